@@ -1,0 +1,16 @@
+/* rowfold: exact, deterministic kernels over rows and ragged segments, on CPUs and NVIDIA GPUs.
+ *
+ * Each operation is one function and one argument struct. Start from a zeroed struct: a field left
+ * zero takes its default, and the `reserved` words that end each struct must stay zero. */
+#ifndef ROWFOLD_H
+#define ROWFOLD_H
+
+#include "rowfold/device.h"
+#include "rowfold/exec.h"
+#include "rowfold/memory.h"
+#include "rowfold/reflect.h"
+#include "rowfold/status.h"
+#include "rowfold/tensor.h"
+#include "rowfold/topk.h"
+
+#endif

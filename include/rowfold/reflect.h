@@ -1,0 +1,47 @@
+/* A description of every operation's argument struct, so that a language binding or a property
+ * test can call them all through one piece of code. The library owns the descriptions. */
+#ifndef ROWFOLD_REFLECT_H
+#define ROWFOLD_REFLECT_H
+
+#include "exec.h"
+#include "tensor.h"
+
+typedef enum rf_field_kind {
+    RF_FIELD_TENSOR = 0,  /* const rf_tensor * */
+    RF_FIELD_INTEGER = 1, /* int64_t */
+    RF_FIELD_FLAG = 2,    /* bool */
+    RF_FIELD_CHOICE = 3,  /* an enum that counts from 0 */
+} rf_field_kind;
+
+/* Families of element types, as bits. */
+enum {
+    RF_TYPES_FLOAT = 1,
+    RF_TYPES_INTEGER = 2,
+    RF_TYPES_INDEX = 4, /* int32 and int64 */
+    RF_TYPES_BOOL = 8,
+};
+
+typedef struct rf_field {
+    const char *name;
+    size_t offset; /* in the argument struct */
+    rf_field_kind kind;
+    uint32_t types;             /* a tensor's families; 0 takes any type of whole bytes */
+    const char *const *choices; /* a choice's names, ending in NULL */
+    int64_t minimum;            /* an integer's least value */
+    bool written;
+    bool optional;
+    uint64_t reserved[4];
+} rf_field;
+
+typedef struct rf_operation {
+    const char *name; /* "topk" for rf_topk */
+    rf_status (*call)(const void *args, const rf_exec *exec);
+    size_t args_bytes;
+    const rf_field *fields;
+    int32_t field_count;
+} rf_operation;
+
+/* The operations in turn, from 0; NULL past the last. Find one by name: the order may change. */
+RF_API const rf_operation *rf_operation_at(int32_t index);
+
+#endif
