@@ -1,0 +1,1 @@
+"""The benchmark: each workload beside its floor, its target and its peers."""

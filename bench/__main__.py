@@ -1,0 +1,5 @@
+"""python -m bench"""
+
+from bench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""What other libraries offer for each operation."""

@@ -1,0 +1,1 @@
+"""Slow and plainly right forms of the operations, to check results before timing them."""

@@ -1,0 +1,101 @@
+"""Top-k by a stable sort, for inputs without NaN, and the comparisons with it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from bench.workload import WrongResultError
+
+Selection = tuple[torch.Tensor, torch.Tensor]  # values and indices, each [segments, k]
+
+CHUNK_ELEMENTS = 1 << 25  # bounds the memory that a sort takes
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The k largest of each row of x, of its first `lengths`, or of each segment of a flat x."""
+
+    x: torch.Tensor
+    k: int
+    offsets: torch.Tensor | None = None
+    lengths: torch.Tensor | None = None
+
+    @cached_property
+    def bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Where each segment begins and ends in the flattened x."""
+        if self.offsets is not None:
+            return self.offsets[:-1].long(), self.offsets[1:].long()
+        rows, length = self.x.shape
+        begins = torch.arange(rows, device=self.x.device) * length
+        return begins, begins + (length if self.lengths is None else self.lengths)
+
+    @cached_property
+    def expected(self) -> Selection:
+        begins, _ = self.bounds
+        if self.offsets is None:
+            positions = self._sort_rows() + begins[:, None]
+        else:
+            positions = self._sort_segments()[self.leading_positions()]
+        indices = (positions - begins[:, None]).masked_fill(self.padding(), -1)
+        return self.x.flatten()[positions].masked_fill(self.padding(), -torch.inf), indices
+
+    def padding(self) -> torch.Tensor:
+        """Mark the slots of the result that their segment is too short to fill."""
+        begins, ends = self.bounds
+        return torch.arange(self.k, device=self.x.device) >= (ends - begins)[:, None]
+
+    def leading_positions(self) -> torch.Tensor:
+        """Return each segment's first k positions in the flattened x, and 0 for padding."""
+        positions = self.bounds[0][:, None] + torch.arange(self.k, device=self.x.device)
+        return positions.masked_fill(self.padding(), 0)
+
+    def check_exactly(self, result: Selection, order: str) -> None:
+        """Require the reference's indices and bits; under order="any", in any order."""
+        expected = self.expected
+        _require_equal("padding", result[1] == -1, expected[1] == -1)
+        if order == "any":
+            result, expected = _by_index(result), _by_index(expected)
+        _require_equal("indices", result[1].long(), expected[1])
+        _require_equal("value bytes", result[0].view(torch.uint8), expected[0].view(torch.uint8))
+
+    def check_values(self, values: torch.Tensor) -> None:
+        """Require the same multiset of values, which leaves a peer free to break ties its way."""
+        _require_equal("sorted values", values.sort(descending=True).values, self.expected[0])
+
+    def _sort_rows(self) -> torch.Tensor:
+        keys = self.x
+        if self.lengths is not None:
+            columns = torch.arange(keys.shape[1], device=keys.device)
+            keys = keys.masked_fill(columns >= self.lengths[:, None], -torch.inf)
+        chunks = torch.split(keys, max(1, CHUNK_ELEMENTS // keys.shape[1]))
+        best = torch.cat([_ranking(chunk)[:, : self.k].clone() for chunk in chunks])
+        return torch.nn.functional.pad(best, (0, self.k - best.shape[1]))
+
+    def _sort_segments(self) -> torch.Tensor:
+        """Sort by key, and then stably by segment. The segments must cover x."""
+        by_key = _ranking(self.x)
+        segment_of = torch.bucketize(by_key, self.bounds[1], right=True, out_int32=True)
+        return by_key[segment_of.argsort(stable=True)]
+
+
+def _ranking(keys: torch.Tensor) -> torch.Tensor:
+    return (keys + 0.0).argsort(dim=-1, descending=True, stable=True)  # the sum turns -0 into +0
+
+
+def _by_index(selection: Selection) -> Selection:
+    values, indices = selection
+    indices, order = indices.sort()
+    return values.gather(1, order), indices
+
+
+def _require_equal(what: str, found: torch.Tensor, expected: torch.Tensor) -> None:
+    if found.shape != expected.shape:
+        raise WrongResultError(f"{what}: shape {list(found.shape)}, not {list(expected.shape)}")
+    wrong = found != expected
+    if wrong.any():
+        row, column = divmod(int(wrong.flatten().byte().argmax()), wrong.shape[1])
+        raise WrongResultError(
+            f"{what}[{row}, {column}] is {found[row, column].item()}, not "
+            f"{expected[row, column].item()}; {int(wrong.any(1).sum())} of {len(wrong)} rows differ"
+        )

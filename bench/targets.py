@@ -1,0 +1,56 @@
+"""The kinds of target. Each turns what the run has measured into microseconds, where it can."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from bench.results import Row, fastest
+from bench.timing import copy_rate
+
+H100_READ_RATE = 3100  # GB/s, measured
+
+
+@dataclass(frozen=True)
+class Target:
+    rule: str
+    microseconds: Callable[[Row, Mapping[str, Row]], float | None]  # given the earlier rows too
+    baseline: str | None = None  # a workload that must run first
+
+
+def floor_us(bytes_moved: int) -> float:
+    return bytes_moved / H100_READ_RATE / 1e3
+
+
+def at_most(microseconds: float) -> Target:
+    return Target("H100 figure", lambda row, earlier: microseconds)
+
+
+def times_floor(factor: float) -> Target:
+    return Target(f"{factor:g} x floor", lambda row, earlier: _scaled(row.floor_us, factor))
+
+
+def times_workload(factor: float, name: str) -> Target:
+    def microseconds(row: Row, earlier: Mapping[str, Row]) -> float | None:
+        return _scaled(earlier[name].rowfold.microseconds, factor) if name in earlier else None
+
+    return Target(f"{factor:g} x {name.partition('/')[2]}", microseconds, baseline=name)
+
+
+def faster_than(speedup: float, *peers: str) -> Target:
+    """Beat the fastest of the named peers by this factor."""
+
+    def microseconds(row: Row, earlier: Mapping[str, Row]) -> float | None:
+        best = fastest(cell for cell in row.peers if cell.name in peers)
+        return _scaled(best.microseconds, 1 / speedup) if best else None
+
+    return Target(f"{speedup:g} x as fast as {' and '.join(peers)}", microseconds)
+
+
+def of_copy_rate(fraction: float) -> Target:
+    def microseconds(row: Row, earlier: Mapping[str, Row]) -> float | None:
+        return _scaled(row.bytes_moved, 1e-3 / (fraction * copy_rate()))
+
+    return Target(f"{fraction:.0%} of copy rate", microseconds)
+
+
+def _scaled(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor

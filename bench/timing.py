@@ -1,0 +1,107 @@
+"""The clocks. Each returns the median microseconds a call, rotating over copies of the inputs."""
+
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+Inputs = tuple[torch.Tensor, ...]
+Run = Callable[..., object]
+Clock = Callable[[Run, Sequence[Inputs]], float]
+
+REPEATS = 7
+ROTATION_BYTES = 256 << 20  # five times an H100's L2
+MOST_COPIES = 32
+REPLAY_US = 2_000
+SLOW_REPLAY_US = 10_000  # a rotation that takes longer is cut short
+CPU_REPEAT_US = 20_000
+HOST_CALLS = 200  # few enough that the launch queue never fills
+
+
+def copies_of(inputs: Inputs) -> list[Inputs]:
+    count = min(ROTATION_BYTES // sum(tensor.nbytes for tensor in inputs), MOST_COPIES)
+    return [inputs, *(tuple(tensor.clone() for tensor in inputs) for _ in range(count - 1))]
+
+
+def calls_per_replay(call_us: float, copies: int) -> int:
+    """Return whole rotations that take about REPLAY_US, or part of one for a slow call."""
+    rotation_us = call_us * copies
+    if rotation_us > SLOW_REPLAY_US:
+        return max(1, int(SLOW_REPLAY_US / call_us))
+    return copies * max(1, round(REPLAY_US / rotation_us))
+
+
+def graph_time(run: Run, copies: Sequence[Inputs]) -> float:
+    """Time the GPU's work alone, as many calls in one CUDA graph."""
+    estimate = _replay_time(_capture(run, copies, calls=1), repeats=1)
+    calls = calls_per_replay(max(estimate, 1.0), len(copies))
+    return _replay_time(_capture(run, copies, calls), REPEATS) / calls
+
+
+def wall_time(run: Run, copies: Sequence[Inputs]) -> float:
+    """Time a CPU call. The warm-up also lets the last contender's threads stop spinning."""
+    rotation = itertools.cycle(copies)
+
+    def repeat() -> float:
+        start = time.perf_counter()
+        calls, elapsed_us = 0, 0.0
+        while elapsed_us < CPU_REPEAT_US:
+            run(*next(rotation))
+            calls, elapsed_us = calls + 1, (time.perf_counter() - start) * 1e6
+        return elapsed_us / calls
+
+    repeat()
+    return statistics.median(repeat() for _ in range(REPEATS))
+
+
+def host_time(run: Run, copies: Sequence[Inputs]) -> float:
+    """Time how long Python takes to enqueue a GPU call."""
+    rotation = list(itertools.islice(itertools.cycle(copies), HOST_CALLS))
+
+    def repeat() -> float:
+        start = time.perf_counter()
+        for inputs in rotation:
+            run(*inputs)
+        elapsed = time.perf_counter() - start
+        torch.cuda.synchronize()
+        return elapsed * 1e6 / HOST_CALLS
+
+    repeat()
+    return statistics.median(repeat() for _ in range(REPEATS))
+
+
+@functools.cache
+def copy_rate() -> float:
+    """Return the GB/s of a large copy on the GPU, counting bytes read plus bytes written."""
+    source = torch.empty(2 * ROTATION_BYTES, dtype=torch.uint8, device="cuda")
+    source.random_(generator=torch.Generator("cuda"))
+    return 2 * source.nbytes / graph_time(torch.empty_like(source).copy_, [(source,)]) / 1e3
+
+
+def _capture(run: Run, copies: Sequence[Inputs], calls: int) -> torch.cuda.CUDAGraph:
+    """Unlike torch.cuda.graph, this does not empty the allocator's cache, which is slow."""
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+        graph.capture_begin(capture_error_mode="relaxed")
+        try:
+            for inputs in itertools.islice(itertools.cycle(copies), calls):
+                run(*inputs)
+        finally:
+            graph.capture_end()
+    return graph
+
+
+def _replay_time(graph: torch.cuda.CUDAGraph, repeats: int) -> float:
+    """The first replay warms up, and the rest queue behind it, which hides their launches."""
+    new_event: Callable[..., torch.cuda.Event] = torch.cuda.Event
+    events = [new_event(enable_timing=True) for _ in range(repeats + 1)]
+    for event in events:
+        graph.replay()
+        event.record()
+    torch.cuda.synchronize()
+    milliseconds: list[float] = [a.elapsed_time(b) for a, b in itertools.pairwise(events)]
+    return 1e3 * statistics.median(milliseconds)

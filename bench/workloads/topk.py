@@ -1,0 +1,191 @@
+"""The top-k workloads and their targets."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+import rowfold
+from bench import data, timing
+from bench.peers.topk import peers
+from bench.references.topk import Problem
+from bench.targets import Target, at_most, faster_than, of_copy_rate, times_floor, times_workload
+from bench.workload import Call, Settings, Trial, Workload
+
+LEGEND = (
+    "Top-k: .any and .value name the order. CUB's top-k is unsorted even in .value rows; its best "
+    "candidate is shown, of DeviceBatchedTopK (batched; rounds: applied to parts of a row, then "
+    "to their winners), DeviceTopK (per-row) and, failing those, a segmented sort."
+)
+ORDERS = ("any", "value")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A recipe for a Problem."""
+
+    rows: int
+    length: int
+    k: int
+    dtype: torch.dtype = torch.float32
+    fill: data.Fill = data.normal
+    device: str = "cuda"
+    power_law: bool = False  # rows are segments of a flat array, and `length` is their mean
+    shortest: int | None = None  # each row has a length of its own, from this up
+
+    def __str__(self) -> str:
+        length = f"~{self.length}" if self.power_law or self.shortest else self.length
+        dtype = "bf16" if self.dtype == torch.bfloat16 else "f32"
+        return f"{self.rows}x{length} k={self.k} {dtype}"
+
+
+SPARSE_64 = Case(64, 131072, 2048)
+
+# Microseconds on an H100: in any order, and by value.
+H100_TARGETS = {
+    "route-f32": (Case(16384, 256, 8), 11, 11),
+    "route-bf16": (Case(16384, 128, 8, torch.bfloat16), 7, 7),
+    "logits-1": (Case(1, 151936, 50), 7.5, 8.5),
+    "logits-64": (Case(64, 151936, 50), 22, 23),
+    "logits-256": (Case(256, 128256, 50, torch.bfloat16), 36, 37),
+    "sparse-1": (Case(1, 131072, 2048), 9.5, 15),
+    "sparse-64": (SPARSE_64, 24, 33),
+    "sparse-4096": (Case(4096, 32768, 2048), 240, 420),
+    "sparse-bf16": (Case(4096, 8192, 512, torch.bfloat16), 65, 110),
+    "search-1000": (Case(1000, 262144, 100), 360, 365),
+    "search-16": (Case(16, 1 << 20, 1024), 38, 45),
+    "search-1": (Case(1, 1 << 27, 1000), 200, 206),
+}
+
+# Multiples of the time that SPARSE_64 takes on normal data in full rows.
+VARIATION_TARGETS = {
+    "data-equal": (replace(SPARSE_64, fill=data.all_equal), 1.5),
+    "data-eight": (replace(SPARSE_64, fill=data.eight_distinct), 1.5),
+    "data-ascending": (replace(SPARSE_64, fill=data.ascending), 1.5),
+    "data-descending": (replace(SPARSE_64, fill=data.descending), 1.5),
+    "data-narrow": (replace(SPARSE_64, fill=data.narrow_range), 1.5),
+    "data-masked": (replace(SPARSE_64, fill=data.mostly_masked), 1.5),
+    "data-hostile": (replace(SPARSE_64, fill=data.defeat_the_sample), 5),
+    "ragged-lengths": (replace(SPARSE_64, shortest=4096), 1),
+}
+
+# Speed-ups over the faster of torch.topk and np.argpartition.
+CPU_TARGETS = {
+    "cpu-route": (Case(16384, 256, 8), "value", 8),
+    "cpu-logits-1": (Case(1, 151936, 50), "value", 8),
+    "cpu-logits-64": (Case(64, 151936, 50), "value", 4),
+    "cpu-search": (Case(256, 262144, 100), "value", 5),
+    "cpu-sparse": (SPARSE_64, "any", 4),
+}
+
+
+def workloads(settings: Settings) -> Iterator[Workload]:
+    row = functools.partial(_workload, settings)
+    for name, (case, *microseconds) in H100_TARGETS.items():
+        for order, limit in zip(ORDERS, microseconds, strict=True):
+            yield row(name, case, order, at_most(limit))
+    for name, (case, factor) in VARIATION_TARGETS.items():
+        yield from (row(name, case, order, _times_normal(factor, order)) for order in ORDERS)
+    yield from _on_model_logits(settings)
+
+    power_law = Case((1 << 26) // 1000, 1000, 16, power_law=True)
+    yield from (row("ragged-offsets", power_law, order, times_floor(3)) for order in ORDERS)
+    large_k = Case(16, 1 << 20, 50000)
+    yield from (row("large-k", large_k, order, faster_than(2, "torch")) for order in ORDERS)
+    yield row("whole-short", Case(65536, 1000, 1000), "any", of_copy_rate(0.8))
+    yield row("whole-long", Case(256, 131072, 131072), "any", of_copy_rate(0.8))
+
+    small = Case(4, 256, 8)
+    prepare = functools.partial(_plain_call_trial, small)
+    yield Workload("topk/host-call", "cuda", str(small), at_most(12), timing.host_time, prepare)
+
+    for name, (case, order, speedup) in CPU_TARGETS.items():
+        yield row(name, replace(case, device="cpu"), order, faster_than(speedup, "torch", "numpy"))
+
+
+def _on_model_logits(settings: Settings) -> Iterator[Workload]:
+    """The logits laid end to end in the shape of SPARSE_64, and in their own shape."""
+    tiled, own, skipped = SPARSE_64, Case(256, 50257, 50), None
+    if settings.logits and settings.logits.is_file():
+        rows, length = np.load(settings.logits, mmap_mode="r").shape
+        fill = data.saved(settings.logits)
+        tiled, own = replace(tiled, fill=fill), Case(rows, length, own.k, fill=fill)
+    else:
+        skipped = "needs --logits, a file from python -m bench.logits"
+    for order in ORDERS:
+        target = _times_normal(1.5, order)
+        yield replace(_workload(settings, "data-model", tiled, order, target), skipped=skipped)
+    for order in ORDERS:
+        yield replace(_workload(settings, "model-logits", own, order, None), skipped=skipped)
+
+
+def _times_normal(factor: float, order: str) -> Target:
+    return times_workload(factor, f"topk/sparse-64.{order}")
+
+
+def _workload(
+    settings: Settings, name: str, case: Case, order: str, target: Target | None
+) -> Workload:
+    clock = timing.graph_time if case.device == "cuda" else timing.wall_time
+    prepare = functools.partial(_trial, case, order, settings)
+    return Workload(f"topk/{name}.{order}", case.device, str(case), target, clock, prepare)
+
+
+@functools.lru_cache(maxsize=1)  # the two orders of a case share its data and its reference
+def _problem(case: Case) -> Problem:
+    generator = torch.Generator(case.device).manual_seed(0)
+    shape: data.Shape = (case.rows, case.length)
+    offsets = lengths = None
+    if case.power_law:
+        offsets = data.power_law_offsets(case.rows * case.length, case.rows, generator)
+        shape = (int(offsets[-1]),)
+    if case.shortest:
+        lengths = data.uniform_lengths(case.rows, case.shortest, case.length, generator)
+    return Problem(case.fill(shape, generator).to(case.dtype), case.k, offsets, lengths)
+
+
+def _trial(case: Case, order: str, settings: Settings) -> Trial:
+    problem = _problem(case)
+    x, k = problem.x, problem.k
+    values, indices = x.new_empty((case.rows, k)), x.new_empty((case.rows, k), dtype=torch.int32)
+    keywords: dict[str, Any] = {"order": order, "index_dtype": "int32", "out": (values, indices)}
+    if problem.offsets is not None:
+        keywords["offsets"] = problem.offsets
+    if problem.lengths is not None:
+        keywords["lengths"] = problem.lengths
+
+    def contender() -> Call:
+        values.fill_(torch.nan)  # so that no strategy is credited with the last one's answer
+        indices.fill_(-2)
+        return Call(
+            run=lambda x: rowfold.topk(x, k, **keywords),
+            check=lambda _: problem.check_exactly((values, indices), order),
+        )
+
+    begins, ends = problem.bounds
+    output_bytes = values.nbytes + indices.nbytes
+    return Trial(
+        inputs=(x,),
+        rowfold=contender,
+        plan=lambda: rowfold.plan(rowfold.topk, x, k, **keywords),
+        peers=peers(problem, order, settings),
+        bytes_moved=int((ends - begins).sum()) * x.element_size() + output_bytes,
+        workspace_limit=x.nbytes // 10 + 4 * output_bytes + (1 << 20),
+    )
+
+
+def _plain_call_trial(case: Case) -> Trial:
+    """Both libraries as a user first calls them: no keywords, and the call makes the outputs."""
+    problem = _problem(case)
+    x, k = problem.x, problem.k
+    ours = Call(lambda x: rowfold.topk(x, k), lambda found: problem.check_exactly(found, "value"))
+    theirs = Call(lambda x: torch.topk(x, k), lambda found: problem.check_values(found.values))
+    return Trial(
+        inputs=(x,),
+        rowfold=lambda: ours,
+        plan=lambda: rowfold.plan(rowfold.topk, x, k),
+        peers={"torch": lambda: theirs},
+    )
