@@ -1,0 +1,6 @@
+/* The commands. Each has a file of its own, and a place in main.c's list. */
+#pragma once
+
+#include "options.h"
+
+extern const cli_command info_command, topk_command;

@@ -1,0 +1,210 @@
+/* Moves operands between files, the host and the device, and puts a name to whatever fails. */
+#include "job.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "destination.h"
+#include "fail.h"
+#include "table.h"
+
+static void require(const cli_job *job, const char *option, rf_status status) {
+    if (status != RF_OK)
+        fail_option(job->line, option, rf_last_error());
+}
+
+static rf_device choose_device(const char *name) {
+    if (!name || strcmp(name, "cpu") == 0)
+        return rf_cpu();
+    if (strcmp(name, "auto") == 0)
+        return rf_query_device(rf_cuda(0), NULL) == RF_OK ? rf_cuda(0) : rf_cpu();
+    if (strcmp(name, "cuda") == 0)
+        return rf_cuda(0);
+    if (strncmp(name, "cuda:", 5) == 0 && isdigit((unsigned char)name[5])) {
+        char *end;
+        long long id = strtoll(name + 5, &end, 10);
+        if (!*end && id <= INT32_MAX)
+            return rf_cuda((int32_t)id);
+    }
+    fail(BAD_USAGE, "--device must be cpu, cuda, cuda:N or auto, got '%s'", name);
+}
+
+void start_job(cli_job *job, const cli_line *line) {
+    *job = (cli_job){.line = line};
+    job->exec.threads = (int32_t)option_integer(line, "--threads", 0, INT32_MAX, 0);
+    job->exec.strategy = option_text(line, "--strategy");
+    const char *dtype = option_text(line, "--dtype");
+    if (dtype && rf_dtype_from_name(dtype, &job->named_dtype) != RF_OK)
+        fail(BAD_USAGE, "--dtype must name a type, such as bfloat16, got '%s'", dtype);
+    job->device = choose_device(option_text(line, "--device"));
+    require(job, "--device", rf_query_device(job->device, NULL));
+}
+
+/* --dtype names what the file could not. It never converts. */
+static rf_dtype resolve_dtype(const cli_job *job, rf_dtype stored) {
+    const char *path = option_text(job->line, INPUT_FILE);
+    const char *name = option_text(job->line, "--dtype");
+    if (stored.code != NPY_RAW) {
+        if (name && !rf_dtype_equal(stored, job->named_dtype))
+            fail(BAD_RUN, "%s: holds %s, but --dtype says %s", path, rf_dtype_name(stored), name);
+        return stored;
+    }
+    if (stored.bits != job->named_dtype.bits)
+        fail(BAD_RUN, "%s: holds raw %d-byte elements; pass --dtype %s", path, stored.bits / 8,
+             stored.bits == 8 ? "float8_e4m3fn or --dtype float8_e5m2" : "bfloat16");
+    return job->named_dtype;
+}
+
+/* NumPy's moveaxis. Negative axes count from the end. */
+static void move_axis(npy_array *array, int from, int to) {
+    from += from < 0 ? array->ndim : 0;
+    to += to < 0 ? array->ndim : 0;
+    int64_t length = array->shape[from], stride = array->strides[from];
+    for (int step = from < to ? 1 : -1; from != to; from += step) {
+        array->shape[from] = array->shape[from + step];
+        array->strides[from] = array->strides[from + step];
+    }
+    array->shape[to] = length;
+    array->strides[to] = stride;
+}
+
+static rf_tensor view_of(const npy_array *array) {
+    rf_tensor view = rf_tensor_of(array->data, rf_cpu(), array->dtype, array->ndim, array->shape);
+    view.strides = array->strides;
+    return view;
+}
+
+/* A new row-major tensor of the same shape and type. */
+static rf_tensor allocate_like(const cli_job *job, const char *option, rf_tensor model,
+                               rf_device device) {
+    rf_tensor tensor = rf_tensor_of(NULL, device, model.dtype, model.ndim, model.shape);
+    require(job, option, rf_alloc(&tensor));
+    return tensor;
+}
+
+const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
+    const char *path = option_text(job->line, option);
+    if (!path)
+        return NULL;
+    cli_operand *input = &job->operands[job->operand_count++];
+    npy_array *array = &input->array;
+    input->option = option;
+    input->file_bytes = npy_read(path, array);
+    if (!input->file_bytes)
+        fail_option(job->line, option, array->error);
+
+    bool has_axis = -array->ndim <= axis && axis < array->ndim;
+    if (strcmp(option, INPUT_FILE) == 0) {
+        array->dtype = resolve_dtype(job, array->dtype);
+        if (!has_axis)
+            fail(BAD_RUN, "%s: a %d-D array has no --axis %d", path, array->ndim, axis);
+    }
+    if (has_axis) /* if another input should have had it, the operation will say so */
+        move_axis(array, axis, LAST_AXIS);
+
+    input->resident = input->host = view_of(array);
+    if (job->device.type != RF_CPU) {
+        input->resident = allocate_like(job, option, input->host, job->device);
+        require(job, option, rf_copy(&input->resident, &input->host, &job->exec));
+    }
+    return &input->resident;
+}
+
+int segment_shape(const rf_tensor *x, const rf_tensor *offsets, int64_t shape[RF_MAX_DIMS]) {
+    if (offsets) { /* the operation refuses offsets of any other shape */
+        shape[0] = offsets->ndim == 1 && offsets->shape[0] > 0 ? offsets->shape[0] - 1 : 0;
+        return 1;
+    }
+    memcpy(shape, x->shape, (size_t)(x->ndim - 1) * sizeof *shape);
+    return x->ndim - 1;
+}
+
+const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, int ndim,
+                            const int64_t *shape, int axis) {
+    if (option_text(job->line, option))
+        add_destination(job->line, option);
+    cli_operand *output = &job->operands[job->operand_count++];
+    npy_array *array = &output->array;
+    *output =
+        (cli_operand){.option = option, .array = {.dtype = dtype, .ndim = ndim}, .axis = axis};
+    memcpy(array->shape, shape, (size_t)ndim * sizeof *shape);
+    output->resident = output->host = allocate_like(job, option, view_of(array), rf_cpu());
+    if (job->device.type != RF_CPU)
+        output->resident = allocate_like(job, option, output->host, job->device);
+    return &output->resident;
+}
+
+/* Rearranges an output on the host, so that its last axis lies where its file should have it. */
+static void restore_axis(const cli_job *job, cli_operand *output) {
+    npy_array *array = &output->array;
+    if (output->axis == LAST_AXIS || output->axis == array->ndim - 1)
+        return;
+    array->data = output->host.data;
+    uint64_t stride = 1; /* unsigned, since the lengths of an empty array may overflow it */
+    for (int axis = array->ndim - 1; axis >= 0; axis--) {
+        array->strides[axis] = (int64_t)stride;
+        stride *= (uint64_t)array->shape[axis];
+    }
+    move_axis(array, LAST_AXIS, output->axis);
+    rf_tensor view = view_of(array);
+    rf_tensor moved = allocate_like(job, output->option, view, rf_cpu());
+    require(job, output->option, rf_copy(&moved, &view, &job->exec));
+    rf_free(&output->host);
+    output->host = moved;
+}
+
+/* A message from the library names the argument at fault first, and the argument `row_k` came from
+ * --row-k. Returns that option, or else the input file. */
+static const char *option_at_fault(const cli_line *line, const char *message) {
+    const char *subject = strstr(message, ": ");
+    char name[32] = "--";
+    if (!subject || sscanf(subject, ": %29[a-z_]", name + 2) != 1)
+        return INPUT_FILE;
+    for (char *underscore; (underscore = strchr(name, '_'));)
+        *underscore = '-';
+    for (const cli_option *option = line->command->options; option->name; option++)
+        if (strcmp(option->name, name) == 0)
+            return option->name;
+    return INPUT_FILE;
+}
+
+static void free_operands(cli_job *job) {
+    for (cli_operand *operand = job->operands; operand < job->operands + job->operand_count;
+         operand++) {
+        if (job->device.type != RF_CPU)
+            rf_free(&operand->resident);
+        if (operand->file_bytes)
+            free(operand->file_bytes);
+        else
+            rf_free(&operand->host);
+    }
+}
+
+void finish_job(cli_job *job, rf_status status) {
+    if (status == RF_OK && job->device.type != RF_CPU)
+        status = rf_check();
+    if (status != RF_OK)
+        fail_option(job->line, option_at_fault(job->line, rf_last_error()), rf_last_error());
+
+    table_column columns[MAX_OPERANDS];
+    const rf_tensor *saved[MAX_OPERANDS];
+    int column_count = 0, saved_count = 0;
+    for (int i = 0; i < job->operand_count; i++) {
+        cli_operand *output = &job->operands[i];
+        if (output->file_bytes)
+            continue;
+        if (job->device.type != RF_CPU)
+            require(job, output->option, rf_copy(&output->host, &output->resident, &job->exec));
+        columns[column_count++] = (table_column){output->option + strlen("--"), &output->host};
+        if (option_text(job->line, output->option)) {
+            restore_axis(job, output);
+            saved[saved_count++] = &output->host;
+        }
+    }
+    if (saved_count > 0)
+        save_to_destinations(saved);
+    else
+        print_table(columns, column_count);
+    free_operands(job);
+}

@@ -1,0 +1,51 @@
+/* One run of one operation: files in, tensors on the chosen device, and files or a table out.
+ * Operands go by the name of their option. Every function here exits if it fails. */
+#pragma once
+
+#include "npy.h"
+#include "options.h"
+#include "rowfold.h"
+
+/* The options that start_job reads. */
+// clang-format off
+#define JOB_OPTIONS                                                                        \
+    {"--dtype", "NAME", "the type of raw elements, such as bfloat16", false},              \
+    {"--device", "cpu|cuda|cuda:N|auto", "where to run (cpu); auto prefers a GPU", false}, \
+    {"--strategy", "S", "force a GPU strategy", false},                                    \
+    {"--threads", "N", "the most CPU threads to use (0: all)", false}
+// clang-format on
+
+enum { LAST_AXIS = -1, MAX_OPERANDS = 12 };
+
+typedef struct cli_operand {
+    const char *option;
+    void *file_bytes; /* what an input's array points into; NULL for an output */
+    npy_array array;  /* of an output, only the shape is used */
+    int axis;         /* where an output's last axis goes in its file */
+    rf_tensor host;
+    rf_tensor resident; /* on the job's device; the same as `host` if that is the CPU */
+} cli_operand;
+
+typedef struct cli_job {
+    const cli_line *line;
+    rf_device device;
+    rf_exec exec;
+    rf_dtype named_dtype; /* from --dtype, or zero */
+    cli_operand operands[MAX_OPERANDS];
+    int operand_count;
+} cli_job;
+
+void start_job(cli_job *job, const cli_line *line);
+
+/* The option's file on the job's device, with `axis` moved last; NULL if it was not given. */
+const rf_tensor *load_input(cli_job *job, const char *option, int axis);
+
+/* Writes the shape of x without its last axis, or [S] with offsets, and returns its rank. */
+int segment_shape(const rf_tensor *x, const rf_tensor *offsets, int64_t shape[RF_MAX_DIMS]);
+
+/* A new tensor on the job's device. In the option's file, its last axis is moved to `axis`. */
+const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, int ndim,
+                            const int64_t *shape, int axis);
+
+/* Takes the operation's status, saves or prints the outputs, and frees everything. */
+void finish_job(cli_job *job, rf_status status);

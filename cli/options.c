@@ -1,0 +1,134 @@
+/* Reads `--name value`, `--name=value`, `-k 5`, `-k5` and `--`. Names cannot be abbreviated, so a
+ * new option never changes the meaning of an old script. */
+#include "options.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "fail.h"
+
+static bool spells(const char *text, size_t length, const char *word) {
+    return strlen(word) == length && strncmp(text, word, length) == 0;
+}
+
+static int find_option(const cli_command *command, const char *name, size_t length) {
+    for (int i = 0; command->options[i].name; i++)
+        if (spells(name, length, command->options[i].name))
+            return i;
+    return -1;
+}
+
+/* Takes the option at words[0] and its value. Returns the number of words used. */
+static int take_option(cli_line *line, char **words) {
+    const char *word = words[0];
+    size_t length = word[1] == '-' ? strcspn(word, "=") : strnlen(word, 2);
+    int index = find_option(line->command, word, length);
+    if (index < 0)
+        fail(BAD_USAGE, "%s has no option %s", line->command->name, word);
+    const cli_option *option = &line->command->options[index];
+    if (line->given[index])
+        fail(BAD_USAGE, "%s is given twice", option->name);
+
+    bool attached = word[length] != '\0';
+    if (!option->value) {
+        if (attached)
+            fail(BAD_USAGE, "%s takes no value", option->name);
+        line->given[index] = word;
+        return 1;
+    }
+    const char *value = attached ? word + length + (word[length] == '=') : words[1];
+    if (!value || !value[0] || (!attached && strncmp(value, "--", 2) == 0))
+        fail(BAD_USAGE, "%s needs a value", option->name);
+    line->given[index] = value;
+    return attached ? 1 : 2;
+}
+
+static void take_file(cli_line *line, const char *word) {
+    int index = find_option(line->command, INPUT_FILE, strlen(INPUT_FILE));
+    if (index < 0 || line->given[index])
+        fail(BAD_USAGE, "unexpected argument '%s'", word);
+    line->given[index] = word;
+}
+
+bool parse_options(const cli_command *command, char **words, cli_line *line) {
+    *line = (cli_line){.command = command};
+    while (*words && strcmp(*words, "--") != 0) {
+        if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0)
+            return false;
+        if (**words == '-')
+            words += take_option(line, words);
+        else
+            take_file(line, *words++);
+    }
+    while (*words && *++words) /* those after "--" */
+        take_file(line, *words);
+    for (int i = 0; command->options[i].name; i++)
+        if (command->options[i].required && !line->given[i])
+            fail(BAD_USAGE, "%s needs %s", command->name, command->options[i].name);
+    return true;
+}
+
+static int print_option(const cli_option *option) {
+    return printf(" %s%s%s", option->name, option->value ? " " : "",
+                  option->value ? option->value : "");
+}
+
+void print_help(const cli_command *command) {
+    enum { HELP_COLUMN = 30 };
+    printf("usage: rowfold %s", command->name);
+    for (const cli_option *option = command->options; option->name; option++)
+        if (option->required)
+            print_option(option);
+    printf(" [OPTION]...\n\n%s\n\n", command->summary);
+    for (const cli_option *option = command->options; option->name; option++) {
+        putchar(' ');
+        int width = print_option(option);
+        printf("%*s  %s\n", HELP_COLUMN - width, "", option->help);
+    }
+    printf(" %-*s  print this help\n", HELP_COLUMN, " -h, --help");
+}
+
+const char *option_text(const cli_line *line, const char *name) {
+    int index = find_option(line->command, name, strlen(name));
+    return index < 0 ? NULL : line->given[index];
+}
+
+int option_choice(const cli_line *line, const char *name) {
+    const char *text = option_text(line, name);
+    if (!text)
+        return 0;
+    const char *choices =
+        line->command->options[find_option(line->command, name, strlen(name))].value;
+    const char *choice = choices;
+    for (int position = 0; *choice; position++) {
+        size_t length = strcspn(choice, "|");
+        if (spells(choice, length, text))
+            return position;
+        choice += length + (choice[length] == '|');
+    }
+    fail(BAD_USAGE, "%s must be %s, got '%s'", name, choices, text);
+}
+
+int64_t option_integer(const cli_line *line, const char *name, int64_t least, int64_t most,
+                       int64_t fallback) {
+    const char *text = option_text(line, name);
+    if (!text)
+        return fallback;
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (errno || *end || value < least || value > most)
+        fail(BAD_USAGE, "%s must be an integer from %" PRId64 " to %" PRId64 ", got '%s'", name,
+             least, most, text);
+    return value;
+}
+
+void fail_option(const cli_line *line, const char *name, const char *cause) {
+    const char *text = option_text(line, name);
+    if (text && name[0] == '-')
+        fail(BAD_RUN, "%s %s: %s", name, text, cause);
+    fail(BAD_RUN, "%s: %s", text ? text : name, cause);
+}

@@ -1,0 +1,48 @@
+/* Commands and their options. One table per command gives its parser and its help. Every function
+ * here exits with a usage error if what was typed does not fit. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_OPTIONS = 24 };
+
+/* The name of the one argument that is given by position. */
+#define INPUT_FILE "FILE.npy"
+
+typedef struct cli_option {
+    const char *name;  /* "--order", "-k" or INPUT_FILE */
+    const char *value; /* a placeholder, or choices such as "first|last"; NULL for a flag */
+    const char *help;
+    bool required;
+} cli_option;
+
+typedef struct cli_line cli_line;
+
+typedef struct cli_command {
+    const char *name;
+    const char *summary;
+    void (*run)(const cli_line *line);
+    cli_option options[MAX_OPTIONS + 1]; /* up to the first without a name */
+} cli_command;
+
+struct cli_line {
+    const cli_command *command;
+    const char *given[MAX_OPTIONS];
+};
+
+/* `words` follow the command's name and end in NULL. Returns false if they ask for help. */
+bool parse_options(const cli_command *command, char **words, cli_line *line);
+void print_help(const cli_command *command);
+
+/* What was given for an option, or NULL. */
+const char *option_text(const cli_line *line, const char *name);
+
+/* The position of what was given among the option's choices. The first is the default. */
+int option_choice(const cli_line *line, const char *name);
+
+int64_t option_integer(const cli_line *line, const char *name, int64_t least, int64_t most,
+                       int64_t fallback);
+
+/* Exits with a failed run, blaming an option: "--mask m.npy: cause", or "x.npy: cause". */
+_Noreturn void fail_option(const cli_line *line, const char *name, const char *cause);
