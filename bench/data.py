@@ -1,5 +1,6 @@
 """The inputs. A fill takes a shape and a seeded generator, and returns float32 on its device."""
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 
@@ -43,14 +44,21 @@ def mostly_masked(shape: Shape, generator: torch.Generator) -> torch.Tensor:
     return normal(shape, generator).masked_fill(uniform(shape, generator) < 0.99, -torch.inf)
 
 
-def defeat_the_sample(shape: Shape, generator: torch.Generator) -> torch.Tensor:
-    """Put a few huge values where a sample of the row would read.
+def sampled_positions(length: int, threads: int, draws: int) -> torch.Tensor:
+    """Return where a block samples a row. This mirrors best_of_draws in src/cuda/device/guess.h."""
+    golden, word = 0x9E3779B9, 1 << 32
+    runs = torch.arange(threads // 4)[:, None]
+    share, stretch = (word - 1) // len(runs), length // 4 // draws
+    draw = torch.arange(draws)
+    phase = (runs * share + runs * golden % word * share // word + draw * golden) % word
+    return (4 * (draw * stretch + phase * stretch // word)[..., None] + torch.arange(4)).flatten()
 
-    The threshold estimated from that sample is so high that fewer than k keys pass it.
-    """
-    huge_values = 256
+
+def defeat_the_sample(shape: Shape, generator: torch.Generator) -> torch.Tensor:
+    """Put only the worst values where any likely launch shape samples, so that too many survive."""
     x = normal(shape, generator)
-    x[..., :: shape[-1] // huge_values] += 1000
+    for threads, draws in itertools.product((256, 512, 1024), (1, 2, 4, 8, 16)):
+        x[..., sampled_positions(shape[-1], threads, draws)] = -1000
     return x
 
 

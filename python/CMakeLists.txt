@@ -1,0 +1,30 @@
+# The extension, for the stable ABI of Python 3.11 and later. It holds a private copy of the library.
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+
+add_library(rowfold_python MODULE native/module.c native/arguments.c)
+target_include_directories(rowfold_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_compile_definitions(rowfold_python PRIVATE Py_LIMITED_API=0x030b0000)
+target_link_libraries(rowfold_python PRIVATE rowfold_static)
+if(APPLE)
+  target_link_options(rowfold_python PRIVATE LINKER:-undefined,dynamic_lookup)
+else()
+  target_link_options(rowfold_python PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+set_target_properties(rowfold_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
+                      LIBRARY_OUTPUT_DIRECTORY rowfold)
+
+if(SKBUILD)
+  install(TARGETS rowfold_python DESTINATION rowfold)
+else()
+  # Completes the package in the build tree, where the tests import it from.
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/rowfold)
+  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rowfold/*.py)
+  foreach(module IN LISTS modules)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
+         SYMBOLIC)
+  endforeach()
+endif()

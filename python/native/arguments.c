@@ -1,0 +1,180 @@
+#include "arguments.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* One value on its way into a field. */
+typedef struct argument {
+    const char *function;
+    const rf_field *field;
+    PyObject *value;
+} argument;
+
+/* Raises "topk: k must <rule>, got <repr of got>". */
+static fill_result refuse(PyObject *kind, const argument *given, const char *rule, PyObject *got) {
+    PyErr_Format(kind, "%s: %s must %s, got %R", given->function, given->field->name, rule, got);
+    return FAILED;
+}
+
+static fill_result check_dimensions(const argument *given, Py_ssize_t ndim) {
+    if (ndim <= RF_MAX_DIMS)
+        return FILLED;
+    PyErr_Format(PyExc_ValueError, "%s: %s must have at most %d dimensions, got %zd",
+                 given->function, given->field->name, RF_MAX_DIMS, ndim);
+    return FAILED;
+}
+
+static fill_result set_dimension(const argument *given, held_array *array, Py_ssize_t dim,
+                                 int64_t extent, int64_t stride_bytes) {
+    int64_t size = array->view.dtype.bits / 8;
+    if (stride_bytes % size != 0 && extent > 1) {
+        PyErr_Format(PyExc_ValueError,
+                     "%s: %s must have strides of whole elements, got %lld bytes in dimension %zd",
+                     given->function, given->field->name, (long long)stride_bytes, dim);
+        return FAILED;
+    }
+    array->shape[dim] = extent;
+    array->strides[dim] = stride_bytes / size;
+    array->view.ndim = (int32_t)dim + 1;
+    return FILLED;
+}
+
+/* The format is not asked for, because NumPy has none for bfloat16 and fp8. */
+static fill_result read_buffer(const argument *given, held_array *array) {
+    Py_buffer *buffer = &array->buffer;
+    if (PyObject_GetBuffer(given->value, buffer, PyBUF_STRIDES) < 0)
+        return FAILED;
+    if (given->field->written && buffer->readonly) {
+        PyErr_Format(PyExc_ValueError, "%s: %s must be writable, got a read-only array",
+                     given->function, given->field->name);
+        return FAILED;
+    }
+    array->view.data = buffer->buf;
+    fill_result result = check_dimensions(given, buffer->ndim);
+    for (int dim = 0; result == FILLED && dim < buffer->ndim; dim++)
+        result = set_dimension(given, array, dim, buffer->shape[dim], buffer->strides[dim]);
+    return result;
+}
+
+static fill_result read_layout(const argument *given, held_array *array, PyObject *layout) {
+    unsigned long long address;
+    PyObject *shape, *strides;
+    if (!PyArg_ParseTuple(layout, "KiiO!O!", &address, &array->view.device.type,
+                          &array->view.device.id, &PyTuple_Type, &shape, &PyTuple_Type, &strides))
+        return FAILED;
+    array->view.data = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+    fill_result result = check_dimensions(given, PyTuple_Size(shape));
+    for (Py_ssize_t dim = 0; result == FILLED && dim < PyTuple_Size(shape); dim++)
+        result = set_dimension(given, array, dim, PyLong_AsLongLong(PyTuple_GetItem(shape, dim)),
+                               PyLong_AsLongLong(PyTuple_GetItem(strides, dim)));
+    return result;
+}
+
+/* See Framework.export in rowfold/_framework.py. */
+static fill_result read_exported(const argument *given, held_array *array, PyObject *framework) {
+    PyObject *exported = PyObject_CallMethod(framework, "export", "ssO", given->function,
+                                             given->field->name, given->value);
+    if (!exported)
+        return FAILED;
+    unsigned char code, bits;
+    PyObject *layout;
+    fill_result result = FAILED;
+    if (PyArg_ParseTuple(exported, "(bb)O", &code, &bits, &layout)) {
+        array->view = rf_tensor_of(NULL, rf_cpu(), rf_dtype_of(code, bits), 0, array->shape);
+        array->view.strides = array->strides;
+        result = layout == Py_None ? read_buffer(given, array) : read_layout(given, array, layout);
+    }
+    Py_DECREF(exported);
+    return result;
+}
+
+/* PyTorch's exchange does not notice a lazily negated view, whose memory holds the opposite. What it
+ * cannot export at all is left to the slow path, which has the better message. */
+static fill_result read_exchanged(const argument *given, held_array *array,
+                                  const array_source *source) {
+    static PyObject *is_neg;
+    if ((PyObject *)Py_TYPE(given->value) != source->fast_type)
+        return NOT_FAST;
+    if (!is_neg && !(is_neg = PyUnicode_InternFromString("is_neg")))
+        return FAILED;
+    PyObject *negated = PyObject_CallMethodObjArgs(given->value, is_neg, NULL);
+    bool is_plain = negated == Py_False;
+    Py_XDECREF(negated);
+    if (is_plain && source->exchange->view_of(given->value, &array->view) == 0)
+        return FILLED;
+    PyErr_Clear();
+    return NOT_FAST;
+}
+
+static fill_result read_tensor(const argument *given, arguments *call, const array_source *source,
+                               const rf_tensor **member) {
+    if (given->value == Py_None)
+        return FILLED;
+    held_array *array = &call->arrays[call->array_count++];
+    array->buffer.obj = NULL;
+    *member = &array->view;
+    return source->exchange ? read_exchanged(given, array, source)
+                            : read_exported(given, array, source->framework);
+}
+
+static fill_result read_integer(const argument *given, int64_t *member) {
+    if (!PyIndex_Check(given->value))
+        return refuse(PyExc_TypeError, given, "be an integer", given->value);
+    int overflow;
+    *member = PyLong_AsLongLongAndOverflow(given->value, &overflow);
+    if (overflow)
+        return refuse(PyExc_ValueError, given, "fit in 64 bits", given->value);
+    return *member == -1 && PyErr_Occurred() ? FAILED : FILLED;
+}
+
+static fill_result read_choice(const argument *given, int32_t *member) {
+    const char *const *choices = given->field->choices;
+    bool is_text = PyUnicode_Check(given->value);
+    for (*member = 0; is_text && choices[*member]; ++*member)
+        if (PyUnicode_CompareWithASCIIString(given->value, choices[*member]) == 0)
+            return FILLED;
+
+    char rule[256] = "be";
+    for (int32_t i = 0; choices[i]; i++) {
+        const char *before = i == 0 ? "" : choices[i + 1] ? "," : " or";
+        (void)snprintf(rule + strlen(rule), sizeof rule - strlen(rule), "%s '%s'", before,
+                       choices[i]);
+    }
+    return refuse(is_text ? PyExc_ValueError : PyExc_TypeError, given, rule, given->value);
+}
+
+static fill_result read_argument(const argument *given, arguments *call,
+                                 const array_source *source) {
+    void *member = (char *)call->args + given->field->offset;
+    switch (given->field->kind) {
+    case RF_FIELD_TENSOR:
+        return read_tensor(given, call, source, member);
+    case RF_FIELD_INTEGER:
+        return read_integer(given, member);
+    case RF_FIELD_CHOICE:
+        return read_choice(given, member);
+    case RF_FIELD_FLAG:
+        break;
+    }
+    int truth = PyObject_IsTrue(given->value);
+    *(bool *)member = truth > 0;
+    return truth < 0 ? FAILED : FILLED;
+}
+
+fill_result fill_arguments(arguments *call, const rf_operation *operation, PyObject *values,
+                           const array_source *source) {
+    call->array_count = 0;
+    memset(call->args, 0, operation->args_bytes);
+    fill_result result = FILLED;
+    for (int32_t i = 0; result == FILLED && i < operation->field_count; i++) {
+        argument given = {operation->name, &operation->fields[i], PyTuple_GetItem(values, i)};
+        result = given.value ? read_argument(&given, call, source) : FAILED;
+    }
+    return result;
+}
+
+void release_arguments(arguments *call) {
+    for (int32_t i = 0; i < call->array_count; i++)
+        if (call->arrays[i].buffer.obj)
+            PyBuffer_Release(&call->arrays[i].buffer);
+}

@@ -1,0 +1,208 @@
+/* rowfold._native: one entry for every operation, and the few calls that are not operations.
+ * rowfold/_native.pyi documents them. */
+#include "arguments.h"
+
+#include <string.h>
+
+/* Without the "rf_" that C's function names have. */
+static const char *last_error(void) {
+    return rf_last_error() + strlen("rf_");
+}
+
+static PyObject *raise_status(rf_status status) {
+    PyObject *kind = status == RF_ERROR_TYPE     ? PyExc_TypeError
+                     : status == RF_ERROR_VALUE  ? PyExc_ValueError
+                     : status == RF_ERROR_MEMORY ? PyExc_MemoryError
+                                                 : PyExc_RuntimeError;
+    if (!PyErr_Occurred()) /* the framework's own out-of-memory error says more */
+        PyErr_Format(kind, "%s", last_error());
+    return NULL;
+}
+
+typedef struct workspace {
+    PyObject *framework;
+    int32_t device_id;
+    PyObject *owner; /* kept until the work is enqueued */
+} workspace;
+
+static void *allocate_workspace(void *context, size_t bytes) {
+    workspace *request = context;
+    PyGILState_STATE lock = PyGILState_Ensure();
+    request->owner = PyObject_CallMethod(request->framework, "allocate", "in", request->device_id,
+                                         (Py_ssize_t)bytes);
+    PyObject *address = request->owner ? PyTuple_GetItem(request->owner, 0) : NULL;
+    void *memory = address ? PyLong_AsVoidPtr(address) : NULL;
+    PyGILState_Release(lock);
+    return memory;
+}
+
+static bool find_stream(const array_source *source, rf_device device, void **stream) {
+    if (device.type != RF_CUDA)
+        return true;
+    if (source->exchange)
+        return source->exchange->current_stream(device.type, device.id, stream) == 0;
+    PyObject *handle = PyObject_CallMethod(source->framework, "stream", "i", device.id);
+    *stream = handle ? PyLong_AsVoidPtr(handle) : NULL;
+    Py_XDECREF(handle);
+    return !PyErr_Occurred();
+}
+
+static bool read_options(PyObject *options, rf_exec *exec, rf_plan *plan) {
+    if (options == Py_None)
+        return true;
+    PyObject *plans;
+    if (!PyArg_ParseTuple(options, "zizO", &exec->strategy, &exec->threads, &exec->instruction_set,
+                          &plans))
+        return false;
+    exec->plan = plans == Py_None ? NULL : plan;
+    return true;
+}
+
+static PyObject *run_filled(const rf_operation *operation, const arguments *call,
+                            const array_source *source, PyObject *options) {
+    rf_device device = call->array_count ? call->arrays[0].view.device : rf_cpu();
+    workspace scratch = {source->framework, device.id, NULL};
+    rf_exec exec = {.allocate = allocate_workspace, .allocate_context = &scratch};
+    rf_plan plan;
+    if (!read_options(options, &exec, &plan) || !find_stream(source, device, &exec.stream))
+        return NULL;
+    if (rf_poll() != RF_OK && PyErr_WarnFormat(PyExc_RuntimeWarning, 3, "an earlier call had bad "
+                                               "index data: %s", last_error()) < 0)
+        return NULL;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    rf_status status = operation->call(call->args, &exec);
+    PyEval_RestoreThread(thread);
+    Py_XDECREF(scratch.owner);
+    if (status != RF_OK)
+        return raise_status(status);
+    if (exec.plan) {
+        PyObject *none = PyObject_CallMethod(PyTuple_GetItem(options, 3), "append", "((sni))",
+                                             plan.strategy, (Py_ssize_t)plan.workspace_bytes,
+                                             plan.launches);
+        if (!none)
+            return NULL;
+        Py_DECREF(none);
+    }
+    Py_RETURN_TRUE;
+}
+
+static const rf_operation *find_operation(PyObject *name) {
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    const rf_operation *operation;
+    for (int32_t index = 0; text && (operation = rf_operation_at(index)); index++)
+        if (strcmp(operation->name, text) == 0)
+            return operation;
+    PyErr_Format(PyExc_ValueError, "there is no operation %R", name);
+    return NULL;
+}
+
+static bool find_exchange(PyObject *fast, array_source *source) {
+    if (fast == Py_None)
+        return true;
+    source->fast_type = PyTuple_GetItem(fast, 0);
+    PyObject *capsule = PyTuple_GetItem(fast, 1);
+    source->exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    return source->exchange != NULL;
+}
+
+static PyObject *call_operation(PyObject *module, PyObject *const *given, Py_ssize_t count) {
+    (void)module;
+    if (count != 5)
+        return PyErr_Format(PyExc_TypeError, "call takes 5 arguments, got %zd", count);
+    const rf_operation *operation = find_operation(given[0]);
+    array_source source = {.framework = given[2]};
+    if (!operation || !find_exchange(given[3], &source))
+        return NULL;
+    if (source.exchange && (source.exchange->major_version != 1 || !source.exchange->view_of))
+        Py_RETURN_FALSE;
+
+    arguments call;
+    fill_result filled = fill_arguments(&call, operation, given[1], &source);
+    PyObject *result = filled == NOT_FAST ? Py_NewRef(Py_False) : NULL;
+    if (filled == FILLED)
+        result = run_filled(operation, &call, &source, given[4]);
+    release_arguments(&call);
+    return result;
+}
+
+static PyObject *check(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyThreadState *thread = PyEval_SaveThread();
+    rf_status status = rf_check();
+    PyEval_RestoreThread(thread);
+    return status == RF_OK ? Py_NewRef(Py_None) : raise_status(status);
+}
+
+static PyObject *query_device(PyObject *module, PyObject *given) {
+    (void)module;
+    rf_device device;
+    rf_device_info info;
+    if (!PyArg_ParseTuple(given, "ii", &device.type, &device.id))
+        return NULL;
+    rf_status status = rf_query_device(device, &info);
+    if (status != RF_OK)
+        return raise_status(status);
+    return Py_BuildValue("ssiiiK", info.name, info.instruction_set, info.processors,
+                         info.driver_version, info.nvrtc_version,
+                         (unsigned long long)info.memory_bytes);
+}
+
+static PyObject *dtype_code(PyObject *module, PyObject *name) {
+    (void)module;
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    rf_dtype dtype;
+    if (!text)
+        return NULL;
+    if (rf_dtype_from_name(text, &dtype) != RF_OK)
+        Py_RETURN_NONE;
+    return Py_BuildValue("ii", dtype.code, dtype.bits);
+}
+
+static PyObject *describe_field(const rf_field *field) {
+    static const char *const kinds[] = {"tensor", "integer", "flag", "choice"};
+    Py_ssize_t count = 0;
+    while (field->choices && field->choices[count])
+        count++;
+    PyObject *choices = PyTuple_New(count);
+    for (Py_ssize_t i = 0; choices && i < count; i++)
+        PyTuple_SetItem(choices, i, PyUnicode_FromString(field->choices[i]));
+    return Py_BuildValue("ssN", field->name, field->written ? "output" : kinds[field->kind], choices);
+}
+
+static PyObject *describe_operations(void) {
+    PyObject *all = PyDict_New();
+    const rf_operation *operation;
+    for (int32_t index = 0; all && (operation = rf_operation_at(index)); index++) {
+        if (operation->field_count > MAX_FIELDS || operation->args_bytes > MAX_ARGS_BYTES)
+            PyErr_Format(PyExc_ImportError, "%s has too many arguments", operation->name);
+        PyObject *fields = PyErr_Occurred() ? NULL : PyTuple_New(operation->field_count);
+        for (int32_t i = 0; fields && i < operation->field_count; i++)
+            PyTuple_SetItem(fields, i, describe_field(&operation->fields[i]));
+        if (PyErr_Occurred() || PyDict_SetItemString(all, operation->name, fields) < 0)
+            Py_CLEAR(all);
+        Py_XDECREF(fields);
+    }
+    return all;
+}
+
+static PyMethodDef functions[] = {
+    {"call", (PyCFunction)(void (*)(void))call_operation, METH_FASTCALL, NULL},
+    {"check", check, METH_NOARGS, NULL},
+    {"query_device", query_device, METH_VARARGS, NULL},
+    {"dtype_code", dtype_code, METH_O, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rowfold._native",
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
+    PyObject *module = PyModule_Create(&definition);
+    PyObject *fields = module ? describe_operations() : NULL;
+    if (!fields || PyModule_AddObjectRef(module, "FIELDS", fields) < 0 ||
+        PyModule_AddStringConstant(module, "VERSION", rf_version()) < 0)
+        Py_CLEAR(module);
+    Py_XDECREF(fields);
+    return module;
+}

@@ -1,0 +1,72 @@
+"""The checks that cannot be left to C, because Python needs the values to allocate outputs."""
+
+import operator
+from typing import Any
+
+from ._framework import Array, Framework
+
+
+def as_integer(function: str, name: str, value: Any) -> int:
+    try:
+        integer = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{function}: {name} must be an integer, got {value!r}") from None
+    if not -(2**63) <= integer < 2**63:
+        raise ValueError(f"{function}: {name} must fit in 64 bits, got {integer}")
+    return integer
+
+
+def axis_of(function: str, x: Array, axis: object) -> int:
+    """The axis counted from the end, so that -1 needs no view."""
+    number = as_integer(function, "axis", axis)
+    ndim: int = x.ndim
+    if not -ndim <= number < ndim:
+        raise ValueError(f"{function}: axis must name one of x's {ndim} dimensions, got {number}")
+    return number if number < 0 else number - ndim
+
+
+def along_last(
+    function: str, name: str, array: Array | None, ndim: int, axis: int, arrays: Framework
+) -> Array | None:
+    """A view of an optional argument of `ndim` dimensions with `axis` last, as C takes it."""
+    if array is None:
+        return None
+    arrays.require_array(function, name, array)
+    if array.ndim != ndim:
+        raise ValueError(f"{function}: {name} must have {ndim} dimensions, got {array.ndim}")
+    return arrays.move_last(array, axis)
+
+
+def segment_count(function: str, offsets: Array, arrays: Framework) -> int:
+    """0 for offsets of a shape that C will refuse."""
+    arrays.require_array(function, "offsets", offsets)
+    return max(offsets.shape[0] - 1, 0) if offsets.ndim == 1 else 0  # type: ignore[no-any-return]
+
+
+def index_type(function: str, index_dtype: object, arrays: Framework) -> object:
+    try:
+        return arrays.index_types["int64" if index_dtype is None else index_dtype]
+    except (KeyError, TypeError):
+        raise TypeError(
+            f"{function}: index_dtype must be 'int64' or 'int32', got {index_dtype!r}"
+        ) from None
+
+
+def values_and_indices(
+    function: str, out: object, index_dtype: object, arrays: Framework
+) -> tuple[Array, Array]:
+    """The two arrays of an `out=` argument."""
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        got = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
+        raise TypeError(f"{function}: out must be a tuple of values and indices, got {got}")
+    for name, array in zip(("values", "indices"), out, strict=True):
+        arrays.require_array(function, f"out's {name}", array)
+        if arrays.records_gradient(array):
+            raise ValueError(f"{function}: out's {name} must not record a gradient, but does")
+    values, indices = out
+    if index_dtype is not None and indices.dtype != index_type(function, index_dtype, arrays):
+        raise TypeError(
+            f"{function}: out's indices must be {index_dtype}, as index_dtype says, "
+            f"got {arrays.dtype_name(indices.dtype)}"
+        )
+    return values, indices

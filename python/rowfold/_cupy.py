@@ -1,0 +1,33 @@
+"""CuPy arrays."""
+
+import cupy
+
+from ._framework import CUDA, Array, Framework, Layout
+from ._numpy import INDEX_TYPES
+
+
+class CuPy(Framework):
+    array_type = cupy.ndarray
+    array_name = "CuPy array"
+    index_types = INDEX_TYPES
+
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: object) -> Array:
+        with cupy.cuda.Device(like.device.id):
+            return cupy.empty(shape, dtype)
+
+    def move_last(self, array: Array, axis: int) -> Array:
+        return cupy.moveaxis(array, axis, -1)
+
+    def layout(self, array: Array) -> Layout:
+        return array.data.ptr, CUDA, array.device.id, array.shape, array.strides
+
+    def stream(self, device_id: int) -> int:
+        return int(cupy.cuda.get_current_stream(device_id).ptr)
+
+    def allocate(self, device_id: int, size: int) -> tuple[int, object]:
+        with cupy.cuda.Device(device_id):
+            memory = cupy.cuda.alloc(size)
+        return memory.ptr, memory
+
+
+CUPY = CuPy()

@@ -1,0 +1,33 @@
+"""Asking about devices, and collecting the faults that a GPU has recorded."""
+
+import re
+from typing import NamedTuple
+
+from . import _native
+from ._framework import CPU, CUDA
+
+
+class DeviceInfo(NamedTuple):
+    name: str
+    instruction_set: str  #: the one calls use by default: "avx2", "sm_90", ...
+    processors: int  #: the CPU's threads, or the GPU's multiprocessors
+    driver_version: int  #: as 1000 * major + 10 * minor; like the rest, 0 on the CPU
+    nvrtc_version: int
+    memory_bytes: int
+
+
+def device_info(device: str = "cpu") -> DeviceInfo:
+    """Describe "cpu", "cuda" or "cuda:N". If it cannot be used, RuntimeError says why."""
+    named = re.fullmatch(r"cpu|cuda(?::(\d{1,9}))?", str(device))
+    if not named:
+        raise ValueError(f"device_info: device must be 'cpu', 'cuda' or 'cuda:N', got {device!r}")
+    return DeviceInfo(*_native.query_device(CPU if named[0] == "cpu" else CUDA, int(named[1] or 0)))
+
+
+def check() -> None:
+    """Wait for the GPUs, and raise ValueError if a call has met bad index data since the last check.
+
+    A GPU call never waits, so it cannot refuse such data: it treats the segment as empty. Unless
+    this collects the fault first, the next rowfold call reports it as a RuntimeWarning.
+    """
+    _native.check()

@@ -1,0 +1,101 @@
+"""What the operations need from an array library, and finding the one that an array belongs to."""
+
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+from . import _native
+from ._options import current_options
+
+#: A NumPy, PyTorch or CuPy array. None of them is imported until one of its arrays is seen.
+Array: TypeAlias = Any
+
+#: Address, DLPack's device type and id, shape, and strides in bytes.
+Layout: TypeAlias = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
+
+CPU, CUDA = 1, 2
+
+
+class Framework(ABC):
+    array_type: type
+    array_name: str
+    index_types: dict[object, object]  #: from each spelling of int32 and int64 to the library's
+
+    def __init__(self) -> None:
+        self._codes: dict[object, tuple[int, int] | None] = {}
+
+    @abstractmethod
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: object) -> Array:
+        """A new array on the device of `like`."""
+
+    @abstractmethod
+    def move_last(self, array: Array, axis: int) -> Array:
+        """A view with `axis` moved to the end."""
+
+    @abstractmethod
+    def layout(self, array: Array) -> Layout | None:
+        """None if the array offers the buffer protocol."""
+
+    def dtype_name(self, dtype: object) -> str:
+        return str(dtype)
+
+    def stream(self, device_id: int) -> int:
+        """The handle of a GPU's current stream."""
+        raise NotImplementedError
+
+    def allocate(self, device_id: int, size: int) -> tuple[int, object]:
+        """The address of scratch memory for a GPU's current stream, and the object that owns it."""
+        raise NotImplementedError
+
+    def records_gradient(self, array: Array) -> bool:
+        return False
+
+    def mark_written(self, arrays: tuple[Array, ...]) -> None:  # noqa: B027
+        """Called after writing arrays that the caller owns."""
+
+    def run(self, operation: str, values: tuple[object, ...]) -> None:
+        """Run an operation on one value for each field of its C struct."""
+        _native.call(operation, values, self, None, current_options.get())
+
+    def require_array(self, function: str, name: str, value: object) -> None:
+        if not isinstance(value, self.array_type):
+            raise TypeError(
+                f"{function}: {name} must be a {self.array_name} like the first argument, "
+                f"got {type(value).__name__}"
+            )
+
+    def export(self, function: str, name: str, array: Array) -> tuple[tuple[int, int], Layout | None]:
+        """Describe an argument to the extension: DLPack's type code and bits, and the layout."""
+        self.require_array(function, name, array)
+        dtype = array.dtype
+        if dtype not in self._codes:
+            self._codes[dtype] = _native.dtype_code(self.dtype_name(dtype))
+        code = self._codes[dtype]
+        if code is None:
+            raise TypeError(
+                f"{function}: {name} must be of a type that rowfold knows, in the machine's byte "
+                f"order, got {self.dtype_name(dtype)}"
+            )
+        return code, self.layout(array)
+
+
+def framework_of(function: str, name: str, array: object) -> Framework:
+    """Keeps no cache of its own, which torch.compile would see change and compile again for."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        import rowfold._torch
+
+        return rowfold._torch.TORCH
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(array, numpy.ndarray):
+        import rowfold._numpy
+
+        return rowfold._numpy.NUMPY
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        import rowfold._cupy
+
+        return rowfold._cupy.CUPY
+    raise TypeError(
+        f"{function}: {name} must be a NumPy, PyTorch or CuPy array, got {type(array).__name__}"
+    )

@@ -1,0 +1,31 @@
+from typing import Any, Literal
+
+from ._framework import Framework
+from ._options import Options
+
+VERSION: str
+
+# For each operation, its fields in order: name, kind, and a choice's names.
+FIELDS: dict[
+    str,
+    tuple[tuple[str, Literal["tensor", "output", "integer", "flag", "choice"], tuple[str, ...]], ...],
+]
+
+def call(
+    operation: str,
+    values: tuple[Any, ...],
+    framework: Framework,
+    fast: tuple[type, object] | None,
+    options: Options | None,
+    /,
+) -> bool:
+    """Run an operation on one value for each field.
+
+    `fast` is an array type and its DLPack exchange capsule. If it is given and an array is not a
+    plain one of exactly that type, nothing runs and the result is False.
+    """
+
+def check() -> None: ...
+def query_device(device_type: int, device_id: int, /) -> tuple[str, str, int, int, int, int]: ...
+def dtype_code(name: str, /) -> tuple[int, int] | None:
+    """DLPack's code and bits for a type that the library knows."""

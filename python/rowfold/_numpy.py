@@ -1,0 +1,42 @@
+"""NumPy arrays, with ml_dtypes' bfloat16 and fp8."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._framework import Array, Framework
+
+INDEX_TYPES: dict[object, object] = {
+    spelling: np.dtype(name)
+    for name in ("int32", "int64")
+    for spelling in (name, np.dtype(name), np.dtype(name).type)
+}
+
+
+class NumPy(Framework):
+    array_type = np.ndarray
+    array_name = "NumPy array"
+    index_types = INDEX_TYPES
+
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+        return np.empty(shape, dtype)
+
+    def move_last(self, array: Array, axis: int) -> Array:
+        return np.moveaxis(array, axis, -1)
+
+    def layout(self, array: Array) -> None:
+        return None
+
+    def require_array(self, function: str, name: str, value: object) -> None:
+        if type(value) is np.ndarray:
+            return
+        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+            raise TypeError(
+                f"{function}: {name} must not be a masked array, whose mask would be ignored: "
+                "pass its data, and the inverse of its mask as mask="
+            )
+        super().require_array(function, name, value)
+
+
+NUMPY = NumPy()

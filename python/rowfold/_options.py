@@ -1,0 +1,75 @@
+"""How calls run, as opposed to what they compute."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, ParamSpec
+
+Arguments = ParamSpec("Arguments")
+
+
+class Plan(NamedTuple):
+    strategy: str
+    workspace_bytes: int
+    launches: int
+
+
+class Options(NamedTuple):
+    """The extension reads these by position."""
+
+    strategy: str | None = None
+    threads: int = 0
+    instruction_set: str | None = None
+    plans: list[tuple[str, int, int]] | None = None  #: when set, calls only plan, into this
+
+
+current_options: ContextVar[Options | None] = ContextVar("rowfold.options", default=None)
+
+
+@contextmanager
+def _using(chosen: Options) -> Iterator[None]:
+    token = current_options.set(chosen)
+    try:
+        yield
+    finally:
+        current_options.reset(token)
+
+
+@contextmanager
+def options(
+    *, strategy: str | None = None, threads: int | None = None, instruction_set: str | None = None
+) -> Iterator[None]:
+    """Change how this thread's calls run within a `with` block. No option changes a result.
+
+    strategy: forces a GPU strategy, such as "cluster".
+    threads: the most CPU threads to use; 0 allows all.
+    instruction_set: runs as if on an older chip: "avx2" or "portable" for CPU arrays, "sm_80" or
+        "sm_75" for GPU arrays.
+    """
+    for name, text in (("strategy", strategy), ("instruction_set", instruction_set)):
+        if not isinstance(text, str | None):
+            raise TypeError(f"options: {name} must be a string, got {text!r}")
+    if threads is not None and not hasattr(threads, "__index__"):
+        raise TypeError(f"options: threads must be an integer, got {threads!r}")
+    outer = current_options.get() or Options()
+    inner = Options(
+        strategy or outer.strategy,
+        outer.threads if threads is None else operator.index(threads),
+        instruction_set or outer.instruction_set,
+        outer.plans,
+    )
+    with _using(inner):
+        yield
+
+
+def plan(
+    function: Callable[Arguments, object], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Plan:
+    """Check a call and compile its kernels without running it, and say how it would run."""
+    plans: list[tuple[str, int, int]] = []
+    with _using((current_options.get() or Options())._replace(plans=plans)):
+        function(*args, **kwargs)
+    if not plans:
+        raise TypeError(f"plan: function must be a rowfold operation, got {function!r}")
+    return Plan(*plans[0])

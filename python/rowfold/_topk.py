@@ -1,0 +1,105 @@
+"""The k best elements of each row or segment."""
+
+from typing import Any, Literal, NamedTuple
+
+from ._arguments import (
+    along_last,
+    as_integer,
+    axis_of,
+    index_type,
+    segment_count,
+    values_and_indices,
+)
+from ._framework import Array, framework_of
+
+
+class TopK(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def topk(
+    x: Array,
+    k: int,
+    *,
+    axis: int = -1,
+    largest: bool = True,
+    order: Literal["value", "index", "any"] = "value",
+    ties: Literal["first", "last"] = "first",
+    offsets: Array | None = None,
+    starts: Array | None = None,
+    lengths: Array | None = None,
+    mask: Array | None = None,
+    row_k: Array | None = None,
+    ids: Array | None = None,
+    index_dtype: object = None,
+    out: tuple[Array, Array] | None = None,
+) -> TopK:
+    """Return the k best elements of each segment of x, and their positions in the segment.
+
+    NaN of either sign ranks above +inf, and -0 equals +0. Slots that a segment cannot fill come last
+    and hold index -1 and the type's worst value. The result has the same bits on every device.
+
+    x: any float or integer type. Each row along `axis` is a segment, unless `offsets` is given.
+    order: "value" is best first, "index" is by position, and "any" is the fastest.
+    ties: whether the "first" or the "last" of equal elements ranks higher.
+    offsets: S + 1 entries that cut a 1-D x into S segments.
+    starts, lengths: a window of each row; either may be left out.
+    mask: booleans shaped like x. An element is absent where it is false.
+    row_k: takes min(k, row_k[i]) from segment i.
+    ids: shaped like x, and returned in place of the positions.
+    index_dtype: "int64", the default, or "int32".
+    out: arrays for the values and indices.
+    """
+    arrays = framework_of("topk", "x", x)
+    if type(k) is not int or k >= 2**63:
+        k = as_integer("topk", "k", k)
+    if axis != -1:
+        axis = axis_of("topk", x, axis)
+    records_gradient = arrays.records_gradient(x)
+    if records_gradient and out is not None:
+        raise ValueError("topk: out must be None when x records a gradient, got arrays")
+
+    if out is not None:
+        values, indices = values_and_indices("topk", out, index_dtype, arrays)
+    else:
+        shape = [*x.shape] if offsets is None else [segment_count("topk", offsets, arrays), 0]
+        if shape:
+            shape[axis if offsets is None else -1] = max(k, 0)
+        values = arrays.empty(x, tuple(shape), x.dtype)
+        indices = arrays.empty(x, tuple(shape), index_type("topk", index_dtype, arrays))
+    result = TopK(values, indices)
+
+    if axis != -1:
+        named = {"x": x, "values": values, "indices": indices, "mask": mask, "ids": ids}
+        x, values, indices, mask, ids = [
+            along_last("topk", name, array, x.ndim, axis, arrays) for name, array in named.items()
+        ]
+    rest = (not largest, order, ties, offsets, starts, lengths, mask, row_k)
+    arrays.run("topk", (x, k, values, indices, *rest, ids))
+    if out is not None:
+        arrays.mark_written(result)
+    if not records_gradient:
+        return result
+
+    positions = indices
+    if ids is not None:  # "any" may differ between the two calls, so the ids are looked up again
+        positions = indices.new_empty(indices.shape)
+        arrays.run("topk", (x, k, values, positions, *rest, None))
+        indices.copy_(_look_up(ids, positions, positions, offsets, starts))
+    return TopK(_look_up(x, positions, values, offsets, starts).movedim(-1, axis), result.indices)
+
+
+def _look_up(source: Any, positions: Any, padding: Any, offsets: Any, starts: Any) -> Any:
+    """The elements of a tensor at the positions, by PyTorch's own differentiable operations.
+
+    Each element is taken at most once, so its gradient is exact and repeats.
+    """
+    if source.shape[-1] == 0:
+        return padding + source.sum().to(padding.dtype)
+    if offsets is not None:
+        starts = offsets[:-1]
+    found = positions >= 0
+    places = (positions.long() if starts is None else positions + starts.long()[..., None]) * found
+    taken = source[places] if offsets is not None else source.gather(-1, places)
+    return taken.where(found, padding)

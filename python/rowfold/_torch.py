@@ -1,0 +1,137 @@
+"""PyTorch tensors.
+
+Plain tensors go straight to C. Under torch.compile, and for subclasses and dispatch modes, every
+operation goes through one registered operator. It writes into outputs that the caller has allocated
+and returns nothing, so no operation needs a fake kernel.
+"""
+
+from typing import Any
+
+import torch
+
+from . import _native
+from ._framework import CPU, CUDA, Array, Framework, Layout
+from ._native import FIELDS
+from ._options import current_options
+
+_exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+_FAST = (torch.Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
+
+
+class Torch(Framework):
+    array_type = torch.Tensor
+    array_name = "PyTorch tensor"
+    index_types = {  # noqa: RUF012
+        "int32": torch.int32,
+        "int64": torch.int64,
+        torch.int32: torch.int32,
+        torch.int64: torch.int64,
+    }
+
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: object) -> Array:
+        return like.new_empty(shape, dtype=dtype)
+
+    def move_last(self, array: Array, axis: int) -> Array:
+        return array.movedim(axis, -1)
+
+    def dtype_name(self, dtype: object) -> str:
+        return str(dtype).removeprefix("torch.")
+
+    def layout(self, array: Array) -> Layout:
+        strides = tuple(stride * array.element_size() for stride in array.stride())
+        kind, index = (CUDA, array.device.index) if array.is_cuda else (CPU, 0)
+        return array.data_ptr(), kind, index, array.shape, strides
+
+    def stream(self, device_id: int) -> int:
+        return int(torch.cuda.current_stream(device_id).cuda_stream)
+
+    def allocate(self, device_id: int, size: int) -> tuple[int, object]:
+        memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", device_id))
+        return memory.data_ptr(), memory
+
+    def records_gradient(self, array: Array) -> bool:
+        return array.requires_grad and torch.is_grad_enabled()  # type: ignore[no-any-return]
+
+    def mark_written(self, arrays: tuple[Array, ...]) -> None:
+        if not torch.compiler.is_compiling():
+            torch.autograd.graph.increment_version(arrays)
+
+    def run(self, operation: str, values: tuple[object, ...]) -> None:
+        if (
+            torch.compiler.is_compiling()
+            or _FAST is None
+            or torch._C._len_torch_dispatch_stack()
+            or not _native.call(operation, values, self, _FAST, current_options.get())
+        ):
+            torch.ops.rowfold.run(operation, *self._pack(operation, values))
+
+    def _require_strided(self, function: str, name: str, value: Any) -> None:
+        self.require_array(function, name, value)
+        if value.layout != torch.strided or value.is_nested:
+            raise TypeError(f"{function}: {name} must be a dense tensor, got a nested or sparse one")
+        if value.device.type not in ("cpu", "cuda", "meta"):
+            raise ValueError(
+                f"{function}: {name} must be on the CPU or a CUDA device, got {value.device}"
+            )
+
+    def _pack(
+        self, operation: str, values: tuple[Any, ...]
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor], list[int]]:
+        """The operator's arguments. Each field has a number: a tensor's is whether it is given."""
+        inputs, outputs, numbers = [], [], []
+        for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
+            if kind == "choice":
+                if value not in choices:
+                    raise ValueError(f"{operation}: {name} must be one of {choices}, got {value!r}")
+                numbers.append(choices.index(value))
+            elif kind in ("integer", "flag"):
+                numbers.append(value if kind == "integer" else int(value))
+            else:
+                numbers.append(int(value is not None))
+                if value is not None:
+                    self._require_strided(operation, name, value)
+                    if kind == "output":
+                        outputs.append(value)
+                    else:
+                        inputs.append(value.detach().resolve_neg())
+        return inputs, outputs, numbers
+
+
+TORCH = Torch()
+
+
+def _run_operator(
+    operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], numbers: list[int]
+) -> None:
+    tensors = {"tensor": iter(inputs), "output": iter(outputs)}
+    values: list[object] = []
+    for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=True):
+        if kind in tensors:
+            tensor = next(tensors[kind]) if number else None
+            if tensor is not None and tensor.is_neg():
+                raise ValueError(f"{operation}: {name} must not be a negated view, got one")
+            values.append(tensor)
+        else:
+            values.append(choices[number] if kind == "choice" else number)
+    if not _FAST or not _native.call(operation, tuple(values), TORCH, _FAST, current_options.get()):
+        Framework.run(TORCH, operation, tuple(values))
+
+
+def _check_meta(operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], numbers: list[int]) -> None:
+    """A meta tensor among real ones would otherwise skip the work and leave the outputs unwritten."""
+    if not all(tensor.is_meta for tensor in (*inputs, *outputs)):
+        raise ValueError(f"{operation}: all tensors must be on one device, got meta among others")
+
+
+_library = torch.library.Library("rowfold", "DEF")  # type: ignore[no-untyped-call]
+_library.define(  # type: ignore[no-untyped-call]
+    "run(str operation, Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] numbers) -> ()",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+for _key, _kernel in (
+    ("CPU", _run_operator),
+    ("CUDA", _run_operator),
+    ("Meta", _check_meta),
+    ("Negative", torch.library.fallthrough_kernel),
+):
+    _library.impl("run", _kernel, _key)  # type: ignore[no-untyped-call]

@@ -1,0 +1,155 @@
+#include "core/call.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static const void *member(const rfi_call *call, const rf_field *field) {
+    return (const char *)call->args + field->offset;
+}
+
+/* NULL for an absent tensor and for any other kind of field. */
+static const rf_tensor *tensor_in(const rfi_call *call, const rf_field *field) {
+    return field->kind == RF_FIELD_TENSOR ? *(const rf_tensor *const *)member(call, field) : NULL;
+}
+
+static rf_status check_reserved(const char *name, const uint64_t *words, size_t count) {
+    for (size_t word = 0; word < count; word++)
+        if (words[word] != 0)
+            return RFI_FAIL(RF_ERROR_VALUE,
+                            "%s.reserved must be zero, got %#" PRIx64 ": zero the struct first, or "
+                            "the program needs a newer rowfold than %s",
+                            name, words[word], rf_version());
+    return RF_OK;
+}
+
+/* The reserved words are all that follows the table's last field. */
+static rf_status check_reserved_args(const rfi_call *call) {
+    const rf_operation *operation = call->operation;
+    size_t used = operation->fields[operation->field_count - 1].offset / 8 + 1;
+    return check_reserved("args", (const uint64_t *)call->args + used,
+                          operation->args_bytes / 8 - used);
+}
+
+rf_status rfi_check_exec(const rf_exec **exec) {
+    static const rf_exec defaults = {0};
+    if (!*exec)
+        *exec = &defaults;
+    if ((*exec)->threads < 0)
+        return RFI_FAIL(RF_ERROR_VALUE, "threads must be at least 0, got %d", (*exec)->threads);
+    return check_reserved("exec", (*exec)->reserved, RFI_COUNT(defaults.reserved));
+}
+
+static rf_status check_tensor(rfi_call *call, const rf_field *field) {
+    const rf_tensor *tensor = tensor_in(call, field);
+    if (!tensor && field->optional)
+        return RF_OK;
+    RFI_TRY(rfi_check_view(field->name, tensor, field->types));
+    if (!call->exec->plan)
+        RFI_TRY(rfi_check_data(field->name, tensor));
+    if (field->written)
+        RFI_TRY(rfi_check_writable(field->name, tensor));
+
+    rf_device device = rfi_device_of(tensor);
+    if (call->device.type == 0)
+        call->device = device;
+    if (rfi_same_device(device, call->device))
+        return RF_OK;
+    rfi_text devices = {0};
+    rfi_append_device(&devices, call->device);
+    rfi_append(&devices, " like %s, got ", call->operation->fields[0].name);
+    rfi_append_device(&devices, device);
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must be on %s", field->name, devices.chars);
+}
+
+static rf_status check_integer(const rfi_call *call, const rf_field *field) {
+    int64_t value = *(const int64_t *)member(call, field);
+    if (value >= field->minimum)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must be at least %" PRId64 ", got %" PRId64, field->name,
+                    field->minimum, value);
+}
+
+static rf_status check_choice(const rfi_call *call, const rf_field *field) {
+    int32_t value = *(const int32_t *)member(call, field), count = 0;
+    while (field->choices[count])
+        count++;
+    if (value >= 0 && value < count)
+        return RF_OK;
+    rfi_text choices = {0};
+    for (int32_t choice = 0; choice < count; choice++) {
+        rfi_append_separator(&choices, choice, count);
+        rfi_append(&choices, "%d (%s)", choice, field->choices[choice]);
+    }
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must be %s, got %d", field->name, choices.chars, value);
+}
+
+static rf_status check_field(rfi_call *call, const rf_field *field) {
+    switch (field->kind) {
+    case RF_FIELD_TENSOR:
+        return check_tensor(call, field);
+    case RF_FIELD_INTEGER:
+        return check_integer(call, field);
+    case RF_FIELD_CHOICE:
+        return check_choice(call, field);
+    case RF_FIELD_FLAG:
+        break;
+    }
+    return RF_OK;
+}
+
+static rf_status check_unaliased(const rfi_call *call, const rf_field *written) {
+    const rf_tensor *output = tensor_in(call, written);
+    if (!output || !output->data)
+        return RF_OK;
+    for (int32_t index = 0; index < call->operation->field_count; index++) {
+        const rf_field *field = &call->operation->fields[index];
+        const rf_tensor *other = tensor_in(call, field);
+        if (other && field != written && rfi_first_byte(other) == rfi_first_byte(output) &&
+            rfi_element_count(other) > 0 && rfi_element_count(output) > 0)
+            return RFI_FAIL(RF_ERROR_VALUE, "%s must have its own memory, got the address of %s",
+                            written->name, field->name);
+    }
+    return RF_OK;
+}
+
+rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const void *args,
+                         const rf_exec *exec) {
+    rfi_enter(operation->name);
+    if (!args)
+        return RFI_FAIL(RF_ERROR_TYPE, "args must be given, got NULL");
+    RFI_TRY(rfi_check_exec(&exec));
+    *call = (rfi_call){.operation = operation, .args = args, .exec = exec};
+    RFI_TRY(check_reserved_args(call));
+    for (int32_t index = 0; index < operation->field_count; index++)
+        RFI_TRY(check_field(call, &operation->fields[index]));
+    for (int32_t index = 0; index < operation->field_count; index++)
+        if (operation->fields[index].written)
+            RFI_TRY(check_unaliased(call, &operation->fields[index]));
+    return RF_OK;
+}
+
+static void append_field(rfi_text *line, const rfi_call *call, const rf_field *field) {
+    const void *value = member(call, field);
+    const rf_tensor *tensor = tensor_in(call, field);
+    if (tensor) {
+        rfi_append(line, " %s=", field->name);
+        rfi_append_dtype(line, tensor->dtype);
+        rfi_append_shape(line, tensor->ndim, tensor->shape);
+    } else if (field->kind == RF_FIELD_INTEGER) {
+        rfi_append(line, " %s=%" PRId64, field->name, *(const int64_t *)value);
+    } else if (field->kind == RF_FIELD_CHOICE) {
+        rfi_append(line, " %s=%s", field->name, field->choices[*(const int32_t *)value]);
+    } else if (field->kind == RF_FIELD_FLAG && *(const bool *)value) {
+        rfi_append(line, " %s", field->name);
+    }
+}
+
+void rfi_log_call(const rfi_call *call, const char *how) {
+    rfi_text line = {0};
+    for (int32_t index = 0; index < call->operation->field_count; index++)
+        append_field(&line, call, &call->operation->fields[index]);
+    rfi_append(&line, " on ");
+    rfi_append_device(&line, call->device);
+    (void)fprintf(stderr, "rowfold: %s%s%s: %s\n", call->exec->plan ? "plan " : "",
+                  call->operation->name, line.chars, how);
+}

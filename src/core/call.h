@@ -1,0 +1,26 @@
+/* One call of an operation: the checks that its field table drives, and its log line. */
+#pragma once
+
+#include "core/tensor.h"
+
+typedef struct rfi_call {
+    const rf_operation *operation;
+    const void *args;
+    const rf_exec *exec; /* never NULL */
+    rf_device device;
+} rfi_call;
+
+/* The start of a field table's row, for a member of the argument struct `type`. */
+#define RFI_FIELD(type, member, field_kind)                                                        \
+    .name = #member, .offset = offsetof(type, member), .kind = RF_FIELD_##field_kind
+
+/* Checks each field alone, then that the tensors share a device and no output starts where another
+ * tensor does. What is left to the operation is how shapes and types relate. */
+rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const void *args,
+                         const rf_exec *exec);
+
+/* Replaces NULL with the defaults, and checks the rest. */
+rf_status rfi_check_exec(const rf_exec **exec);
+
+/* Prints the call's ROWFOLD_LOG line: its arguments, then how it ran. */
+void rfi_log_call(const rfi_call *call, const char *how);

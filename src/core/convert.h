@@ -1,0 +1,9 @@
+/* Widening and narrowing between double and any float type, driven by the type table alone. */
+#pragma once
+
+#include "core/types.h"
+
+double rfi_widen(rfi_type type, uint64_t bits);
+
+/* Rounds to nearest even. fp8 is storage, so it saturates where the wider types give inf. */
+uint64_t rfi_narrow(rfi_type type, double value);

@@ -1,0 +1,20 @@
+#include "core/fault.h"
+
+#include <inttypes.h>
+
+static const char *const rules[RFI_FAULT_COUNT] = {
+    [RFI_FAULT_NONE] = "index data must be in range",
+    [RFI_FAULT_OFFSET_RANGE] = "offsets must lie between 0 and the length of x",
+    [RFI_FAULT_OFFSET_ORDER] = "offsets must not descend",
+    [RFI_FAULT_OFFSET_GAP] = "offsets must be under 2^31 apart",
+    [RFI_FAULT_START] = "starts must lie between 0 and the row's length",
+    [RFI_FAULT_START_GAP] = "starts must leave under 2^31 elements of the row",
+    [RFI_FAULT_LENGTH] = "lengths must be at least 0, under 2^31 and end within the row",
+    [RFI_FAULT_ROW_K] = "row_k must be at least 0",
+};
+
+rf_status rfi_refuse_fault(rfi_fault fault, const char *suffix) {
+    const char *rule = rules[fault.rule < RFI_FAULT_COUNT ? fault.rule : RFI_FAULT_NONE];
+    return RFI_FAIL(RF_ERROR_VALUE, "%s, got %" PRId64 " at position %" PRId64 "%s", rule,
+                    fault.value, fault.position, suffix);
+}

@@ -1,0 +1,36 @@
+/* Bad index data. Both back ends find it with the same code and describe it in the same words. */
+#pragma once
+
+#include "core/base.h"
+
+/* The rule that was broken; fault.c has the words for each. */
+enum {
+    RFI_FAULT_NONE,
+    RFI_FAULT_OFFSET_RANGE,
+    RFI_FAULT_OFFSET_ORDER,
+    RFI_FAULT_OFFSET_GAP,
+    RFI_FAULT_START,
+    RFI_FAULT_START_GAP,
+    RFI_FAULT_LENGTH,
+    RFI_FAULT_ROW_K,
+    RFI_FAULT_COUNT
+};
+
+typedef struct rfi_fault {
+    int32_t rule;
+    int64_t position; /* in the index tensor, row-major */
+    int64_t value;
+} rfi_fault;
+
+RFI_INLINE void rfi_set_fault(rfi_fault *fault, int32_t rule, int64_t position, int64_t value) {
+    fault->rule = rule;
+    fault->position = position;
+    fault->value = value;
+}
+
+#ifndef __CUDACC_RTC__
+#include "core/status.h"
+
+/* Sets the error message, with `suffix` after it, and returns RF_ERROR_VALUE. */
+rf_status rfi_refuse_fault(rfi_fault fault, const char *suffix);
+#endif

@@ -1,0 +1,51 @@
+/* The one iterator, for host and device. An operation's tensors share their leading dimensions,
+ * whose elements are numbered in row-major order and called rows. Dimensions that every tensor
+ * crosses with a single stride are merged, so most problems find a row with one multiply. */
+#pragma once
+
+#include "core/base.h"
+
+enum { RFI_MAX_ROW_DIMS = 7 };
+
+typedef struct rfi_rows {
+    int64_t count;
+    int32_t dims;
+    int64_t extent[RFI_MAX_ROW_DIMS];
+} rfi_rows;
+
+/* A tensor, as a kernel sees it. Strides are in bytes. */
+typedef struct rfi_operand {
+    char *data;
+    int64_t step; /* between the elements of a row */
+    int32_t size; /* of an element; 0 when the tensor is absent */
+    int64_t row_stride[RFI_MAX_ROW_DIMS];
+} rfi_operand;
+
+RFI_INLINE char *rfi_row_address(const rfi_rows *rows, const rfi_operand *operand, int64_t row) {
+    char *address = operand->data;
+    RFI_ROLLED
+    for (int32_t dim = rows->dims - 1; dim > 0; dim--) {
+        int64_t outer = (int64_t)((uint64_t)row / (uint64_t)rows->extent[dim]);
+        address += (row - outer * rows->extent[dim]) * operand->row_stride[dim];
+        row = outer;
+    }
+    return address + row * operand->row_stride[0];
+}
+
+/* The row's entry in an index tensor that has one entry per row. */
+RFI_INLINE int64_t rfi_row_index(const rfi_rows *rows, const rfi_operand *operand, int64_t row) {
+    return rfi_load_index(operand->size, rfi_row_address(rows, operand, row));
+}
+
+#ifndef __CUDACC_RTC__
+#include "rowfold/tensor.h"
+
+/* The rows that `ndim` dimensions make. */
+rfi_rows rfi_rows_of(int32_t ndim, const int64_t *shape);
+
+/* The tensor's first `row_dims` dimensions make rows, and the next, if any, runs along them. With
+ * none, every row is the same one. `tensor` may be NULL. */
+rfi_operand rfi_operand_of(const rf_tensor *tensor, int32_t row_dims);
+
+void rfi_merge_rows(rfi_rows *rows, rfi_operand *const *operands, int32_t operand_count);
+#endif

@@ -1,0 +1,37 @@
+#include "core/settings.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+static rfi_settings settings;
+
+const char *rfi_variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static bool read_flag(const char *name, bool unset) {
+    const char *value = rfi_variable(name);
+    return value ? strcmp(value, "0") != 0 : unset;
+}
+
+/* A copy, since a later setenv may free the original. */
+static const char *read_string(const char *name) {
+    const char *value = rfi_variable(name);
+    return value ? strdup(value) : NULL;
+}
+
+static void read_settings(void) {
+    settings.log = read_flag("ROWFOLD_LOG", false);
+    settings.check = read_flag("ROWFOLD_CHECK", false);
+    settings.dependent_launch = read_flag("ROWFOLD_PDL", true);
+    settings.threads = read_string("ROWFOLD_THREADS");
+    settings.cpu_isa = read_string("ROWFOLD_CPU_ISA");
+    settings.cuda_features = read_string("ROWFOLD_CUDA_FEATURES");
+}
+
+const rfi_settings *rfi_get_settings(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_settings);
+    return &settings;
+}

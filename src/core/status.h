@@ -1,0 +1,21 @@
+/* Setting the calling thread's error message. */
+#pragma once
+
+#include "rowfold/status.h"
+
+#define RFI_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+#define RFI_TRY(expression)                                                                        \
+    do {                                                                                           \
+        rf_status tried = (expression);                                                            \
+        if (tried != RF_OK)                                                                        \
+            return tried;                                                                          \
+    } while (0)
+
+/* Names the public function, less its "rf_", that this thread's messages start with. */
+void rfi_enter(const char *function);
+
+void rfi_set_error(const char *format, ...) RFI_PRINTF(1);
+
+/* Sets the message and yields `status`. A macro, so that analysers see the value returned. */
+#define RFI_FAIL(status, ...) (rfi_set_error(__VA_ARGS__), (status))

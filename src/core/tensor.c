@@ -1,0 +1,195 @@
+#include "core/tensor.h"
+
+#include <inttypes.h>
+
+enum { DLPACK_CUDA_HOST = 3, DLPACK_CUDA_MANAGED = 13 };
+
+rfi_type rfi_type_of(rf_dtype dtype) {
+    for (rfi_type type = 0; type < RFI_TYPE_COUNT && dtype.lanes == 1; type++)
+        if (dtype.code == rfi_types[type].dlpack_code && dtype.bits == 8 * rfi_size_of(type))
+            return type;
+    return -1;
+}
+
+const char *rf_dtype_name(rf_dtype dtype) {
+    rfi_type type = rfi_type_of(dtype);
+    return type < 0 ? NULL : rfi_types[type].name;
+}
+
+rf_status rf_dtype_from_name(const char *name, rf_dtype *dtype) {
+    rfi_enter("dtype_from_name");
+    if (!name || !dtype)
+        return RFI_FAIL(RF_ERROR_TYPE, "%s must be given, got NULL", name ? "dtype" : "name");
+    rfi_text names = {0};
+    for (rfi_type type = 0; type < RFI_TYPE_COUNT; type++) {
+        if (strcmp(name, rfi_types[type].name) == 0) {
+            *dtype = rf_dtype_of((uint8_t)rfi_types[type].dlpack_code,
+                                 (uint8_t)(8 * rfi_size_of(type)));
+            return RF_OK;
+        }
+        rfi_append_separator(&names, type, RFI_TYPE_COUNT);
+        rfi_append(&names, "%s", rfi_types[type].name);
+    }
+    return RFI_FAIL(RF_ERROR_TYPE, "name must be %s, got \"%s\"", names.chars, name);
+}
+
+void rfi_append_dtype(rfi_text *text, rf_dtype dtype) {
+    enum { DLPACK_COMPLEX = 5 };
+    const char *name = rf_dtype_name(dtype);
+    if (name)
+        rfi_append(text, "%s", name);
+    else if (dtype.code == DLPACK_COMPLEX && dtype.lanes == 1)
+        rfi_append(text, "complex%d", dtype.bits);
+    else
+        rfi_append(text, "DLPack type (code %d, %d bits, %d lanes)", dtype.code, dtype.bits,
+                   dtype.lanes);
+}
+
+void rfi_append_device(rfi_text *text, rf_device device) {
+    if (device.type == RF_CPU)
+        rfi_append(text, "cpu");
+    else
+        rfi_append(text, "cuda:%d", device.id);
+}
+
+static uint32_t families_of(rfi_type type) {
+    if (type < 0)
+        return 0;
+    if (type == RFI_BOOL)
+        return RF_TYPES_BOOL;
+    if (type == RFI_INT32 || type == RFI_INT64)
+        return RF_TYPES_INTEGER | RF_TYPES_INDEX;
+    return rfi_is_float(type) ? RF_TYPES_FLOAT : RF_TYPES_INTEGER;
+}
+
+static const char *families_in_words(uint32_t families) {
+    switch (families) {
+    case RF_TYPES_FLOAT:
+        return "of a float type";
+    case RF_TYPES_INTEGER:
+        return "of an integer type";
+    case RF_TYPES_FLOAT | RF_TYPES_INTEGER:
+        return "of a float or integer type";
+    case RF_TYPES_INDEX:
+        return "int32 or int64";
+    case RF_TYPES_BOOL:
+        return "bool";
+    default:
+        return "of a type of 1, 2, 4, 8 or 16 bytes";
+    }
+}
+
+rf_status rfi_check_dtype(const char *name, rf_dtype dtype, uint32_t families) {
+    int64_t bits = (int64_t)dtype.bits * dtype.lanes;
+    bool whole_bytes = bits >= 8 && bits <= 128 && (bits & (bits - 1)) == 0;
+    if (families ? (families & families_of(rfi_type_of(dtype))) != 0 : whole_bytes)
+        return RF_OK;
+    rfi_text got = {0};
+    rfi_append_dtype(&got, dtype);
+    return RFI_FAIL(RF_ERROR_TYPE, "%s must be %s, got %s", name, families_in_words(families),
+                    got.chars);
+}
+
+rf_device rfi_device_of(const rf_tensor *tensor) {
+    rf_device device = tensor->device;
+    if (device.type == RF_CPU || device.type == DLPACK_CUDA_HOST)
+        return rf_cpu();
+    return device.type == DLPACK_CUDA_MANAGED ? rf_cuda(device.id) : device;
+}
+
+/* After this, no product of extents, and no byte offset within the view, overflows. */
+static rf_status check_extents(const char *name, const rf_tensor *tensor) {
+    int64_t bytes = rfi_element_size(tensor), reach = 0;
+    for (int32_t dim = 0; dim < tensor->ndim; dim++) {
+        int64_t extent = tensor->shape[dim], stride = tensor->strides ? tensor->strides[dim] : 0;
+        if (extent < 0)
+            return RFI_FAIL(RF_ERROR_VALUE,
+                            "%s must have no negative size, got %" PRId64 " in dimension %d", name,
+                            extent, dim);
+        int64_t element_bytes = stride < 0 ? -rfi_element_size(tensor) : rfi_element_size(tensor);
+        int64_t span;
+        if (__builtin_mul_overflow(bytes, rfi_max(extent, 1), &bytes) ||
+            __builtin_mul_overflow(extent > 1 ? stride : 0, element_bytes, &span) ||
+            __builtin_mul_overflow(span, extent, &span) ||
+            __builtin_add_overflow(reach, span, &reach))
+            return RFI_FAIL(RF_ERROR_VALUE,
+                            "%s must span under 2^63 bytes, got more by dimension %d", name, dim);
+    }
+    return RF_OK;
+}
+
+rf_status rfi_check_view(const char *name, const rf_tensor *tensor, uint32_t families) {
+    if (!tensor)
+        return RFI_FAIL(RF_ERROR_TYPE, "%s must be given, got none", name);
+    RFI_TRY(rfi_check_dtype(name, tensor->dtype, families));
+    rf_device device = rfi_device_of(tensor);
+    if (device.type != RF_CPU && device.type != RF_CUDA)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "%s must be on the CPU or a CUDA device, got device type %d", name,
+                        device.type);
+    if (tensor->ndim < 0 || tensor->ndim > RF_MAX_DIMS)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have at most %d dimensions, got %d", name,
+                        RF_MAX_DIMS, tensor->ndim);
+    if (tensor->ndim > 0 && !tensor->shape)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have a shape, got NULL", name);
+    return check_extents(name, tensor);
+}
+
+rf_status rfi_check_data(const char *name, const rf_tensor *tensor) {
+    if (rfi_element_count(tensor) == 0)
+        return RF_OK;
+    if (!tensor->data)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have data, got NULL", name);
+    int32_t alignment = (int32_t)rfi_min(rfi_element_size(tensor), 8);
+    if ((uintptr_t)rfi_first_byte(tensor) & (uintptr_t)(alignment - 1))
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must be aligned to %d bytes, got address %p", name,
+                        alignment, (void *)rfi_first_byte(tensor));
+    return RF_OK;
+}
+
+rf_status rfi_check_writable(const char *name, const rf_tensor *tensor) {
+    for (int32_t dim = 0; tensor->strides && dim < tensor->ndim; dim++)
+        if (tensor->strides[dim] == 0 && tensor->shape[dim] > 1 && rfi_element_count(tensor) > 0)
+            return RFI_FAIL(RF_ERROR_VALUE,
+                            "%s is written, so it must have no zero stride, got one in dimension %d",
+                            name, dim);
+    return RF_OK;
+}
+
+rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndim,
+                          const int64_t *shape) {
+    bool same = tensor->ndim == ndim;
+    for (int32_t dim = 0; same && dim < ndim; dim++)
+        same = tensor->shape[dim] == shape[dim];
+    if (same)
+        return RF_OK;
+    rfi_text shapes = {0};
+    rfi_append_shape(&shapes, ndim, shape);
+    rfi_append(&shapes, ", got ");
+    rfi_append_shape(&shapes, tensor->ndim, tensor->shape);
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must have shape %s", name, shapes.chars);
+}
+
+static int64_t elements_after(const rf_tensor *tensor, int32_t dim) {
+    int64_t count = 1;
+    while (++dim < tensor->ndim)
+        count *= tensor->shape[dim];
+    return count;
+}
+
+int64_t rfi_element_count(const rf_tensor *tensor) {
+    return elements_after(tensor, -1);
+}
+
+int64_t rfi_stride(const rf_tensor *tensor, int32_t dim) {
+    if (tensor->shape[dim] <= 1)
+        return 1; /* never applied, and frameworks leave anything there */
+    return tensor->strides ? tensor->strides[dim] : elements_after(tensor, dim);
+}
+
+bool rfi_is_row_major(const rf_tensor *tensor) {
+    for (int32_t dim = 0; dim < tensor->ndim; dim++)
+        if (tensor->shape[dim] > 1 && rfi_stride(tensor, dim) != elements_after(tensor, dim))
+            return false;
+    return true;
+}

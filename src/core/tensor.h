@@ -1,0 +1,49 @@
+/* Reading and checking one tensor view. */
+#pragma once
+
+#include "core/text.h"
+#include "core/types.h"
+#include "rowfold/reflect.h"
+
+/* The table's entry for a DLPack type, or -1. */
+rfi_type rfi_type_of(rf_dtype dtype);
+
+/* `families` holds RF_TYPES_ bits; 0 takes any type of whole bytes. */
+rf_status rfi_check_dtype(const char *name, rf_dtype dtype, uint32_t families);
+
+/* Checks all that can be known from one view but its data, which a plan-only call leaves out. */
+rf_status rfi_check_view(const char *name, const rf_tensor *tensor, uint32_t families);
+rf_status rfi_check_data(const char *name, const rf_tensor *tensor);
+
+/* Refuses a view through which two elements would be written to one address. */
+rf_status rfi_check_writable(const char *name, const rf_tensor *tensor);
+
+rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndim,
+                          const int64_t *shape);
+
+void rfi_append_dtype(rfi_text *text, rf_dtype dtype);
+void rfi_append_device(rfi_text *text, rf_device device);
+
+/* The rest are for views that passed rfi_check_view. */
+
+/* RF_CPU or RF_CUDA, whatever kind of memory DLPack names. */
+rf_device rfi_device_of(const rf_tensor *tensor);
+
+int64_t rfi_element_count(const rf_tensor *tensor);
+
+/* In elements, whether or not the view spells its strides out. */
+int64_t rfi_stride(const rf_tensor *tensor, int32_t dim);
+
+bool rfi_is_row_major(const rf_tensor *tensor);
+
+RFI_INLINE int32_t rfi_element_size(const rf_tensor *tensor) {
+    return tensor->dtype.bits * tensor->dtype.lanes / 8;
+}
+
+RFI_INLINE char *rfi_first_byte(const rf_tensor *tensor) {
+    return tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
+}
+
+RFI_INLINE bool rfi_same_device(rf_device a, rf_device b) {
+    return a.type == b.type && a.id == b.id;
+}

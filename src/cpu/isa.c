@@ -1,0 +1,88 @@
+#include "cpu/isa.h"
+
+#include <stdio.h>
+
+#include "core/settings.h"
+#include "cpu/pool.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+static const char *const isa_names[RFI_ISA_COUNT] = {"portable", "avx2", "avx512"};
+
+/* These lists match the compiler flags in cmake/CpuKernels.cmake. */
+static rfi_isa best_isa(void) {
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("bmi2"))
+        return RFI_ISA_PORTABLE;
+    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
+        return RFI_ISA_AVX2;
+    return RFI_ISA_AVX512;
+#else
+    return RFI_ISA_PORTABLE;
+#endif
+}
+
+static rf_status choose_isa(const char *forced, rfi_isa *isa) {
+    const char *source = forced ? "instruction_set" : "ROWFOLD_CPU_ISA";
+    const char *name = forced ? forced : rfi_get_settings()->cpu_isa;
+    *isa = best_isa();
+    if (!name)
+        return RF_OK;
+    for (rfi_isa named = 0; named < RFI_ISA_COUNT; named++) {
+        if (strcmp(name, isa_names[named]) != 0)
+            continue;
+        if (named > *isa)
+            return RFI_FAIL(RF_ERROR_UNAVAILABLE, "%s must be at most %s on this CPU, got %s",
+                            source, isa_names[*isa], name);
+        *isa = named;
+        return RF_OK;
+    }
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must be avx512, avx2 or portable on the CPU, got \"%s\"",
+                    source, name);
+}
+
+rf_status rfi_run_on_cpu(const rfi_call *call, rfi_cpu_kernel *const *kernels,
+                         const void *problem) {
+    rfi_isa isa;
+    RFI_TRY(choose_isa(call->exec->instruction_set, &isa));
+    return kernels[isa](call, problem);
+}
+
+bool rfi_announce_cpu_plan(const rfi_call *call, const char *strategy, int32_t threads) {
+    rfi_isa isa;
+    if (rfi_get_settings()->log && choose_isa(call->exec->instruction_set, &isa) == RF_OK) {
+        rfi_text how = {0};
+        rfi_append(&how, "strategy %s, %s, %d threads", strategy, isa_names[isa], threads);
+        rfi_log_call(call, how.chars);
+    }
+    if (call->exec->plan)
+        *call->exec->plan = (rf_plan){.strategy = strategy};
+    return !call->exec->plan;
+}
+
+static void read_cpu_name(char *name, size_t size) {
+    unsigned brand[13] = {0};
+#ifdef __x86_64__
+    unsigned *word = brand;
+    for (unsigned leaf = 0x80000002; leaf <= 0x80000004; leaf++, word += 4)
+        __get_cpuid(leaf, &word[0], &word[1], &word[2], &word[3]);
+#endif
+    const char *start = (const char *)brand + strspn((const char *)brand, " ");
+    int length = (int)strlen(start);
+    while (length > 0 && start[length - 1] == ' ')
+        length--;
+    (void)snprintf(name, size, "%.*s", length ? length : 3, length ? start : "CPU");
+}
+
+rf_status rfi_query_cpu(rf_device_info *info) {
+    rfi_isa isa;
+    RFI_TRY(choose_isa(NULL, &isa));
+    read_cpu_name(info->name, sizeof info->name);
+    (void)snprintf(info->instruction_set, sizeof info->instruction_set, "%s", isa_names[isa]);
+    info->processors = rfi_thread_count(0);
+    return RF_OK;
+}

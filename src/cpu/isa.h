@@ -1,0 +1,33 @@
+/* Choosing an instruction set at run time. The build compiles each cpu.c once per set, with RFI_ISA
+ * defined as the set's name. */
+#pragma once
+
+#include "core/call.h"
+
+typedef enum { RFI_ISA_PORTABLE, RFI_ISA_AVX2, RFI_ISA_AVX512, RFI_ISA_COUNT } rfi_isa;
+
+/* A CPU kernel does all that is left of a call: it checks index data, and plans or runs. */
+typedef rf_status rfi_cpu_kernel(const rfi_call *call, const void *problem);
+
+#define RFI_JOIN_TOKENS(name, isa) name##_##isa
+#define RFI_JOIN(name, isa)        RFI_JOIN_TOKENS(name, isa)
+
+/* In a cpu.c, the name of this instruction set's copy of a kernel. */
+#define RFI_THIS_ISA(name) RFI_JOIN(name, RFI_ISA)
+
+/* Declares every copy of a kernel, and lists them for rfi_run_on_cpu. */
+#define RFI_DECLARE_CPU_KERNEL(name) rfi_cpu_kernel name##_portable, name##_avx2, name##_avx512
+#ifdef __x86_64__
+#define RFI_CPU_KERNELS(name) ((rfi_cpu_kernel *[]){name##_portable, name##_avx2, name##_avx512})
+#else
+#define RFI_CPU_KERNELS(name) ((rfi_cpu_kernel *[]){name##_portable})
+#endif
+
+/* Runs the copy for the instruction set that the call or the environment forces, or the best. */
+rf_status rfi_run_on_cpu(const rfi_call *call, rfi_cpu_kernel *const *kernels, const void *problem);
+
+/* A kernel calls this once it has decided how to run. It logs the call, and if that is plan-only
+ * fills in the plan and returns false. */
+bool rfi_announce_cpu_plan(const rfi_call *call, const char *strategy, int32_t threads);
+
+rf_status rfi_query_cpu(rf_device_info *info);

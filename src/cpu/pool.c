@@ -1,0 +1,166 @@
+/* One job runs at a time. The caller offers seats, and a helper that takes one claims tasks from a
+ * shared counter until none is left. The caller works too and then withdraws the empty seats, so it
+ * never waits for a helper that is still waking up. */
+#include "cpu/pool.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/settings.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+enum {
+    MAX_THREADS = 1024,
+    SPINS_BEFORE_SLEEP = 2000, /* some 50 us: calls in a loop find their helpers awake */
+};
+
+typedef struct job {
+    rfi_task *run;
+    void *context;
+    int64_t tasks;
+    _Atomic int64_t next_task;
+} job;
+
+typedef struct pool_state {
+    pthread_mutex_t mutex;
+    pthread_cond_t seats_offered;
+    atomic_bool busy;
+    atomic_int seats;
+    atomic_int working; /* helpers that hold a seat, or are about to ask for one */
+    int32_t helpers;    /* this and `job` belong to the caller that set `busy` */
+    job *job;
+} pool_state;
+
+#define IDLE_POOL                                                                                  \
+    { .mutex = PTHREAD_MUTEX_INITIALIZER, .seats_offered = PTHREAD_COND_INITIALIZER }
+
+static pool_state pool = IDLE_POOL;
+static int32_t available_threads;
+
+static void count_threads(void) {
+    const char *setting = rfi_get_settings()->threads;
+    int64_t count = setting ? strtol(setting, NULL, 10) : 0;
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (count <= 0 && sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        count = CPU_COUNT(&allowed);
+#endif
+    if (count <= 0)
+        count = sysconf(_SC_NPROCESSORS_ONLN);
+    available_threads = (int32_t)rfi_clamp(count, 1, MAX_THREADS);
+}
+
+/* A forked child has none of the helpers, and may have the mutex locked by one. */
+static void reset_in_child(void) {
+    pool = (pool_state)IDLE_POOL;
+}
+
+static void set_up(void) {
+    count_threads();
+    pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+int32_t rfi_thread_count(int32_t limit) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up);
+    return limit > 0 && limit < available_threads ? limit : available_threads;
+}
+
+static void run_tasks(job *work, int32_t worker) {
+    for (int64_t task; (task = atomic_fetch_add(&work->next_task, 1)) < work->tasks;)
+        work->run(work->context, task, worker);
+}
+
+static void run_in_default_float_mode(job *work, int32_t worker) {
+#ifdef __x86_64__
+    enum { DEFAULT_MXCSR = 0x1f80 }; /* fesetenv would also reset the x87, ten times slower */
+    unsigned callers_mode = _mm_getcsr();
+    _mm_setcsr(DEFAULT_MXCSR);
+    run_tasks(work, worker);
+    _mm_setcsr(callers_mode);
+#else
+    fenv_t callers_mode;
+    fegetenv(&callers_mode);
+    fesetenv(FE_DFL_ENV);
+    run_tasks(work, worker);
+    fesetenv(&callers_mode);
+#endif
+}
+
+static void relax(void) {
+#ifdef __x86_64__
+    _mm_pause();
+#else
+    sched_yield();
+#endif
+}
+
+static void wait_for_seats(void) {
+    for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++) {
+        if (pool.seats > 0)
+            return;
+        relax();
+    }
+    pthread_mutex_lock(&pool.mutex);
+    while (pool.seats == 0)
+        pthread_cond_wait(&pool.seats_offered, &pool.mutex);
+    pthread_mutex_unlock(&pool.mutex);
+}
+
+static void *help(void *unused) {
+    for (;;) {
+        wait_for_seats();
+        pool.working++; /* first, so that the caller cannot miss a helper with a seat */
+        int seat = pool.seats;
+        if (seat > 0 && atomic_compare_exchange_strong(&pool.seats, &seat, seat - 1))
+            run_in_default_float_mode(pool.job, seat);
+        pool.working--;
+    }
+    return unused;
+}
+
+/* Failing to start a helper only leaves more work to the others. */
+static void start_helpers(int32_t wanted) {
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers); /* signals are for the program's own threads */
+    for (pthread_t thread; pool.helpers < wanted && pthread_create(&thread, NULL, help, NULL) == 0;
+         pool.helpers++)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+}
+
+void rfi_parallel_for(int32_t threads, int64_t tasks, rfi_task *run, void *context) {
+    job work = {.run = run, .context = context, .tasks = tasks};
+    int32_t seats = (int32_t)rfi_min(threads, tasks) - 1;
+    if (seats <= 0 || atomic_exchange(&pool.busy, true)) {
+        run_in_default_float_mode(&work, 0);
+        return;
+    }
+    if (pool.helpers < seats)
+        start_helpers(seats);
+    pool.job = &work;
+    pthread_mutex_lock(&pool.mutex);
+    pool.seats = seats;
+    pthread_mutex_unlock(&pool.mutex);
+    pthread_cond_broadcast(&pool.seats_offered);
+
+    run_in_default_float_mode(&work, 0);
+    pool.seats = 0;
+    for (int64_t spin = 0; pool.working > 0; spin++) {
+        if (spin < SPINS_BEFORE_SLEEP)
+            relax();
+        else
+            sched_yield();
+    }
+    pool.job = NULL;
+    pool.busy = false;
+}

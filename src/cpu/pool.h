@@ -1,0 +1,15 @@
+/* The CPU thread pool. */
+#pragma once
+
+#include "core/base.h"
+
+/* `worker` is below the `threads` given to rfi_parallel_for, and no two running tasks share one. */
+typedef void rfi_task(void *context, int64_t task, int32_t worker);
+
+/* The threads a call may use: ROWFOLD_THREADS or else the affinity mask's, and at most `limit`
+ * unless that is 0. */
+int32_t rfi_thread_count(int32_t limit);
+
+/* Runs the tasks on up to `threads` threads, the caller's among them, with subnormals on and
+ * rounding to nearest whatever the caller had set. A caller that finds the pool busy works alone. */
+void rfi_parallel_for(int32_t threads, int64_t tasks, rfi_task *run, void *context);

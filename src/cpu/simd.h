@@ -1,0 +1,30 @@
+/* One vector type per instruction set, behind the same few functions. `width` is the size of an
+ * unsigned lane, 4 or 8, and is a constant wherever speed matters. A set of lanes is a bit mask.
+ *
+ *   simd_load, simd_store             a whole vector, at any address
+ *   simd_splat(width, value)
+ *   simd_lane_numbers(width)          0, 1, 2, ...
+ *   simd_add, simd_max                lane by lane
+ *   simd_at_least(width, a, b)        the lanes where a >= b
+ *   simd_count(lanes)                 how many there are
+ *   simd_compress(width, v, lanes)    those lanes moved to the front; the rest hold anything */
+#pragma once
+
+#include "core/base.h"
+
+#if defined(RFI_ISA_IS_avx512)
+#include "cpu/simd/avx512.h"
+#elif defined(RFI_ISA_IS_avx2)
+#include "cpu/simd/avx2.h"
+#else
+#include "cpu/simd/portable.h"
+#endif
+
+RFI_INLINE int32_t simd_lanes(int32_t width) {
+    return (int32_t)sizeof(simd) / width;
+}
+
+/* The first `count` lanes, or all if there are fewer. */
+RFI_INLINE uint32_t simd_first_lanes(int32_t width, int64_t count) {
+    return (1U << rfi_min(count, simd_lanes(width))) - 1;
+}

@@ -1,0 +1,54 @@
+/* simd.h on AVX2, which has neither unsigned compares nor a compress. */
+#pragma once
+
+#include <immintrin.h>
+
+typedef __m256i simd;
+
+RFI_INLINE simd simd_load(const void *address) {
+    return _mm256_loadu_si256((const simd *)address);
+}
+
+RFI_INLINE void simd_store(void *address, simd value) {
+    _mm256_storeu_si256((simd *)address, value);
+}
+
+RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
+    return width == 4 ? _mm256_set1_epi32((int32_t)value) : _mm256_set1_epi64x((int64_t)value);
+}
+
+RFI_INLINE simd simd_lane_numbers(int32_t width) {
+    return width == 4 ? _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7) : _mm256_setr_epi64x(0, 1, 2, 3);
+}
+
+RFI_INLINE simd simd_add(int32_t width, simd a, simd b) {
+    return width == 4 ? _mm256_add_epi32(a, b) : _mm256_add_epi64(a, b);
+}
+
+RFI_INLINE simd avx2_below_64(simd a, simd b) {
+    simd sign = _mm256_set1_epi64x(INT64_MIN);
+    return _mm256_cmpgt_epi64(_mm256_xor_si256(b, sign), _mm256_xor_si256(a, sign));
+}
+
+RFI_INLINE simd simd_max(int32_t width, simd a, simd b) {
+    return width == 4 ? _mm256_max_epu32(a, b) : _mm256_blendv_epi8(a, b, avx2_below_64(a, b));
+}
+
+RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
+    if (width == 8)
+        return (uint32_t)_mm256_movemask_pd(_mm256_castsi256_pd(avx2_below_64(a, b))) ^ 0xf;
+    simd at_least = _mm256_cmpeq_epi32(_mm256_max_epu32(a, b), a);
+    return (uint32_t)_mm256_movemask_ps(_mm256_castsi256_ps(at_least));
+}
+
+RFI_INLINE int32_t simd_count(uint32_t lanes) {
+    return __builtin_popcount(lanes);
+}
+
+/* Spreads the mask to one byte per 32-bit word, and extracts the kept words' numbers with it. */
+RFI_INLINE simd simd_compress(int32_t width, simd value, uint32_t lanes) {
+    uint64_t kept = width == 4 ? _pdep_u64(lanes, 0x0101010101010101) * 0xff
+                               : _pdep_u64(lanes, 0x0001000100010001) * 0xffff;
+    __m128i sources = _mm_cvtsi64_si128((int64_t)_pext_u64(0x0706050403020100, kept));
+    return _mm256_permutevar8x32_epi32(value, _mm256_cvtepu8_epi32(sources));
+}

@@ -1,0 +1,45 @@
+/* simd.h on AVX-512. */
+#pragma once
+
+#include <immintrin.h>
+
+typedef __m512i simd;
+
+RFI_INLINE simd simd_load(const void *address) {
+    return _mm512_loadu_si512(address);
+}
+
+RFI_INLINE void simd_store(void *address, simd value) {
+    _mm512_storeu_si512(address, value);
+}
+
+RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
+    return width == 4 ? _mm512_set1_epi32((int32_t)value) : _mm512_set1_epi64((int64_t)value);
+}
+
+RFI_INLINE simd simd_lane_numbers(int32_t width) {
+    return width == 4 ? _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+                      : _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);
+}
+
+RFI_INLINE simd simd_add(int32_t width, simd a, simd b) {
+    return width == 4 ? _mm512_add_epi32(a, b) : _mm512_add_epi64(a, b);
+}
+
+RFI_INLINE simd simd_max(int32_t width, simd a, simd b) {
+    return width == 4 ? _mm512_max_epu32(a, b) : _mm512_max_epu64(a, b);
+}
+
+RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
+    return width == 4 ? _mm512_cmpge_epu32_mask(a, b) : _mm512_cmpge_epu64_mask(a, b);
+}
+
+RFI_INLINE int32_t simd_count(uint32_t lanes) {
+    return __builtin_popcount(lanes);
+}
+
+/* Into a register: the compressing store is microcoded on AMD's Zen 4. */
+RFI_INLINE simd simd_compress(int32_t width, simd value, uint32_t lanes) {
+    return width == 4 ? _mm512_mask_compress_epi32(value, (__mmask16)lanes, value)
+                      : _mm512_mask_compress_epi64(value, (__mmask8)lanes, value);
+}

@@ -1,0 +1,72 @@
+/* simd.h in plain C, on 16 bytes, which a compiler can turn into SSE2 or NEON. */
+#pragma once
+
+typedef union simd {
+    uint32_t narrow[4];
+    uint64_t wide[2];
+} simd;
+
+RFI_INLINE uint64_t portable_lane(int32_t width, const simd *value, int32_t lane) {
+    return width == 4 ? value->narrow[lane] : value->wide[lane];
+}
+
+RFI_INLINE void portable_set_lane(int32_t width, simd *value, int32_t lane, uint64_t bits) {
+    if (width == 4)
+        value->narrow[lane] = (uint32_t)bits;
+    else
+        value->wide[lane] = bits;
+}
+
+RFI_INLINE simd simd_load(const void *address) {
+    simd value;
+    memcpy(&value, address, sizeof value);
+    return value;
+}
+
+RFI_INLINE void simd_store(void *address, simd value) {
+    memcpy(address, &value, sizeof value);
+}
+
+RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
+    uint32_t low = (uint32_t)value;
+    return width == 4 ? (simd){.narrow = {low, low, low, low}} : (simd){.wide = {value, value}};
+}
+
+RFI_INLINE simd simd_lane_numbers(int32_t width) {
+    return width == 4 ? (simd){.narrow = {0, 1, 2, 3}} : (simd){.wide = {0, 1}};
+}
+
+RFI_INLINE simd simd_add(int32_t width, simd a, simd b) {
+    for (int32_t lane = 0; lane < 16 / width; lane++)
+        portable_set_lane(width, &a, lane,
+                          portable_lane(width, &a, lane) + portable_lane(width, &b, lane));
+    return a;
+}
+
+RFI_INLINE simd simd_max(int32_t width, simd a, simd b) {
+    for (int32_t lane = 0; lane < 16 / width; lane++) {
+        uint64_t left = portable_lane(width, &a, lane), right = portable_lane(width, &b, lane);
+        portable_set_lane(width, &a, lane, left > right ? left : right);
+    }
+    return a;
+}
+
+RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
+    uint32_t lanes = 0;
+    for (int32_t lane = 0; lane < 16 / width; lane++)
+        lanes |= (uint32_t)(portable_lane(width, &a, lane) >= portable_lane(width, &b, lane))
+                 << lane;
+    return lanes;
+}
+
+/* A table of sixteen nibbles, since a baseline x86-64 has no popcount. */
+RFI_INLINE int32_t simd_count(uint32_t lanes) {
+    return (int32_t)(0x4332322132212110 >> (4 * lanes) & 0xf);
+}
+
+RFI_INLINE simd simd_compress(int32_t width, simd value, uint32_t lanes) {
+    simd kept = value;
+    for (int32_t lane = 0, count = 0; lane < 16 / width; count += (int32_t)(lanes >> lane++ & 1))
+        portable_set_lane(width, &kept, count, portable_lane(width, &value, lane));
+    return kept;
+}

@@ -1,0 +1,117 @@
+#include "cuda/compile.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "cuda/nvrtc.h"
+
+/* No contraction, so that the GPU rounds where the CPU does. */
+static const char *const fixed_options[] = {"--std=c++17", "-default-device", "--fmad=false",
+                                            "--device-int128"};
+
+typedef struct recipe {
+    rfi_text constants;
+    char hardware[32], features[32];
+    const char *options[RFI_COUNT(fixed_options) + 3];
+    int32_t option_count;
+} recipe;
+
+static void write_recipe(recipe *out, const rfi_variant *variant, const rfi_gpu_facts *gpu) {
+    *out = (recipe){0};
+    const char *const *names = variant->kernel->constants;
+    for (int32_t i = 0; i < RFI_MAX_CONSTANTS && names[i]; i++)
+        rfi_append(&out->constants, "static const int %s = %d;\n", names[i], variant->constants[i]);
+    (void)snprintf(out->hardware, sizeof out->hardware, "-arch=sm_%d%s", gpu->hardware,
+                   gpu->hardware == 90 ? "a" : "");
+    (void)snprintf(out->features, sizeof out->features, "-DRFI_ARCH=%d", gpu->arch);
+    for (int32_t i = 0; i < RFI_COUNT(fixed_options); i++)
+        out->options[out->option_count++] = fixed_options[i];
+    out->options[out->option_count++] = out->hardware;
+    out->options[out->option_count++] = out->features;
+}
+
+static void digest_string(rfi_digest *digest, const char *string) {
+    rfi_digest_bytes(digest, string, strlen(string) + 1);
+}
+
+static rfi_digest embedded_digest;
+
+static void digest_embedded_files(void) {
+    for (int32_t i = 0; i < rfi_embedded_count; i++) {
+        digest_string(&embedded_digest, rfi_embedded_names[i]);
+        digest_string(&embedded_digest, rfi_embedded_texts[i]);
+    }
+}
+
+rfi_digest rfi_variant_digest(const rfi_variant *variant, const rfi_gpu_facts *gpu) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, digest_embedded_files);
+    recipe steps;
+    write_recipe(&steps, variant, gpu);
+    rfi_digest digest = embedded_digest;
+    digest_string(&digest, variant->kernel->source);
+    digest_string(&digest, steps.constants.chars);
+    for (int32_t i = 0; i < steps.option_count; i++)
+        digest_string(&digest, steps.options[i]);
+    rfi_digest_bytes(&digest, &rfi_nvrtc.version, sizeof rfi_nvrtc.version);
+    return digest;
+}
+
+static rf_status create_program(const rfi_kernel *kernel, const char *constants, void **program) {
+    size_t count = (size_t)rfi_embedded_count + 1;
+    const char **names = malloc(2 * count * sizeof *names);
+    if (!names)
+        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory compiling %s", kernel->name);
+    const char **texts = names + count;
+    names[0] = "constants.h";
+    texts[0] = constants;
+    memcpy(names + 1, rfi_embedded_names, (count - 1) * sizeof *names);
+    memcpy(texts + 1, rfi_embedded_texts, (count - 1) * sizeof *texts);
+    int result =
+        rfi_nvrtc.nvrtcCreateProgram(program, kernel->source, kernel->name, (int)count, texts, names);
+    free(names);
+    if (result != 0)
+        return RFI_FAIL(RF_ERROR_DEVICE, "NVRTC could not start on %s (error %d)", kernel->name,
+                        result);
+    return RF_OK;
+}
+
+/* Empty on failure. */
+static rfi_blob fetch(void *program, int (*get_size)(void *, size_t *), int (*get)(void *, char *)) {
+    rfi_blob blob = {0};
+    if (get_size(program, &blob.size) == 0 && (blob.bytes = malloc(blob.size + 1)) &&
+        get(program, blob.bytes) == 0)
+        return blob;
+    free(blob.bytes);
+    return (rfi_blob){0};
+}
+
+rf_status rfi_compile(const rfi_variant *variant, const rfi_gpu_facts *gpu, rfi_blob *cubin,
+                      rfi_blob *report) {
+    RFI_TRY(rfi_load_nvrtc());
+    recipe steps;
+    write_recipe(&steps, variant, gpu);
+    if (report)
+        steps.options[steps.option_count++] = "--ptxas-options=-v";
+    void *program = NULL;
+    RFI_TRY(create_program(variant->kernel, steps.constants.chars, &program));
+
+    *cubin = (rfi_blob){0};
+    if (rfi_nvrtc.nvrtcCompileProgram(program, steps.option_count, steps.options) == 0)
+        *cubin = fetch(program, rfi_nvrtc.nvrtcGetCUBINSize, rfi_nvrtc.nvrtcGetCUBIN);
+    rfi_blob log = fetch(program, rfi_nvrtc.nvrtcGetProgramLogSize, rfi_nvrtc.nvrtcGetProgramLog);
+    rfi_nvrtc.nvrtcDestroyProgram(&program);
+
+    rf_status status = RF_OK;
+    if (!cubin->bytes)
+        status = RFI_FAIL(RF_ERROR_DEVICE, "NVRTC %d.%d could not compile %s for sm_%d: %s",
+                          rfi_nvrtc.version / 1000, rfi_nvrtc.version % 1000 / 10,
+                          variant->kernel->name, gpu->hardware, log.bytes ? log.bytes : "");
+    if (report)
+        *report = log;
+    else
+        free(log.bytes);
+    return status;
+}

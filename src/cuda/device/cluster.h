@@ -1,0 +1,74 @@
+/* Thread-block clusters (sm_90 and later): barriers, other blocks' shared memory, folds and scans.
+ * A block may touch a peer's memory only between two barriers that both pass. */
+#pragma once
+
+#include "cuda/device/block.h"
+
+#if RFI_ARCH >= 90
+#define CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define CLUSTER_ASM(...) __trap() /* no plan for an older chip gets here */
+#endif
+
+RFI_INLINE uint32_t cluster_size(void) {
+    uint32_t blocks = 1;
+    CLUSTER_ASM("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+    return blocks;
+}
+
+RFI_INLINE uint32_t cluster_rank(void) {
+    uint32_t block = 0;
+    CLUSTER_ASM("mov.u32 %0, %%cluster_ctarank;" : "=r"(block));
+    return block;
+}
+
+/* What any thread wrote before it arrived is visible after the wait. */
+RFI_INLINE void cluster_arrive(void) {
+    CLUSTER_ASM("barrier.cluster.arrive;" ::: "memory");
+}
+
+RFI_INLINE void cluster_wait(void) {
+    CLUSTER_ASM("barrier.cluster.wait;" ::: "memory");
+}
+
+/* Arrives without publishing this thread's writes, so without waiting for them to land. */
+RFI_INLINE void cluster_arrive_relaxed(void) {
+    CLUSTER_ASM("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+RFI_INLINE void cluster_sync(void) {
+    cluster_arrive();
+    cluster_wait();
+}
+
+/* The same shared-memory address in another block, for ordinary loads, stores and atomics. */
+RFI_INLINE void *in_block(uint32_t block, void *shared) {
+    void *mapped = shared;
+    CLUSTER_ASM("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(shared), "r"(block));
+    return mapped;
+}
+
+/* Lane b gets block b's `value`. The word is free again on return. */
+RFI_INLINE uint32_t gather_from_blocks(uint32_t value, uint32_t otherwise, uint32_t *word) {
+    if (threadIdx.x == 0)
+        *word = value;
+    cluster_sync();
+    if (lane_index() < cluster_size())
+        otherwise = *(uint32_t *)in_block(lane_index(), word);
+    cluster_sync();
+    return otherwise;
+}
+
+/* These two take WARP_SIZE + 1 words of shared memory. */
+RFI_INLINE uint32_t cluster_fold(fold_op op, uint32_t value, uint32_t *scratch) {
+    uint32_t folded = block_fold(op, value, scratch);
+    return warp_fold(op, gather_from_blocks(folded, fold_identity(op), scratch + WARP_SIZE));
+}
+
+RFI_INLINE scanned cluster_scan(uint32_t value, uint32_t *scratch) {
+    scanned sums = block_scan(value, scratch);
+    uint32_t block_total = gather_from_blocks(sums.total, 0, scratch + WARP_SIZE);
+    sums.before += warp_fold(FOLD_ADD, lane_index() < cluster_rank() ? block_total : 0);
+    sums.total = warp_fold(FOLD_ADD, block_total);
+    return sums;
+}

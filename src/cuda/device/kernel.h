@@ -1,0 +1,37 @@
+/* What every kernel does first, and how it reports bad index data. */
+#pragma once
+
+#include "core/fault.h"
+#include "cuda/context.h"
+
+#define KERNEL(max_threads, min_blocks)                                                            \
+    extern "C" __global__ void __launch_bounds__(max_threads, min_blocks)
+
+/* For a struct parameter: helpers can then take its address without a copy to local memory. */
+#define PARAMETER const __grid_constant__
+
+/* With dependent launch a kernel starts while the one before it still runs. Every thread calls this
+ * before any global read or write, and before it returns. Kernels must not use `const __restrict__`
+ * or other non-coherent loads, which the compiler would move above the wait. */
+RFI_INLINE void wait_for_previous_kernel(void) {
+#if RFI_ARCH >= 90
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Lets the next kernel's blocks take free places and run up to their own wait. */
+RFI_INLINE void let_next_kernel_start(void) {
+#if RFI_ARCH >= 90
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* Plain stores, because atomics on host memory need hardware that many systems lack. */
+RFI_INLINE void report_fault(const rfi_context *context, rfi_fault fault) {
+    uint64_t source = (uint64_t)fault.position << 16 | context->operation << 8 | fault.rule;
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(context->faults), "l"(source),
+                 "l"(fault.value)
+                 : "memory");
+    __threadfence_system();
+    *(volatile uint32_t *)&context->faults->raised = 1;
+}

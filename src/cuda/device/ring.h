@@ -1,0 +1,163 @@
+/* A ring of shared-memory slots through which one warp streams tiles of a row.
+ *
+ * Each warp has a ring of its own, so streaming needs no block barrier. From sm_90 the slots are
+ * filled ahead by bulk copies, which cost one instruction and no registers and complete on an
+ * mbarrier. The twin for older chips, and for strided rows, loads a tile when it is asked for.
+ *
+ *     for (start_ring(...); ring_has_tile(&tiles, &row); release_tile(...)) {
+ *         const char *tile = wait_for_tile(...);   // elements from tiles.first on
+ *     }
+ *
+ * A slot holds anything outside the row. Every ring that is started must be read to its end. */
+#pragma once
+
+#include "cuda/device/vector.h"
+#include "cuda/device/warp.h"
+
+typedef struct ring {
+    char *slots;
+    uint64_t *barriers; /* one per slot */
+    uint32_t tile_bytes; /* a constant multiple of WARP_SIZE vectors */
+    uint32_t stages;     /* a power of two */
+    uint32_t turn;       /* bulk tiles read so far, over all rows: it gives the slot and its phase */
+    uint32_t first;      /* the current tile's first element */
+    uint32_t stride;     /* elements from one of this warp's tiles to its next */
+} ring;
+
+#if RFI_ARCH >= 90
+RFI_INLINE uint32_t shared_address(const void *shared) {
+    return (uint32_t)__cvta_generic_to_shared(shared);
+}
+
+RFI_INLINE void init_barrier(uint64_t *barrier) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier))
+                 : "memory");
+}
+
+/* Orders this thread's ordinary shared-memory writes before later bulk copies. */
+RFI_INLINE void fence_before_bulk_copy(void) {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* Completes the barrier's phase once the bytes have landed. All of it is aligned to 16. */
+RFI_INLINE void bulk_copy(void *shared, const void *global, uint32_t bytes, uint64_t *barrier) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
+                     shared_address(barrier)),
+                 "r"(bytes)
+                 : "memory");
+    if (bytes > 0)
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                     "[%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
+                     "l"(global), "r"(bytes), "r"(shared_address(barrier))
+                     : "memory");
+}
+
+RFI_INLINE void wait_for_phase(uint64_t *barrier, uint32_t parity) {
+    asm volatile("{ .reg .pred done;\n"
+                 "  again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                 "  @!done bra again; }" ::"r"(shared_address(barrier)),
+                 "r"(parity)
+                 : "memory");
+}
+#else
+RFI_INLINE void init_barrier(uint64_t *) {}
+RFI_INLINE void fence_before_bulk_copy(void) {}
+RFI_INLINE void bulk_copy(void *, const void *, uint32_t, uint64_t *) {}
+RFI_INLINE void wait_for_phase(uint64_t *, uint32_t) {}
+#endif
+
+RFI_INLINE bool uses_bulk_copies(int32_t size, const span *row) {
+    return RFI_ARCH >= 90 && row->step == size;
+}
+
+/* `slots` and `barriers` are the block's: each warp takes `stages` of them. Touches no global
+ * memory, so it can run before the previous kernel ends. */
+RFI_INLINE ring make_ring(char *slots, uint64_t *barriers, uint32_t tile_bytes, uint32_t stages) {
+    uint32_t mine = warp_index() * stages;
+    ring tiles = {slots + mine * tile_bytes, barriers + mine, tile_bytes, stages, 0, 0, 0};
+    if (lane_index() < stages)
+        init_barrier(&tiles.barriers[lane_index()]);
+    fence_before_bulk_copy();
+    __syncwarp();
+    return tiles;
+}
+
+/* Starts the copy of the tile `ahead` of the current one: its whole vectors, not its edges. */
+RFI_INLINE void request_tile(int32_t size, const ring *tiles, const span *row, uint32_t ahead) {
+    uint32_t first = tiles->first + ahead * tiles->stride, per = per_vector(size);
+    if (first >= row->end || lane_index() != 0)
+        return;
+    uint32_t slot = (tiles->turn + ahead) & (tiles->stages - 1);
+    uint32_t begin = first < row->begin ? per : first;
+    uint32_t end = max(begin, min(first + tiles->tile_bytes / size, row->end / per * per));
+    bulk_copy(tiles->slots + slot * tiles->tile_bytes + (begin - first) * size,
+              row->origin + (uint64_t)begin * size, (end - begin) * size, &tiles->barriers[slot]);
+}
+
+/* This warp will read tiles `reader`, `reader + readers`, ... If the slots were written to since
+ * the last row, each writer must have called fence_before_bulk_copy before a barrier. */
+RFI_INLINE void start_ring(int32_t size, ring *tiles, const span *row, uint32_t reader,
+                           uint32_t readers) {
+    tiles->first = reader * (tiles->tile_bytes / size);
+    tiles->stride = readers * (tiles->tile_bytes / size);
+    if (!uses_bulk_copies(size, row))
+        return;
+    RFI_ROLLED
+    for (uint32_t ahead = 0; ahead < tiles->stages; ahead++)
+        request_tile(size, tiles, row, ahead);
+}
+
+RFI_INLINE bool ring_has_tile(const ring *tiles, const span *row) {
+    return tiles->first < row->end;
+}
+
+/* The partial vectors at the row's two ends, half a warp for each. */
+RFI_INLINE void load_edges(int32_t size, const ring *tiles, const span *row, char *slot) {
+    uint32_t per = per_vector(size), offset = lane_index() % 16;
+    bool is_head = lane_index() < 16;
+    uint32_t element = (is_head ? 0 : row->end / per * per) + offset;
+    bool is_partial = is_head ? row->begin > 0 : row->begin == 0 || row->end >= per;
+    uint32_t in_tile = element - tiles->first;
+    if (is_partial && offset < per && in_span(row, element) && in_tile < tiles->tile_bytes / size)
+        rfi_store_bits(size, slot + in_tile * size,
+                       rfi_load_bits(size, row->origin + (uint64_t)element * size));
+    fence_before_bulk_copy();
+    __syncwarp();
+}
+
+RFI_INLINE void load_tile(int32_t size, const ring *tiles, const span *row, char *slot) {
+    uint32_t first = tiles->first / per_vector(size), vectors = tiles->tile_bytes / VECTOR_BYTES;
+    if (RFI_ARCH < 90 && is_solid(size, row, tiles->first, tiles->tile_bytes / size)) {
+        const vector *from = (const vector *)row->origin + first + lane_index();
+#pragma unroll
+        for (uint32_t index = 0; index < vectors; index += WARP_SIZE)
+            ((vector *)slot)[index + lane_index()] = from[index];
+    } else {
+        RFI_ROLLED
+        for (uint32_t index = lane_index(); index < vectors; index += WARP_SIZE)
+            ((vector *)slot)[index] = load_vector(size, row, first + index);
+    }
+    __syncwarp();
+}
+
+RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span *row) {
+    uint32_t index = tiles->turn & (tiles->stages - 1);
+    char *slot = tiles->slots + index * tiles->tile_bytes;
+    if (!uses_bulk_copies(size, row)) {
+        load_tile(size, tiles, row, slot);
+        return slot;
+    }
+    if (!is_solid(size, row, tiles->first, tiles->tile_bytes / size))
+        load_edges(size, tiles, row, slot);
+    wait_for_phase(&tiles->barriers[index], (tiles->turn & tiles->stages) != 0);
+    return slot;
+}
+
+RFI_INLINE void release_tile(int32_t size, ring *tiles, const span *row) {
+    __syncwarp(); /* every lane has finished reading the slot */
+    if (uses_bulk_copies(size, row)) {
+        request_tile(size, tiles, row, tiles->stages);
+        tiles->turn++;
+    }
+    tiles->first += tiles->stride;
+}

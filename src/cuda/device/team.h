@@ -1,0 +1,71 @@
+/* A team is the blocks that work on one row: a single block, a cluster, or consecutive blocks of a
+ * cooperative grid. One kernel serves all three, since they differ only in how they wait for each
+ * other and where their common memory lies. Block 0 of a team is its leader. */
+#pragma once
+
+#include "cuda/device/cluster.h"
+#include "cuda/geometry.h"
+
+typedef struct team {
+    int32_t kind;       /* a constant */
+    uint32_t blocks;    /* in this team */
+    uint32_t block;     /* this one, from 0 */
+    uint32_t index;     /* of the team in the grid */
+    uint32_t count;     /* of teams */
+    uint32_t *arrivals; /* grid teams: a counter that starts at zero and only grows */
+    uint32_t awaited;
+} team;
+
+/* The last two arguments are for grid teams. `counters` has one zeroed word for each. */
+RFI_INLINE team join_team(int32_t kind, uint32_t grid_blocks, uint32_t *counters) {
+    uint32_t blocks = kind == RFI_TEAM_BLOCK ? 1 : grid_blocks;
+    uint32_t index = blockIdx.x / blocks;
+    team joined = {kind, blocks, blockIdx.x % blocks, index, gridDim.x / blocks, counters + index, 0};
+    return joined;
+}
+
+RFI_INLINE bool is_leader(const team *crew) {
+    return crew->block == 0;
+}
+
+/* The team's common copy of something: the leader's in shared memory, or else the one in global. */
+RFI_INLINE void *common_memory(const team *crew, void *shared, void *global) {
+    if (crew->kind == RFI_TEAM_GRID)
+        return global;
+    return crew->kind == RFI_TEAM_CLUSTER ? in_block(0, shared) : shared;
+}
+
+/* The two halves of a barrier, which must alternate. Work between them overlaps the wait. */
+RFI_INLINE void team_arrive(team *crew) {
+    if (crew->kind == RFI_TEAM_CLUSTER)
+        cluster_arrive();
+    if (crew->kind != RFI_TEAM_GRID)
+        return;
+    __syncthreads();
+    crew->awaited += crew->blocks;
+    if (threadIdx.x == 0)
+        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(crew->arrivals) : "memory");
+}
+
+RFI_INLINE uint32_t load_acquiring(const uint32_t *global) {
+    uint32_t value;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(global) : "memory");
+    return value;
+}
+
+/* Orders what came before the arrival only. A block's own later work needs __syncthreads. */
+RFI_INLINE void team_wait(const team *crew) {
+    if (crew->kind == RFI_TEAM_CLUSTER) {
+        cluster_wait();
+        return;
+    }
+    if (crew->kind == RFI_TEAM_GRID && threadIdx.x == 0)
+        while ((int32_t)(load_acquiring(crew->arrivals) - crew->awaited) < 0) {
+        }
+    __syncthreads();
+}
+
+RFI_INLINE void team_sync(team *crew) {
+    team_arrive(crew);
+    team_wait(crew);
+}

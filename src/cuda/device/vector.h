@@ -1,0 +1,64 @@
+/* 16-byte vectors over a row that may start and end anywhere.
+ *
+ * A span numbers a row's elements from the 16-byte boundary at or before its start, so that vector
+ * v holds elements v * per_vector onwards. Elements outside the row are never read. */
+#pragma once
+
+#include "core/base.h"
+
+enum { VECTOR_BYTES = 16 };
+
+typedef struct vector {
+    __align__(VECTOR_BYTES) uint32_t words[4];
+} vector;
+
+typedef struct span {
+    const char *origin; /* of element 0 */
+    int64_t step;       /* in bytes */
+    uint32_t begin;     /* the row's first element; 0 unless the row is contiguous */
+    uint32_t end;
+} span;
+
+RFI_INLINE uint32_t per_vector(int32_t size) {
+    return VECTOR_BYTES / size;
+}
+
+RFI_INLINE span span_of(int32_t size, const char *first, int64_t step, uint32_t length) {
+    uint32_t lead = step == size ? (uint32_t)(uintptr_t)first % VECTOR_BYTES : 0;
+    span row = {first - lead, step, lead / size, lead / size + length};
+    return row;
+}
+
+RFI_INLINE bool in_span(const span *row, uint32_t element) {
+    return element >= row->begin && element < row->end;
+}
+
+/* Whether `count` elements from `first` all belong to the row and lie side by side. */
+RFI_INLINE bool is_solid(int32_t size, const span *row, uint32_t first, uint32_t count) {
+    return row->step == size && first >= row->begin && first + count <= row->end;
+}
+
+/* `index` must be a constant, or the vector goes to local memory. */
+RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t index) {
+    if (size == 8)
+        return (uint64_t)from->words[2 * index + 1] << 32 | from->words[2 * index];
+    return from->words[index * size / 4] >> (index * size % 4 * 8) & UINT32_MAX >> (32 - 8 * size);
+}
+
+/* Vector `index` of a span, with zeros outside the row. One load, but for edges and strided rows. */
+RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
+    uint32_t first = index * per_vector(size);
+    if (is_solid(size, row, first, per_vector(size)))
+        return ((const vector *)row->origin)[index];
+    vector gathered = {};
+#pragma unroll
+    for (uint32_t i = 0; i < per_vector(size); i++) {
+        uint64_t bits = 0;
+        if (in_span(row, first + i))
+            bits = rfi_load_bits(size, row->origin + (first + i) * row->step);
+        gathered.words[i * size / 4] |= (uint32_t)bits << (i * size % 4 * 8);
+        if (size == 8)
+            gathered.words[2 * i + 1] = (uint32_t)(bits >> 32);
+    }
+    return gathered;
+}

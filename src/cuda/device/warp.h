@@ -1,0 +1,68 @@
+/* Folds and scans across a warp. All 32 lanes must call them together. */
+#pragma once
+
+#include "core/base.h"
+
+enum { WARP_SIZE = 32 };
+static const uint32_t ALL_LANES = 0xffffffffu;
+
+typedef enum { FOLD_ADD, FOLD_MAX, FOLD_MIN } fold_op;
+
+RFI_INLINE uint32_t lane_index(void) {
+    return threadIdx.x % WARP_SIZE;
+}
+
+/* Through a shuffle, which tells the compiler that the whole warp agrees: what is computed from
+ * this can then live in uniform registers, and branches on it need no reconvergence. */
+RFI_INLINE uint32_t warp_index(void) {
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP_SIZE, 0);
+}
+
+RFI_INLINE uint32_t lanes_before(void) {
+    uint32_t lanes;
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lanes));
+    return lanes;
+}
+
+RFI_INLINE uint32_t fold_identity(fold_op op) {
+    return op == FOLD_MIN ? UINT32_MAX : 0;
+}
+
+RFI_INLINE uint32_t fold_pair(fold_op op, uint32_t a, uint32_t b) {
+    return op == FOLD_ADD ? a + b : op == FOLD_MAX ? max(a, b) : min(a, b);
+}
+
+/* Every lane gets the result. */
+RFI_INLINE uint32_t warp_fold(fold_op op, uint32_t value) {
+#if RFI_ARCH >= 80
+    return op == FOLD_ADD   ? __reduce_add_sync(ALL_LANES, value)
+           : op == FOLD_MAX ? __reduce_max_sync(ALL_LANES, value)
+                            : __reduce_min_sync(ALL_LANES, value);
+#else
+#pragma unroll
+    for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)
+        value = fold_pair(op, value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+#endif
+}
+
+/* The sum over the lanes before this one. The shuffle's own predicate saves a compare per step. */
+RFI_INLINE uint32_t warp_scan(uint32_t value) {
+    uint32_t sum = value;
+#pragma unroll
+    for (int distance = 1; distance < WARP_SIZE; distance *= 2)
+        asm volatile("{ .reg .pred exists; .reg .u32 earlier;\n"
+                     "  shfl.sync.up.b32 earlier|exists, %0, %1, 0, 0xffffffff;\n"
+                     "  @exists add.u32 %0, %0, earlier; }"
+                     : "+r"(sum)
+                     : "r"(distance));
+    return sum - value;
+}
+
+/* Takes `count` consecutive slots for each lane from a counter in any memory, with one atomic. */
+RFI_INLINE uint32_t warp_reserve(uint32_t *counter, uint32_t count) {
+    uint32_t before = warp_scan(count), first = 0;
+    if (lane_index() == WARP_SIZE - 1)
+        first = atomicAdd(counter, before + count);
+    return __shfl_sync(ALL_LANES, first, WARP_SIZE - 1) + before;
+}

@@ -1,0 +1,71 @@
+#include "cuda/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "core/text.h"
+
+/* Functions are looked up at this version, so a newer driver cannot change their signatures. */
+enum { API_VERSION = 12000 };
+
+rfi_driver_api rfi_driver;
+static rfi_text why_missing;
+
+static const char *error_text(rfi_cu_result result) {
+    const char *text = NULL;
+    rfi_driver.cuGetErrorString(result, &text);
+    return text ? text : "unknown error";
+}
+
+static bool find_functions(void *library) {
+#define LIST_FUNCTION(name, parameters) {#name, &rfi_driver.name},
+    static const struct {
+        const char *name;
+        void *slot;
+    } functions[] = {RFI_DRIVER_FUNCTIONS(LIST_FUNCTION)};
+
+    rfi_cu_result (*find)(const char *name, void *slot, int version, uint64_t flags, int *status);
+    *(void **)&find = dlsym(library, "cuGetProcAddress_v2");
+    for (int32_t i = 0; i < RFI_COUNT(functions); i++) {
+        int status = 0;
+        if (!find ||
+            find(functions[i].name, functions[i].slot, API_VERSION,
+                 RFI_CU_GET_PROC_ADDRESS_LEGACY_STREAM, &status) != 0 ||
+            status != 0)
+            return false;
+    }
+    return true;
+}
+
+static void load(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        rfi_append(&why_missing, "no NVIDIA driver was found (%s): install version 525 or later",
+                   dlerror());
+        return;
+    }
+    if (!find_functions(library)) {
+        rfi_append(&why_missing, "the NVIDIA driver is too old: install version 525 or later");
+        return;
+    }
+    rfi_cu_result result = rfi_driver.cuInit(0);
+    if (result == 0)
+        result = rfi_driver.cuDriverGetVersion(&rfi_driver.version);
+    if (result == 0)
+        result = rfi_driver.cuDeviceGetCount(&rfi_driver.device_count);
+    if (result != 0)
+        rfi_append(&why_missing, "the NVIDIA driver did not start: %s", error_text(result));
+}
+
+rf_status rfi_load_driver(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return why_missing.length ? RFI_FAIL(RF_ERROR_UNAVAILABLE, "%s", why_missing.chars) : RF_OK;
+}
+
+rf_status rfi_driver_status(rfi_cu_result result, const char *function) {
+    if (result == 0)
+        return RF_OK;
+    return RFI_FAIL(result == RFI_CU_ERROR_OUT_OF_MEMORY ? RF_ERROR_MEMORY : RF_ERROR_DEVICE,
+                    "%s failed: %s (CUDA error %d)", function, error_text(result), result);
+}

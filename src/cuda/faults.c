@@ -1,0 +1,56 @@
+#include "cuda/faults.h"
+
+#include "core/fault.h"
+#include "core/text.h"
+
+enum { MAX_OPERATIONS = 256 };
+
+/* Numbered in the order of their first use, since this layer knows no operation. */
+static _Atomic(const rf_operation *) operations[MAX_OPERATIONS];
+
+uint32_t rfi_operation_number(const rf_operation *operation) {
+    uint32_t number = 0;
+    for (; number < MAX_OPERATIONS - 1; number++) {
+        const rf_operation *holder = operations[number];
+        if (!holder && atomic_compare_exchange_strong(&operations[number], &holder, operation))
+            break;
+        if (holder == operation)
+            break;
+    }
+    return number;
+}
+
+rf_status rfi_take_fault(rfi_gpu *gpu) {
+    rfi_fault_record *record = gpu->faults;
+    if (!__atomic_load_n(&record->raised, __ATOMIC_ACQUIRE))
+        return RF_OK;
+    uint64_t source = record->source;
+    rfi_fault fault = {(int32_t)(source & 0xff), (int64_t)(source >> 16), record->value};
+    if (!__atomic_exchange_n(&record->raised, 0, __ATOMIC_ACQ_REL))
+        return RF_OK; /* another thread took it */
+
+    const rf_operation *operation = operations[source >> 8 & 0xff];
+    if (operation)
+        rfi_enter(operation->name);
+    rfi_text where = {0};
+    rfi_append(&where, " (on cuda:%d, which skipped that entry)", gpu->ordinal);
+    return rfi_refuse_fault(fault, where.chars);
+}
+
+rf_status rf_poll(void) {
+    for (uint64_t left = rfi_gpus_in_use(); left; left &= left - 1)
+        RFI_TRY(rfi_take_fault(rfi_gpu_in_use(__builtin_ctzll(left))));
+    return RF_OK;
+}
+
+static rf_status wait_for_gpu(rfi_gpu *gpu, void *unused) {
+    (void)gpu, (void)unused;
+    return rfi_driver_status(rfi_driver.cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
+rf_status rf_check(void) {
+    rfi_enter("check");
+    for (uint64_t left = rfi_gpus_in_use(); left; left &= left - 1)
+        RFI_TRY(rfi_on_gpu(__builtin_ctzll(left), wait_for_gpu, NULL));
+    return rf_poll();
+}

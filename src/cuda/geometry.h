@@ -1,0 +1,27 @@
+/* What planners and the device building blocks must agree on. */
+#pragma once
+
+#include "core/types.h"
+
+enum { RFI_TEAM_BLOCK, RFI_TEAM_CLUSTER, RFI_TEAM_GRID }; /* see device/team.h */
+
+enum {
+    RFI_MAX_STAGES = 4,         /* slots in a warp's ring */
+    RFI_BUCKETS_PER_THREAD = 4, /* so that a thread's counters are one vector */
+    RFI_MERGE_RUN = 7,          /* outputs per thread in a merge; odd, to spread over the banks */
+    RFI_SAMPLE_RUN = 4,         /* neighbours sampled together, to share a memory sector */
+
+    /* A guessed threshold is lowered by this many standard deviations, and this many samples more. */
+    RFI_GUESS_DEVIATIONS = 4,
+    RFI_GUESS_EXTRA = 5,
+};
+
+/* What a warp filters at a time: at most 32 elements a lane, so that its hits fit a word. */
+RFI_INLINE uint32_t rfi_tile_bytes(rfi_type type) {
+    return rfi_size_of(type) == 1 ? 1024 : 2048;
+}
+
+/* Of one entry in a list of ranks (see device/rank.h). */
+RFI_INLINE uint32_t rfi_rank_bytes(rfi_type type) {
+    return rfi_size_of(type) == 8 ? 12 : 8;
+}

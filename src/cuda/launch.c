@@ -1,0 +1,147 @@
+#include "cuda/launch.h"
+
+#include <inttypes.h>
+
+#include "core/settings.h"
+#include "cuda/faults.h"
+#include "cuda/kernels.h"
+
+typedef struct launch {
+    const rfi_call *call;
+    rfi_planner *planner;
+    const void *problem;
+    rfi_gpu_facts facts;
+    rfi_gpu_plan plan;
+    rfi_found_kernel kernels[RFI_MAX_STEPS];
+} launch;
+
+static void append_step(rfi_text *how, const rfi_step *step, const rfi_found_kernel *kernel) {
+    rfi_append(how, "; %s %d x %d threads", step->variant.kernel->name, step->blocks,
+               step->threads);
+    if (step->cluster)
+        rfi_append(how, ", clusters of %d", step->cluster);
+    if (step->shared_bytes)
+        rfi_append(how, ", %d B shared", step->shared_bytes);
+    if (kernel->origin == RFI_FROM_MEMORY)
+        rfi_append(how, ", cache hit");
+    else
+        rfi_append(how, ", %s in %.0f ms",
+                   kernel->origin == RFI_FROM_DISK ? "disk cache hit" : "compiled",
+                   kernel->milliseconds);
+}
+
+static void log_launch(const launch *job) {
+    rfi_text how = {0};
+    rfi_append(&how, "strategy %s, sm_%d, workspace %" PRId64 " B", job->plan.strategy,
+               job->facts.arch, job->plan.workspace_bytes);
+    for (int32_t i = 0; i < job->plan.step_count; i++)
+        append_step(&how, &job->plan.steps[i], &job->kernels[i]);
+    rfi_log_call(job->call, how.chars);
+}
+
+static rf_status enqueue_step(launch *job, int32_t index, rfi_context *context) {
+    rfi_step *step = &job->plan.steps[index];
+    rfi_cu_launch_attribute attributes[2];
+    uint32_t count = 0;
+    if (step->cluster)
+        attributes[count++] = (rfi_cu_launch_attribute){RFI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                        {(uint32_t)step->cluster, 1, 1}};
+    if (step->cooperative)
+        attributes[count++] = (rfi_cu_launch_attribute){RFI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {1}};
+    else if (job->facts.arch >= 90 && rfi_get_settings()->dependent_launch)
+        attributes[count++] = (rfi_cu_launch_attribute){
+            RFI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+
+    rfi_cu_launch_config config = {.grid = {(uint32_t)step->blocks, 1, 1},
+                                   .block = {(uint32_t)step->threads, 1, 1},
+                                   .shared_bytes = (uint32_t)step->shared_bytes,
+                                   .stream = job->call->exec->stream,
+                                   .attributes = attributes,
+                                   .attribute_count = count};
+    void *arguments[] = {(void *)job->problem, step->settings, context};
+    return RFI_DRIVER(cuLaunchKernelEx, &config, job->kernels[index].function, arguments, NULL);
+}
+
+static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, void *workspace) {
+    rfi_context context = {workspace, gpu->faults, rfi_operation_number(job->call->operation)};
+    if (job->plan.zeroed_bytes)
+        RFI_TRY(RFI_DRIVER(cuMemsetD8Async, workspace, 0, (size_t)job->plan.zeroed_bytes,
+                           job->call->exec->stream));
+    for (int32_t index = 0; index < job->plan.step_count; index++)
+        RFI_TRY(enqueue_step(job, index, &context));
+    return RF_OK;
+}
+
+/* Leaves `*workspace` NULL if the caller offers none. */
+static rf_status find_callers_workspace(const rf_exec *exec, size_t bytes, void **workspace) {
+    if (exec->workspace && exec->workspace_bytes < bytes)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "workspace_bytes must be at least %zu, as a plan-only call reports, got %zu",
+                        bytes, exec->workspace_bytes);
+    *workspace = exec->workspace;
+    if (!*workspace && exec->allocate) {
+        *workspace = exec->allocate(exec->allocate_context, bytes);
+        if (!*workspace)
+            return RFI_FAIL(RF_ERROR_MEMORY, "allocate must return %zu bytes, got NULL", bytes);
+    }
+    if ((uintptr_t)*workspace % 16 != 0)
+        return RFI_FAIL(RF_ERROR_VALUE, "workspace must be aligned to 16 bytes, got address %p",
+                        *workspace);
+    return RF_OK;
+}
+
+static rf_status enqueue_with_workspace(launch *job, rfi_gpu *gpu) {
+    const rf_exec *exec = job->call->exec;
+    size_t bytes = (size_t)job->plan.workspace_bytes;
+    void *workspace = NULL;
+    if (bytes)
+        RFI_TRY(find_callers_workspace(exec, bytes, &workspace));
+    if (!bytes || workspace)
+        return enqueue_plan(job, gpu, workspace);
+
+    RFI_TRY(rfi_allocate_from_pool(gpu, bytes, exec->stream, &workspace));
+    rf_status status = enqueue_plan(job, gpu, workspace);
+    rfi_driver.cuMemFreeAsync(workspace, exec->stream);
+    return status;
+}
+
+/* A capture runs nothing, and waiting on it would end it. */
+static rf_status check_now(rfi_gpu *gpu, void *stream) {
+    int capturing;
+    RFI_TRY(RFI_DRIVER(cuStreamIsCapturing, stream, &capturing));
+    if (capturing)
+        return RF_OK;
+    RFI_TRY(RFI_DRIVER(cuStreamSynchronize, stream));
+    return rfi_take_fault(gpu);
+}
+
+static rf_status plan_and_enqueue(rfi_gpu *gpu, void *argument) {
+    launch *job = argument;
+    const rf_exec *exec = job->call->exec;
+    rfi_gpu_plan *plan = &job->plan;
+    job->facts = gpu->facts;
+    RFI_TRY(rfi_limit_features(&job->facts, exec->instruction_set));
+    rfi_clear_plan(plan);
+    RFI_TRY(job->planner(job->problem, &job->facts, exec->strategy, plan));
+    for (int32_t i = 0; i < plan->step_count; i++)
+        RFI_TRY(rfi_find_kernel(gpu, &job->facts, &plan->steps[i].variant, &job->kernels[i]));
+    if (rfi_get_settings()->log)
+        log_launch(job);
+
+    if (exec->plan) {
+        *exec->plan = (rf_plan){.strategy = plan->strategy,
+                                .workspace_bytes = (size_t)plan->workspace_bytes,
+                                .launches = plan->step_count};
+        return RF_OK;
+    }
+    RFI_TRY(enqueue_with_workspace(job, gpu));
+    return rfi_get_settings()->check ? check_now(gpu, exec->stream) : RF_OK;
+}
+
+rf_status rfi_launch(const rfi_call *call, rfi_planner *planner, const void *problem) {
+    launch job; /* not zeroed: most of it is steps that the plan will not have */
+    job.call = call;
+    job.planner = planner;
+    job.problem = problem;
+    return rfi_on_gpu(call->device.id, plan_and_enqueue, &job);
+}

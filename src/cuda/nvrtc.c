@@ -1,0 +1,117 @@
+#include "cuda/nvrtc.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <pthread.h>
+
+#include "core/settings.h"
+#include "core/text.h"
+
+enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
+
+rfi_nvrtc_api rfi_nvrtc;
+static rfi_text why_missing;
+
+/* Appends the folder of the binary that holds `symbol`. */
+static bool append_folder_of(rfi_text *path, const void *symbol) {
+    Dl_info info;
+    const char *slash = dladdr(symbol, &info) ? strrchr(info.dli_fname, '/') : NULL;
+    if (slash)
+        rfi_append(path, "%.*s", (int)(slash - info.dli_fname), info.dli_fname);
+    return slash != NULL;
+}
+
+/* NVRTC opens its builtins by bare name, which fails off the loader's path unless they are loaded. */
+static void load_builtins(void *library, int major, int minor) {
+    rfi_text path = {0};
+    if (!append_folder_of(&path, dlsym(library, "nvrtcVersion")))
+        return;
+    rfi_append(&path, "/libnvrtc-builtins.so.%d.%d", major, minor);
+    (void)dlopen(path.chars, RTLD_NOW | RTLD_LOCAL);
+}
+
+static bool adopt(const char *path, int flags) {
+#define LIST_FUNCTION(name, parameters) {#name, &rfi_nvrtc.name},
+    static const struct {
+        const char *name;
+        void *slot;
+    } functions[] = {RFI_NVRTC_FUNCTIONS(LIST_FUNCTION)};
+
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | flags);
+    if (!library)
+        return false;
+    bool complete = true;
+    for (int32_t i = 0; i < RFI_COUNT(functions); i++)
+        complete &= (*(void **)functions[i].slot = dlsym(library, functions[i].name)) != NULL;
+    int major = 0, minor = 0;
+    if (!complete || rfi_nvrtc.nvrtcVersion(&major, &minor) != 0 || major < OLDEST_MAJOR) {
+        dlclose(library);
+        return false;
+    }
+    load_builtins(library, major, minor);
+    rfi_nvrtc.version = 1000 * major + 10 * minor;
+    return true;
+}
+
+/* Tries the libraries in the folders that `root`, which may be NULL, and a glob pattern name. */
+static bool adopt_under(const char *root, const char *folders, const char *name) {
+    if (!root)
+        return false;
+    rfi_text pattern = {0};
+    for (; *root; root++)
+        rfi_append(&pattern, "%s%c", strchr("*?[\\", *root) ? "\\" : "", *root);
+    rfi_append(&pattern, "/%s/%s", folders, name);
+    glob_t matches = {0};
+    bool found = false;
+    if (glob(pattern.chars, 0, NULL, &matches) == 0)
+        for (size_t i = 0; !found && i < matches.gl_pathc; i++)
+            found = adopt(matches.gl_pathv[i], 0);
+    globfree(&matches);
+    return found;
+}
+
+static bool adopt_installed(const char *name) {
+    static const char wheels[] = "lib/python3*/site-packages/nvidia/*/lib";
+    rfi_text here = {0}, prefix = {0};
+    if (!append_folder_of(&here, &why_missing)) /* a program started by name, from the PATH */
+        rfi_append(&here, "/usr/bin");
+    rfi_append(&prefix, "%s/..", here.chars);
+    return adopt_under(prefix.chars, "nvidia/*/lib", name) || /* beside the Python package */
+           adopt_under(prefix.chars, wheels, name) ||         /* from an environment's bin or lib */
+           adopt_under(rfi_variable("VIRTUAL_ENV"), wheels, name) ||
+           adopt_under(rfi_variable("CONDA_PREFIX"), wheels, name) ||
+           adopt_under(rfi_variable("CONDA_PREFIX"), "lib", name) || adopt(name, 0) ||
+           adopt_under(rfi_variable("CUDA_HOME"), "lib*", name) ||
+           adopt_under("/usr/local", "cuda*/lib*", name);
+}
+
+static void load(void) {
+    const char *forced = rfi_variable("ROWFOLD_NVRTC");
+    if (forced) {
+        if (!adopt(forced, 0))
+            rfi_append(&why_missing,
+                       "ROWFOLD_NVRTC must be the path of libnvrtc.so, version 12 or later, got %s",
+                       forced);
+        return;
+    }
+    static const char *const names[] = {"libnvrtc.so.12", "libnvrtc.so.13"};
+    int newest = rfi_driver.version ? (int)rfi_min(rfi_driver.version / 1000, NEWEST_MAJOR)
+                                    : NEWEST_MAJOR;
+    for (int major = newest; major >= OLDEST_MAJOR; major--)
+        if (adopt(names[major - OLDEST_MAJOR], RTLD_NOLOAD))
+            return;
+    for (int major = newest; major >= OLDEST_MAJOR; major--)
+        if (adopt_installed(names[major - OLDEST_MAJOR]))
+            return;
+    rfi_append(&why_missing,
+               "NVRTC was not found: run `pip install %s`, install the CUDA %d toolkit, or set "
+               "ROWFOLD_NVRTC to the path of libnvrtc.so.%d",
+               newest == OLDEST_MAJOR ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc", newest,
+               newest);
+}
+
+rf_status rfi_load_nvrtc(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return why_missing.length ? RFI_FAIL(RF_ERROR_UNAVAILABLE, "%s", why_missing.chars) : RF_OK;
+}

@@ -1,0 +1,26 @@
+/* Finding NVRTC 12 or 13, and the part of its API that rowfold uses. */
+#pragma once
+
+#include "cuda/driver.h"
+
+#define RFI_NVRTC_FUNCTIONS(X)                                                                     \
+    X(nvrtcVersion, (int *major, int *minor))                                                      \
+    X(nvrtcCreateProgram, (void **program, const char *source, const char *name, int header_count, \
+                           const char *const *headers, const char *const *header_names))           \
+    X(nvrtcCompileProgram, (void *program, int option_count, const char *const *options))          \
+    X(nvrtcGetProgramLogSize, (void *program, size_t *size))                                       \
+    X(nvrtcGetProgramLog, (void *program, char *log))                                              \
+    X(nvrtcGetCUBINSize, (void *program, size_t *size))                                            \
+    X(nvrtcGetCUBIN, (void *program, char *cubin))                                                 \
+    X(nvrtcDestroyProgram, (void **program))
+
+typedef struct rfi_nvrtc_api {
+    RFI_NVRTC_FUNCTIONS(RFI_DECLARE_FUNCTION)
+    int version; /* 1000 * major + 10 * minor, like the driver's */
+} rfi_nvrtc_api;
+
+/* Valid once rfi_load_nvrtc has succeeded. */
+extern rfi_nvrtc_api rfi_nvrtc;
+
+/* Needs no driver. If there is one, it passes over an NVRTC whose output that cannot load. */
+rf_status rfi_load_nvrtc(void);

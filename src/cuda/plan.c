@@ -1,0 +1,87 @@
+#include "cuda/plan.h"
+
+#include <stdlib.h>
+
+#include "core/text.h"
+
+enum { MAX_BLOCKS = 1 << 30, WORKSPACE_ALIGNMENT = 128 };
+
+/* Leaves the steps alone: they are several kilobytes, and this runs on every call. */
+void rfi_clear_plan(rfi_gpu_plan *plan) {
+    plan->strategy = "none";
+    plan->workspace_bytes = plan->zeroed_bytes = plan->step_count = 0;
+}
+
+rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
+                       const void *settings, size_t settings_bytes) {
+    rfi_step *step = &plan->steps[plan->step_count++];
+    *step = (rfi_step){
+        .variant = variant, .blocks = (int32_t)rfi_min(blocks, MAX_BLOCKS), .threads = threads};
+    memcpy(step->settings, settings, settings_bytes);
+    return step;
+}
+
+int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes) {
+    int64_t offset = plan->workspace_bytes;
+    plan->workspace_bytes += rfi_round_up(bytes, WORKSPACE_ALIGNMENT);
+    return offset;
+}
+
+int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes) {
+    int64_t offset = rfi_add_workspace(plan, bytes);
+    plan->zeroed_bytes = plan->workspace_bytes;
+    return offset;
+}
+
+static bool spells(const char *word, size_t length, const char *name) {
+    return strlen(name) == length && memcmp(word, name, length) == 0;
+}
+
+static rf_status read_name(const char *word, size_t length, const char *const *strategies,
+                           int32_t *chosen) {
+    int32_t count = 0;
+    for (; strategies[count]; count++) {
+        if (spells(word, length, strategies[count])) {
+            *chosen = count;
+            return RF_OK;
+        }
+    }
+    rfi_text names = {0};
+    for (int32_t index = 0; index < count; index++) {
+        rfi_append_separator(&names, index, count);
+        rfi_append(&names, "%s", strategies[index]);
+    }
+    return RFI_FAIL(RF_ERROR_VALUE, "strategy must be %s, got \"%.*s\"", names.chars, (int)length,
+                    word);
+}
+
+static rf_status read_knob(const char *word, size_t length, const rfi_knob *knobs, void *policy) {
+    size_t name_length = strcspn(word, "=");
+    const rfi_knob *knob = knobs;
+    while (knob->name && !spells(word, name_length, knob->name))
+        knob++;
+    if (!knob->name)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy must name a known setting, got \"%.*s\"",
+                        (int)length, word);
+    char *end;
+    long value = strtol(word + name_length + 1, &end, 10);
+    if (end != word + length || value < knob->least || value > knob->most || (value & (value - 1)))
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy must set %s to a power of two from %d to %d, got \"%.*s\"",
+                        knob->name, knob->least, knob->most, (int)length, word);
+    *(int32_t *)((char *)policy + knob->offset) = (int32_t)value;
+    return RF_OK;
+}
+
+rf_status rfi_read_strategy(const char *text, const char *const *strategies, const rfi_knob *knobs,
+                            int32_t *chosen, void *policy) {
+    while (text && *text) {
+        size_t length = strcspn(text, ",");
+        if (memchr(text, '=', length))
+            RFI_TRY(read_knob(text, length, knobs, policy));
+        else
+            RFI_TRY(read_name(text, length, strategies, chosen));
+        text += length + (text[length] == ',');
+    }
+    return RF_OK;
+}

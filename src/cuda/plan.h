@@ -1,0 +1,75 @@
+/* What a planner is given and what it returns. A planner is a pure function, so it can be tested,
+ * and its kernels compiled, without a GPU. */
+#pragma once
+
+#include "core/base.h"
+#include "core/status.h"
+
+/* A GPU, or the older one that it is asked to act as. */
+typedef struct rfi_gpu_facts {
+    int32_t arch;     /* the features that may be used: 90 for sm_90 */
+    int32_t hardware; /* what the code is compiled for, in the same form */
+    int32_t multiprocessors;
+    int32_t shared_bytes; /* the most that one block may have */
+    int32_t max_cluster;  /* blocks; 1 without clusters */
+} rfi_gpu_facts;
+
+enum { RFI_MAX_CONSTANTS = 4, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };
+
+/* A kernel's parameters are the operation's problem struct, its step's settings, and rfi_context.
+ * Its source gets the constants by including "constants.h". */
+typedef struct rfi_kernel {
+    const char *name;
+    const char *source;
+    const char *constants[RFI_MAX_CONSTANTS];
+} rfi_kernel;
+
+/* The `source` of a kernel in an embedded file. */
+#define RFI_EMBEDDED(path) "#include \"" path "\"\n"
+
+typedef struct rfi_variant {
+    const rfi_kernel *kernel;
+    int32_t constants[RFI_MAX_CONSTANTS];
+} rfi_variant;
+
+typedef struct rfi_step {
+    rfi_variant variant;
+    int32_t blocks, threads, shared_bytes;
+    int32_t cluster;  /* blocks per cluster; 0 for none */
+    bool cooperative; /* all blocks are resident at once */
+    _Alignas(8) char settings[RFI_MAX_SETTINGS_BYTES];
+} rfi_step;
+
+typedef struct rfi_gpu_plan {
+    const char *strategy;
+    int64_t workspace_bytes;
+    int64_t zeroed_bytes; /* at the start of the workspace, before the first step */
+    int32_t step_count;
+    rfi_step steps[RFI_MAX_STEPS];
+} rfi_gpu_plan;
+
+/* `plan` arrives empty. `strategy` is the caller's forced one, or NULL. */
+typedef rf_status rfi_planner(const void *problem, const rfi_gpu_facts *gpu, const char *strategy,
+                              rfi_gpu_plan *plan);
+
+void rfi_clear_plan(rfi_gpu_plan *plan);
+
+/* Appends a step. Kernels loop over their work, so `blocks` is cut to what a launch can have. */
+rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
+                       const void *settings, size_t settings_bytes);
+
+/* Appends `bytes` to the workspace, and returns their offset. Zeroed parts must be added first. */
+int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);
+int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes);
+
+/* A power of two in a policy struct that a benchmark may override. */
+typedef struct rfi_knob {
+    const char *name;
+    size_t offset; /* of an int32_t */
+    int32_t least, most;
+} rfi_knob;
+
+/* Reads "cluster", "threads=256" or "cluster,blocks=8,threads=256". `strategies` and `knobs` end in
+ * a NULL name. A strategy named sets `*chosen` to its index, and a knob is written to `policy`. */
+rf_status rfi_read_strategy(const char *text, const char *const *strategies, const rfi_knob *knobs,
+                            int32_t *chosen, void *policy);

@@ -1,0 +1,83 @@
+/* The top-k problem and its kernels' settings, for host and device. */
+#pragma once
+
+#include "core/keys.h"
+#include "core/segments.h"
+
+enum { TOPK_BY_VALUE, TOPK_BY_INDEX, TOPK_ANY_ORDER }; /* rf_order's values */
+
+typedef struct topk_problem {
+    int64_t k;
+    uint64_t flip;    /* see core/keys.h */
+    uint64_t padding; /* the bits of the type's worst value */
+    uint32_t most_wanted; /* k, or the longest that a segment can be */
+    rfi_type type;
+    int32_t order;
+    bool later_wins;
+    rfi_segments segments;
+    rfi_operand x, values, indices, mask, ids, row_k;
+} topk_problem;
+
+/* Most calls take whole contiguous rows and nothing optional. Kernels have a variant for them, which
+ * a short row needs: testing for everything else would cost as much as selecting. */
+RFI_INLINE bool topk_is_plain(const topk_problem *problem) {
+    return problem->segments.rows.dims <= 1 && !problem->segments.windowed && !problem->mask.size &&
+           !problem->ids.size && !problem->row_k.size && problem->x.step == problem->x.size &&
+           problem->values.step == problem->values.size &&
+ problem->indices.step == problem->indices.size;
+}
+
+/* With offsets on the device the host cannot know the lengths. The first kernel takes the short
+ * segments and queues the rest by size, for the kernels after it. */
+enum { TOPK_ALL_ROWS, TOPK_MEDIUM_QUEUE, TOPK_GIANT_QUEUE };
+
+typedef struct topk_routing {
+    int32_t source;
+    uint32_t longest_kept, longest_medium;
+} topk_routing;
+
+/* At the start of the workspace. One entry per segment follows, so even segments that overlap cannot
+ * overflow it: medium ones fill it from the front and giant ones from the back. */
+typedef struct topk_queues {
+    uint64_t medium_count, giant_count;
+} topk_queues;
+
+/* A k too large to sort on chip leaves its ranks in the workspace, for merge.cu. */
+typedef struct topk_spill {
+    int64_t counts_offset; /* a uint32_t for each row */
+    int64_t ranks_offset;
+    int64_t row_capacity; /* 0 when results go straight to the outputs */
+} topk_spill;
+
+typedef struct topk_team_settings {
+    topk_routing routing;
+    uint32_t blocks, stages;
+    uint32_t capacity;      /* of the survivor list */
+    uint32_t sample_stride; /* 0 when k is too large for that list */
+
+    /* Grid teams only. Each has a region of the workspace: a topk_tally, buckets, and two lists. */
+    uint32_t groups_per_block;
+    int64_t regions_offset, region_bytes;
+
+    topk_spill spill;
+} topk_team_settings;
+
+typedef struct topk_tally {
+    uint32_t listed;  /* survivors */
+    uint32_t written; /* results that went out without being listed */
+    uint32_t unused[2];
+} topk_tally;
+
+typedef struct topk_merge_settings {
+    topk_spill from;
+    int64_t to_offset;  /* of the ranks written; -1 for the outputs */
+    int64_t run_length; /* of the sorted runs to merge in pairs; 0 to make the first runs */
+    int64_t chunks;     /* in each row; a block makes one */
+} topk_merge_settings;
+
+enum { TOPK_COPY_SLOTS = 8 }; /* that a thread of copy.cu moves at a time */
+
+typedef struct topk_copy_settings {
+    uint32_t lane_bits; /* 2^lane_bits threads share a piece of a row */
+    int64_t pieces;     /* in each row */
+} topk_copy_settings;

@@ -1,0 +1,88 @@
+/* rf_topk: checks the arguments, then picks the back end. */
+#include "ops/topk/topk.h"
+
+#include "cuda/launch.h"
+
+_Static_assert((int)TOPK_BY_VALUE == RF_ORDER_VALUE && (int)TOPK_BY_INDEX == RF_ORDER_INDEX &&
+                   (int)TOPK_ANY_ORDER == RF_ORDER_ANY,
+               "the kernels take rf_order as it comes");
+
+static const char *const orders[] = {"value", "index", "any", NULL};
+static const char *const tie_rules[] = {"first", "last", NULL};
+
+#define FIELD(member, kind) RFI_FIELD(rf_topk_args, member, kind)
+static const rf_field fields[] = {
+    {FIELD(x, TENSOR), .types = RF_TYPES_FLOAT | RF_TYPES_INTEGER},
+    {FIELD(k, INTEGER), .minimum = 0},
+    {FIELD(values, TENSOR), .types = RF_TYPES_FLOAT | RF_TYPES_INTEGER, .written = true},
+    {FIELD(indices, TENSOR), .types = RF_TYPES_INDEX, .written = true},
+    {FIELD(smallest, FLAG)},
+    {FIELD(order, CHOICE), .choices = orders},
+    {FIELD(ties, CHOICE), .choices = tie_rules},
+    {FIELD(offsets, TENSOR), .types = RF_TYPES_INDEX, .optional = true},
+    {FIELD(starts, TENSOR), .types = RF_TYPES_INDEX, .optional = true},
+    {FIELD(lengths, TENSOR), .types = RF_TYPES_INDEX, .optional = true},
+    {FIELD(mask, TENSOR), .types = RF_TYPES_BOOL, .optional = true},
+    {FIELD(row_k, TENSOR), .types = RF_TYPES_INDEX, .optional = true},
+    {FIELD(ids, TENSOR), .types = RF_TYPES_INDEX, .optional = true},
+};
+
+static rf_status call_topk(const void *args, const rf_exec *exec) {
+    return rf_topk(args, exec);
+}
+
+const rf_operation rfi_topk_operation = {"topk", call_topk, sizeof(rf_topk_args), fields,
+                                         RFI_COUNT(fields)};
+
+static rf_status match_types(const rf_topk_args *args) {
+    if (!rf_dtype_equal(args->values->dtype, args->x->dtype))
+        return RFI_FAIL(RF_ERROR_TYPE, "values must be %s like x, got %s",
+                        rf_dtype_name(args->x->dtype), rf_dtype_name(args->values->dtype));
+    if (args->ids && args->ids->dtype.bits > args->indices->dtype.bits)
+        return RFI_FAIL(RF_ERROR_TYPE, "ids must be no wider than the int32 indices, got int64");
+    return RF_OK;
+}
+
+static rf_status match_shapes(const rf_topk_args *args, topk_problem *problem) {
+    rfi_segments *segments = &problem->segments;
+    rfi_rows *rows = &segments->rows;
+    RFI_TRY(rfi_match_segments(args->x, args->offsets, args->starts, args->lengths, segments));
+    RFI_TRY(rfi_match_elements("x", args->x, args->x, &problem->x));
+    RFI_TRY(rfi_match_elements("mask", args->mask, args->x, &problem->mask));
+    RFI_TRY(rfi_match_elements("ids", args->ids, args->x, &problem->ids));
+    RFI_TRY(rfi_match_rows("row_k", args->row_k, rows, NULL, &problem->row_k));
+    RFI_TRY(rfi_match_rows("values", args->values, rows, &args->k, &problem->values));
+    RFI_TRY(rfi_match_rows("indices", args->indices, rows, &args->k, &problem->indices));
+
+    rfi_operand *operands[] = {&problem->x,       &problem->mask,    &problem->ids,
+                               &problem->row_k,   &problem->values,  &problem->indices,
+                               &segments->starts, &segments->lengths};
+    rfi_merge_rows(rows, operands, RFI_COUNT(operands));
+    return RF_OK;
+}
+
+rf_status rfi_match_topk(const rf_topk_args *args, topk_problem *problem) {
+    RFI_TRY(match_types(args));
+    rfi_type type = rfi_type_of(args->x->dtype);
+    *problem = (topk_problem){
+        .k = args->k,
+        .flip = rfi_key_flip(type, args->smallest),
+        .padding = args->smallest ? rfi_types[type].highest : rfi_types[type].lowest,
+        .type = rfi_key_type(type),
+        .order = args->order,
+        .later_wins = args->ties == RF_TIES_LAST,
+    };
+    RFI_TRY(match_shapes(args, problem));
+    problem->most_wanted = (uint32_t)rfi_min(rfi_min(args->k, problem->segments.row_length), INT32_MAX);
+    return RF_OK;
+}
+
+rf_status rf_topk(const rf_topk_args *args, const rf_exec *exec) {
+    rfi_call call;
+    topk_problem problem;
+    RFI_TRY(rfi_begin_call(&call, &rfi_topk_operation, args, exec));
+    RFI_TRY(rfi_match_topk(args, &problem));
+    if (call.device.type == RF_CPU)
+        return rfi_run_on_cpu(&call, RFI_CPU_KERNELS(rfi_topk_on_cpu), &problem);
+    return rfi_launch(&call, rfi_plan_topk, &problem);
+}

@@ -1,0 +1,2 @@
+add_executable(compile_kernels compile_kernels.c)
+target_link_libraries(compile_kernels PRIVATE rowfold_static rowfold_internal)

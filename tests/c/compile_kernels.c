@@ -1,0 +1,101 @@
+/* Compiles, with no GPU, every kernel variant that the planners ask for over a spread of problems.
+ *
+ *     compile_kernels ARCH SHARD SHARDS [FOLDER]
+ *
+ * It takes one variant in SHARDS, and saves the cubins in FOLDER if that is given. On sm_90, the chip
+ * that the kernels are tuned for, a spill or a stack frame is a failure. */
+#include "check.h"
+#include "cuda/compile.h"
+#include "cuda/nvrtc.h"
+#include "ops/memory/copy.h"
+#include "problems.h"
+
+enum { MAX_VARIANTS = 1024, SKIPPED = 77 };
+
+static rfi_variant variants[MAX_VARIANTS];
+static int variant_count;
+
+static void remember_variants(const rfi_gpu_plan *plan) {
+    for (int32_t step = 0; step < plan->step_count; step++) {
+        const rfi_variant *variant = &plan->steps[step].variant;
+        int known = 0;
+        while (known < variant_count && memcmp(&variants[known], variant, sizeof *variant) != 0)
+            known++;
+        CHECK(known < MAX_VARIANTS);
+        variants[known] = *variant;
+        variant_count += known == variant_count;
+    }
+}
+
+static void find_variants(const rfi_gpu_facts *gpu) {
+    static const topk_case cases[] = {
+        {.rows = 9999, .length = 100, .k = 8},
+        {.rows = 9999, .length = 200, .k = 8},
+        {.rows = 9999, .length = 999, .k = 8},
+        {.rows = 9999, .length = 99999, .k = 50},
+        {.rows = 16, .length = 99999, .k = 50},
+        {.rows = 1, .length = 1 << 26, .k = 99999},
+        {.rows = 9, .length = 99, .k = 99, .order = RF_ORDER_ANY},
+    };
+    static rfi_gpu_plan plan;
+    for (rfi_type type = 0; type < RFI_BOOL; type++) {
+        for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
+            for (int general = 0; general < 2; general++) {
+                topk_case shape = cases[i];
+                shape.has_lengths = general;
+                CHECK(plan_topk_case(shape, type, gpu, &plan) == RF_OK);
+                remember_variants(&plan);
+            }
+        }
+    }
+    rfi_clear_plan(&plan);
+    CHECK(rfi_plan_copy(&(copy_problem){0}, gpu, NULL, &plan) == RF_OK);
+    remember_variants(&plan);
+}
+
+static void save_cubin(const char *folder, const char *label, rfi_blob cubin) {
+    rfi_text path = {0};
+    rfi_append(&path, "%s/%s.cubin", folder, label);
+    FILE *file = fopen(path.chars, "wb");
+    CHECK(file && fwrite(cubin.bytes, cubin.size, 1, file) == 1 && fclose(file) == 0);
+}
+
+static bool compiles_cleanly(const rfi_variant *variant, const rfi_gpu_facts *gpu,
+                             const char *folder) {
+    rfi_text label = {0};
+    rfi_append(&label, "%s", variant->kernel->name);
+    for (int32_t i = 0; i < RFI_MAX_CONSTANTS && variant->kernel->constants[i]; i++)
+        rfi_append(&label, "-%d", variant->constants[i]);
+    rfi_blob cubin, report;
+    if (rfi_compile(variant, gpu, &cubin, &report) != RF_OK) {
+        printf("%s\n", rf_last_error());
+        exit(1);
+    }
+    const char *frame = strstr(report.bytes, " bytes stack frame"), *used = strstr(report.bytes, "Used");
+    CHECK(frame && used);
+    bool in_registers = strstr(report.bytes, " 0 bytes stack frame, 0 bytes spill stores") != NULL;
+    bool clean = !strstr(report.bytes, "warning") && (in_registers || gpu->arch != 90);
+    printf("%s: %.*s\n%s", label.chars, (int)strcspn(used, "\n"), used, clean ? "" : report.bytes);
+    if (folder)
+        save_cubin(folder, label.chars, cubin);
+    free(cubin.bytes);
+    free(report.bytes);
+    return clean;
+}
+
+int main(int count, char **words) {
+    CHECK(count >= 4);
+    if (rfi_load_nvrtc() != RF_OK) {
+        printf("%s\n", rf_last_error());
+        return SKIPPED;
+    }
+    rfi_gpu_facts gpu = chip((int32_t)strtol(words[1], NULL, 10));
+    if (gpu.arch >= 100 && rfi_nvrtc.version < 12080)
+        return SKIPPED;
+    long shard = strtol(words[2], NULL, 10), shards = strtol(words[3], NULL, 10);
+    find_variants(&gpu);
+    bool clean = true;
+    for (long i = shard; i < variant_count; i += shards)
+        clean &= compiles_cleanly(&variants[i], &gpu, count > 4 ? words[4] : NULL);
+    return clean ? 0 : 1;
+}

@@ -1,0 +1,48 @@
+/* Chips and problems for testing the planners without a GPU. */
+#pragma once
+
+#include "ops/topk/topk.h"
+
+/* A T4, an A100, an H100 or a B200. */
+RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
+    if (arch == 75)
+        return (rfi_gpu_facts){75, 75, 40, 64 << 10, 1};
+    if (arch == 80)
+        return (rfi_gpu_facts){80, 80, 108, 163 << 10, 1};
+    return arch == 90 ? (rfi_gpu_facts){90, 90, 132, 227 << 10, 16}
+                      : (rfi_gpu_facts){arch, arch, 148, 227 << 10, 8};
+}
+
+typedef struct topk_case {
+    int64_t rows, length, k;
+    rf_order order;
+    bool has_offsets; /* the rows are then segments of one array */
+    bool has_lengths;
+    const char *strategy;
+} topk_case;
+
+/* With int32 indices. */
+RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gpu_facts *gpu,
+                                    rfi_gpu_plan *plan) {
+    rf_dtype dtype;
+    RFI_TRY(rf_dtype_from_name(rfi_types[type].name, &dtype));
+    int64_t in[] = {shape.rows, shape.length}, out[] = {shape.rows, shape.k};
+    int64_t flat = shape.rows * shape.length, cuts = shape.rows + 1;
+    rf_tensor x = shape.has_offsets ? rf_tensor_of(NULL, rf_cuda(0), dtype, 1, &flat)
+                                    : rf_tensor_of(NULL, rf_cuda(0), dtype, 2, in);
+    rf_tensor offsets = rf_tensor_of(NULL, rf_cuda(0), RF_INT64, 1, &cuts);
+    rf_tensor lengths = rf_tensor_of(NULL, rf_cuda(0), RF_INT64, 1, &shape.rows);
+    rf_tensor values = rf_tensor_of(NULL, rf_cuda(0), dtype, 2, out);
+    rf_tensor indices = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 2, out);
+    rf_topk_args args = {.x = &x,
+                         .k = shape.k,
+                         .values = &values,
+                         .indices = &indices,
+                         .order = shape.order,
+                         .offsets = shape.has_offsets ? &offsets : NULL,
+ .lengths = shape.has_lengths ? &lengths : NULL};
+    topk_problem problem;
+    RFI_TRY(rfi_match_topk(&args, &problem));
+    rfi_clear_plan(plan);
+    return rfi_plan_topk(&problem, gpu, shape.strategy, plan);
+}

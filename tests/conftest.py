@@ -1,0 +1,65 @@
+"""Fixtures: the build under test, and every back end present."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("ROWFOLD_BUILD_DIR", ROOT / "build")).resolve()
+
+# For this process and the ones that tests start.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
+)
+os.environ.setdefault("ROWFOLD_CACHE_DIR", str(BUILD / "kernel-cache"))
+
+from backends import BACKENDS, Backend, require_gpu  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def command():
+    return BUILD / "bin" / "rowfold"
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        require_gpu()
+    return request.param
+
+
+@pytest.fixture(scope="session", params=["cuda"])
+def gpu(request):
+    require_gpu()
+    return request.param
+
+
+@pytest.fixture(scope="session", params=BACKENDS, ids=str)
+def backend(request):
+    """Every instruction set and every forced strategy."""
+    request.param.require()
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def default_backend(device):
+    return Backend(device)
