@@ -78,7 +78,11 @@ def copy_rate() -> float:
     """Return the GB/s of a large copy on the GPU, counting bytes read plus bytes written."""
     source = torch.empty(2 * ROTATION_BYTES, dtype=torch.uint8, device="cuda")
     source.random_(generator=torch.Generator("cuda"))
-    return 2 * source.nbytes / graph_time(torch.empty_like(source).copy_, [(source,)]) / 1e3
+    target = torch.empty_like(source)
+    # In a graph the driver's copy can be slower than an element-wise kernel's, so take the faster.
+    by_driver = graph_time(target.copy_, [(source,)])
+    by_kernel = graph_time(lambda x: torch.neg(x, out=target.view(x.dtype)), [(source.view(torch.int32),)])
+    return 2 * source.nbytes / min(by_driver, by_kernel) / 1e3
 
 
 def _capture(run: Run, copies: Sequence[Inputs], calls: int) -> torch.cuda.CUDAGraph:

@@ -36,6 +36,10 @@ class Framework(ABC):
     def layout(self, array: Array) -> Layout | None:
         """None if the array offers the buffer protocol."""
 
+    def empty_like(self, like: Array, dtype: object) -> Array:
+        """For a `like` that came from `empty`."""
+        return self.empty(like, like.shape, dtype)
+
     def dtype_name(self, dtype: object) -> str:
         return str(dtype)
 

@@ -67,7 +67,7 @@ def topk(
         if shape:
             shape[axis if offsets is None else -1] = max(k, 0)
         values = arrays.empty(x, tuple(shape), x.dtype)
-        indices = arrays.empty(x, tuple(shape), index_type("topk", index_dtype, arrays))
+        indices = arrays.empty_like(values, index_type("topk", index_dtype, arrays))
     result = TopK(values, indices)
 
     if axis != -1:

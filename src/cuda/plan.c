@@ -4,7 +4,7 @@
 
 #include "core/text.h"
 
-enum { MAX_BLOCKS = 1 << 30, WORKSPACE_ALIGNMENT = 128 };
+enum { WORKSPACE_ALIGNMENT = 128 };
 
 /* Leaves the steps alone: they are several kilobytes, and this runs on every call. */
 void rfi_clear_plan(rfi_gpu_plan *plan) {
@@ -16,7 +16,7 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
                        const void *settings, size_t settings_bytes) {
     rfi_step *step = &plan->steps[plan->step_count++];
     *step = (rfi_step){
-        .variant = variant, .blocks = (int32_t)rfi_min(blocks, MAX_BLOCKS), .threads = threads};
+        .variant = variant, .blocks = (int32_t)rfi_min(blocks, INT32_MAX), .threads = threads};
     memcpy(step->settings, settings, settings_bytes);
     return step;
 }

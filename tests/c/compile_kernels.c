@@ -35,6 +35,7 @@ static void find_variants(const rfi_gpu_facts *gpu) {
         {.rows = 9999, .length = 99999, .k = 50},
         {.rows = 16, .length = 99999, .k = 50},
         {.rows = 1, .length = 1 << 26, .k = 99999},
+        {.rows = 999, .length = 999, .k = 8, .has_offsets = true},
         {.rows = 9, .length = 99, .k = 99, .order = RF_ORDER_ANY},
     };
     static rfi_gpu_plan plan;
@@ -42,7 +43,7 @@ static void find_variants(const rfi_gpu_facts *gpu) {
         for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
             for (int general = 0; general < 2; general++) {
                 topk_case shape = cases[i];
-                shape.has_lengths = general;
+                shape.has_lengths = general && !shape.has_offsets;
                 CHECK(plan_topk_case(shape, type, gpu, &plan) == RF_OK);
                 remember_variants(&plan);
             }

@@ -5,21 +5,36 @@
 #include "cuda/device/block.h"
 
 #if RFI_ARCH >= 90
-#define CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
-#else
-#define CLUSTER_ASM(...) __trap() /* no plan for an older chip gets here */
+#define CLUSTER_ASM(...)              asm volatile(__VA_ARGS__)
+#define CLUSTER_REGISTER(name, value) asm("mov.u32 %0, %%" name ";" : "=r"(value))
+#else /* no plan for an older chip gets here */
+#define CLUSTER_ASM(...)              __trap()
+#define CLUSTER_REGISTER(name, value) value = 0
 #endif
 
 RFI_INLINE uint32_t cluster_size(void) {
-    uint32_t blocks = 1;
-    CLUSTER_ASM("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+    uint32_t blocks;
+    CLUSTER_REGISTER("cluster_nctarank", blocks);
     return blocks;
 }
 
+/* Of this block in its cluster. */
 RFI_INLINE uint32_t cluster_rank(void) {
-    uint32_t block = 0;
-    CLUSTER_ASM("mov.u32 %0, %%cluster_ctarank;" : "=r"(block));
+    uint32_t block;
+    CLUSTER_REGISTER("cluster_ctarank", block);
     return block;
+}
+
+RFI_INLINE uint32_t cluster_index(void) {
+    uint32_t index;
+    CLUSTER_REGISTER("clusterid.x", index);
+    return index;
+}
+
+RFI_INLINE uint32_t cluster_count(void) {
+    uint32_t clusters;
+    CLUSTER_REGISTER("nclusterid.x", clusters);
+    return clusters;
 }
 
 /* What any thread wrote before it arrived is visible after the wait. */

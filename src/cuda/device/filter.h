@@ -54,10 +54,14 @@ RFI_INLINE uint32_t take_hit(uint32_t *hits) {
     return bit;
 }
 
+RFI_INLINE uint32_t hit_position(rfi_type type, const ranked_row *row, tile at, uint32_t bit) {
+    return at.first - row->elements.begin + hit_offset(type, bit);
+}
+
 RFI_INLINE rank rank_hit(rfi_type type, const ranked_row *row, tile at, uint32_t bit) {
     uint32_t offset = hit_offset(type, bit);
     uint64_t bits = rfi_load_bits(rfi_size_of(type), at.slot + offset * rfi_size_of(type));
-    return rank_element(type, row, bits, at.first - row->elements.begin + offset);
+    return rank_element(type, row, bits, hit_position(type, row, at, bit));
 }
 
 RFI_INLINE bool has_float_compare(rfi_type type) {
@@ -180,20 +184,19 @@ RFI_INLINE uint32_t drop_outside_row(rfi_type type, const ranked_row *row, tile 
     return hits & inside;
 }
 
-/* Reads the mask for hits only, with a vector's loads in flight together. */
+/* Reads the mask for hits only, several at a time. */
 RFI_INLINE uint32_t drop_absent(rfi_type type, const ranked_row *row, tile at, uint32_t hits) {
-    uint32_t per = per_vector(rfi_size_of(type)), present = 0;
-    RFI_ROLLED
-    for (uint32_t bit = 0; bit < tile_elements(type) / WARP_SIZE; bit += per) {
-        int64_t position = (int64_t)(at.first + hit_offset(type, bit)) - row->elements.begin;
-        const char *flags = row->mask + position * row->mask_step;
-        uint32_t asked = hits >> bit, found = 0;
+    enum { IN_FLIGHT = 4 };
+    for (uint32_t left = hits; left;) {
+        uint32_t absent = 0, bit = 0;
 #pragma unroll
-        for (uint32_t i = 0; i < per; i++)
-            found |= (asked >> i & 1 && flags[i * row->mask_step]) << i;
-        present |= found << bit;
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            bit = left ? take_hit(&left) : bit;
+            absent |= !row->mask[hit_position(type, row, at, bit) * row->mask_step] << bit;
+        }
+        hits ^= absent;
     }
-    return present;
+    return hits;
 }
 
 RFI_INLINE uint32_t drop_below(rfi_type type, const ranked_row *row, tile at, uint32_t hits,

@@ -101,13 +101,23 @@ RFI_INLINE void copy_ranks(bool wide, rank_list to, rank_list from, uint32_t cou
         store_rank(wide, to, i, load_rank(wide, from, i));
 }
 
+/* A predicated add, where the compiler would add and then select. */
+RFI_INLINE uint32_t count_if_better(bool wide, uint32_t count, rank other, rank mine) {
+    if (wide)
+        return count + (other > mine);
+    asm("{ .reg .pred better; setp.gt.u64 better, %1, %2; @better add.u32 %0, %0, 1; }"
+        : "+r"(count)
+        : "l"((uint64_t)other), "l"((uint64_t)mine));
+    return count;
+}
+
 /* How many of list[begin, end) are better than `mine`. */
 RFI_INLINE uint32_t count_better(bool wide, rank_list list, uint32_t begin, uint32_t end,
                                  rank mine) {
     uint32_t better = 0;
 #pragma unroll 2
     for (uint32_t i = begin; i < end; i++)
-        better += outranks(wide, load_rank(wide, list, i), mine);
+        better = count_if_better(wide, better, load_rank(wide, list, i), mine);
     return better;
 }
 

@@ -127,7 +127,7 @@ RFI_INLINE void load_edges(int32_t size, const ring *tiles, const span *row, cha
 
 RFI_INLINE void load_tile(int32_t size, const ring *tiles, const span *row, char *slot) {
     uint32_t first = tiles->first / per_vector(size), vectors = tiles->tile_bytes / VECTOR_BYTES;
-    if (RFI_ARCH < 90 && is_solid(size, row, tiles->first, tiles->tile_bytes / size)) {
+    if (is_solid(size, row, tiles->first, tiles->tile_bytes / size)) {
         const vector *from = (const vector *)row->origin + first + lane_index();
 #pragma unroll
         for (uint32_t index = 0; index < vectors; index += WARP_SIZE)
@@ -137,14 +137,34 @@ RFI_INLINE void load_tile(int32_t size, const ring *tiles, const span *row, char
         for (uint32_t index = lane_index(); index < vectors; index += WARP_SIZE)
             ((vector *)slot)[index] = load_vector(size, row, first + index);
     }
-    __syncwarp();
+}
+
+RFI_INLINE void gather_tile(int32_t size, const ring *tiles, const span *row, char *slot) {
+    enum { IN_FLIGHT = 4 };
+    uint32_t count = min(tiles->tile_bytes / size, row->end - tiles->first);
+    RFI_ROLLED
+    for (uint32_t first = lane_index(); first < count; first += IN_FLIGHT * WARP_SIZE) {
+        uint64_t bits[IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            uint32_t element = tiles->first + min(first + i * WARP_SIZE, count - 1);
+            bits[i] = rfi_load_bits(size, row->origin + element * row->step);
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++)
+            rfi_store_bits(size, slot + (first + i * WARP_SIZE) * size, bits[i]);
+    }
 }
 
 RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span *row) {
     uint32_t index = tiles->turn & (tiles->stages - 1);
     char *slot = tiles->slots + index * tiles->tile_bytes;
     if (!uses_bulk_copies(size, row)) {
-        load_tile(size, tiles, row, slot);
+        if (row->step == size)
+            load_tile(size, tiles, row, slot);
+        else
+            gather_tile(size, tiles, row, slot);
+        __syncwarp();
         return slot;
     }
     if (!is_solid(size, row, tiles->first, tiles->tile_bytes / size))

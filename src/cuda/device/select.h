@@ -7,8 +7,11 @@
 #include "cuda/device/buckets.h"
 #include "cuda/device/sort.h"
 
-/* In a larger bucket, comparing all pairs costs more than dividing it again or a merge sort. */
-enum { CROWDED_BUCKET = 64 };
+/* Above these sizes, comparing all pairs of a bucket costs more than the alternative. */
+enum {
+    CROWDED_LAST_BUCKET = 96, /* which can be divided again */
+    CROWDED_BUCKET = 192,     /* any other, which calls for a merge sort */
+};
 
 typedef struct select_scratch {
     bucket_scratch scan;
@@ -62,11 +65,13 @@ RFI_INLINE distribution distribute(bool wide, const select_memory *memory, uint3
     *my_buckets = make_uint4(0, 0, 0, 0);
     distribution result;
     result.buckets = divide_range(wide, find_range(wide, memory->ranks, count, memory->scratch));
+    STAMP(6);
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
         atomicAdd(&memory->buckets[bucket_of(wide, result.buckets, load_rank(wide, memory->ranks, i))],
                   1);
     __syncthreads();
 
+    STAMP(7);
     uint32_t total;
     uint4 counts = *my_buckets;
     uint4 begins = scan_buckets(counts, wanted, &memory->scratch->scan, &total);
@@ -75,6 +80,7 @@ RFI_INLINE distribution distribute(bool wide, const select_memory *memory, uint3
                                       is_crowded_before(counts.y, begins.y, wanted) ||
                                       is_crowded_before(counts.z, begins.z, wanted) ||
                                       is_crowded_before(counts.w, begins.w, wanted));
+    STAMP(8);
     result.last = memory->scratch->scan.found;
 
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
@@ -84,6 +90,7 @@ RFI_INLINE distribution distribute(bool wide, const select_memory *memory, uint3
             store_rank(wide, memory->spare, atomicAdd(&memory->buckets[bucket], 1), mine);
     }
     __syncthreads();
+    STAMP(9);
     return result;
 }
 
@@ -110,15 +117,16 @@ RFI_INLINE void select_best(bool wide, select_memory memory, uint32_t count, uin
     while (wanted > 0 && (sorted ? count > 1 : wanted < count)) {
         distribution spread = distribute(wide, &memory, count, wanted);
         cut last = spread.last;
-        if (sorted && spread.crowded) {
-            rank_list result = sort_ranks(wide, memory.spare, memory.ranks, last.end);
-            copy_ranks(wide, memory.ranks, result, wanted);
+        bool last_is_crowded = last.end - last.begin > CROWDED_LAST_BUCKET;
+        uint32_t ordered = last_is_crowded ? last.begin : last.end;
+        bool merges = sorted && spread.crowded;
+        settle(wide, &memory, &spread, sorted && !merges ? 0 : last.begin, ordered);
+        if (merges) {
+            copy_ranks(wide, memory.ranks, sort_ranks(wide, memory.ranks, memory.spare, last.begin),
+                       last.begin);
             __syncthreads();
-            return;
         }
-        bool last_is_crowded = last.end - last.begin > CROWDED_BUCKET;
-        settle(wide, &memory, &spread, sorted ? 0 : last.begin,
-               last_is_crowded ? last.begin : last.end);
+    STAMP(10);
         if (!last_is_crowded)
             return;
         memory.ranks = list_from(memory.ranks, last.begin);

@@ -25,19 +25,19 @@ typedef struct common_list {
 } common_list;
 
 RFI_INLINE void append_hits(rfi_type type, const ranked_row *row, tile at, uint32_t hits,
-                            const common_list *list) {
+                            common_list list) {
     if (!__any_sync(ALL_LANES, hits))
         return;
-    uint32_t slot = warp_reserve(list->count, __popc(hits));
-    if (slot + __popc(hits) > list->capacity)
+    uint32_t slot = warp_reserve(list.count, __popc(hits));
+    if (slot + __popc(hits) > list.capacity)
         return;
     while (hits)
-        store_rank(is_wide(type), list->ranks, slot++, rank_hit(type, row, at, take_hit(&hits)));
+        store_rank(is_wide(type), list.ranks, slot++, rank_hit(type, row, at, take_hit(&hits)));
 }
 
 /* Finishes a started pass by listing the elements that reach `threshold`. */
 RFI_INLINE void keep_at_least(rfi_type type, ring *tiles, const ranked_row *row, rank threshold,
-                              const common_list *list) {
+                              common_list list) {
     filter wanted = make_filter(type, row, threshold);
     for (; ring_has_tile(tiles, &row->elements);
          release_tile(rfi_size_of(type), tiles, &row->elements)) {
@@ -46,11 +46,11 @@ RFI_INLINE void keep_at_least(rfi_type type, ring *tiles, const ranked_row *row,
     }
 }
 
-/* Finishes a started pass by counting the elements within `range` into this block's buckets. */
+/* Finishes a started pass by counting the elements within `range` into this block's buckets. Those
+ * above the buckets' own range count as the first's. */
 RFI_INLINE void count_in_range(rfi_type type, ring *tiles, const ranked_row *row, rank_range range,
-                               uint32_t *counters) {
+                               bucketing buckets, uint32_t *counters) {
     bool wide = is_wide(type);
-    bucketing buckets = divide_range(wide, range);
     filter wanted = make_filter(type, row, range.worst);
     for (; ring_has_tile(tiles, &row->elements);
          release_tile(rfi_size_of(type), tiles, &row->elements)) {
@@ -58,7 +58,7 @@ RFI_INLINE void count_in_range(rfi_type type, ring *tiles, const ranked_row *row
         for (uint32_t hits = find_hits(type, row, at, &wanted); hits;) {
             rank found = rank_hit(type, row, at, take_hit(&hits));
             if (!outranks(wide, found, range.best))
-                atomicAdd(&counters[bucket_of(wide, buckets, found)], 1);
+                atomicAdd(&counters[bucket_of(wide, buckets, worse_rank(wide, found, buckets.best))], 1);
         }
     }
 }
@@ -70,48 +70,55 @@ typedef struct histogram_memory {
 
 /* One pass, joined over the team. Returns the counts of this thread's buckets. */
 RFI_INLINE uint4 count_as_team(rfi_type type, team *crew, ring *tiles, const ranked_row *row,
-                               rank_range range, const histogram_memory *memory) {
+                               rank_range range, bucketing buckets, histogram_memory memory) {
     start_pass(type, crew, tiles, row);
-    ((uint4 *)memory->own)[threadIdx.x] = make_uint4(0, 0, 0, 0);
+    ((uint4 *)memory.own)[threadIdx.x] = make_uint4(0, 0, 0, 0);
     if (crew->kind == RFI_TEAM_GRID && is_leader(crew))
-        ((uint4 *)memory->common)[threadIdx.x] = make_uint4(0, 0, 0, 0);
+        ((uint4 *)memory.common)[threadIdx.x] = make_uint4(0, 0, 0, 0);
     team_sync(crew);
 
-    count_in_range(type, tiles, row, range, memory->own);
+    count_in_range(type, tiles, row, range, buckets, memory.own);
     __syncthreads();
     if (crew->kind == RFI_TEAM_GRID || !is_leader(crew))
         for (uint32_t i = threadIdx.x; i < RFI_BUCKETS_PER_THREAD * blockDim.x; i += blockDim.x)
-            if (memory->own[i] > 0)
-                atomicAdd(&memory->common[i], memory->own[i]);
+            if (memory.own[i] > 0)
+                atomicAdd(&memory.common[i], memory.own[i]);
     team_sync(crew);
 
-    uint4 counts = ((const uint4 *)memory->common)[threadIdx.x];
+    uint4 counts = ((const uint4 *)memory.common)[threadIdx.x];
     team_sync(crew); /* the next pass clears them */
     return counts;
 }
 
-/* A range of ranks that holds the last one wanted. */
+/* A range of ranks that holds the last one wanted, and at most `inside` elements. */
 typedef struct boundary {
     rank_range range;
     uint32_t above, inside;
 } boundary;
 
-/* One exact pass, which narrows the range to one of its buckets. If the row has fewer than `wanted`
- * elements, the range ends up below them all. */
+/* One exact pass that narrows a boundary, to one bucket of `window` if it lies there. The window is
+ * the boundary's range or a guess within it. If the row has fewer than `wanted` elements, the range
+ * ends up below them all. */
 RFI_INLINE boundary narrow_boundary(rfi_type type, team *crew, ring *tiles, const ranked_row *row,
-                                    boundary edge, uint32_t wanted,
-                                    const histogram_memory *memory) {
+                                    boundary edge, rank_range window, uint32_t wanted,
+                                    histogram_memory memory) {
     bool wide = is_wide(type);
+    rank_range counted = {window.worst, edge.range.best};
+    bucketing buckets = divide_range(wide, window);
     uint32_t total;
-    scan_buckets(count_as_team(type, crew, tiles, row, edge.range, memory), wanted - edge.above,
-                 memory->scratch, &total);
+    scan_buckets(count_as_team(type, crew, tiles, row, counted, buckets, memory), wanted - edge.above,
+                 memory.scratch, &total);
     __syncthreads();
     if (edge.above + total < wanted) {
-        boundary below_all = {{NO_RANK, NO_RANK}, edge.above + total, 0};
-        return below_all;
+        bool is_lowest = trimmed(wide, window.worst) == NO_RANK;
+        boundary below = {{NO_RANK, is_lowest ? NO_RANK : trimmed(wide, window.worst - 1)},
+                          edge.above + total, is_lowest ? 0 : edge.inside - total};
+        return below;
     }
-    cut last = memory->scratch->found;
-    boundary narrowed = {bucket_range(wide, edge.range, divide_range(wide, edge.range), last.bucket),
-                         edge.above + last.begin, last.end - last.begin};
+    cut last = memory.scratch->found;
+    boundary narrowed = {bucket_range(wide, window, buckets, last.bucket), edge.above + last.begin,
+                         last.end - last.begin};
+    if (last.bucket == 0)
+        narrowed.range.best = edge.range.best;
     return narrowed;
 }

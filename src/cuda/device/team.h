@@ -12,15 +12,18 @@ typedef struct team {
     uint32_t block;     /* this one, from 0 */
     uint32_t index;     /* of the team in the grid */
     uint32_t count;     /* of teams */
-    uint32_t *arrivals; /* grid teams: a counter that starts at zero and only grows */
+    uint32_t *arrivals; /* grid teams: a counter for each, which starts at zero and only grows */
     uint32_t awaited;
 } team;
 
 /* The last two arguments are for grid teams. `counters` has one zeroed word for each. */
 RFI_INLINE team join_team(int32_t kind, uint32_t grid_blocks, uint32_t *counters) {
-    uint32_t blocks = kind == RFI_TEAM_BLOCK ? 1 : grid_blocks;
-    uint32_t index = blockIdx.x / blocks;
-    team joined = {kind, blocks, blockIdx.x % blocks, index, gridDim.x / blocks, counters + index, 0};
+    team joined = {kind, 1, 0, blockIdx.x, gridDim.x};
+    if (kind == RFI_TEAM_CLUSTER)
+        joined = {kind, cluster_size(), cluster_rank(), cluster_index(), cluster_count()};
+    if (kind == RFI_TEAM_GRID)
+        joined = {kind, grid_blocks, blockIdx.x % grid_blocks, blockIdx.x / grid_blocks,
+                  gridDim.x / grid_blocks, counters};
     return joined;
 }
 
@@ -44,7 +47,15 @@ RFI_INLINE void team_arrive(team *crew) {
     __syncthreads();
     crew->awaited += crew->blocks;
     if (threadIdx.x == 0)
-        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(crew->arrivals) : "memory");
+        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(crew->arrivals + crew->index) : "memory");
+}
+
+/* team_arrive for a block that has only read the common memory since the last barrier. */
+RFI_INLINE void team_arrive_after_reading(team *crew) {
+    if (crew->kind == RFI_TEAM_CLUSTER)
+        cluster_arrive_relaxed();
+    else
+        team_arrive(crew);
 }
 
 RFI_INLINE uint32_t load_acquiring(const uint32_t *global) {
@@ -60,7 +71,7 @@ RFI_INLINE void team_wait(const team *crew) {
         return;
     }
     if (crew->kind == RFI_TEAM_GRID && threadIdx.x == 0)
-        while ((int32_t)(load_acquiring(crew->arrivals) - crew->awaited) < 0) {
+        while ((int32_t)(load_acquiring(crew->arrivals + crew->index) - crew->awaited) < 0) {
         }
     __syncthreads();
 }

@@ -45,7 +45,7 @@ RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t ind
     return from->words[index * size / 4] >> (index * size % 4 * 8) & UINT32_MAX >> (32 - 8 * size);
 }
 
-/* Vector `index` of a span, with zeros outside the row. One load, but for edges and strided rows. */
+/* Vector `index` of a contiguous span, with zeros outside the row. One load, except at the edges. */
 RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     uint32_t first = index * per_vector(size);
     if (is_solid(size, row, first, per_vector(size)))
@@ -55,7 +55,7 @@ RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     for (uint32_t i = 0; i < per_vector(size); i++) {
         uint64_t bits = 0;
         if (in_span(row, first + i))
-            bits = rfi_load_bits(size, row->origin + (first + i) * row->step);
+            bits = rfi_load_bits(size, row->origin + (uint64_t)first * size + i * size);
         gathered.words[i * size / 4] |= (uint32_t)bits << (i * size % 4 * 8);
         if (size == 8)
             gathered.words[2 * i + 1] = (uint32_t)(bits >> 32);

@@ -18,6 +18,13 @@ RFI_INLINE uint32_t warp_index(void) {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP_SIZE, 0);
 }
 
+/* The same value, but the compiler cannot tell. What is computed from it is then computed here, and
+ * not early and kept in a register. */
+RFI_INLINE uint32_t opaque(uint32_t value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 RFI_INLINE uint32_t lanes_before(void) {
     uint32_t lanes;
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lanes));
@@ -59,10 +66,18 @@ RFI_INLINE uint32_t warp_scan(uint32_t value) {
     return sum - value;
 }
 
-/* Takes `count` consecutive slots for each lane from a counter in any memory, with one atomic. */
-RFI_INLINE uint32_t warp_reserve(uint32_t *counter, uint32_t count) {
-    uint32_t before = warp_scan(count), first = 0;
+/* Adds the last lane's `count` to a counter in any memory, and gives every lane the old value. The
+ * address differs by lane on paper only, which stops the compiler wrapping the atomic in a scan. */
+RFI_INLINE uint32_t warp_add_once(uint32_t *counter, uint32_t count) {
+    uint32_t old = 0, lanes_after;
+    asm("mov.u32 %0, %%lanemask_gt;" : "=r"(lanes_after));
     if (lane_index() == WARP_SIZE - 1)
-        first = atomicAdd(counter, before + count);
-    return __shfl_sync(ALL_LANES, first, WARP_SIZE - 1) + before;
+        old = atomicAdd(counter + lanes_after, count);
+    return __shfl_sync(ALL_LANES, old, WARP_SIZE - 1);
+}
+
+/* Takes `count` consecutive slots for each lane from a counter, with one atomic. */
+RFI_INLINE uint32_t warp_reserve(uint32_t *counter, uint32_t count) {
+    uint32_t before = warp_scan(count);
+    return warp_add_once(counter, before + count) + before;
 }

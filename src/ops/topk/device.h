@@ -32,20 +32,6 @@ RFI_INLINE void queue_segment(const topk_problem *problem, const topk_routing *r
     *queue_entry(problem, context, giant, atomicAdd(queue_count(context, giant), 1)) = segment->row;
 }
 
-RFI_INLINE int64_t count_work(const topk_problem *problem, const topk_routing *routing,
-                              const rfi_context *context) {
-    if (routing->source == TOPK_ALL_ROWS)
-        return problem->segments.rows.count;
-    return *queue_count(context, routing->source == TOPK_GIANT_QUEUE);
-}
-
-RFI_INLINE int64_t row_of_work(const topk_problem *problem, const topk_routing *routing,
-                               const rfi_context *context, int64_t item) {
-    if (routing->source == TOPK_ALL_ROWS)
-        return item;
-    return *queue_entry(problem, context, routing->source == TOPK_GIANT_QUEUE, item);
-}
-
 typedef struct result {
     uint64_t key;
     uint32_t position;

@@ -28,11 +28,8 @@ RFI_INLINE bool topk_is_plain(const topk_problem *problem) {
 }
 
 /* With offsets on the device the host cannot know the lengths. The first kernel takes the short
- * segments and queues the rest by size, for the kernels after it. */
-enum { TOPK_ALL_ROWS, TOPK_MEDIUM_QUEUE, TOPK_GIANT_QUEUE };
-
+ * segments and queues the rest: medium ones for a block each, and giant ones for a cluster. */
 typedef struct topk_routing {
-    int32_t source;
     uint32_t longest_kept, longest_medium;
 } topk_routing;
 
@@ -49,15 +46,22 @@ typedef struct topk_spill {
     int64_t row_capacity; /* 0 when results go straight to the outputs */
 } topk_spill;
 
+enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED }; /* the forms of team.cu */
+
+/* How many threads of team.cu a multiprocessor has registers for. A macro, for its launch bounds. */
+#define TOPK_RESIDENT_THREADS(type, form) \
+    ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 ? 512 : (form) == TOPK_PLAIN ? 1024 : 768)
+
 typedef struct topk_team_settings {
     topk_routing routing;
     uint32_t blocks, stages;
     uint32_t capacity;      /* of the survivor list */
-    uint32_t sample_stride; /* 0 when k is too large for that list */
+    bool lists_all;         /* false when k is too large for that list */
+    uint32_t sample_stride; /* elements for each one sampled, at most */
 
-    /* Grid teams only. Each has a region of the workspace: a topk_tally, buckets, and two lists. */
+    /* Grid teams only. Each has a tally in the workspace, and a region with buckets and two lists. */
     uint32_t groups_per_block;
-    int64_t regions_offset, region_bytes;
+    int64_t tallies_offset, regions_offset, region_bytes;
 
     topk_spill spill;
 } topk_team_settings;
@@ -65,7 +69,6 @@ typedef struct topk_team_settings {
 typedef struct topk_tally {
     uint32_t listed;  /* survivors */
     uint32_t written; /* results that went out without being listed */
-    uint32_t unused[2];
 } topk_tally;
 
 typedef struct topk_merge_settings {

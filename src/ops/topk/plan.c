@@ -9,9 +9,9 @@ enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, UNFORCED };
 static const char *const strategies[] = {"warp", "block", "cluster", "grid", "ragged", "copy", NULL};
 
 static const rfi_kernel warp_kernel = {
-    "topk_warp", RFI_EMBEDDED("ops/topk/warp.cu"), {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_PLAIN"}};
+    "topk_warp", RFI_EMBEDDED("ops/topk/warp.cu"), {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_PLAIN", "SPEC_ONE_CHUNK"}};
 static const rfi_kernel team_kernel = {
-    "topk_team", RFI_EMBEDDED("ops/topk/team.cu"), {"SPEC_TYPE", "SPEC_TEAM", "SPEC_PLAIN"}};
+    "topk_team", RFI_EMBEDDED("ops/topk/team.cu"), {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM", "SPEC_X"}};
 static const rfi_kernel merge_kernel = {
     "topk_merge", RFI_EMBEDDED("ops/topk/merge.cu"), {"SPEC_TYPE"}};
 static const rfi_kernel copy_kernel = {"topk_copy", RFI_EMBEDDED("ops/topk/copy.cu"), {"SPEC_SIZE", "SPEC_PLAIN"}};
@@ -38,7 +38,8 @@ typedef struct policy {
     int32_t grid_row_bytes;   /* from here a grid's start-up pays, if clusters leave the GPU idle */
     int32_t medium_length;    /* ragged segments above this get a cluster */
     int32_t boundary_capacity; /* of the list when k is too large for it */
-    team_policy teams[4];
+    team_policy alone[2];  /* when each block has a multiprocessor to itself */
+    team_policy shared[3];
 } policy;
 
 static const policy hopper_policy = {
@@ -48,10 +49,10 @@ static const policy hopper_policy = {
     .grid_row_bytes = 4 << 20,
     .medium_length = 65536,
     .boundary_capacity = 4096,
-    .teams = {{8 << 10, 128, 1, 256, 128},
-              {32 << 10, 256, 1, 1024, 128},
-              {128 << 10, 512, 2, 2048, 128},
-              {INT64_MAX, 512, 2, 2048, 128}},
+    .alone = {{8 << 10, 256, 1, 1024, 128}, {INT64_MAX, 512, 4, 4096, 128}},
+    .shared = {{16 << 10, 128, 1, 1024, 128},
+               {128 << 10, 256, 2, 2048, 128},
+               {INT64_MAX, 512, 1, 2048, 256}},
 };
 
 /* Without bulk copies a ring cannot fill ahead, so it has one slot. */
@@ -62,15 +63,15 @@ static const policy older_policy = {
     .grid_row_bytes = 1 << 20,
     .medium_length = INT32_MAX,
     .boundary_capacity = 2048,
-    .teams = {{8 << 10, 128, 1, 256, 128},
-              {32 << 10, 256, 1, 1024, 128},
-              {128 << 10, 512, 1, 2048, 128},
-              {INT64_MAX, 512, 1, 2048, 128}},
+    .alone = {{8 << 10, 256, 1, 1024, 128}, {INT64_MAX, 512, 1, 4096, 128}},
+    .shared = {{16 << 10, 128, 1, 1024, 128},
+               {128 << 10, 256, 1, 2048, 128},
+               {INT64_MAX, 512, 1, 2048, 256}},
 };
 
 /* What a forced strategy may override; 0 leaves the policy's value. */
 typedef struct overrides {
-    int32_t blocks, threads, stages, stride, items, late, nopdl;
+    int32_t blocks, threads, stages, stride, items, late, nopdl, stamp, alt;
 } overrides;
 
 static const rfi_knob knobs[] = {
@@ -79,8 +80,10 @@ static const rfi_knob knobs[] = {
     {"stages", offsetof(overrides, stages), 1, RFI_MAX_STAGES},
     {"stride", offsetof(overrides, stride), 2, 1024},
     {"items", offsetof(overrides, items), 4, 16},
-    {"late", offsetof(overrides, late), 1, 1},
-    {"nopdl", offsetof(overrides, nopdl), 1, 1},
+    {"stamp", offsetof(overrides, stamp), 1, 1},
+    {"alt", offsetof(overrides, alt), 1, 64},
+    {"short", offsetof(overrides, late), 1, 1 << 20},
+    {"medium", offsetof(overrides, nopdl), 1, 1 << 22},
     {0},
 };
 
@@ -97,7 +100,7 @@ typedef struct planning {
     topk_spill spill;
 } planning;
 
-static const topk_routing all_rows = {TOPK_ALL_ROWS, UINT32_MAX, UINT32_MAX};
+static const topk_routing all_rows = {UINT32_MAX, UINT32_MAX};
 
 static int64_t or_else(int64_t forced, int64_t otherwise) {
     return forced ? forced : otherwise;
@@ -106,9 +109,11 @@ static int64_t or_else(int64_t forced, int64_t otherwise) {
 static void add_warp_step(const planning *job, int64_t length, topk_routing routing) {
     int64_t most = rfi_size_of(job->problem->type) == 8 ? 8 : 16;
     int64_t items = or_else(job->forced.items, rfi_power_of_two_above(rfi_divide_up(length, 32)));
-    rfi_variant variant = {&warp_kernel, {job->problem->type, (int32_t)rfi_clamp(items, 4, most), job->is_plain}};
-    rfi_add_step(job->plan, variant, rfi_divide_up(job->rows, WARPS_PER_BLOCK),
-                 32 * WARPS_PER_BLOCK, &routing, sizeof routing);
+    items = rfi_clamp(items, 4, most);
+    bool one_chunk = job->is_plain && job->longest <= 32 * items && job->rows <= INT32_MAX;
+    int64_t warps = or_else(job->forced.alt, WARPS_PER_BLOCK);
+    rfi_variant variant = {&warp_kernel, {job->problem->type, (int32_t)items, job->is_plain, one_chunk}};
+    rfi_add_step(job->plan, variant, rfi_divide_up(job->rows, warps), (int32_t)(32 * warps), &routing, sizeof routing);
 }
 
 static void add_copy_step(const planning *job) {
@@ -123,9 +128,10 @@ static void add_copy_step(const planning *job) {
 }
 
 typedef struct team_shape {
-    int32_t kind;
+    int32_t kind, form;
     int64_t blocks, threads, stages;
-    int64_t capacity, stride; /* as in topk_team_settings */
+    int64_t capacity, stride; /* these three as in topk_team_settings */
+    bool lists_all;
 } team_shape;
 
 static int64_t shared_bytes(const planning *job, const team_shape *team) {
@@ -164,21 +170,27 @@ static bool fit_list(const planning *job, team_shape *team, int64_t longest, int
 
 static team_shape shape_team(const planning *job, int32_t kind, int64_t blocks, int64_t typical,
                              int64_t longest) {
-    const team_policy *row = job->policy->teams;
+    bool alone = kind != RFI_TEAM_GRID && job->rows * blocks <= job->gpu->multiprocessors;
+    const team_policy *row = alone ? job->policy->alone : job->policy->shared;
     int64_t k = rfi_min(job->problem->k, longest);
     int64_t part_bytes = typical * job->problem->x.size / (kind == RFI_TEAM_GRID ? 1 : blocks);
     while (row->part_bytes < rfi_max(part_bytes, 32 * k))
         row++;
-    team_shape team = {.kind = kind,
+    team_shape team = {.kind = kind, .form = job->is_plain ? TOPK_PLAIN : TOPK_GENERAL, .lists_all = true,
                        .blocks = blocks,
                        .threads = or_else(job->forced.threads, row->threads),
                        .stages = or_else(job->forced.stages, row->stages)};
+    if (!alone && !job->forced.threads && 2 * team.threads > TOPK_RESIDENT_THREADS(job->problem->type, team.form))
+        team.threads /= 2;
+    if (!job->forced.stages)
+        team.stages = rfi_min(team.stages, rfi_power_of_two_above(rfi_divide_up(part_bytes, team.threads / 32 * rfi_tile_bytes(job->problem->type))));
     int64_t stride = or_else(job->forced.stride, rfi_min(rfi_power_of_two_above(typical / row->samples),
                                                         row->max_stride));
-    if ((!job->forced.stride && fit_list(job, &team, longest, stride, 2)) ||
+    if ((!alone && !job->forced.stride && fit_list(job, &team, longest, stride, 2)) ||
         fit_list(job, &team, longest, stride, 1))
         return team;
-    team.stride = 0;
+    team.lists_all = false;
+    team.stride = rfi_max(rfi_max(2 * k, longest / 8) / team.threads, 2);
     team.capacity = job->policy->boundary_capacity;
     return team;
 }
@@ -190,10 +202,11 @@ static void add_grid_memory(const planning *job, const team_shape *team, int64_t
                                   RFI_SAMPLE_RUN, 32);
     int64_t ranks = team->capacity + team->blocks * per_block;
     settings->groups_per_block = (uint32_t)per_block;
-    settings->region_bytes = rfi_round_up((int64_t)sizeof(topk_tally) +
+    settings->region_bytes = rfi_round_up(
                                               team->threads * RFI_BUCKETS_PER_THREAD * 4 +
                                               ranks * rfi_rank_bytes(job->problem->type), 128);
     rfi_add_zeroed_workspace(job->plan, teams * 4);
+    settings->tallies_offset = rfi_add_zeroed_workspace(job->plan, teams * (int64_t)sizeof(topk_tally));
     settings->regions_offset = rfi_add_workspace(job->plan, teams * settings->region_bytes);
 }
 
@@ -208,11 +221,13 @@ static void add_spill_memory(planning *job) {
 }
 
 static bool needs_merging(const planning *job, const team_shape *team) {
-    return team->stride == 0 && job->problem->order != TOPK_ANY_ORDER;
+    return !team->lists_all && job->problem->order != TOPK_ANY_ORDER;
 }
 
 static rf_status add_team_step(planning *job, const team_shape *team, int64_t teams,
                                topk_routing routing) {
+    if (team->threads > TOPK_RESIDENT_THREADS(job->problem->type, team->form) || teams * team->blocks > INT32_MAX)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy must be smaller");
     if (!fits(job, team, 1))
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy must fit in %d bytes of shared memory, got one of %" PRId64,
@@ -221,8 +236,7 @@ static rf_status add_team_step(planning *job, const team_shape *team, int64_t te
                                    .blocks = (uint32_t)team->blocks,
                                    .stages = (uint32_t)team->stages,
                                    .capacity = (uint32_t)team->capacity,
-                                   .sample_stride = (uint32_t)team->stride,
-    .regions_offset = job->forced.late, .groups_per_block = job->forced.nopdl};
+                                   .lists_all = team->lists_all, .sample_stride = (uint32_t)team->stride};
     if (team->kind == RFI_TEAM_GRID)
         add_grid_memory(job, team, teams, &settings);
     if (needs_merging(job, team) && !job->spill.row_capacity)
@@ -230,7 +244,7 @@ static rf_status add_team_step(planning *job, const team_shape *team, int64_t te
     settings.spill = job->spill;
 
     rfi_step *step = rfi_add_step(
-        job->plan, (rfi_variant){&team_kernel, {job->problem->type, team->kind, job->is_plain}},
+        job->plan, (rfi_variant){&team_kernel, {job->problem->type, team->kind, team->form, job->forced.stamp }},
         teams * team->blocks, (int32_t)team->threads, &settings, sizeof settings);
     step->shared_bytes = (int32_t)shared_bytes(job, team);
     step->cluster = team->kind == RFI_TEAM_CLUSTER ? (int32_t)team->blocks : 0;
@@ -261,7 +275,7 @@ static void add_merge_steps(const planning *job) {
 static int64_t cluster_blocks(const planning *job) {
     int64_t blocks = 1, row_bytes = job->typical * job->problem->x.size;
     while (2 * blocks <= job->gpu->max_cluster &&
-           job->rows * blocks <= job->gpu->multiprocessors &&
+           2 * job->rows * blocks <= job->gpu->multiprocessors &&
            row_bytes >= 2 * blocks * job->policy->min_part_bytes)
         blocks *= 2;
     return blocks;
@@ -281,11 +295,13 @@ static rf_status plan_cluster(planning *job) {
 static rf_status plan_grid(planning *job) {
     team_shape team = shape_team(job, RFI_TEAM_GRID, 1, job->typical, job->longest);
     int64_t resident =
-        job->gpu->multiprocessors * (team.threads <= 512 && fits(job, &team, 2) ? 2 : 1);
+        job->gpu->multiprocessors * (2 * team.threads <= TOPK_RESIDENT_THREADS(job->problem->type, team.form) && fits(job, &team, 2) ? 2 : 1);
     int64_t parts = job->typical * job->problem->x.size / job->policy->min_part_bytes;
     team.blocks = rfi_min(or_else(job->forced.blocks, rfi_max(rfi_min(resident / job->rows, parts), 2)),
                           resident);
-    return add_team_step(job, &team, rfi_min(job->rows, resident / team.blocks), all_rows);
+    if (job->rows * team.blocks > resident)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy grid needs at most %" PRId64 " rows, got %" PRId64, resident / team.blocks, job->rows);
+    return add_team_step(job, &team, job->rows, all_rows);
 }
 
 /* The queues' kernels are sized for the most segments that valid offsets could send them. */
@@ -293,8 +309,7 @@ static rf_status plan_ragged(planning *job) {
     const policy *rules = job->policy;
     int64_t elements = job->problem->segments.offsets.size ? job->problem->segments.row_length
                                                            : job->rows * job->longest;
-    topk_routing routing = {TOPK_ALL_ROWS, (uint32_t)rules->busy_warp_length,
-                            (uint32_t)rules->medium_length};
+    topk_routing routing = {(uint32_t)or_else(job->forced.late, rules->busy_warp_length), (uint32_t)or_else(job->forced.nopdl, rules->medium_length)};
     team_shape medium = shape_team(job, RFI_TEAM_BLOCK, 1, rfi_min(job->longest, 32768), job->longest);
     if (job->longest > routing.longest_kept)
         rfi_add_zeroed_workspace(job->plan, sizeof(topk_queues)),
@@ -302,7 +317,7 @@ static rf_status plan_ragged(planning *job) {
 
     if (job->problem->k <= WARP_MAX_K) {
         add_warp_step(job, job->typical, routing);
-    } else if (medium.stride == 0) {
+    } else if (!medium.lists_all) {
         routing.longest_kept = (uint32_t)rules->medium_length;
         RFI_TRY(add_team_step(job, &medium, job->rows, routing));
     } else {
@@ -314,14 +329,16 @@ static rf_status plan_ragged(planning *job) {
     int64_t few_waves = 8 * (int64_t)job->gpu->multiprocessors;
     if (job->longest > routing.longest_medium) {
         team_shape giant = medium;
+        giant.form = TOPK_QUEUED;
         giant.kind = RFI_TEAM_CLUSTER;
         giant.blocks = 8;
         int64_t teams = rfi_min(rfi_min(job->rows, elements / routing.longest_medium), few_waves / 8);
-        RFI_TRY(add_team_step(job, &giant, teams, (topk_routing){TOPK_GIANT_QUEUE, UINT32_MAX, 0}));
+        RFI_TRY(add_team_step(job, &giant, teams, all_rows));
     }
     if (job->longest > routing.longest_kept && routing.longest_kept < routing.longest_medium) {
         int64_t teams = rfi_min(rfi_min(job->rows, elements / routing.longest_kept), few_waves);
-        RFI_TRY(add_team_step(job, &medium, teams, (topk_routing){TOPK_MEDIUM_QUEUE, UINT32_MAX, 0}));
+        medium.form = TOPK_QUEUED;
+        RFI_TRY(add_team_step(job, &medium, teams, all_rows));
     }
     return RF_OK;
 }

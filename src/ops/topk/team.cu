@@ -4,6 +4,10 @@
  * survivors go straight into the leader's list, where the leader selects exactly. If too few or too
  * many survive, exact histogram passes find the threshold instead. Those passes also serve a k too
  * large for the list, which then holds only the elements near the boundary. */
+#include "constants.h"
+__shared__ unsigned stamps[16];
+__device__ unsigned long long last_id, seen;
+#define STAMP(i) if (SPEC_X & 1 && threadIdx.x == 0) stamps[i] = clock()
 #include "cuda/device/guess.h"
 #include "cuda/device/select.h"
 #include "cuda/device/stream.h"
@@ -17,106 +21,119 @@ typedef struct block_state {
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
 } block_state;
 
+/* Registers are short, so this holds no addresses that the functions below can work out. */
 typedef struct worker {
     const topk_problem *problem;
     const topk_team_settings *settings;
     const rfi_context *context;
     block_state *state;
+    char *shared; /* buckets, the list, then the ring's slots */
     team crew;
     ring tiles;
-    select_memory own; /* its spare list is the ring's slots, idle by the time it is used */
-
-    /* Common to the team. */
-    topk_tally *tally;
-    common_list survivors;
-    histogram_memory histogram;
-    rank_list group_maxima;
 } worker;
 
-RFI_INLINE worker make_worker(rfi_type type, int32_t kind, const topk_problem *problem,
-                              const topk_team_settings *settings, const rfi_context *context,
-                              block_state *state, char *shared) {
-    worker self = {problem, settings, context, state};
-    self.crew = join_team(kind, settings->blocks, (uint32_t *)context->workspace);
-    uint32_t capacity = settings->capacity, list_bytes = capacity * rfi_rank_bytes(type);
-    uint32_t bucket_bytes = RFI_BUCKETS_PER_THREAD * blockDim.x * sizeof(uint32_t);
-    char *list = shared + bucket_bytes, *slots = list + list_bytes;
-    self.tiles = make_ring(slots, state->barriers, rfi_tile_bytes(type), settings->stages);
-    self.own = {rank_list_in(list, capacity), rank_list_in(slots, capacity), (uint32_t *)shared,
-                &state->scratch};
-
-    char *region =
-        context->workspace + settings->regions_offset + self.crew.index * settings->region_bytes;
-    char *buckets = region + sizeof(topk_tally), *survivors = buckets + bucket_bytes;
-    self.tally = (topk_tally *)common_memory(&self.crew, &state->tally, region);
-    self.survivors = {rank_list_in(common_memory(&self.crew, list, survivors), capacity),
-                      &self.tally->listed, capacity};
-    self.histogram = {self.own.buckets, (uint32_t *)common_memory(&self.crew, shared, buckets),
-                      &state->scratch.scan};
-    self.group_maxima =
-        rank_list_in(survivors + list_bytes, settings->blocks * settings->groups_per_block);
-    return self;
+RFI_INLINE uint32_t bucket_bytes(void) {
+    return RFI_BUCKETS_PER_THREAD * sizeof(uint32_t) * opaque(blockDim.x);
 }
 
-/* The team sees this after its next barrier. */
-RFI_INLINE void clear_tally(const worker *self) {
+RFI_INLINE uint32_t lists_end(rfi_type type, const worker *self) {
+    return bucket_bytes() + self->settings->capacity * rfi_rank_bytes(type);
+}
+
+/* The spare list is the ring's slots, which are idle by the time it is used. */
+RFI_INLINE select_memory own_memory(rfi_type type, const worker *self) {
+    uint32_t capacity = self->settings->capacity;
+    select_memory own = {rank_list_in(self->shared + bucket_bytes(), capacity),
+                         rank_list_in(self->shared + lists_end(type, self), capacity),
+                         (uint32_t *)self->shared, &self->state->scratch};
+    return own;
+}
+
+/* A grid team's region of the workspace is laid out like shared memory. */
+RFI_INLINE char *common_bytes(const worker *self, uint32_t offset) {
+    const topk_team_settings *settings = self->settings;
+    char *region = self->context->workspace + settings->regions_offset +
+                   opaque(self->crew.index) * settings->region_bytes;
+    return (char *)common_memory(&self->crew, self->shared + offset, region + offset);
+}
+
+RFI_INLINE topk_tally *common_tally(const worker *self) {
+    topk_tally *tallies = (topk_tally *)(self->context->workspace + self->settings->tallies_offset);
+    return (topk_tally *)common_memory(&self->crew, &self->state->tally,
+                                       tallies + opaque(self->crew.index));
+}
+
+RFI_INLINE common_list common_survivors(const worker *self) {
+    uint32_t capacity = self->settings->capacity;
+    common_list list = {rank_list_in(common_bytes(self, bucket_bytes()), capacity),
+                        &common_tally(self)->listed, capacity};
+    return list;
+}
+
+RFI_INLINE histogram_memory common_histogram(const worker *self) {
+    histogram_memory memory = {(uint32_t *)self->shared, (uint32_t *)common_bytes(self, 0),
+                               &self->state->scratch.scan};
+    return memory;
+}
+
+/* Readies the tally and the ring. No block may still be using either. */
+RFI_INLINE void reset_team(worker *self) {
     if (is_leader(&self->crew) && threadIdx.x == 0)
-        self->tally->listed = self->tally->written = 0;
+        *common_tally(self) = {};
+    fence_before_bulk_copy(); /* the ring's slots were the spare list */
+    team_sync(&self->crew);
 }
 
 /* A grid samples together. Each block folds its threads' maxima into a few groups and publishes them,
  * and each thread takes back a share of them all. Has a team barrier. */
-RFI_INLINE rank pool_samples(bool wide, worker *self, rank mine) {
+RFI_INLINE rank pool_samples(rfi_type type, worker *self, rank mine) {
+    bool wide = is_wide(type);
     uint32_t per_block = self->settings->groups_per_block;
-    store_rank(wide, self->own.ranks, threadIdx.x, mine);
+    rank_list in_block = own_memory(type, self).ranks;
+    rank_list in_team = rank_list_in(common_bytes(self, lists_end(type, self)), self->crew.blocks * per_block);
+    store_rank(wide, in_block, threadIdx.x, mine);
     __syncthreads();
     if (threadIdx.x < WARP_SIZE) {
         for (uint32_t i = threadIdx.x + WARP_SIZE; i < blockDim.x; i += WARP_SIZE)
-            mine = better_rank(wide, mine, load_rank(wide, self->own.ranks, i));
+            mine = better_rank(wide, mine, load_rank(wide, in_block, i));
         for (uint32_t distance = WARP_SIZE / 2; distance >= per_block; distance /= 2)
             mine = better_rank(wide, mine, shuffle_rank(wide, mine, lane_index() ^ distance));
         if (threadIdx.x < per_block)
-            store_rank(wide, self->group_maxima, self->crew.block * per_block + threadIdx.x, mine);
+            store_rank(wide, in_team, self->crew.block * per_block + threadIdx.x, mine);
     }
     team_sync(&self->crew);
     mine = NO_RANK;
     for (uint32_t i = threadIdx.x; i < self->crew.blocks * per_block; i += blockDim.x)
-        mine = better_rank(wide, mine, load_rank(wide, self->group_maxima, i));
+        mine = better_rank(wide, mine, load_rank(wide, in_team, i));
     return mine;
 }
 
-/* Starts the pass too, so that tiles arrive meanwhile, and has a team barrier. The blocks of a cluster
- * each read the same sample, which is quicker than exchanging parts of it. */
-RFI_INLINE rank guess_threshold(rfi_type type, worker *self, const ranked_row *row,
-                                uint32_t wanted) {
-    team *crew = &self->crew;
-    bool pooled = crew->kind == RFI_TEAM_GRID;
-    uint32_t blocks = pooled ? crew->blocks : 1, threads = blocks * blockDim.x;
-    uint32_t length = row_length(row);
-    if (length < 2 * threads || length == wanted) {
-        start_pass(type, crew, &self->tiles, row);
-        team_sync(crew);
-        return NO_RANK;
-    }
+typedef struct sample {
+    rank mine; /* the best of this thread's group */
+    group_counts expected;
+} sample;
 
-    if (!pooled)
-        team_arrive(crew);
-    if (self->settings->regions_offset != 1)
-        start_pass(type, crew, &self->tiles, row);
+/* Unless a grid pools them, all blocks read the same sample, which is quicker than exchanging parts of
+ * it. A short row gets none, and then no rank is reached by the groups expected. */
+RFI_INLINE sample take_sample(rfi_type type, worker *self, const ranked_row *row, uint32_t wanted) {
+    const team *crew = &self->crew;
+    bool pooled = crew->kind == RFI_TEAM_GRID && self->settings->lists_all;
+    uint32_t blocks = pooled ? crew->blocks : 1, threads = blocks * blockDim.x;
+    uint32_t length = row_length(row), groups = blockDim.x;
+    sample taken = {NO_RANK, {0, UINT32_MAX}};
+    if (length < 2 * threads || wanted == length)
+        return taken;
+
     uint32_t draws = (length - 1) / (threads * self->settings->sample_stride) + 1;
     uint32_t run = threadIdx.x / RFI_SAMPLE_RUN * blocks + (pooled ? crew->block : 0);
-    rank mine = best_of_draws(type, row, draws, run, threads / RFI_SAMPLE_RUN);
-    if (self->settings->regions_offset == 1)
-        start_pass(type, crew, &self->tiles, row);
-    uint32_t groups = blockDim.x;
+    STAMP(1);
+    taken.mine = best_of_draws(type, row, plan_draws(length, draws, run, threads / RFI_SAMPLE_RUN));
     if (pooled) {
-        mine = pool_samples(is_wide(type), self, mine);
+        taken.mine = pool_samples(type, self, taken.mine);
         groups = min(groups, blocks * self->settings->groups_per_block);
-    } else {
-        team_wait(crew);
     }
-    return bisect_threads(type, mine,
-                          groups_needed(groups, __fdividef(draws * threads, groups), wanted, length));
+    taken.expected = expect_groups(groups, __fdividef(draws * threads, groups), wanted, length);
+    return taken;
 }
 
 RFI_INLINE void write_unsorted(rfi_type type, const worker *self, tie_rule ties, uint32_t slot,
@@ -141,14 +158,13 @@ RFI_INLINE void split_at_range(rfi_type type, worker *self, const ranked_row *ro
             uint32_t bit = take_hit(&left);
             inside |= !outranks(is_wide(type), rank_hit(type, row, at, bit), range.best) << bit;
         }
-        append_hits(type, row, at, inside, &self->survivors);
+        append_hits(type, row, at, inside, common_survivors(self));
 
         /* Lanes take slots in turn, so that their writes lie side by side. */
         uint32_t above = hits ^ inside, count = warp_fold(FOLD_ADD, __popc(above));
         if (count == 0)
             continue;
-        uint32_t slot = lane_index() == 0 ? atomicAdd(&self->tally->written, count) : 0;
-        slot = __shfl_sync(ALL_LANES, slot, 0);
+        uint32_t slot = warp_add_once(&common_tally(self)->written, count);
         for (uint32_t lanes; (lanes = __ballot_sync(ALL_LANES, above)); slot += __popc(lanes))
             if (above)
                 write_unsorted(type, self, row->ties, slot + __popc(lanes & lanes_before()),
@@ -156,22 +172,20 @@ RFI_INLINE void split_at_range(rfi_type type, worker *self, const ranked_row *ro
     }
 }
 
-/* Fills the list whatever the data, in at most one pass for each nine bits of a rank, and one more. */
+/* Fills the list whatever the data. That takes two passes if the last rank wanted is within `window`,
+ * and at worst one more for each nine bits of a rank. */
 RFI_INLINE void collect_exactly(rfi_type type, worker *self, const topk_segment *segment,
-                                const ranked_row *row) {
-    bool lists_all = self->settings->sample_stride > 0;
+                                const ranked_row *row, rank_range window) {
+    bool lists_all = self->settings->lists_all;
     boundary edge = {{NO_RANK, top_rank(type)}, 0, segment->length};
     if (!lists_all && segment->wanted == segment->length)
         edge = {{NO_RANK, NO_RANK}, segment->length, 0};
-    team_sync(&self->crew); /* all have read the tally */
-    clear_tally(self);
-    while ((lists_all ? edge.above : 0) + edge.inside > self->survivors.capacity)
-        edge = narrow_boundary(type, &self->crew, &self->tiles, row, edge, segment->wanted,
-                               &self->histogram);
+    for (; (lists_all ? edge.above : 0) + edge.inside > self->settings->capacity; window = edge.range)
+        edge = narrow_boundary(type, &self->crew, &self->tiles, row, edge, window, segment->wanted,
+                               common_histogram(self));
     if (lists_all)
         edge.range.best = top_rank(type);
     start_pass(type, &self->crew, &self->tiles, row);
-    team_sync(&self->crew);
     split_at_range(type, self, row, edge.range);
     team_sync(&self->crew);
 }
@@ -179,32 +193,51 @@ RFI_INLINE void collect_exactly(rfi_type type, worker *self, const topk_segment 
 /* Returns the tally, the same in every block, once the list holds all the results not yet written. */
 RFI_INLINE topk_tally collect(rfi_type type, worker *self, const topk_segment *segment,
                               const ranked_row *row) {
-    if (self->settings->sample_stride > 0) {
-        clear_tally(self);
-        rank guess = guess_threshold(type, self, row, segment->wanted);
-        keep_at_least(type, &self->tiles, row, guess, &self->survivors);
+    bool lists_all = self->settings->lists_all;
+    sample taken = take_sample(type, self, row, segment->wanted);
+    if (lists_all) /* after the sample, whose loads would queue behind the tiles */
+        start_pass(type, &self->crew, &self->tiles, row);
+    STAMP(2);
+    rank_range guess = {NO_RANK, top_rank(type)};
+    if (taken.expected.most <= blockDim.x)
+        guess.worst = bisect_threads(type, taken.mine, taken.expected.most);
+    STAMP(3);
+
+    if (lists_all) {
+        keep_at_least(type, &self->tiles, row, guess.worst, common_survivors(self));
+    STAMP(4);
         team_sync(&self->crew);
-        topk_tally tally = {self->tally->listed, 0};
-        if (tally.listed <= self->survivors.capacity &&
-            (tally.listed >= segment->wanted || guess == NO_RANK))
+        topk_tally tally = {common_tally(self)->listed, 0};
+    STAMP(5);
+    if (SPEC_X & 1) stamps[15] = tally.listed;
+        if (tally.listed <= self->settings->capacity &&
+            (tally.listed >= segment->wanted || guess.worst == NO_RANK))
             return tally;
+        team_sync(&self->crew); /* all have read the tally */
+        reset_team(self);
+        guess.worst = NO_RANK;
+    } else if (taken.expected.fewest > 0) {
+        guess.best = better_rank(is_wide(type), guess.worst,
+                                 bisect_threads(type, taken.mine, taken.expected.fewest));
     }
-    collect_exactly(type, self, segment, row);
-    return *self->tally;
+    collect_exactly(type, self, segment, row, guess);
+    return *common_tally(self);
 }
 
-/* Leaves the best `taken` survivors at the front of the leader's list, as ranks of `order`. */
-RFI_INLINE void order_survivors(bool wide, const worker *self, tie_rule ties, uint32_t listed,
+/* For the leader. Returns the best `taken` survivors, as ranks of `order`. */
+RFI_INLINE rank_list order_survivors(rfi_type type, const worker *self, tie_rule ties, uint32_t listed,
                                 uint32_t taken, int32_t order) {
-    rank_list ranks = self->own.ranks;
+    bool wide = is_wide(type);
+    select_memory own = own_memory(type, self);
+    rank_list ranks = own.ranks;
     if (self->crew.kind == RFI_TEAM_GRID) {
-        copy_ranks(wide, ranks, self->survivors.ranks, listed);
+        copy_ranks(wide, ranks, common_survivors(self).ranks, listed);
         __syncthreads();
     }
     for (;; order = TOPK_BY_VALUE, listed = taken) {
-        select_best(wide, self->own, listed, taken, order == TOPK_BY_VALUE);
+        select_best(wide, own, listed, taken, order == TOPK_BY_VALUE);
         if (order != TOPK_BY_INDEX)
-            return;
+            return ranks;
         for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
             store_rank(wide, ranks, i,
                        rank_by_position(wide, result_by_value(wide, ties, load_rank(wide, ranks, i))));
@@ -219,13 +252,13 @@ RFI_INLINE void write_best(rfi_type type, const worker *self, const topk_segment
     const topk_spill *spill = &self->settings->spill;
     bool wide = is_wide(type);
     uint32_t taken = min(segment->wanted - tally.written, tally.listed);
-    order_survivors(wide, self, ties, tally.listed, taken,
+    rank_list best = order_survivors(type, self, ties, tally.listed, taken,
                     spill->row_capacity > 0 ? TOPK_ANY_ORDER : problem->order);
 
     if (spill->row_capacity > 0) {
         RFI_ROLLED
         for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
-            write_unsorted(type, self, ties, tally.written + i, load_rank(wide, self->own.ranks, i));
+            write_unsorted(type, self, ties, tally.written + i, load_rank(wide, best, i));
         if (threadIdx.x == 0)
             *spilled_count(spill, self->context, self->state->row) = tally.written + taken;
         return;
@@ -234,7 +267,7 @@ RFI_INLINE void write_best(rfi_type type, const worker *self, const topk_segment
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
         write_result(type, problem, &output, tally.written + i,
-                     result_in_order(wide, problem, ties, load_rank(wide, self->own.ranks, i)));
+                     result_in_order(wide, problem, ties, load_rank(wide, best, i)));
     topk_write_padding(rfi_size_of(type), problem, &output,
                        tally.written + taken + threadIdx.x, problem->k, blockDim.x);
 }
@@ -254,38 +287,58 @@ RFI_INLINE void select_segment(rfi_type type, bool plain, worker *self, const to
     else
         __syncthreads();
 
-    team_arrive(&self->crew); /* this block is done with the common memory */
+    team_arrive_after_reading(&self->crew); /* the leader must outlive the reads of its tally */
     if (is_leader(&self->crew))
         write_best(type, self, segment, row.ties, tally);
-    fence_before_bulk_copy(); /* the spare list becomes the ring again */
-    team_wait(&self->crew);
-    if (self->crew.kind == RFI_TEAM_CLUSTER)
-        __syncthreads();
+    STAMP(11);
+    if (self->crew.kind != RFI_TEAM_BLOCK)
+        team_wait(&self->crew);
 }
 
-#include "constants.h"
+RFI_INLINE void take_row(rfi_type type, int32_t form, worker *self, int64_t row) {
+    const topk_routing *routing = &self->settings->routing;
+    bool speaks = is_leader(&self->crew) && threadIdx.x == 0, plain = form == TOPK_PLAIN;
+    topk_segment segment = open_segment(rfi_size_of(type), plain, self->problem, self->context, row, speaks);
+    if (form != TOPK_GENERAL || segment.length <= routing->longest_kept)
+        select_segment(type, plain, self, &segment);
+    else if (speaks)
+        queue_segment(self->problem, routing, self->context, &segment);
+}
 
-KERNEL(1024, 1)
+/* A team takes one row, unless it serves a queue: a loop over rows costs registers. */
+KERNEL(TOPK_RESIDENT_THREADS(SPEC_TYPE, SPEC_FORM), 1)
 topk_team(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
           PARAMETER rfi_context context) {
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
-    worker self = make_worker(SPEC_TYPE, SPEC_TEAM, &problem, &settings, &context, &state, shared);
+    worker self = {&problem, &settings, &context, &state, shared,
+                   join_team(SPEC_TEAM, settings.blocks, (uint32_t *)context.workspace)};
+    self.tiles = make_ring(shared + lists_end(SPEC_TYPE, &self), state.barriers, rfi_tile_bytes(SPEC_TYPE), settings.stages);
+    if (SPEC_TEAM != RFI_TEAM_GRID) /* whose tally is in the zeroed workspace */
+        reset_team(&self);
     wait_for_previous_kernel();
-    if (settings.groups_per_block != 1)
-        let_next_kernel_start();
+    let_next_kernel_start();
+    STAMP(0);
 
-    const topk_routing all_rows = {TOPK_ALL_ROWS, UINT32_MAX, UINT32_MAX};
-    const topk_routing *routing = SPEC_PLAIN ? &all_rows : &settings.routing;
-    bool speaks = is_leader(&self.crew) && threadIdx.x == 0;
+    if (SPEC_FORM != TOPK_QUEUED) {
+        take_row(SPEC_TYPE, SPEC_FORM, &self, self.crew.index);
+    } else {
+    bool giant = SPEC_TEAM == RFI_TEAM_CLUSTER;
     RFI_ROLLED
-    for (int64_t item = self.crew.index; item < count_work(&problem, routing, &context);
-         item += self.crew.count) {
-        topk_segment segment =
-            open_segment(rfi_size_of(SPEC_TYPE), SPEC_PLAIN, &problem, &context, row_of_work(&problem, routing, &context, item), speaks);
-        if (segment.length <= routing->longest_kept)
-            select_segment(SPEC_TYPE, SPEC_PLAIN, &self, &segment);
-        else if (speaks)
-            queue_segment(&problem, routing, &context, &segment);
+    for (int64_t item = self.crew.index; item < *queue_count(&context, giant); item += self.crew.count) {
+        take_row(SPEC_TYPE, SPEC_FORM, &self, *queue_entry(&problem, &context, giant, item));
+        __syncthreads(); /* a team of one has not waited yet */
+        reset_team(&self);
     }
+    }
+#ifndef NO_STAMPS
+    if (SPEC_X & 1 && threadIdx.x == 0 && blockIdx.x == gridDim.x / 2 / self.crew.blocks * self.crew.blocks) {
+        uint64_t id = problem.k * 7 + problem.segments.row_length * 131 + gridDim.x * 1000003ull + blockDim.x * 77777 + problem.order + settings.stages * 991 + settings.sample_stride * 3331;
+        if (id != last_id) last_id = id, seen = 0;
+        if (++seen == 12) {
+#define D(i) (stamps[i] - stamps[i - 1])
+            printf("  T%d B%d n%d: open %d sample %d bisect %d stream %d sync %d range %d hist %d scan %d scatter %d settle %d write %d\n", blockDim.x, self.crew.blocks, stamps[15], D(1), D(2), D(3), D(4), D(5), D(6), D(7), D(8), D(9), D(10), D(11));
+        }
+    }
+#endif
 }
