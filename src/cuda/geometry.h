@@ -14,6 +14,7 @@ enum {
     /* A guessed threshold is lowered by this many standard deviations, and this many samples more. */
     RFI_GUESS_DEVIATIONS = 4,
     RFI_GUESS_EXTRA = 5,
+    RFI_GUESS_SLACK = 16, /* the search for it stops within one part in this many */
 };
 
 /* What a warp filters at a time: at most 32 elements a lane, so that its hits fit a word. */

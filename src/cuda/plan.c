@@ -65,10 +65,10 @@ static rf_status read_knob(const char *word, size_t length, const rfi_knob *knob
                         (int)length, word);
     char *end;
     long value = strtol(word + name_length + 1, &end, 10);
-    if (end != word + length || value < knob->least || value > knob->most || (value & (value - 1)))
+    if (end != word + length || value < knob->least || value > knob->most || (knob->power_of_two && (value & (value - 1))))
         return RFI_FAIL(RF_ERROR_VALUE,
-                        "strategy must set %s to a power of two from %d to %d, got \"%.*s\"",
-                        knob->name, knob->least, knob->most, (int)length, word);
+                        "strategy must set %s to %s from %d to %d, got \"%.*s\"",
+                        knob->name, knob->power_of_two ? "a power of two" : "a number", knob->least, knob->most, (int)length, word);
     *(int32_t *)((char *)policy + knob->offset) = (int32_t)value;
     return RF_OK;
 }

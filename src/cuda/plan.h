@@ -62,11 +62,12 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes);
 
-/* A power of two in a policy struct that a benchmark may override. */
+/* A number in a policy struct that a benchmark may override. */
 typedef struct rfi_knob {
     const char *name;
     size_t offset; /* of an int32_t */
     int32_t least, most;
+    bool power_of_two;
 } rfi_knob;
 
 /* Reads "cluster", "threads=256" or "cluster,blocks=8,threads=256". `strategies` and `knobs` end in

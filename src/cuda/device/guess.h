@@ -62,7 +62,7 @@ typedef struct group_counts {
     uint32_t fewest, most;
 } group_counts;
 
-RFI_INLINE group_counts expect_groups(uint32_t groups, float draws_per_group, uint32_t wanted,
+RFI_INLINE group_counts expect_groups(uint32_t groups, uint32_t draws_per_group, uint32_t wanted,
                                       uint32_t length) {
     float missed = exp2f(draws_per_group * __log2f(1 - __fdividef(wanted, length)));
     float mean = groups * (1 - missed), variance = mean * missed + 1e-6f;
@@ -74,7 +74,7 @@ RFI_INLINE group_counts expect_groups(uint32_t groups, float draws_per_group, ui
 /* Builds, a bit and a counting barrier at a time, the greatest word that `needed` threads reach. It
  * stops as soon as few more do, and then sets `*close`. */
 RFI_INLINE uint32_t bisect_word(uint32_t mine, uint32_t top_bit, uint32_t needed, bool *close) {
-    uint32_t found = 0, slack = needed / 16 + 1;
+    uint32_t found = 0, slack = needed / RFI_GUESS_SLACK + 1;
     RFI_ROLLED
     for (uint32_t bit = top_bit; bit && !*close; bit >>= 1) {
         int32_t spare = __syncthreads_count(mine >= found + bit) - needed;

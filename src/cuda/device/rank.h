@@ -97,6 +97,7 @@ RFI_INLINE void store_rank(bool wide, rank_list list, uint32_t index, rank value
 
 /* By the whole block, with no barrier. */
 RFI_INLINE void copy_ranks(bool wide, rank_list to, rank_list from, uint32_t count) {
+    RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
         store_rank(wide, to, i, load_rank(wide, from, i));
 }

@@ -24,6 +24,16 @@ typedef struct select_memory {
     select_scratch *scratch;
 } select_memory;
 
+/* A thread takes its ranks in batches, so that their trips to shared memory overlap. */
+enum { SELECT_BATCH = 4 };
+
+/* Ranks `first`, `first + blockDim.x`, ...; NO_RANK past the count. */
+RFI_INLINE void load_batch(bool wide, rank_list list, uint32_t first, uint32_t count, rank *batch) {
+#pragma unroll
+    for (uint32_t i = 0; i < SELECT_BATCH; i++, first += blockDim.x)
+        batch[i] = first < count ? load_rank(wide, list, first) : NO_RANK;
+}
+
 RFI_INLINE rank_range warp_range(bool wide, rank_range range) {
     rank_range folded = {warp_fold_rank(wide, FOLD_MIN, range.worst),
                          warp_fold_rank(wide, FOLD_MAX, range.best)};
@@ -35,6 +45,7 @@ RFI_INLINE rank_range find_range(bool wide, rank_list ranks, uint32_t count,
                                  select_scratch *scratch) {
     rank first = load_rank(wide, ranks, 0);
     rank_range range = {first, first};
+#pragma unroll 2
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
         rank next = load_rank(wide, ranks, i);
         range.worst = worse_rank(wide, range.worst, next);
@@ -45,6 +56,38 @@ RFI_INLINE rank_range find_range(bool wide, rank_list ranks, uint32_t count,
         scratch->warp_ranges[threadIdx.x / WARP_SIZE] = range;
     __syncthreads();
     return warp_range(wide, scratch->warp_ranges[lane_index() & (warp_count() - 1)]);
+}
+
+RFI_INLINE void count_buckets(bool wide, const select_memory *memory, bucketing buckets, uint32_t count) {
+    RFI_ROLLED
+    for (uint32_t first = threadIdx.x; first < count; first += SELECT_BATCH * blockDim.x) {
+        rank batch[SELECT_BATCH];
+        load_batch(wide, memory->ranks, first, count, batch);
+#pragma unroll
+        for (uint32_t i = 0; i < SELECT_BATCH; i++)
+            if (first + i * blockDim.x < count)
+                atomicAdd(&memory->buckets[bucket_of(wide, buckets, batch[i])], 1);
+    }
+}
+
+/* Copies the ranks of the buckets up to `last` to the places that their counters hand out. */
+RFI_INLINE void scatter(bool wide, const select_memory *memory, bucketing buckets, uint32_t count, uint32_t last) {
+    RFI_ROLLED
+    for (uint32_t first = threadIdx.x; first < count; first += SELECT_BATCH * blockDim.x) {
+        rank batch[SELECT_BATCH];
+        uint32_t places[SELECT_BATCH];
+        load_batch(wide, memory->ranks, first, count, batch);
+#pragma unroll
+        for (uint32_t i = 0; i < SELECT_BATCH; i++) {
+            uint32_t bucket = bucket_of(wide, buckets, batch[i]);
+            bool is_kept = first + i * blockDim.x < count && bucket <= last;
+            places[i] = is_kept ? atomicAdd(&memory->buckets[bucket], 1) : UINT32_MAX;
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < SELECT_BATCH; i++)
+            if (places[i] != UINT32_MAX)
+                store_rank(wide, memory->spare, places[i], batch[i]);
+    }
 }
 
 RFI_INLINE bool is_crowded_before(uint32_t count, uint32_t begin, uint32_t wanted) {
@@ -65,13 +108,9 @@ RFI_INLINE distribution distribute(bool wide, const select_memory *memory, uint3
     *my_buckets = make_uint4(0, 0, 0, 0);
     distribution result;
     result.buckets = divide_range(wide, find_range(wide, memory->ranks, count, memory->scratch));
-    STAMP(6);
-    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
-        atomicAdd(&memory->buckets[bucket_of(wide, result.buckets, load_rank(wide, memory->ranks, i))],
-                  1);
+    count_buckets(wide, memory, result.buckets, count);
     __syncthreads();
 
-    STAMP(7);
     uint32_t total;
     uint4 counts = *my_buckets;
     uint4 begins = scan_buckets(counts, wanted, &memory->scratch->scan, &total);
@@ -80,23 +119,17 @@ RFI_INLINE distribution distribute(bool wide, const select_memory *memory, uint3
                                       is_crowded_before(counts.y, begins.y, wanted) ||
                                       is_crowded_before(counts.z, begins.z, wanted) ||
                                       is_crowded_before(counts.w, begins.w, wanted));
-    STAMP(8);
     result.last = memory->scratch->scan.found;
 
-    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
-        rank mine = load_rank(wide, memory->ranks, i);
-        uint32_t bucket = bucket_of(wide, result.buckets, mine);
-        if (bucket <= result.last.bucket)
-            store_rank(wide, memory->spare, atomicAdd(&memory->buckets[bucket], 1), mine);
-    }
+    scatter(wide, memory, result.buckets, count, result.last.bucket);
     __syncthreads();
-    STAMP(9);
     return result;
 }
 
 /* Copies the distributed ranks back. Those in [order_begin, order_end) go to their exact places. */
 RFI_INLINE void settle(bool wide, const select_memory *memory, const distribution *spread,
                        uint32_t order_begin, uint32_t order_end) {
+    RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < spread->last.end; i += blockDim.x) {
         rank mine = load_rank(wide, memory->spare, i);
         uint32_t place = i;
@@ -126,7 +159,6 @@ RFI_INLINE void select_best(bool wide, select_memory memory, uint32_t count, uin
                        last.begin);
             __syncthreads();
         }
-    STAMP(10);
         if (!last_is_crowded)
             return;
         memory.ranks = list_from(memory.ranks, last.begin);

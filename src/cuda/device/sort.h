@@ -60,6 +60,7 @@ RFI_INLINE void merge_run(bool wide, rank_list to, rank_list from, uint32_t midd
 
 /* Returns whichever of the two lists holds the result. Needs a barrier before; ends with one. */
 RFI_INLINE rank_list sort_ranks(bool wide, rank_list ranks, rank_list spare, uint32_t count) {
+    RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
         rank mine = load_rank(wide, ranks, i);
         uint32_t begin = i / RFI_MERGE_RUN * RFI_MERGE_RUN, end = min(begin + RFI_MERGE_RUN, count);
@@ -69,6 +70,7 @@ RFI_INLINE rank_list sort_ranks(bool wide, rank_list ranks, rank_list spare, uin
 
     rank_list from = spare, to = ranks;
     for (uint32_t runs = 1; runs * RFI_MERGE_RUN < count; runs *= 2) {
+        RFI_ROLLED
         for (uint32_t run = threadIdx.x; run * RFI_MERGE_RUN < count; run += blockDim.x) {
             uint32_t begin = (run & ~(2 * runs - 1)) * RFI_MERGE_RUN;
             uint32_t end = min(2 * runs * RFI_MERGE_RUN, count - begin);

@@ -4,7 +4,7 @@
  * v holds elements v * per_vector onwards. Elements outside the row are never read. */
 #pragma once
 
-#include "core/base.h"
+#include "cuda/device/warp.h"
 
 enum { VECTOR_BYTES = 16 };
 
@@ -61,4 +61,12 @@ RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
             gathered.words[2 * i + 1] = (uint32_t)(bits >> 32);
     }
     return gathered;
+}
+
+/* By a warp. Asks for the cache lines that the bytes start in. */
+RFI_INLINE void prefetch_to_l2(const char *first, uint32_t bytes) {
+    enum { LINE_BYTES = 128 };
+    RFI_ROLLED
+    for (uint32_t offset = lane_index() * LINE_BYTES; offset < bytes; offset += WARP_SIZE * LINE_BYTES)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + offset));
 }

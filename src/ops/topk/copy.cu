@@ -21,7 +21,7 @@ RFI_INLINE void copy_piece(int32_t size, bool plain, const topk_problem *problem
 
 #include "constants.h"
 
-KERNEL(256, 4)
+KERNEL(TOPK_COPY_THREADS, 4)
 topk_copy(PARAMETER topk_problem problem, PARAMETER topk_copy_settings settings,
           PARAMETER rfi_context context) {
     wait_for_previous_kernel();

@@ -16,13 +16,12 @@ RFI_INLINE topk_segment open_segment(int32_t size, bool plain, const topk_proble
 
 RFI_INLINE int64_t *queue_entry(const topk_problem *problem, const rfi_context *context,
                                 bool giant, int64_t index) {
-    int64_t *entries = (int64_t *)(context->workspace + sizeof(topk_queues));
+    int64_t *entries = (int64_t *)(context->workspace + TOPK_QUEUE_HEADER_BYTES);
     return &entries[giant ? problem->segments.rows.count - 1 - index : index];
 }
 
 RFI_INLINE uint64_t *queue_count(const rfi_context *context, bool giant) {
-    topk_queues *queues = (topk_queues *)context->workspace;
-    return giant ? &queues->giant_count : &queues->medium_count;
+    return (uint64_t *)context->workspace + giant;
 }
 
 /* For one thread. */

@@ -1,40 +1,34 @@
 /* Sorts the results of a k too large to sort on chip. The first launch sorts chunks, each later one
  * merges runs in pairs, and the last writes the outputs. A block makes one chunk of its launch's
  * result, so the whole GPU works on even one row. */
-#include "cuda/device/sort.h"
+#include "cuda/device/select.h"
 #include "ops/topk/device.h"
-
-enum { MAX_THREADS = 512 };
-
-typedef struct chunk_memory {
-    rank_list ranks, spare;
-    uint32_t *splits; /* two words */
-} chunk_memory;
 
 /* These two leave ranks [first, first + count) of their result in the list that they return. */
 RFI_INLINE rank_list sort_chunk(bool wide, rank_list from, uint32_t first, uint32_t count,
-                                const chunk_memory *memory) {
+                                const select_memory *memory) {
     copy_ranks(wide, memory->ranks, list_from(from, first), count);
     __syncthreads();
-    return sort_ranks(wide, memory->ranks, memory->spare, count);
+    select_best(wide, *memory, count, count, true);
+    return memory->ranks;
 }
 
 RFI_INLINE rank_list merge_chunk(bool wide, rank_list from, uint32_t total, uint32_t run_length,
-                                 uint32_t first, uint32_t count, const chunk_memory *memory) {
+                                 uint32_t first, uint32_t count, const select_memory *memory) {
     uint32_t before = first % (2 * run_length), pair = first - before;
     uint32_t left_count = min(run_length, total - pair);
     uint32_t right_count = min(run_length, total - pair - left_count);
     rank_list left = list_from(from, pair), right = list_from(left, left_count);
-    uint32_t warp = warp_index();
+    uint32_t warp = warp_index(), *splits = memory->buckets;
     if (warp < 2) {
         uint32_t split =
             warp_split_merge(wide, left, left_count, right, right_count, before + warp * count);
         if (lane_index() == 0)
-            memory->splits[warp] = split;
+            splits[warp] = split;
     }
     __syncthreads();
 
-    uint32_t left_begin = memory->splits[0], middle = memory->splits[1] - left_begin;
+    uint32_t left_begin = splits[0], middle = splits[1] - left_begin;
     int64_t right_shift = (int64_t)left_count + before - left_begin - middle;
 #pragma unroll
     for (uint32_t run = 0, i = threadIdx.x; run < RFI_MERGE_RUN; run++, i += blockDim.x)
@@ -64,15 +58,15 @@ RFI_INLINE void write_chunk(rfi_type type, const topk_problem *problem, int64_t 
 
 #include "constants.h"
 
-KERNEL(MAX_THREADS, 2)
+KERNEL(TOPK_MERGE_THREADS, 2)
 topk_merge(PARAMETER topk_problem problem, PARAMETER topk_merge_settings settings,
            PARAMETER rfi_context context) {
-    __shared__ uint32_t splits[2];
+    __shared__ select_scratch scratch;
     extern __shared__ __align__(16) char shared[];
     bool wide = is_wide(SPEC_TYPE);
     uint32_t chunk = RFI_MERGE_RUN * blockDim.x;
-    chunk_memory memory = {rank_list_in(shared, chunk),
-                           rank_list_in(shared + chunk * rfi_rank_bytes(SPEC_TYPE), chunk), splits};
+    char *list = shared + RFI_BUCKETS_PER_THREAD * sizeof(uint32_t) * blockDim.x;
+    select_memory memory = {rank_list_in(list, chunk), rank_list_in(list + chunk * rfi_rank_bytes(SPEC_TYPE), chunk), (uint32_t *)shared, &scratch};
     topk_spill to = settings.from;
     to.ranks_offset = settings.to_offset;
     wait_for_previous_kernel();

@@ -33,11 +33,18 @@ typedef struct topk_routing {
     uint32_t longest_kept, longest_medium;
 } topk_routing;
 
-/* At the start of the workspace. One entry per segment follows, so even segments that overlap cannot
- * overflow it: medium ones fill it from the front and giant ones from the back. */
-typedef struct topk_queues {
-    uint64_t medium_count, giant_count;
-} topk_queues;
+/* The workspace then starts with the two queues' lengths. One entry per segment follows, so even
+ * segments that overlap cannot overflow it: medium ones fill it from the front, giants from the back. */
+enum { TOPK_QUEUE_HEADER_BYTES = 128 };
+
+enum {
+    TOPK_WARP_MAX_K = 32,
+    TOPK_WARPS = 4, /* in a block of warp.cu */
+    TOPK_MERGE_THREADS = 512,
+    TOPK_COPY_THREADS = 256,
+    TOPK_COPY_SLOTS = 8,             /* that each of them moves at a time */
+    TOPK_STATIC_SHARED_BYTES = 2560, /* at most, in team.cu and merge.cu */
+};
 
 /* A k too large to sort on chip leaves its ranks in the workspace, for merge.cu. */
 typedef struct topk_spill {
@@ -60,7 +67,7 @@ typedef struct topk_team_settings {
     uint32_t sample_stride; /* elements for each one sampled, at most */
 
     /* Grid teams only. Each has a tally in the workspace, and a region with buckets and two lists. */
-    uint32_t groups_per_block;
+    uint32_t groups_per_block; /* of a pooled sample; 0 if too few blocks share a row to pool */
     int64_t tallies_offset, regions_offset, region_bytes;
 
     topk_spill spill;
@@ -77,8 +84,6 @@ typedef struct topk_merge_settings {
     int64_t run_length; /* of the sorted runs to merge in pairs; 0 to make the first runs */
     int64_t chunks;     /* in each row; a block makes one */
 } topk_merge_settings;
-
-enum { TOPK_COPY_SLOTS = 8 }; /* that a thread of copy.cu moves at a time */
 
 typedef struct topk_copy_settings {
     uint32_t lane_bits; /* 2^lane_bits threads share a piece of a row */

@@ -4,10 +4,6 @@
  * survivors go straight into the leader's list, where the leader selects exactly. If too few or too
  * many survive, exact histogram passes find the threshold instead. Those passes also serve a k too
  * large for the list, which then holds only the elements near the boundary. */
-#include "constants.h"
-__shared__ unsigned stamps[16];
-__device__ unsigned long long last_id, seen;
-#define STAMP(i) if (SPEC_X & 1 && threadIdx.x == 0) stamps[i] = clock()
 #include "cuda/device/guess.h"
 #include "cuda/device/select.h"
 #include "cuda/device/stream.h"
@@ -20,6 +16,7 @@ typedef struct block_state {
     topk_tally tally;
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
 } block_state;
+static_assert(sizeof(block_state) <= TOPK_STATIC_SHARED_BYTES, "the planner counts on this");
 
 /* Registers are short, so this holds no addresses that the functions below can work out. */
 typedef struct worker {
@@ -117,22 +114,19 @@ typedef struct sample {
  * it. A short row gets none, and then no rank is reached by the groups expected. */
 RFI_INLINE sample take_sample(rfi_type type, worker *self, const ranked_row *row, uint32_t wanted) {
     const team *crew = &self->crew;
-    bool pooled = crew->kind == RFI_TEAM_GRID && self->settings->lists_all;
+    bool pooled = crew->kind == RFI_TEAM_GRID && self->settings->groups_per_block > 0;
     uint32_t blocks = pooled ? crew->blocks : 1, threads = blocks * blockDim.x;
-    uint32_t length = row_length(row), groups = blockDim.x;
+    uint32_t length = row_length(row);
     sample taken = {NO_RANK, {0, UINT32_MAX}};
     if (length < 2 * threads || wanted == length)
         return taken;
 
     uint32_t draws = (length - 1) / (threads * self->settings->sample_stride) + 1;
     uint32_t run = threadIdx.x / RFI_SAMPLE_RUN * blocks + (pooled ? crew->block : 0);
-    STAMP(1);
     taken.mine = best_of_draws(type, row, plan_draws(length, draws, run, threads / RFI_SAMPLE_RUN));
-    if (pooled) {
+    if (pooled)
         taken.mine = pool_samples(type, self, taken.mine);
-        groups = min(groups, blocks * self->settings->groups_per_block);
-    }
-    taken.expected = expect_groups(groups, __fdividef(draws * threads, groups), wanted, length);
+    taken.expected = expect_groups(blockDim.x, draws * blocks, wanted, length);
     return taken;
 }
 
@@ -197,19 +191,14 @@ RFI_INLINE topk_tally collect(rfi_type type, worker *self, const topk_segment *s
     sample taken = take_sample(type, self, row, segment->wanted);
     if (lists_all) /* after the sample, whose loads would queue behind the tiles */
         start_pass(type, &self->crew, &self->tiles, row);
-    STAMP(2);
     rank_range guess = {NO_RANK, top_rank(type)};
     if (taken.expected.most <= blockDim.x)
         guess.worst = bisect_threads(type, taken.mine, taken.expected.most);
-    STAMP(3);
 
     if (lists_all) {
         keep_at_least(type, &self->tiles, row, guess.worst, common_survivors(self));
-    STAMP(4);
         team_sync(&self->crew);
         topk_tally tally = {common_tally(self)->listed, 0};
-    STAMP(5);
-    if (SPEC_X & 1) stamps[15] = tally.listed;
         if (tally.listed <= self->settings->capacity &&
             (tally.listed >= segment->wanted || guess.worst == NO_RANK))
             return tally;
@@ -238,6 +227,7 @@ RFI_INLINE rank_list order_survivors(rfi_type type, const worker *self, tie_rule
         select_best(wide, own, listed, taken, order == TOPK_BY_VALUE);
         if (order != TOPK_BY_INDEX)
             return ranks;
+        RFI_ROLLED
         for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
             store_rank(wide, ranks, i,
                        rank_by_position(wide, result_by_value(wide, ties, load_rank(wide, ranks, i))));
@@ -290,7 +280,6 @@ RFI_INLINE void select_segment(rfi_type type, bool plain, worker *self, const to
     team_arrive_after_reading(&self->crew); /* the leader must outlive the reads of its tally */
     if (is_leader(&self->crew))
         write_best(type, self, segment, row.ties, tally);
-    STAMP(11);
     if (self->crew.kind != RFI_TEAM_BLOCK)
         team_wait(&self->crew);
 }
@@ -305,6 +294,18 @@ RFI_INLINE void take_row(rfi_type type, int32_t form, worker *self, int64_t row)
         queue_segment(self->problem, routing, self->context, &segment);
 }
 
+RFI_INLINE void serve_queue(rfi_type type, worker *self) {
+    bool giant = self->crew.kind == RFI_TEAM_CLUSTER;
+    RFI_ROLLED
+    for (int64_t item = self->crew.index; item < *queue_count(self->context, giant); item += self->crew.count) {
+        take_row(type, TOPK_QUEUED, self, *queue_entry(self->problem, self->context, giant, item));
+        __syncthreads(); /* a team of one has not waited yet */
+        reset_team(self);
+    }
+}
+
+#include "constants.h"
+
 /* A team takes one row, unless it serves a queue: a loop over rows costs registers. */
 KERNEL(TOPK_RESIDENT_THREADS(SPEC_TYPE, SPEC_FORM), 1)
 topk_team(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
@@ -318,27 +319,9 @@ topk_team(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
         reset_team(&self);
     wait_for_previous_kernel();
     let_next_kernel_start();
-    STAMP(0);
 
-    if (SPEC_FORM != TOPK_QUEUED) {
+    if (SPEC_FORM == TOPK_QUEUED)
+        serve_queue(SPEC_TYPE, &self);
+    else
         take_row(SPEC_TYPE, SPEC_FORM, &self, self.crew.index);
-    } else {
-    bool giant = SPEC_TEAM == RFI_TEAM_CLUSTER;
-    RFI_ROLLED
-    for (int64_t item = self.crew.index; item < *queue_count(&context, giant); item += self.crew.count) {
-        take_row(SPEC_TYPE, SPEC_FORM, &self, *queue_entry(&problem, &context, giant, item));
-        __syncthreads(); /* a team of one has not waited yet */
-        reset_team(&self);
-    }
-    }
-#ifndef NO_STAMPS
-    if (SPEC_X & 1 && threadIdx.x == 0 && blockIdx.x == gridDim.x / 2 / self.crew.blocks * self.crew.blocks) {
-        uint64_t id = problem.k * 7 + problem.segments.row_length * 131 + gridDim.x * 1000003ull + blockDim.x * 77777 + problem.order + settings.stages * 991 + settings.sample_stride * 3331;
-        if (id != last_id) last_id = id, seen = 0;
-        if (++seen == 12) {
-#define D(i) (stamps[i] - stamps[i - 1])
-            printf("  T%d B%d n%d: open %d sample %d bisect %d stream %d sync %d range %d hist %d scan %d scatter %d settle %d write %d\n", blockDim.x, self.crew.blocks, stamps[15], D(1), D(2), D(3), D(4), D(5), D(6), D(7), D(8), D(9), D(10), D(11));
-        }
-    }
-#endif
 }

@@ -7,9 +7,10 @@
  * When later positions win ties the row is read backwards. So what is read later always loses a tie,
  * and the filter needs no more than keys. */
 #include "cuda/device/floats.h"
+#include "cuda/device/vector.h"
 #include "ops/topk/device.h"
 
-enum { MAX_WARPS = 4 };
+enum { PREFETCHED = 8192 }; /* elements after the first chunk, which a warp cannot load ahead */
 
 /* Orders as rfi_key does, in half the instructions for the floats that widen to float32, but cannot be
  * undone. Adding zero turns -0 into +0 and every NaN into the greatest one. */
@@ -187,6 +188,8 @@ RFI_INLINE int32_t select_in_warp(rfi_type type, int items, bool one_chunk,
     bool wide = is_wide(type);
     bool side_by_side = row->x.step == rfi_size_of(type) && !row->mask.size && !problem->later_wins;
     uint32_t size = items * WARP_SIZE, solid = side_by_side ? row->length : 0, wanted = row->wanted;
+    if (!one_chunk && size < solid)
+        prefetch_to_l2(row->x.first + size * rfi_size_of(type), min(solid - size, PREFETCHED) * rfi_size_of(type));
     rank best; /* two calls, so that one of them knows that all are present */
     if (size <= solid)
         best = best_of_first_chunk(wide, items, keys, load_solid_keys(type, items, problem, row, 0, keys), wanted, list);
@@ -222,20 +225,20 @@ RFI_INLINE void write_row(int32_t size, bool plain, const topk_problem *problem,
 
 #include "constants.h"
 
-KERNEL(MAX_WARPS *WARP_SIZE, 1)
+KERNEL(TOPK_WARPS *WARP_SIZE, 1)
 topk_warp(PARAMETER topk_problem problem, PARAMETER topk_routing routing,
           PARAMETER rfi_context context) {
     enum { CHUNK = SPEC_ITEMS * WARP_SIZE };
-    __shared__ __align__(16) uint64_t leading[MAX_WARPS][CHUNK];
-    __shared__ uint32_t ties[MAX_WARPS][CHUNK];
+    __shared__ __align__(16) uint64_t leading[TOPK_WARPS][CHUNK];
+    __shared__ uint32_t ties[TOPK_WARPS][CHUNK];
     uint32_t warp = warp_index();
     rank_list list = {leading[warp], ties[warp]};
     wait_for_previous_kernel();
     let_next_kernel_start();
 
     RFI_ROLLED
-    for (int64_t row = (int64_t)blockIdx.x * warp_count() + warp; row < problem.segments.rows.count;
-         row += (int64_t)gridDim.x * warp_count()) {
+    for (int64_t row = (int64_t)blockIdx.x * TOPK_WARPS + warp; row < problem.segments.rows.count;
+         row += (int64_t)gridDim.x * TOPK_WARPS) {
         topk_segment segment = open_segment(rfi_size_of(SPEC_TYPE), SPEC_PLAIN, &problem, &context, row, lane_index() == 0);
         if (!SPEC_PLAIN && segment.length > routing.longest_kept) {
             if (lane_index() == 0)

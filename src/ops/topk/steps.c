@@ -1,0 +1,166 @@
+#include "ops/topk/steps.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "cuda/geometry.h"
+
+static const rfi_kernel warp_kernel = {"topk_warp", RFI_EMBEDDED("ops/topk/warp.cu"),
+                                       {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_PLAIN", "SPEC_ONE_CHUNK"}};
+static const rfi_kernel team_kernel = {
+    "topk_team", RFI_EMBEDDED("ops/topk/team.cu"), {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM"}};
+static const rfi_kernel merge_kernel = {
+    "topk_merge", RFI_EMBEDDED("ops/topk/merge.cu"), {"SPEC_TYPE"}};
+static const rfi_kernel copy_kernel = {
+    "topk_copy", RFI_EMBEDDED("ops/topk/copy.cu"), {"SPEC_SIZE", "SPEC_PLAIN"}};
+
+enum { SYSTEM_SHARED_BYTES = 1024 }; /* that the GPU keeps for each block */
+
+void rfi_topk_add_warps(const topk_planning *job, int64_t items, int64_t rows_per_warp,
+                        topk_routing routing) {
+    bool one_chunk =
+        job->is_plain && job->longest <= 32 * items && rows_per_warp == 1 && job->rows <= INT32_MAX;
+    rfi_variant variant = {&warp_kernel,
+                           {job->problem->type, (int32_t)items, job->is_plain, one_chunk}};
+    rfi_add_step(job->plan, variant, rfi_divide_up(job->rows, TOPK_WARPS * rows_per_warp),
+                 32 * TOPK_WARPS, &routing, sizeof routing);
+}
+
+/* Even a very short row gets eight lanes, so that each access fills a sector. */
+void rfi_topk_add_copy(const topk_planning *job) {
+    int64_t k = job->problem->k;
+    int64_t slots = rfi_power_of_two_above(rfi_min(k, (int64_t)TOPK_COPY_THREADS * TOPK_COPY_SLOTS));
+    int64_t lanes = rfi_max(slots / TOPK_COPY_SLOTS, rfi_min(slots, 8));
+    topk_copy_settings settings = {(uint32_t)__builtin_ctzll((uint64_t)lanes),
+                                   rfi_divide_up(k, lanes * TOPK_COPY_SLOTS)};
+    rfi_add_step(job->plan, (rfi_variant){&copy_kernel, {job->problem->x.size, job->is_plain}},
+                 rfi_divide_up(job->rows * settings.pieces, TOPK_COPY_THREADS / lanes),
+                 TOPK_COPY_THREADS, &settings, sizeof settings);
+}
+
+static int64_t bucket_bytes(int64_t threads) {
+    return threads * RFI_BUCKETS_PER_THREAD * (int64_t)sizeof(uint32_t);
+}
+
+static int64_t rank_bytes(const topk_planning *job, int64_t count) {
+    return count * rfi_rank_bytes(job->problem->type);
+}
+
+static int64_t shared_bytes(const topk_planning *job, const topk_team *team) {
+    int64_t list = rank_bytes(job, team->capacity);
+    int64_t ring = team->threads / 32 * team->stages * rfi_tile_bytes(job->problem->type);
+    return bucket_bytes(team->threads) + list + rfi_max(list, ring);
+}
+
+static int64_t blocks_in_shared_memory(const topk_planning *job, int64_t dynamic_bytes) {
+    return (job->gpu->shared_bytes + SYSTEM_SHARED_BYTES) /
+           (dynamic_bytes + TOPK_STATIC_SHARED_BYTES + SYSTEM_SHARED_BYTES);
+}
+
+int64_t rfi_topk_resident_blocks(const topk_planning *job, const topk_team *team) {
+    return rfi_min(blocks_in_shared_memory(job, shared_bytes(job, team)),
+                   TOPK_RESIDENT_THREADS(job->problem->type, team->form) / team->threads);
+}
+
+/* Follows device/guess.h: the guess is a rank that `reached` of the groups reach, and chance can leave
+ * as many survivors over the mean as the margin allows under it. Infinite if the groups saturate. */
+static double most_survivors(int64_t k, int64_t stride, int64_t groups) {
+    double all = (double)groups, reached = all * (1 - exp(-(double)k / (double)stride / all));
+    reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
+    reached += reached / RFI_GUESS_SLACK / 2 + 1;
+    if (reached < all)
+        reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
+    return reached < all ? -log(1 - reached / all) * all * (double)stride : INFINITY;
+}
+
+bool rfi_topk_fit_list(const topk_planning *job, topk_team *team, int64_t longest, int64_t stride,
+                       int64_t resident) {
+    int64_t k = rfi_min(job->problem->k, longest);
+    int64_t densest = rfi_max(2, 2 * k / team->threads); /* any denser, and the groups saturate */
+    team->lists_all = true;
+    for (stride = rfi_max(stride, densest);; stride = rfi_max(stride * 3 / 4, densest)) {
+        double survivors = fmin(most_survivors(k, stride, team->threads), (double)longest);
+        team->capacity = rfi_round_up(rfi_max((int64_t)survivors, 2 * team->threads), 32);
+        team->sample_stride = stride;
+        if (blocks_in_shared_memory(job, shared_bytes(job, team)) >= resident)
+            return true;
+        if (stride == densest)
+            return false;
+    }
+}
+
+/* The barriers' counters must come first in the workspace. */
+static void add_grid_memory(const topk_planning *job, const topk_team *team, int64_t count,
+                            topk_team_settings *settings) {
+    int64_t groups = rfi_power_of_two_above(rfi_divide_up(team->threads, team->blocks));
+    groups = team->lists_all && groups <= 32 ? rfi_max(groups, RFI_SAMPLE_RUN) : 0;
+    settings->groups_per_block = (uint32_t)groups;
+    settings->region_bytes = rfi_round_up(
+        bucket_bytes(team->threads) + rank_bytes(job, team->capacity + team->blocks * groups), 128);
+    rfi_add_zeroed_workspace(job->plan, count * (int64_t)sizeof(uint32_t));
+    settings->tallies_offset =
+        rfi_add_zeroed_workspace(job->plan, count * (int64_t)sizeof(topk_tally));
+    settings->regions_offset = rfi_add_workspace(job->plan, count * settings->region_bytes);
+}
+
+static int64_t add_spilled_ranks(const topk_planning *job) {
+    return rfi_add_workspace(job->plan, rank_bytes(job, job->rows * job->spill.row_capacity));
+}
+
+rf_status rfi_topk_add_teams(topk_planning *job, const topk_team *team, int64_t count,
+                             topk_routing routing) {
+    if (rfi_topk_resident_blocks(job, team) == 0 || count > INT32_MAX / team->blocks)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy must fit the GPU, got %" PRId64 " teams of %" PRId64
+                        " blocks with %" PRId64 " threads and %" PRId64 " bytes of shared memory",
+                        count, team->blocks, team->threads, shared_bytes(job, team));
+    topk_team_settings settings = {.routing = routing,
+                                   .blocks = (uint32_t)team->blocks,
+                                   .stages = (uint32_t)team->stages,
+                                   .capacity = (uint32_t)team->capacity,
+                                   .lists_all = team->lists_all,
+                                   .sample_stride = (uint32_t)team->sample_stride};
+    if (team->kind == RFI_TEAM_GRID)
+        add_grid_memory(job, team, count, &settings);
+    if (!team->lists_all && job->problem->order != TOPK_ANY_ORDER && !job->spill.row_capacity) {
+        job->spill.row_capacity = job->problem->most_wanted;
+        job->spill.counts_offset = rfi_add_workspace(job->plan, job->rows * (int64_t)sizeof(uint32_t));
+        job->spill.ranks_offset = add_spilled_ranks(job);
+    }
+    settings.spill = job->spill;
+
+    rfi_variant variant = {&team_kernel, {job->problem->type, team->kind, team->form}};
+    rfi_step *step = rfi_add_step(job->plan, variant, count * team->blocks, (int32_t)team->threads,
+                                  &settings, sizeof settings);
+    step->shared_bytes = (int32_t)shared_bytes(job, team);
+    step->cluster = team->kind == RFI_TEAM_CLUSTER ? (int32_t)team->blocks : 0;
+    step->cooperative = team->kind == RFI_TEAM_GRID;
+    return RF_OK;
+}
+
+static int64_t merge_shared_bytes(const topk_planning *job, int64_t threads) {
+    return bucket_bytes(threads) + 2 * rank_bytes(job, threads * RFI_MERGE_RUN);
+}
+
+/* The launches take turns reading one half of the workspace and writing the other. */
+void rfi_topk_add_merges(const topk_planning *job) {
+    int64_t length = job->spill.row_capacity, threads = TOPK_MERGE_THREADS;
+    if (length == 0)
+        return;
+    while (blocks_in_shared_memory(job, merge_shared_bytes(job, threads)) == 0)
+        threads /= 2;
+    int64_t chunk = threads * RFI_MERGE_RUN, other = length > chunk ? add_spilled_ranks(job) : -1;
+    topk_merge_settings settings = {.from = job->spill};
+    for (int64_t sorted = chunk; settings.to_offset >= 0; sorted *= 2) {
+        bool is_last = sorted >= length;
+        settings.to_offset = is_last ? -1 : other;
+        settings.chunks = rfi_divide_up(is_last ? job->problem->k : length, chunk);
+        rfi_step *step =
+            rfi_add_step(job->plan, (rfi_variant){&merge_kernel, {job->problem->type}},
+                         job->rows * settings.chunks, (int32_t)threads, &settings, sizeof settings);
+        step->shared_bytes = (int32_t)merge_shared_bytes(job, threads);
+        other = settings.from.ranks_offset;
+        settings.from.ranks_offset = settings.to_offset;
+        settings.run_length = sorted;
+    }
+}
