@@ -81,7 +81,9 @@ def copy_rate() -> float:
     target = torch.empty_like(source)
     # In a graph the driver's copy can be slower than an element-wise kernel's, so take the faster.
     by_driver = graph_time(target.copy_, [(source,)])
-    by_kernel = graph_time(lambda x: torch.neg(x, out=target.view(x.dtype)), [(source.view(torch.int32),)])
+    by_kernel = graph_time(
+        lambda x: torch.neg(x, out=target.view(x.dtype)), [(source.view(torch.int32),)]
+    )
     return 2 * source.nbytes / min(by_driver, by_kernel) / 1e3
 
 

@@ -40,7 +40,8 @@ int main(void) {
     rf_tensor values = twin_on(device, &host_values);
     rf_tensor indices = twin_on(device, &host_indices);
     require(rf_copy(&x, &host_x, NULL));
-    require(rf_topk(&(rf_topk_args){.x = &x, .k = K, .values = &values, .indices = &indices}, NULL));
+    require(
+        rf_topk(&(rf_topk_args){.x = &x, .k = K, .values = &values, .indices = &indices}, NULL));
     require(rf_copy(&host_values, &values, NULL));
     require(rf_copy(&host_indices, &indices, NULL));
 

@@ -79,7 +79,12 @@ class Backend:
         if self.device == "cuda":
             require_gpu()
         try:
-            self.call(rowfold.topk, np.zeros(2, np.float32), 0, out=(np.zeros(0, np.float32), np.zeros(0, int)))
+            self.call(
+                rowfold.topk,
+                np.zeros(2, np.float32),
+                0,
+                out=(np.zeros(0, np.float32), np.zeros(0, int)),
+            )
         except RuntimeError as error:
             pytest.skip(str(error))
         if "cluster" in str(self) and int(rowfold.device_info("cuda").instruction_set[3:]) < 90:
@@ -103,7 +108,10 @@ class Backend:
         kwargs = {name: moved(value) for name, value in kwargs.items()}
         kwargs["out"] = tuple(map(moved, out))
         try:
-            with rowfold.options(instruction_set=self.instruction_set), self._forcing(function, args, kwargs):
+            with (
+                rowfold.options(instruction_set=self.instruction_set),
+                self._forcing(function, args, kwargs),
+            ):
                 function(*args, **kwargs)
             rowfold.check()
         finally:
@@ -124,7 +132,10 @@ class Backend:
 
 BACKENDS = [
     *(Backend("cpu", name) for name in ("portable", "avx2", "avx512")),
-    *(Backend("cuda", None, name) for name in (None, "warp", "block", "cluster", "grid", "ragged", "copy")),
+    *(
+        Backend("cuda", None, name)
+        for name in (None, "warp", "block", "cluster", "grid", "ragged", "copy")
+    ),
     *(Backend("cuda", "sm_80", name) for name in (None, "block", "grid")),
     Backend("cuda", "sm_75"),
 ]

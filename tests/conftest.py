@@ -20,7 +20,11 @@ os.environ.setdefault("ROWFOLD_CACHE_DIR", str(BUILD / "kernel-cache"))
 from backends import BACKENDS, Backend, require_gpu  # noqa: E402
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

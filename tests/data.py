@@ -17,7 +17,17 @@ FLOATS = [
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 TYPES = FLOATS + INTEGERS
 
-KINDS = ["normal", "bits", "equal", "few", "ascending", "descending", "narrow", "extremes", "blocks"]
+KINDS = [
+    "normal",
+    "bits",
+    "equal",
+    "few",
+    "ascending",
+    "descending",
+    "narrow",
+    "extremes",
+    "blocks",
+]
 
 
 def bits_of(array):

@@ -16,7 +16,8 @@ INF = np.inf
 
 #: Every order, direction and tie rule, in a cycle in which neighbours differ.
 RULES = [
-    {"order": ORDERS[i % 3], "largest": i % 4 < 2, "ties": ["first", "last"][i % 2]} for i in range(12)
+    {"order": ORDERS[i % 3], "largest": i % 4 < 2, "ties": ["first", "last"][i % 2]}
+    for i in range(12)
 ]
 
 
@@ -60,7 +61,12 @@ def test_short_and_empty_segments_are_padded(backend):
 
 @pytest.mark.parametrize(
     ("dtype", "largest", "worst"),
-    [(np.float32, False, INF), (ml_dtypes.float8_e4m3fn, True, -448), (np.int32, True, -(2**31)), (np.uint8, False, 255)],
+    [
+        (np.float32, False, INF),
+        (ml_dtypes.float8_e4m3fn, True, -448),
+        (np.int32, True, -(2**31)),
+        (np.uint8, False, 255),
+    ],
 )
 def test_padding_is_the_types_worst_value(default_backend, dtype, largest, worst):
     assert run(default_backend, np.ones(1, dtype), 2, largest=largest)[0].tolist() == [1, worst]
@@ -88,7 +94,13 @@ def test_shards_merge_exactly(backend):
 def test_every_type_equals_a_stable_sort(backend, dtype):
     rng, rules = np.random.default_rng(1), itertools.cycle(RULES)
     for kind in data.KINDS:
-        for rows, length, k in [(5, 701, 9), (2, 20011, 30), (2, 20011, 700), (1, 300, 333), (3, 999, 32)]:
+        for rows, length, k in [
+            (5, 701, 9),
+            (2, 20011, 30),
+            (2, 20011, 700),
+            (1, 300, 333),
+            (3, 999, 32),
+        ]:
             check(backend, data.make(kind, (rows, length), dtype, rng), k, note=kind, **next(rules))
 
 
@@ -103,7 +115,13 @@ def test_every_bit_pattern_takes_its_place(default_backend, dtype):
 @pytest.mark.parametrize("kind", data.KINDS)
 def test_long_rows_of_any_data(backend, kind):
     rng, rules = np.random.default_rng(3), itertools.cycle(RULES[data.KINDS.index(kind) :] + RULES)
-    for dtype, k in [(np.float32, 1), (np.float32, 50), (np.float32, 2048), (ml_dtypes.bfloat16, 500), (np.int64, 25)]:
+    for dtype, k in [
+        (np.float32, 1),
+        (np.float32, 50),
+        (np.float32, 2048),
+        (ml_dtypes.bfloat16, 500),
+        (np.int64, 25),
+    ]:
         check(backend, data.make(kind, (1, 300007), dtype, rng), k, **next(rules))
 
 
@@ -113,7 +131,14 @@ def test_large_k(backend, k):
     for kind, dtype in [("normal", np.float32), ("few", np.float32), ("extremes", np.float64)]:
         x = data.make(kind, (2, 70001), dtype, rng)
         check(backend, x, k, **next(rules))
-        check(backend, x, k, mask=rng.random(x.shape) < 0.7, lengths=np.array([69000, 5000]), **next(rules))
+        check(
+            backend,
+            x,
+            k,
+            mask=rng.random(x.shape) < 0.7,
+            lengths=np.array([69000, 5000]),
+            **next(rules),
+        )
 
 
 def test_every_small_length_and_k(backend):
@@ -124,11 +149,21 @@ def test_every_small_length_and_k(backend):
         check(backend, x, k, lengths=lengths, **next(rules))
 
 
-@pytest.mark.parametrize("length", [1, 2, 16, 31, 33, 127, 128, 129, 256, 257, 512, 513, 1024, 4096])
+@pytest.mark.parametrize(
+    "length", [1, 2, 16, 31, 33, 127, 128, 129, 256, 257, 512, 513, 1024, 4096]
+)
 def test_whole_rows_around_each_size_class(backend, length):
     rng, rules = np.random.default_rng(length), itertools.cycle(RULES)
-    for dtype, kind, k in itertools.product((np.float32, ml_dtypes.bfloat16), ("normal", "few"), (1, 8, length)):
-        check(backend, data.make(kind, (9, length), dtype, rng), k, index_dtype=np.int32, **next(rules))
+    for dtype, kind, k in itertools.product(
+        (np.float32, ml_dtypes.bfloat16), ("normal", "few"), (1, 8, length)
+    ):
+        check(
+            backend,
+            data.make(kind, (9, length), dtype, rng),
+            k,
+            index_dtype=np.int32,
+            **next(rules),
+        )
 
 
 @pytest.mark.parametrize("k", [16, 100, 9000])
@@ -163,11 +198,15 @@ def test_a_misleading_sample_changes_nothing(gpu, strategy, planted):
         check(backend, x, 1100, **next(rules))
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64], ids=lambda t: t.__name__)
+@pytest.mark.parametrize(
+    "dtype", [np.uint8, np.float16, np.float32, np.float64], ids=lambda t: t.__name__
+)
 def test_nothing_beside_a_misaligned_view_is_read(backend, dtype):
     """Its neighbours would win."""
     rng = np.random.default_rng(8)
-    for lead, length in zip(range(1, 17), itertools.cycle([1, 3, 15, 17, 511, 1023, 1025, 5003]), strict=False):
+    for lead, length in zip(
+        range(1, 17), itertools.cycle([1, 3, 15, 17, 511, 1023, 1025, 5003]), strict=False
+    ):
         memory = np.full((3, lead + length + 16), 200, dtype)
         x = memory[:, lead : lead + length]
         x[...] = rng.integers(0, 100, x.shape)
@@ -180,7 +219,9 @@ VIEWS = {
     "reversed": lambda a: a[::-1, ::-1],
     "repeated rows": lambda a: np.broadcast_to(a[:1], a.shape),
     "repeated columns": lambda a: np.broadcast_to(a[:, :1], a.shape),
-    "eight dimensions": lambda a: a[:64, :1280].copy().reshape(2, 2, 2, 2, 2, 2, 2, 640).transpose(6, 1, 0, 3, 2, 5, 4, 7),
+    "eight dimensions": lambda a: (
+        a[:64, :1280].copy().reshape(2, 2, 2, 2, 2, 2, 2, 640).transpose(6, 1, 0, 3, 2, 5, 4, 7)
+    ),
 }
 
 
@@ -202,7 +243,9 @@ def test_outputs_may_be_strided(backend):
         check(backend, x, k, order=order, out=out)
 
 
-@pytest.mark.parametrize(("shape", "k"), [((0, 5), 2), ((3, 0), 2), ((3, 5), 0), ((2, 0, 4), 1), ((0,), 0)])
+@pytest.mark.parametrize(
+    ("shape", "k"), [((0, 5), 2), ((3, 0), 2), ((3, 5), 0), ((2, 0, 4), 1), ((0,), 0)]
+)
 def test_sizes_of_zero(backend, shape, k):
     for order in ORDERS:
         check(backend, np.zeros(shape, np.float32), k, order=order)
@@ -217,7 +260,10 @@ def test_offsets_may_cut_no_segment_or_an_empty_array(backend):
 def problems(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     dtype = draw(st.sampled_from([np.float32, ml_dtypes.bfloat16, np.int64, np.int8]))
-    rows, length = draw(st.integers(1, 24)), int(rng.integers(draw(st.sampled_from([9, 700, 12000]))))
+    rows, length = (
+        draw(st.integers(1, 24)),
+        int(rng.integers(draw(st.sampled_from([9, 700, 12000])))),
+    )
     k = int(rng.integers(draw(st.sampled_from([33, 300, 2 * length + 1]))))
 
     def as_index(array):
@@ -271,7 +317,14 @@ def test_bad_index_data_is_named(backend, arguments, message, bad_row):
         out = (guarded((3, k), x.dtype), guarded((3, k), np.int64))
         before = out[1].copy()
         with pytest.raises(ValueError, match=f"^topk: {message}"):
-            run(backend, x, k, out=out, order="index", **{n: np.array(v) for n, v in arguments.items()})
+            run(
+                backend,
+                x,
+                k,
+                out=out,
+                order="index",
+                **{n: np.array(v) for n, v in arguments.items()},
+            )
         if backend.device == "cpu":
             assert (out[1] == before).all()
         else:

@@ -88,8 +88,8 @@ static fill_result read_exported(const argument *given, held_array *array, PyObj
     return result;
 }
 
-/* PyTorch's exchange does not notice a lazily negated view, whose memory holds the opposite. What it
- * cannot export at all is left to the slow path, which has the better message. */
+/* PyTorch's exchange does not notice a lazily negated view, whose memory holds the opposite. What
+ * it cannot export at all is left to the slow path, which has the better message. */
 static fill_result read_exchanged(const argument *given, held_array *array,
                                   const array_source *source) {
     static PyObject *is_neg;

@@ -7,8 +7,8 @@
 
 enum { MAX_FIELDS = 32, MAX_ARGS_BYTES = 1024 };
 
-/* Where arrays come from. Those of exactly `fast_type` are read through `exchange`. Without one, the
- * Python object's `export` describes each. */
+/* Where arrays come from. Those of exactly `fast_type` are read through `exchange`. Without one,
+ * the Python object's `export` describes each. */
 typedef struct array_source {
     PyObject *framework;
     PyObject *fast_type;

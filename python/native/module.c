@@ -66,8 +66,10 @@ static PyObject *run_filled(const rf_operation *operation, const arguments *call
     rf_plan plan;
     if (!read_options(options, &exec, &plan) || !find_stream(source, device, &exec.stream))
         return NULL;
-    if (rf_poll() != RF_OK && PyErr_WarnFormat(PyExc_RuntimeWarning, 3, "an earlier call had bad "
-                                               "index data: %s", last_error()) < 0)
+    if (rf_poll() != RF_OK && PyErr_WarnFormat(PyExc_RuntimeWarning, 3,
+                                               "an earlier call had bad "
+                                               "index data: %s",
+                                               last_error()) < 0)
         return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
@@ -77,9 +79,9 @@ static PyObject *run_filled(const rf_operation *operation, const arguments *call
     if (status != RF_OK)
         return raise_status(status);
     if (exec.plan) {
-        PyObject *none = PyObject_CallMethod(PyTuple_GetItem(options, 3), "append", "((sni))",
-                                             plan.strategy, (Py_ssize_t)plan.workspace_bytes,
-                                             plan.launches);
+        PyObject *none =
+            PyObject_CallMethod(PyTuple_GetItem(options, 3), "append", "((sni))", plan.strategy,
+                                (Py_ssize_t)plan.workspace_bytes, plan.launches);
         if (!none)
             return NULL;
         Py_DECREF(none);
@@ -167,7 +169,8 @@ static PyObject *describe_field(const rf_field *field) {
     PyObject *choices = PyTuple_New(count);
     for (Py_ssize_t i = 0; choices && i < count; i++)
         PyTuple_SetItem(choices, i, PyUnicode_FromString(field->choices[i]));
-    return Py_BuildValue("ssN", field->name, field->written ? "output" : kinds[field->kind], choices);
+    return Py_BuildValue("ssN", field->name, field->written ? "output" : kinds[field->kind],
+                         choices);
 }
 
 static PyObject *describe_operations(void) {

@@ -68,7 +68,9 @@ class Framework(ABC):
                 f"got {type(value).__name__}"
             )
 
-    def export(self, function: str, name: str, array: Array) -> tuple[tuple[int, int], Layout | None]:
+    def export(
+        self, function: str, name: str, array: Array
+    ) -> tuple[tuple[int, int], Layout | None]:
         """Describe an argument to the extension: DLPack's type code and bits, and the layout."""
         self.require_array(function, name, array)
         dtype = array.dtype

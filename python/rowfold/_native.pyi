@@ -8,7 +8,9 @@ VERSION: str
 # For each operation, its fields in order: name, kind, and a choice's names.
 FIELDS: dict[
     str,
-    tuple[tuple[str, Literal["tensor", "output", "integer", "flag", "choice"], tuple[str, ...]], ...],
+    tuple[
+        tuple[str, Literal["tensor", "output", "integer", "flag", "choice"], tuple[str, ...]], ...
+    ],
 ]
 
 def call(

@@ -71,7 +71,9 @@ class Torch(Framework):
     def _require_strided(self, function: str, name: str, value: Any) -> None:
         self.require_array(function, name, value)
         if value.layout != torch.strided or value.is_nested:
-            raise TypeError(f"{function}: {name} must be a dense tensor, got a nested or sparse one")
+            raise TypeError(
+                f"{function}: {name} must be a dense tensor, got a nested or sparse one"
+            )
         if value.device.type not in ("cpu", "cuda", "meta"):
             raise ValueError(
                 f"{function}: {name} must be on the CPU or a CUDA device, got {value.device}"
@@ -120,7 +122,9 @@ def _run_operator(
         Framework.run(TORCH, operation, tuple(values))
 
 
-def _check_meta(operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], numbers: list[int]) -> None:
+def _check_meta(
+    operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], numbers: list[int]
+) -> None:
     """A meta tensor among real ones would otherwise skip the work and leave the outputs unwritten."""
     if not all(tensor.is_meta for tensor in (*inputs, *outputs)):
         raise ValueError(f"{operation}: all tensors must be on one device, got meta among others")

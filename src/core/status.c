@@ -14,7 +14,8 @@ void rfi_enter(const char *function) {
 }
 
 void rfi_set_error(const char *format, ...) {
-    int used = snprintf(message, sizeof message, "rf_%s: ", current_function ? current_function : "");
+    int used =
+        snprintf(message, sizeof message, "rf_%s: ", current_function ? current_function : "");
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);

@@ -23,8 +23,8 @@ rf_status rf_dtype_from_name(const char *name, rf_dtype *dtype) {
     rfi_text names = {0};
     for (rfi_type type = 0; type < RFI_TYPE_COUNT; type++) {
         if (strcmp(name, rfi_types[type].name) == 0) {
-            *dtype = rf_dtype_of((uint8_t)rfi_types[type].dlpack_code,
-                                 (uint8_t)(8 * rfi_size_of(type)));
+            *dtype =
+                rf_dtype_of((uint8_t)rfi_types[type].dlpack_code, (uint8_t)(8 * rfi_size_of(type)));
             return RF_OK;
         }
         rfi_append_separator(&names, type, RFI_TYPE_COUNT);
@@ -150,9 +150,10 @@ rf_status rfi_check_data(const char *name, const rf_tensor *tensor) {
 rf_status rfi_check_writable(const char *name, const rf_tensor *tensor) {
     for (int32_t dim = 0; tensor->strides && dim < tensor->ndim; dim++)
         if (tensor->strides[dim] == 0 && tensor->shape[dim] > 1 && rfi_element_count(tensor) > 0)
-            return RFI_FAIL(RF_ERROR_VALUE,
-                            "%s is written, so it must have no zero stride, got one in dimension %d",
-                            name, dim);
+            return RFI_FAIL(
+                RF_ERROR_VALUE,
+                "%s is written, so it must have no zero stride, got one in dimension %d", name,
+                dim);
     return RF_OK;
 }
 

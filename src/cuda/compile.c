@@ -69,8 +69,8 @@ static rf_status create_program(const rfi_kernel *kernel, const char *constants,
     texts[0] = constants;
     memcpy(names + 1, rfi_embedded_names, (count - 1) * sizeof *names);
     memcpy(texts + 1, rfi_embedded_texts, (count - 1) * sizeof *texts);
-    int result =
-        rfi_nvrtc.nvrtcCreateProgram(program, kernel->source, kernel->name, (int)count, texts, names);
+    int result = rfi_nvrtc.nvrtcCreateProgram(program, kernel->source, kernel->name, (int)count,
+                                              texts, names);
     free(names);
     if (result != 0)
         return RFI_FAIL(RF_ERROR_DEVICE, "NVRTC could not start on %s (error %d)", kernel->name,
@@ -79,7 +79,8 @@ static rf_status create_program(const rfi_kernel *kernel, const char *constants,
 }
 
 /* Empty on failure. */
-static rfi_blob fetch(void *program, int (*get_size)(void *, size_t *), int (*get)(void *, char *)) {
+static rfi_blob fetch(void *program, int (*get_size)(void *, size_t *),
+                      int (*get)(void *, char *)) {
     rfi_blob blob = {0};
     if (get_size(program, &blob.size) == 0 && (blob.bytes = malloc(blob.size + 1)) &&
         get(program, blob.bytes) == 0)

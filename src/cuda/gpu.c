@@ -77,8 +77,8 @@ rf_status rfi_limit_features(rfi_gpu_facts *facts, const char *forced) {
                             source, facts->hardware, name);
         facts->arch = chips[i].arch;
         facts->shared_bytes = (int32_t)rfi_min(facts->shared_bytes, chips[i].shared_bytes);
-        facts->max_cluster = (int32_t)rfi_min(facts->max_cluster,
-                                              max_cluster(facts->arch, facts->multiprocessors));
+        facts->max_cluster =
+            (int32_t)rfi_min(facts->max_cluster, max_cluster(facts->arch, facts->multiprocessors));
         return RF_OK;
     }
     return RFI_FAIL(RF_ERROR_VALUE, "%s must be sm_90, sm_80 or sm_75 on a GPU, got \"%s\"", source,
@@ -127,7 +127,8 @@ static rf_status start_using(rfi_gpu *gpu, void *unused) {
     if (!gpu->context)
         RFI_TRY(RFI_DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, device));
     RFI_TRY(RFI_DRIVER(cuCtxSetCurrent, gpu->context));
-    RFI_TRY(RFI_DRIVER(cuMemHostAlloc, &faults, sizeof *gpu->faults, RFI_CU_MEMHOSTALLOC_DEVICEMAP));
+    RFI_TRY(
+        RFI_DRIVER(cuMemHostAlloc, &faults, sizeof *gpu->faults, RFI_CU_MEMHOSTALLOC_DEVICEMAP));
     gpu->faults = memset(faults, 0, sizeof *gpu->faults);
     gpu->ordinal = ordinal;
     in_use |= (uint64_t)1 << ordinal;

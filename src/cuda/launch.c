@@ -16,7 +16,7 @@ typedef struct launch {
 } launch;
 
 static void append_step(rfi_text *how, const rfi_step *step, const rfi_found_kernel *kernel) {
-    rfi_append(how, "; %s %d x %d threads", step->variant.kernel->name, step->blocks,
+    rfi_append(how, "; %s %" PRId64 " x %d threads", step->variant.kernel->name, step->blocks,
                step->threads);
     if (step->cluster)
         rfi_append(how, ", clusters of %d", step->cluster);
@@ -52,7 +52,9 @@ static rf_status enqueue_step(launch *job, int32_t index, rfi_context *context) 
         attributes[count++] = (rfi_cu_launch_attribute){
             RFI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
 
-    rfi_cu_launch_config config = {.grid = {(uint32_t)step->blocks, 1, 1},
+    int64_t height = rfi_divide_up(step->blocks, INT32_MAX),
+            width = rfi_divide_up(step->blocks, height);
+    rfi_cu_launch_config config = {.grid = {(uint32_t)width, (uint32_t)height, 1},
                                    .block = {(uint32_t)step->threads, 1, 1},
                                    .shared_bytes = (uint32_t)step->shared_bytes,
                                    .stream = job->call->exec->stream,
@@ -75,9 +77,10 @@ static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, void *workspace) 
 /* Leaves `*workspace` NULL if the caller offers none. */
 static rf_status find_callers_workspace(const rf_exec *exec, size_t bytes, void **workspace) {
     if (exec->workspace && exec->workspace_bytes < bytes)
-        return RFI_FAIL(RF_ERROR_VALUE,
-                        "workspace_bytes must be at least %zu, as a plan-only call reports, got %zu",
-                        bytes, exec->workspace_bytes);
+        return RFI_FAIL(
+            RF_ERROR_VALUE,
+            "workspace_bytes must be at least %zu, as a plan-only call reports, got %zu", bytes,
+            exec->workspace_bytes);
     *workspace = exec->workspace;
     if (!*workspace && exec->allocate) {
         *workspace = exec->allocate(exec->allocate_context, bytes);

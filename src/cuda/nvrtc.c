@@ -21,7 +21,8 @@ static bool append_folder_of(rfi_text *path, const void *symbol) {
     return slash != NULL;
 }
 
-/* NVRTC opens its builtins by bare name, which fails off the loader's path unless they are loaded. */
+/* NVRTC opens its builtins by bare name, which fails off the loader's path unless they are loaded.
+ */
 static void load_builtins(void *library, int major, int minor) {
     rfi_text path = {0};
     if (!append_folder_of(&path, dlsym(library, "nvrtcVersion")))
@@ -95,8 +96,8 @@ static void load(void) {
         return;
     }
     static const char *const names[] = {"libnvrtc.so.12", "libnvrtc.so.13"};
-    int newest = rfi_driver.version ? (int)rfi_min(rfi_driver.version / 1000, NEWEST_MAJOR)
-                                    : NEWEST_MAJOR;
+    int newest =
+        rfi_driver.version ? (int)rfi_min(rfi_driver.version / 1000, NEWEST_MAJOR) : NEWEST_MAJOR;
     for (int major = newest; major >= OLDEST_MAJOR; major--)
         if (adopt(names[major - OLDEST_MAJOR], RTLD_NOLOAD))
             return;

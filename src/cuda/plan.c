@@ -15,8 +15,7 @@ void rfi_clear_plan(rfi_gpu_plan *plan) {
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
                        const void *settings, size_t settings_bytes) {
     rfi_step *step = &plan->steps[plan->step_count++];
-    *step = (rfi_step){
-        .variant = variant, .blocks = (int32_t)rfi_min(blocks, INT32_MAX), .threads = threads};
+    *step = (rfi_step){.variant = variant, .blocks = blocks, .threads = threads};
     memcpy(step->settings, settings, settings_bytes);
     return step;
 }
@@ -65,10 +64,11 @@ static rf_status read_knob(const char *word, size_t length, const rfi_knob *knob
                         (int)length, word);
     char *end;
     long value = strtol(word + name_length + 1, &end, 10);
-    if (end != word + length || value < knob->least || value > knob->most || (knob->power_of_two && (value & (value - 1))))
-        return RFI_FAIL(RF_ERROR_VALUE,
-                        "strategy must set %s to %s from %d to %d, got \"%.*s\"",
-                        knob->name, knob->power_of_two ? "a power of two" : "a number", knob->least, knob->most, (int)length, word);
+    if (end != word + length || value < knob->least || value > knob->most ||
+        (knob->power_of_two && (value & (value - 1))))
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy must set %s to %s from %d to %d, got \"%.*s\"",
+                        knob->name, knob->power_of_two ? "a power of two" : "a number", knob->least,
+                        knob->most, (int)length, word);
     *(int32_t *)((char *)policy + knob->offset) = (int32_t)value;
     return RF_OK;
 }

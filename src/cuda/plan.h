@@ -34,7 +34,8 @@ typedef struct rfi_variant {
 
 typedef struct rfi_step {
     rfi_variant variant;
-    int32_t blocks, threads, shared_bytes;
+    int64_t blocks; /* see block_number in device/kernel.h */
+    int32_t threads, shared_bytes;
     int32_t cluster;  /* blocks per cluster; 0 for none */
     bool cooperative; /* all blocks are resident at once */
     _Alignas(8) char settings[RFI_MAX_SETTINGS_BYTES];
@@ -54,7 +55,6 @@ typedef rf_status rfi_planner(const void *problem, const rfi_gpu_facts *gpu, con
 
 void rfi_clear_plan(rfi_gpu_plan *plan);
 
-/* Appends a step. Kernels loop over their work, so `blocks` is cut to what a launch can have. */
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
                        const void *settings, size_t settings_bytes);
 

@@ -2,8 +2,8 @@
  *
  *     compile_kernels ARCH SHARD SHARDS [FOLDER]
  *
- * It takes one variant in SHARDS, and saves the cubins in FOLDER if that is given. On sm_90, the chip
- * that the kernels are tuned for, a spill or a stack frame is a failure. */
+ * It takes one variant in SHARDS, and saves the cubins in FOLDER if that is given. On sm_90, the
+ * chip that the kernels are tuned for, a spill or a stack frame is a failure. */
 #include "check.h"
 #include "cuda/compile.h"
 #include "cuda/nvrtc.h"
@@ -72,7 +72,8 @@ static bool compiles_cleanly(const rfi_variant *variant, const rfi_gpu_facts *gp
         printf("%s\n", rf_last_error());
         exit(1);
     }
-    const char *frame = strstr(report.bytes, " bytes stack frame"), *used = strstr(report.bytes, "Used");
+    const char *frame = strstr(report.bytes, " bytes stack frame"),
+               *used = strstr(report.bytes, "Used");
     CHECK(frame && used);
     bool in_registers = strstr(report.bytes, " 0 bytes stack frame, 0 bytes spill stores") != NULL;
     bool clean = !strstr(report.bytes, "warning") && (in_registers || gpu->arch != 90);

@@ -40,7 +40,7 @@ RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gp
                          .indices = &indices,
                          .order = shape.order,
                          .offsets = shape.has_offsets ? &offsets : NULL,
- .lengths = shape.has_lengths ? &lengths : NULL};
+                         .lengths = shape.has_lengths ? &lengths : NULL};
     topk_problem problem;
     RFI_TRY(rfi_match_topk(&args, &problem));
     rfi_clear_plan(plan);

@@ -48,8 +48,8 @@ typedef struct bucket_scratch {
     cut found;
 } bucket_scratch;
 
-/* Takes this thread's four counts and returns where those buckets begin. If there are `wanted` ranks
- * in all, it also sets scratch->found, to be read after the caller's next barrier. */
+/* Takes this thread's four counts and returns where those buckets begin. If there are `wanted`
+ * ranks in all, it also sets scratch->found, to be read after the caller's next barrier. */
 RFI_INLINE uint4 scan_buckets(uint4 counts, uint32_t wanted, bucket_scratch *scratch,
                               uint32_t *total) {
     scanned sums = block_scan(counts.x + counts.y + counts.z + counts.w, scratch->warp_totals);

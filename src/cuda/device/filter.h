@@ -1,8 +1,9 @@
 /* Finding the elements of a tile whose rank reaches a threshold: the inner loop of selection.
  *
- * Each lane owns up to 32 elements of the tile and gets a bit for each that passes. Within a tile the
- * tie-break almost always falls on one side of the threshold's, so a key compare is enough, and for
- * the common floats that is one float compare on the raw bits. Whole ranks are built only for hits. */
+ * Each lane owns up to 32 elements of the tile and gets a bit for each that passes. Within a tile
+ * the tie-break almost always falls on one side of the threshold's, so a key compare is enough, and
+ * for the common floats that is one float compare on the raw bits. Whole ranks are built only for
+ * hits. */
 #pragma once
 
 #include "cuda/device/rank.h"
@@ -92,8 +93,8 @@ RFI_INLINE uint32_t mark_float32(bool smallest, uint32_t hits, uint32_t word, ui
     return hits;
 }
 
-/* Sets `bit`, and the next for a second element, if a word's floats are at least as good as those in
- * `bound`. NaN is the largest, so it passes one compare and fails the other. */
+/* Sets `bit`, and the next for a second element, if a word's floats are at least as good as those
+ * in `bound`. NaN is the largest, so it passes one compare and fails the other. */
 RFI_INLINE uint32_t mark_floats(rfi_type type, bool smallest, uint32_t hits, uint32_t word,
                                 uint32_t bound, uint32_t bit) {
     if (type == RFI_FLOAT32)

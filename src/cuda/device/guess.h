@@ -49,7 +49,8 @@ RFI_INLINE rank best_of_draws(rfi_type type, const ranked_row *row, draw_pattern
         for (uint32_t i = 0; i < batch_size && batch + i < pattern.draws; i++) {
             uint32_t draw = batch + i, order = later_wins ? draw + 1 : pattern.draws - draw;
             if (!row->mask || is_present(row, position_drawn(pattern, opaque(draw))))
-                best = better_rank(wide, best, make_rank(wide, rfi_key(type, bits[i], row->flip), order));
+                best = better_rank(wide, best,
+                                   make_rank(wide, rfi_key(type, bits[i], row->flip), order));
         }
     }
     uint32_t draw = later_wins ? tie_of(best) - 1 : pattern.draws - tie_of(best);
@@ -84,8 +85,8 @@ RFI_INLINE uint32_t bisect_word(uint32_t mine, uint32_t top_bit, uint32_t needed
     return found;
 }
 
-/* A rank that `needed` of the block's threads reach, and few more; NO_RANK if there are not so many.
- * Lower words matter only to the threads that are level in the higher ones. */
+/* A rank that `needed` of the block's threads reach, and few more; NO_RANK if there are not so
+ * many. Lower words matter only to the threads that are level in the higher ones. */
 RFI_INLINE rank bisect_threads(rfi_type type, rank mine, uint32_t needed) {
     bool wide = is_wide(type), close = false;
     uint32_t top_bit = wide ? 1u << 31 : rfi_sign_bit(type);

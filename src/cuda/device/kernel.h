@@ -10,6 +10,11 @@
 /* For a struct parameter: helpers can then take its address without a copy to local memory. */
 #define PARAMETER const __grid_constant__
 
+/* A step may ask for more blocks than one dimension holds, and then gets a few too many. */
+RFI_INLINE int64_t block_number(void) {
+    return (uint64_t)blockIdx.y * gridDim.x + blockIdx.x;
+}
+
 /* With dependent launch a kernel starts while the one before it still runs. Every thread calls this
  * before any global read or write, and before it returns. Kernels must not use `const __restrict__`
  * or other non-coherent loads, which the compiler would move above the wait. */

@@ -1,7 +1,7 @@
 /* Ranks: an element's key above a 32-bit tie-break made from its position. Greater is better.
  *
- * The ranks of a row are unique, so every way of selecting finds the same set. They take 96 bits for
- * 64-bit elements (`wide`) and 64 for the rest, whose upper half the compiler drops. */
+ * The ranks of a row are unique, so every way of selecting finds the same set. They take 96 bits
+ * for 64-bit elements (`wide`) and 64 for the rest, whose upper half the compiler drops. */
 #pragma once
 
 #include "core/keys.h"
@@ -125,9 +125,10 @@ RFI_INLINE uint32_t count_better(bool wide, rank_list list, uint32_t begin, uint
 RFI_INLINE rank shuffle_rank(bool wide, rank value, uint32_t lane) {
     uint32_t tie = __shfl_sync(ALL_LANES, tie_of(value), lane);
     uint64_t key = key_of(wide, value);
-    return make_rank(
-        wide, wide ? __shfl_sync(ALL_LANES, key, lane) : __shfl_sync(ALL_LANES, (uint32_t)key, lane),
-        tie);
+    return make_rank(wide,
+                     wide ? __shfl_sync(ALL_LANES, key, lane)
+                          : __shfl_sync(ALL_LANES, (uint32_t)key, lane),
+                     tie);
 }
 
 /* FOLD_MAX or FOLD_MIN over the warp, a word at a time among the lanes still level. */
@@ -135,7 +136,8 @@ RFI_INLINE uint64_t warp_fold_key(bool wide, fold_op op, uint64_t key) {
     if (!wide)
         return warp_fold(op, (uint32_t)key);
     uint32_t high = warp_fold(op, (uint32_t)(key >> 32));
-    return (uint64_t)high << 32 | warp_fold(op, key >> 32 == high ? (uint32_t)key : fold_identity(op));
+    return (uint64_t)high << 32 |
+           warp_fold(op, key >> 32 == high ? (uint32_t)key : fold_identity(op));
 }
 
 RFI_INLINE rank warp_fold_rank(bool wide, fold_op op, rank value) {

@@ -16,12 +16,12 @@
 
 typedef struct ring {
     char *slots;
-    uint64_t *barriers; /* one per slot */
+    uint64_t *barriers;  /* one per slot */
     uint32_t tile_bytes; /* a constant multiple of WARP_SIZE vectors */
     uint32_t stages;     /* a power of two */
-    uint32_t turn;       /* bulk tiles read so far, over all rows: it gives the slot and its phase */
-    uint32_t first;      /* the current tile's first element */
-    uint32_t stride;     /* elements from one of this warp's tiles to its next */
+    uint32_t turn;   /* bulk tiles read so far, over all rows: it gives the slot and its phase */
+    uint32_t first;  /* the current tile's first element */
+    uint32_t stride; /* elements from one of this warp's tiles to its next */
 } ring;
 
 #if RFI_ARCH >= 90
@@ -41,10 +41,10 @@ RFI_INLINE void fence_before_bulk_copy(void) {
 
 /* Completes the barrier's phase once the bytes have landed. All of it is aligned to 16. */
 RFI_INLINE void bulk_copy(void *shared, const void *global, uint32_t bytes, uint64_t *barrier) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                     shared_address(barrier)),
-                 "r"(bytes)
-                 : "memory");
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+        "r"(bytes)
+        : "memory");
     if (bytes > 0)
         asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
                      "[%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
@@ -65,6 +65,18 @@ RFI_INLINE void fence_before_bulk_copy(void) {}
 RFI_INLINE void bulk_copy(void *, const void *, uint32_t, uint64_t *) {}
 RFI_INLINE void wait_for_phase(uint64_t *, uint32_t) {}
 #endif
+
+/* By a warp. Asks L2 for those of `count` vectors from `first` that lie wholly within the row. */
+RFI_INLINE void prefetch_vectors(int32_t size, const span *row, uint32_t first, uint32_t count) {
+#if RFI_ARCH >= 90
+    uint32_t begin = max(first, (uint32_t)(row->begin > 0)),
+             end = min(first + count, row->end / per_vector(size));
+    if (begin < end && lane_index() == 0)
+        asm volatile(
+            "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const vector *)row->origin + begin),
+            "r"((end - begin) * VECTOR_BYTES));
+#endif
+}
 
 RFI_INLINE bool uses_bulk_copies(int32_t size, const span *row) {
     return RFI_ARCH >= 90 && row->step == size;

@@ -1,7 +1,7 @@
 /* Exact selection, sorted or not, among ranks in shared memory, by one block.
  *
- * A counting sort puts the ranks in about as many buckets as there are ranks, and each then finds its
- * place by looking only at its own bucket. So the usual cost is linear, with five barriers. */
+ * A counting sort puts the ranks in about as many buckets as there are ranks, and each then finds
+ * its place by looking only at its own bucket. So the usual cost is linear, with five barriers. */
 #pragma once
 
 #include "cuda/device/buckets.h"
@@ -58,7 +58,8 @@ RFI_INLINE rank_range find_range(bool wide, rank_list ranks, uint32_t count,
     return warp_range(wide, scratch->warp_ranges[lane_index() & (warp_count() - 1)]);
 }
 
-RFI_INLINE void count_buckets(bool wide, const select_memory *memory, bucketing buckets, uint32_t count) {
+RFI_INLINE void count_buckets(bool wide, const select_memory *memory, bucketing buckets,
+                              uint32_t count) {
     RFI_ROLLED
     for (uint32_t first = threadIdx.x; first < count; first += SELECT_BATCH * blockDim.x) {
         rank batch[SELECT_BATCH];
@@ -71,7 +72,8 @@ RFI_INLINE void count_buckets(bool wide, const select_memory *memory, bucketing 
 }
 
 /* Copies the ranks of the buckets up to `last` to the places that their counters hand out. */
-RFI_INLINE void scatter(bool wide, const select_memory *memory, bucketing buckets, uint32_t count, uint32_t last) {
+RFI_INLINE void scatter(bool wide, const select_memory *memory, bucketing buckets, uint32_t count,
+                        uint32_t last) {
     RFI_ROLLED
     for (uint32_t first = threadIdx.x; first < count; first += SELECT_BATCH * blockDim.x) {
         rank batch[SELECT_BATCH];
@@ -100,8 +102,8 @@ typedef struct distribution {
     bool crowded; /* a bucket before the last is */
 } distribution;
 
-/* Copies the buckets up to the cut into `spare`, in order. Each counter is left at its bucket's end,
- * which is also where the next one begins. */
+/* Copies the buckets up to the cut into `spare`, in order. Each counter is left at its bucket's
+ * end, which is also where the next one begins. */
 RFI_INLINE distribution distribute(bool wide, const select_memory *memory, uint32_t count,
                                    uint32_t wanted) {
     uint4 *my_buckets = (uint4 *)memory->buckets + threadIdx.x;

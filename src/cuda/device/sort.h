@@ -40,7 +40,8 @@ RFI_INLINE uint32_t warp_split_merge(bool wide, rank_list left, uint32_t left_co
     return low;
 }
 
-/* Writes outputs `first` to `first + RFI_MERGE_RUN` of the merge of from[0, middle) and [middle, end). */
+/* Writes outputs `first` to `first + RFI_MERGE_RUN` of the merge of from[0, middle) and [middle,
+ * end). */
 RFI_INLINE void merge_run(bool wide, rank_list to, rank_list from, uint32_t middle, uint32_t end,
                           uint32_t first) {
     uint32_t left = split_merge(wide, from, middle, list_from(from, middle), end - middle, first);
@@ -74,8 +75,8 @@ RFI_INLINE rank_list sort_ranks(bool wide, rank_list ranks, rank_list spare, uin
         for (uint32_t run = threadIdx.x; run * RFI_MERGE_RUN < count; run += blockDim.x) {
             uint32_t begin = (run & ~(2 * runs - 1)) * RFI_MERGE_RUN;
             uint32_t end = min(2 * runs * RFI_MERGE_RUN, count - begin);
-            merge_run(wide, list_from(to, begin), list_from(from, begin), min(runs * RFI_MERGE_RUN, end),
-                      end, run * RFI_MERGE_RUN - begin);
+            merge_run(wide, list_from(to, begin), list_from(from, begin),
+                      min(runs * RFI_MERGE_RUN, end), end, run * RFI_MERGE_RUN - begin);
         }
         __syncthreads();
         rank_list merged = to;

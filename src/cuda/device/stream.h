@@ -58,7 +58,8 @@ RFI_INLINE void count_in_range(rfi_type type, ring *tiles, const ranked_row *row
         for (uint32_t hits = find_hits(type, row, at, &wanted); hits;) {
             rank found = rank_hit(type, row, at, take_hit(&hits));
             if (!outranks(wide, found, range.best))
-                atomicAdd(&counters[bucket_of(wide, buckets, worse_rank(wide, found, buckets.best))], 1);
+                atomicAdd(
+                    &counters[bucket_of(wide, buckets, worse_rank(wide, found, buckets.best))], 1);
         }
     }
 }
@@ -81,9 +82,9 @@ RFI_INLINE uint4 count_as_team(rfi_type type, team *crew, ring *tiles, const ran
     __syncthreads();
     if (crew->kind == RFI_TEAM_GRID || !is_leader(crew))
         RFI_ROLLED
-        for (uint32_t i = threadIdx.x; i < RFI_BUCKETS_PER_THREAD * blockDim.x; i += blockDim.x)
-            if (memory.own[i] > 0)
-                atomicAdd(&memory.common[i], memory.own[i]);
+    for (uint32_t i = threadIdx.x; i < RFI_BUCKETS_PER_THREAD * blockDim.x; i += blockDim.x)
+        if (memory.own[i] > 0)
+            atomicAdd(&memory.common[i], memory.own[i]);
     team_sync(crew);
 
     uint4 counts = ((const uint4 *)memory.common)[threadIdx.x];
@@ -107,13 +108,14 @@ RFI_INLINE boundary narrow_boundary(rfi_type type, team *crew, ring *tiles, cons
     rank_range counted = {window.worst, edge.range.best};
     bucketing buckets = divide_range(wide, window);
     uint32_t total;
-    scan_buckets(count_as_team(type, crew, tiles, row, counted, buckets, memory), wanted - edge.above,
-                 memory.scratch, &total);
+    scan_buckets(count_as_team(type, crew, tiles, row, counted, buckets, memory),
+                 wanted - edge.above, memory.scratch, &total);
     __syncthreads();
     if (edge.above + total < wanted) {
         bool is_lowest = trimmed(wide, window.worst) == NO_RANK;
         boundary below = {{NO_RANK, is_lowest ? NO_RANK : trimmed(wide, window.worst - 1)},
-                          edge.above + total, is_lowest ? 0 : edge.inside - total};
+                          edge.above + total,
+                          is_lowest ? 0 : edge.inside - total};
         return below;
     }
     cut last = memory.scratch->found;

@@ -22,8 +22,12 @@ RFI_INLINE team join_team(int32_t kind, uint32_t grid_blocks, uint32_t *counters
     if (kind == RFI_TEAM_CLUSTER)
         joined = {kind, cluster_size(), cluster_rank(), cluster_index(), cluster_count()};
     if (kind == RFI_TEAM_GRID)
-        joined = {kind, grid_blocks, blockIdx.x % grid_blocks, blockIdx.x / grid_blocks,
-                  gridDim.x / grid_blocks, counters};
+        joined = {kind,
+                  grid_blocks,
+                  blockIdx.x % grid_blocks,
+                  blockIdx.x / grid_blocks,
+                  gridDim.x / grid_blocks,
+                  counters};
     return joined;
 }
 
@@ -47,7 +51,8 @@ RFI_INLINE void team_arrive(team *crew) {
     __syncthreads();
     crew->awaited += crew->blocks;
     if (threadIdx.x == 0)
-        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(crew->arrivals + crew->index) : "memory");
+        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(crew->arrivals + crew->index)
+                     : "memory");
 }
 
 /* team_arrive for a block that has only read the common memory since the last barrier. */

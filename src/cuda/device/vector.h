@@ -45,7 +45,8 @@ RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t ind
     return from->words[index * size / 4] >> (index * size % 4 * 8) & UINT32_MAX >> (32 - 8 * size);
 }
 
-/* Vector `index` of a contiguous span, with zeros outside the row. One load, except at the edges. */
+/* Vector `index` of a contiguous span, with zeros outside the row. One load, except at the edges.
+ */
 RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     uint32_t first = index * per_vector(size);
     if (is_solid(size, row, first, per_vector(size)))
@@ -63,10 +64,11 @@ RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     return gathered;
 }
 
-/* By a warp. Asks for the cache lines that the bytes start in. */
-RFI_INLINE void prefetch_to_l2(const char *first, uint32_t bytes) {
+/* By a warp. Asks L2 for the lines at `first` and every 128 bytes on. */
+RFI_INLINE void prefetch_lines(const char *first, uint32_t bytes) {
     enum { LINE_BYTES = 128 };
     RFI_ROLLED
-    for (uint32_t offset = lane_index() * LINE_BYTES; offset < bytes; offset += WARP_SIZE * LINE_BYTES)
+    for (uint32_t offset = lane_index() * LINE_BYTES; offset < bytes;
+         offset += WARP_SIZE * LINE_BYTES)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(first + offset));
 }

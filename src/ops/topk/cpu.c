@@ -1,5 +1,5 @@
-/* Top-k on the CPU: checks the index data, then shares the segments among threads. When there are few
- * and long ones, each is scanned in parts whose survivors are then joined. */
+/* Top-k on the CPU: checks the index data, then shares the segments among threads. When there are
+ * few and long ones, each is scanned in parts whose survivors are then joined. */
 #include <stdlib.h>
 
 #include "cpu/pool.h"
@@ -63,7 +63,8 @@ RFI_INLINE void finish_segment(int32_t width, const topk_problem *problem,
                                const topk_segment *segment, survivors list, uint64_t least,
                                survivors spare) {
     bool sorts = problem->order == TOPK_BY_VALUE, few = list.count <= 2 * simd_lanes(width);
-    bool counts = sorts || (few && problem->order == TOPK_ANY_ORDER && list.count > segment->wanted);
+    bool counts =
+        sorts || (few && problem->order == TOPK_ANY_ORDER && list.count > segment->wanted);
     if (list.count > segment->wanted && !(counts && few))
         keep_best(width, &list, least, segment->wanted, segment->wanted, problem->later_wins);
 
@@ -102,8 +103,9 @@ RFI_INLINE void scan_part_of_width(int32_t width, const job *work, int64_t task,
     int64_t row = task / work->parts, part = task % work->parts;
     topk_segment segment = open_checked(work, row);
     survivors list = worker_list(work, worker, false);
-    uint64_t least = scan_segment(width, work->problem, &segment, segment.length * part / work->parts,
-                                  segment.length * (part + 1) / work->parts, &list);
+    uint64_t least =
+        scan_segment(width, work->problem, &segment, segment.length * part / work->parts,
+                     segment.length * (part + 1) / work->parts, &list);
     if (list.count > segment.wanted)
         keep_best(width, &list, least, segment.wanted, segment.wanted, work->problem->later_wins);
     survivors all = list_in(work->row_arrays, row, row_array_bytes(work));

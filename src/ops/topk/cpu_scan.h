@@ -1,8 +1,9 @@
 /* One pass over a segment on the CPU, which keeps the elements that may be among its best.
  *
- * A tile of any type becomes keys, a vector compare finds those that reach the bound, and a compress
- * appends them. When the list fills it is cut back to about k and the bound rises. A cut costs time in
- * proportion to the list and frees a fixed share of it, so even ascending input takes linear time. */
+ * A tile of any type becomes keys, a vector compare finds those that reach the bound, and a
+ * compress appends them. When the list fills it is cut back to about k and the bound rises. A cut
+ * costs time in proportion to the list and frees a fixed share of it, so even ascending input takes
+ * linear time. */
 #pragma once
 
 #include "ops/topk/cpu_select.h"
@@ -23,7 +24,8 @@ RFI_INLINE int64_t list_capacity(int64_t k, int64_t length) {
 RFI_INLINE void convert_tile(int32_t width, rfi_type type, const char *restrict x, int64_t step,
                              int32_t count, uint64_t flip, char *restrict keys) {
     for (int32_t i = 0; i < count; i++)
-        set_entry(width, keys, i, rfi_key(type, rfi_load_bits(rfi_size_of(type), x + i * step), flip));
+        set_entry(width, keys, i,
+                  rfi_key(type, rfi_load_bits(rfi_size_of(type), x + i * step), flip));
 }
 
 RFI_INLINE void convert_as(int32_t width, rfi_type type, const topk_problem *problem, const char *x,
@@ -61,10 +63,10 @@ RFI_INLINE void make_keys(int32_t width, const topk_problem *problem, const char
         convert_as(4, RFI_UINT8, problem, x, count, keys);
 }
 
-/* A key that `wanted` of a tile's keys reach, and usually few more: the wanted-th greatest among the
- * maxima of 16 or 32 groups. The keys are padded with zeros to a multiple of 32. */
-RFI_INLINE uint64_t bound_from_groups(int32_t width, int32_t groups, const char *keys, int32_t count,
-                                      int64_t wanted) {
+/* A key that `wanted` of a tile's keys reach, and usually few more: the wanted-th greatest among
+ * the maxima of 16 or 32 groups. The keys are padded with zeros to a multiple of 32. */
+RFI_INLINE uint64_t bound_from_groups(int32_t width, int32_t groups, const char *keys,
+                                      int32_t count, int64_t wanted) {
     _Alignas(simd) char maxima[32 * 8];
     for (int32_t group = 0; group < groups; group += simd_lanes(width)) {
         simd greatest = simd_splat(width, 0);
@@ -94,8 +96,8 @@ RFI_INLINE uint32_t present_lanes(int32_t width, const char *mask, int64_t step,
     return present;
 }
 
-/* Appends the tile's keys that reach the bound. It branches once for four vectors, since a branch for
- * each would be mispredicted more than the skipped work is worth. */
+/* Appends the tile's keys that reach the bound. It branches once for four vectors, since a branch
+ * for each would be mispredicted more than the skipped work is worth. */
 RFI_INLINE void filter_tile(int32_t width, const char *keys, int32_t count, int64_t first,
                             uint64_t bound, const char *mask, int64_t mask_step, survivors *list) {
     int64_t lanes = simd_lanes(width);
@@ -144,7 +146,8 @@ RFI_INLINE uint64_t scan_segment(int32_t width, const topk_problem *problem,
             filter_tile(width, keys, TILE, first, bound, NULL, 0, &found);
 
         if (found.count >= full && first + TILE < end) {
-            least = keep_best(width, &found, least, wanted, wanted + wanted / 8, problem->later_wins);
+            least =
+                keep_best(width, &found, least, wanted, wanted + wanted / 8, problem->later_wins);
             if (!problem->later_wins && least == rfi_all_bits(problem->type))
                 break; /* nothing later can win */
             bound = least + !problem->later_wins;

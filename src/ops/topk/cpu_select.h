@@ -1,14 +1,15 @@
 /* Selection among keys on the CPU, written once on simd.h.
  *
  * Survivors are kept in order of position, so no step compares positions: ties are settled by where
- * they stand in the list. `width` is the size of a key and of a position, 4 or 8, and a constant. */
+ * they stand in the list. `width` is the size of a key and of a position, 4 or 8, and a constant.
+ */
 #pragma once
 
 #include "cpu/simd.h"
 
 enum {
-    SLACK = 16,           /* entries after a list's last that a whole-vector store may overwrite */
-    MOST_TO_COUNT = 96,   /* up to here, comparing all pairs sorts faster than radix passes */
+    SLACK = 16,         /* entries after a list's last that a whole-vector store may overwrite */
+    MOST_TO_COUNT = 96, /* up to here, comparing all pairs sorts faster than radix passes */
 };
 
 typedef struct survivors {
@@ -68,7 +69,8 @@ typedef struct threshold {
 RFI_INLINE threshold find_threshold(int32_t width, const survivors *list, uint64_t least,
                                     int64_t wanted, int64_t tolerated) {
     threshold found = {least, list->count, 0};
-    for (uint64_t most = greatest_key(width, list); found.key < most && found.reached > tolerated;) {
+    for (uint64_t most = greatest_key(width, list);
+         found.key < most && found.reached > tolerated;) {
         uint64_t middle = most - (most - found.key) / 2;
         int64_t count = count_at_least(width, list, middle);
         if (count >= wanted)
@@ -172,7 +174,8 @@ RFI_INLINE const char *sort_by_radix(int32_t width, survivors from, survivors to
             places[digit] = next - places[digit];
         }
         for (int64_t i = 0; i < count; i++)
-            move_survivor(width, &to, places[entry(width, from.keys, i) >> shift & 0xff]++, &from, i);
+            move_survivor(width, &to, places[entry(width, from.keys, i) >> shift & 0xff]++, &from,
+                          i);
         survivors sorted = to;
         to = from;
         from = sorted;

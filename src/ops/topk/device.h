@@ -5,8 +5,8 @@
 #include "cuda/device/rank.h"
 #include "ops/topk/segment.h"
 
-RFI_INLINE topk_segment open_segment(int32_t size, bool plain, const topk_problem *problem, const rfi_context *context,
-                                     int64_t row, bool reports) {
+RFI_INLINE topk_segment open_segment(int32_t size, bool plain, const topk_problem *problem,
+                                     const rfi_context *context, int64_t row, bool reports) {
     rfi_fault fault = {};
     topk_segment segment = topk_open_segment(size, plain, problem, row, &fault);
     if (fault.rule != RFI_FAULT_NONE && reports)
@@ -14,8 +14,8 @@ RFI_INLINE topk_segment open_segment(int32_t size, bool plain, const topk_proble
     return segment;
 }
 
-RFI_INLINE int64_t *queue_entry(const topk_problem *problem, const rfi_context *context,
-                                bool giant, int64_t index) {
+RFI_INLINE int64_t *queue_entry(const topk_problem *problem, const rfi_context *context, bool giant,
+                                int64_t index) {
     int64_t *entries = (int64_t *)(context->workspace + TOPK_QUEUE_HEADER_BYTES);
     return &entries[giant ? problem->segments.rows.count - 1 - index : index];
 }
@@ -42,7 +42,8 @@ RFI_INLINE rank rank_by_position(bool wide, result found) {
 }
 
 RFI_INLINE result result_by_position(bool wide, rank value) {
-    result found = {wide ? (uint64_t)value : (uint32_t)value, ~(uint32_t)(value >> (wide ? 64 : 32))};
+    result found = {wide ? (uint64_t)value : (uint32_t)value,
+                    ~(uint32_t)(value >> (wide ? 64 : 32))};
     return found;
 }
 
@@ -64,8 +65,7 @@ RFI_INLINE void write_result(rfi_type type, const topk_problem *problem, const t
     uint64_t bits = rfi_key_bits(type, found.key, problem->flip);
     if (rfi_key_is_lossy(type, found.key, problem->flip))
         bits = topk_bits_at(rfi_size_of(type), output, found.position);
-    topk_write_slot(rfi_size_of(type), output, slot, bits,
-                    topk_index_at(output, found.position));
+    topk_write_slot(rfi_size_of(type), output, slot, bits, topk_index_at(output, found.position));
 }
 
 RFI_INLINE uint32_t *spilled_count(const topk_spill *spill, const rfi_context *context,

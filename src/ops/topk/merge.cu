@@ -45,13 +45,15 @@ RFI_INLINE rank_list merge_chunk(bool wide, rank_list from, uint32_t total, uint
 RFI_INLINE void write_chunk(rfi_type type, const topk_problem *problem, int64_t row, int64_t first,
                             rank_list sorted, uint32_t count) {
     rfi_fault already_reported = {};
-    topk_segment segment = topk_open_segment(rfi_size_of(type), false, problem, row, &already_reported);
+    topk_segment segment =
+        topk_open_segment(rfi_size_of(type), false, problem, row, &already_reported);
     topk_output output = topk_open_output(rfi_size_of(type), false, problem, &segment);
     tie_rule ties = tie_rule_for(segment.length, problem->later_wins);
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
-        write_result(type, problem, &output, first + i,
-                     result_in_order(is_wide(type), problem, ties, load_rank(is_wide(type), sorted, i)));
+        write_result(
+            type, problem, &output, first + i,
+            result_in_order(is_wide(type), problem, ties, load_rank(is_wide(type), sorted, i)));
     topk_write_padding(rfi_size_of(type), problem, &output, first + count + threadIdx.x,
                        rfi_min(first + RFI_MERGE_RUN * blockDim.x, problem->k), blockDim.x);
 }
@@ -66,28 +68,29 @@ topk_merge(PARAMETER topk_problem problem, PARAMETER topk_merge_settings setting
     bool wide = is_wide(SPEC_TYPE);
     uint32_t chunk = RFI_MERGE_RUN * blockDim.x;
     char *list = shared + RFI_BUCKETS_PER_THREAD * sizeof(uint32_t) * blockDim.x;
-    select_memory memory = {rank_list_in(list, chunk), rank_list_in(list + chunk * rfi_rank_bytes(SPEC_TYPE), chunk), (uint32_t *)shared, &scratch};
+    select_memory memory = {rank_list_in(list, chunk),
+                            rank_list_in(list + chunk * rfi_rank_bytes(SPEC_TYPE), chunk),
+                            (uint32_t *)shared, &scratch};
     topk_spill to = settings.from;
     to.ranks_offset = settings.to_offset;
     wait_for_previous_kernel();
     let_next_kernel_start();
 
-    for (int64_t item = blockIdx.x; item < problem.segments.rows.count * settings.chunks;
-         item += gridDim.x) {
-        int64_t row = item / settings.chunks, first = item % settings.chunks * chunk;
-        uint32_t total = *spilled_count(&settings.from, &context, row);
-        uint32_t count = rfi_clamp(total - first, 0, chunk);
-        rank_list from = spilled_ranks(&problem, &settings.from, &context, row), sorted = memory.ranks;
-        if (count > 0 && settings.run_length == 0)
-            sorted = sort_chunk(wide, from, first, count, &memory);
-        else if (count > 0)
-            sorted = merge_chunk(wide, from, total, settings.run_length, first, count, &memory);
+    int64_t row = block_number() / settings.chunks,
+            first = block_number() % settings.chunks * chunk;
+    if (row >= problem.segments.rows.count)
+        return;
+    uint32_t total = *spilled_count(&settings.from, &context, row);
+    uint32_t count = rfi_clamp(total - first, 0, chunk);
+    rank_list from = spilled_ranks(&problem, &settings.from, &context, row), sorted = memory.ranks;
+    if (count > 0 && settings.run_length == 0)
+        sorted = sort_chunk(wide, from, first, count, &memory);
+    else if (count > 0)
+        sorted = merge_chunk(wide, from, total, settings.run_length, first, count, &memory);
 
-        if (settings.to_offset < 0)
-            write_chunk(SPEC_TYPE, &problem, row, first, sorted, count);
-        else
-            copy_ranks(wide, list_from(spilled_ranks(&problem, &to, &context, row), first), sorted,
-                       count);
-        __syncthreads(); /* the next chunk overwrites the lists */
-    }
+    if (settings.to_offset < 0)
+        write_chunk(SPEC_TYPE, &problem, row, first, sorted, count);
+    else
+        copy_ranks(wide, list_from(spilled_ranks(&problem, &to, &context, row), first), sorted,
+                   count);
 }

@@ -8,8 +8,8 @@ enum { TOPK_BY_VALUE, TOPK_BY_INDEX, TOPK_ANY_ORDER }; /* rf_order's values */
 
 typedef struct topk_problem {
     int64_t k;
-    uint64_t flip;    /* see core/keys.h */
-    uint64_t padding; /* the bits of the type's worst value */
+    uint64_t flip;        /* see core/keys.h */
+    uint64_t padding;     /* the bits of the type's worst value */
     uint32_t most_wanted; /* k, or the longest that a segment can be */
     rfi_type type;
     int32_t order;
@@ -18,13 +18,13 @@ typedef struct topk_problem {
     rfi_operand x, values, indices, mask, ids, row_k;
 } topk_problem;
 
-/* Most calls take whole contiguous rows and nothing optional. Kernels have a variant for them, which
- * a short row needs: testing for everything else would cost as much as selecting. */
+/* Most calls take whole contiguous rows and nothing optional. Kernels have a variant for them,
+ * which a short row needs: testing for everything else would cost as much as selecting. */
 RFI_INLINE bool topk_is_plain(const topk_problem *problem) {
     return problem->segments.rows.dims <= 1 && !problem->segments.windowed && !problem->mask.size &&
            !problem->ids.size && !problem->row_k.size && problem->x.step == problem->x.size &&
            problem->values.step == problem->values.size &&
- problem->indices.step == problem->indices.size;
+           problem->indices.step == problem->indices.size;
 }
 
 /* With offsets on the device the host cannot know the lengths. The first kernel takes the short
@@ -34,7 +34,8 @@ typedef struct topk_routing {
 } topk_routing;
 
 /* The workspace then starts with the two queues' lengths. One entry per segment follows, so even
- * segments that overlap cannot overflow it: medium ones fill it from the front, giants from the back. */
+ * segments that overlap cannot overflow it: medium ones fill it from the front, giants from the
+ * back. */
 enum { TOPK_QUEUE_HEADER_BYTES = 128 };
 
 enum {
@@ -55,18 +56,21 @@ typedef struct topk_spill {
 
 enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED }; /* the forms of team.cu */
 
-/* How many threads of team.cu a multiprocessor has registers for. A macro, for its launch bounds. */
-#define TOPK_RESIDENT_THREADS(type, form) \
+/* How many threads of team.cu a multiprocessor has registers for. A macro, for its launch bounds.
+ */
+#define TOPK_RESIDENT_THREADS(type, form)                                                          \
     ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 ? 512 : (form) == TOPK_PLAIN ? 1024 : 768)
 
 typedef struct topk_team_settings {
     topk_routing routing;
     uint32_t blocks, stages;
-    uint32_t capacity;      /* of the survivor list */
-    bool lists_all;         /* false when k is too large for that list */
-    uint32_t sample_stride; /* elements for each one sampled, at most */
+    uint32_t capacity;       /* of the survivor list */
+    bool lists_all;          /* false when k is too large for that list */
+    uint32_t sample_stride;  /* elements for each one sampled, at most */
+    uint32_t prefetch_bytes; /* for each warp, from the start of a plain row */
 
-    /* Grid teams only. Each has a tally in the workspace, and a region with buckets and two lists. */
+    /* Grid teams only. Each has a tally in the workspace, and a region with buckets and two lists.
+     */
     uint32_t groups_per_block; /* of a pooled sample; 0 if too few blocks share a row to pool */
     int64_t tallies_offset, regions_offset, region_bytes;
 

@@ -6,75 +6,77 @@
 #include "ops/topk/topk.h"
 
 enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, UNFORCED };
-static const char *const strategies[] = {"warp", "block", "cluster", "grid", "ragged", "copy", NULL};
+static const char *const strategies[] = {"warp",   "block", "cluster", "grid",
+                                         "ragged", "copy",  NULL};
 
 /* How a block works on one size class. */
 typedef struct block_policy {
     int64_t part_bytes; /* the class: the block's share of a row is at most this */
     int32_t threads, stages;
-    int32_t samples;    /* from a row */
-    int32_t max_stride; /* between samples, which overrules `samples` on a long row */
+    int32_t samples;        /* from a row */
+    int32_t max_stride;     /* between samples, which overrules `samples` on a long row */
+    int32_t prefetch_bytes; /* asked of L2 before anything else */
 } block_policy;
 
 typedef struct policy {
     int32_t warp_length;      /* a warp takes rows up to this long, */
     int32_t busy_warp_length; /* or this, when there are enough rows to fill the GPU with warps */
     int32_t min_part_bytes;   /* a row is split no finer among blocks */
-    int32_t grid_row_bytes;   /* from here a grid repays its start-up, if clusters leave the GPU idle */
+    int32_t
+        grid_row_bytes; /* from here a grid repays its start-up, if clusters leave the GPU idle */
     int32_t boundary_capacity; /* of the list when k is too large for it */
 
     int32_t few_segments;  /* with offsets, up to this many are planned like rows */
     int32_t short_length;  /* longer ragged segments are queued, */
     int32_t medium_length; /* and above this for a cluster */
-    int32_t ragged_rows_per_warp, ragged_items, ragged_cluster;
+    int32_t ragged_items, ragged_cluster;
 
-    block_policy alone[3];  /* when each block has a multiprocessor to itself */
+    block_policy alone[3]; /* when each block has a multiprocessor to itself */
     block_policy crowded[3];
 } policy;
 
 static const policy hopper_policy = {
-    .warp_length = 1024,
-    .busy_warp_length = 8192,
+    .warp_length = 1536,
+    .busy_warp_length = 3072,
     .min_part_bytes = 16 << 10,
     .grid_row_bytes = 4 << 20,
     .boundary_capacity = 4096,
     .few_segments = 16,
     .short_length = 4096,
     .medium_length = 65536,
-    .ragged_rows_per_warp = 2,
     .ragged_items = 8,
     .ragged_cluster = 8,
-    .alone = {{48 << 10, 256, 4, 1024, 256},
-              {384 << 10, 512, 2, 2048, 256},
-              {INT64_MAX, 1024, 2, 2048, 512}},
-    .crowded = {{16 << 10, 128, 1, 512, 128},
-                {128 << 10, 256, 2, 2048, 128},
-                {INT64_MAX, 512, 1, 1024, 256}},
+    .alone = {{48 << 10, 256, 4, 1024, 256, 0},
+              {768 << 10, 512, 2, 2048, 256, 0},
+              {INT64_MAX, 1024, 2, 2048, 512, 0}},
+    .crowded = {{16 << 10, 128, 1, 700, 128, 16 << 10},
+                {128 << 10, 256, 2, 2048, 128, 32 << 10},
+                {INT64_MAX, 512, 1, 1024, 256, 64 << 10}},
 };
 
 /* Without bulk copies a ring cannot fill ahead, so it has one slot. */
 static const policy older_policy = {
-    .warp_length = 1024,
-    .busy_warp_length = 8192,
+    .warp_length = 1536,
+    .busy_warp_length = 3072,
     .min_part_bytes = 64 << 10,
     .grid_row_bytes = 1 << 20,
     .boundary_capacity = 1024,
     .few_segments = 16,
     .short_length = 4096,
     .medium_length = INT32_MAX,
-    .ragged_rows_per_warp = 2,
     .ragged_items = 8,
-    .alone = {{8 << 10, 256, 1, 1024, 256},
-              {128 << 10, 512, 1, 2048, 256},
-              {INT64_MAX, 512, 1, 2048, 512}},
-    .crowded = {{16 << 10, 128, 1, 512, 128},
-                {128 << 10, 256, 1, 2048, 128},
-                {INT64_MAX, 512, 1, 1024, 256}},
+    .ragged_cluster = 1,
+    .alone = {{8 << 10, 256, 1, 1024, 256, 0},
+              {128 << 10, 512, 1, 2048, 256, 0},
+              {INT64_MAX, 512, 1, 2048, 512, 0}},
+    .crowded = {{16 << 10, 128, 1, 700, 128, 0},
+                {128 << 10, 256, 1, 2048, 128, 0},
+                {INT64_MAX, 512, 1, 1024, 256, 0}},
 };
 
 /* What a forced strategy may override, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
-    int32_t blocks, threads, stages, stride, items, rows_per_warp, short_length, medium_length;
+    int32_t blocks, threads, stages, stride, items, prefetch_bytes, short_length, medium_length;
 } overrides;
 
 #define KNOB(member, ...)                                                                          \
@@ -85,7 +87,7 @@ static const rfi_knob knobs[] = {
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(stride, 2, 1024, false),
     KNOB(items, 4, 16, true),
-    KNOB(rows_per_warp, 1, 1024, false),
+    KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(short_length, 1, INT32_MAX, false),
     KNOB(medium_length, 1, INT32_MAX, false),
     {0},
@@ -105,12 +107,11 @@ static int64_t or_else(int64_t forced, int64_t otherwise) {
     return forced ? forced : otherwise;
 }
 
-static void plan_warps(const planner *self, int64_t items, int64_t rows_per_warp,
-                       topk_routing routing) {
+static void plan_warps(const planner *self, int64_t items, topk_routing routing) {
     int64_t needed = rfi_power_of_two_above(rfi_divide_up(self->typical, 32));
     items = rfi_clamp(or_else(self->forced.items, rfi_min(items, needed)), 4,
                       self->element_bytes == 8 ? 8 : 16);
-    rfi_topk_add_warps(&self->job, items, or_else(self->forced.rows_per_warp, rows_per_warp), routing);
+    rfi_topk_add_warps(&self->job, items, routing);
 }
 
 /* The segments that a launch of teams will meet. */
@@ -119,8 +120,8 @@ typedef struct workload {
     bool alone;
 } workload;
 
-/* Completes a team whose kind, form and blocks are set. Survivors cost a block more than the elements
- * it only reads, so a large k counts as a larger class. */
+/* Completes a team whose kind, form and blocks are set. Survivors cost a block more than the
+ * elements it only reads, so a large k counts as a larger class. */
 static topk_team shape_team(const planner *self, topk_team team, workload work) {
     const topk_planning *job = &self->job;
     int64_t k = rfi_min(job->problem->k, work.longest);
@@ -133,12 +134,16 @@ static topk_team shape_team(const planner *self, topk_team team, workload work) 
     while (threads * resident > TOPK_RESIDENT_THREADS(job->problem->type, team.form))
         threads /= 2;
     team.threads = or_else(self->forced.threads, threads);
-    int64_t tiles = rfi_divide_up(part_bytes, team.threads / 32 * rfi_tile_bytes(job->problem->type));
+    int64_t tiles =
+        rfi_divide_up(part_bytes, team.threads / 32 * rfi_tile_bytes(job->problem->type));
     team.stages = or_else(self->forced.stages, rfi_min(row->stages, rfi_power_of_two_above(tiles)));
 
+    team.prefetch_bytes =
+        or_else(self->forced.prefetch_bytes, row->prefetch_bytes) / (team.threads / 32);
     int64_t stride = rfi_min(rfi_divide_up(work.longest, row->samples), row->max_stride);
     for (; resident > 0; resident--)
-        if (rfi_topk_fit_list(job, &team, work.longest, or_else(self->forced.stride, stride), resident))
+        if (rfi_topk_fit_list(job, &team, work.longest, or_else(self->forced.stride, stride),
+                              resident))
             return team;
     team.lists_all = false;
     team.capacity = self->policy->boundary_capacity;
@@ -162,8 +167,9 @@ static int64_t most_parts(const planner *self) {
     return self->typical * self->element_bytes / self->policy->min_part_bytes;
 }
 
-/* The most blocks a row that leave each a multiprocessor of its own. A cluster cannot span two of the
- * GPU's eight or so processing clusters, and about half a cluster's worth of each goes unused. */
+/* The most blocks a row that leave each a multiprocessor of its own. A cluster cannot span two of
+ * the GPU's eight or so processing clusters, and about half a cluster's worth of each goes unused.
+ */
 static int64_t cluster_blocks(const planner *self) {
     enum { LOST_PER_BLOCK = 4 };
     int64_t blocks = (self->multiprocessors + LOST_PER_BLOCK) / (self->job.rows + LOST_PER_BLOCK);
@@ -174,7 +180,8 @@ static rf_status plan_cluster(planner *self) {
     const rfi_gpu_facts *gpu = self->job.gpu;
     int64_t blocks = or_else(self->forced.blocks, rfi_max(cluster_blocks(self), 2));
     if (gpu->max_cluster == 1)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs sm_90 or later, got sm_%d", gpu->arch);
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs sm_90 or later, got sm_%d",
+                        gpu->arch);
     if (blocks > gpu->max_cluster)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs at most %d blocks, got %" PRId64,
                         gpu->max_cluster, blocks);
@@ -186,54 +193,61 @@ static rf_status plan_grid(planner *self) {
     int64_t room = self->multiprocessors / self->job.rows;
     int64_t blocks = or_else(self->forced.blocks, rfi_max(rfi_min(room, most_parts(self)), 2));
     if (blocks > room)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy grid needs at most %" PRId64 " rows, got %" PRId64,
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy grid needs at most %" PRId64 " rows, got %" PRId64,
                         self->multiprocessors / blocks, self->job.rows);
     return plan_team_per_row(self, RFI_TEAM_GRID, blocks);
 }
 
-/* Starts as many teams as valid offsets could queue segments for, up to a few waves. */
-static rf_status plan_queue(planner *self, topk_team team, int64_t shortest) {
-    enum { WAVES = 8 };
+/* Starts as many teams as valid offsets could queue segments for, up to two waves. */
+static rf_status plan_queue(planner *self, const topk_team *team, int64_t shortest) {
     topk_planning *job = &self->job;
     const rfi_segments *segments = &job->problem->segments;
     int64_t most = segments->offsets.size ? segments->row_length / shortest : job->rows;
-    most = rfi_min(rfi_min(most, job->rows), WAVES * self->multiprocessors / team.blocks);
-    return rfi_topk_add_teams(job, &team, most, keep_all);
+    int64_t wave = rfi_topk_resident_blocks(job, team) * self->multiprocessors / team->blocks;
+    return rfi_topk_add_teams(job, team, rfi_min(rfi_min(most, job->rows), 2 * wave + 1), keep_all);
+}
+
+/* A k too large for the list is spilled by every launch or by none, so all then share one shape. */
+static topk_team shape_class(const planner *self, int32_t form, int64_t typical, int64_t longest,
+                             const topk_team *giants) {
+    topk_team team = *giants;
+    team.kind = RFI_TEAM_BLOCK;
+    team.form = form;
+    team.blocks = 1;
+    longest = rfi_min(longest, self->job.longest);
+    return giants->lists_all
+               ? shape_team(self, team, (workload){rfi_min(typical, longest), longest, false})
+               : team;
 }
 
 static rf_status plan_ragged(planner *self) {
     topk_planning *job = &self->job;
     const policy *rules = self->policy;
-    int64_t medium = rules->ragged_cluster ? or_else(self->forced.medium_length, rules->medium_length)
-                                           : INT32_MAX;
+    int64_t medium = rules->ragged_cluster > 1
+                         ? or_else(self->forced.medium_length, rules->medium_length)
+                         : INT32_MAX;
     int64_t kept = rfi_min(or_else(self->forced.short_length, rules->short_length), medium);
-    topk_team queued = {.kind = RFI_TEAM_BLOCK, .form = TOPK_QUEUED, .blocks = 1};
-    workload long_ones = {rfi_min(rules->medium_length, job->longest), job->longest, false};
-    queued = shape_team(self, queued, long_ones);
-    if (!queued.lists_all) /* every launch must then spill, so none has a shape for short segments */
-        kept = medium;
-
     topk_routing routing = {(uint32_t)kept, (uint32_t)medium};
+    topk_team giants = {
+        .kind = RFI_TEAM_CLUSTER, .form = TOPK_QUEUED, .blocks = rules->ragged_cluster};
+    giants = shape_team(self, giants, (workload){job->longest, job->longest, true});
     if (job->longest > kept) {
         rfi_add_zeroed_workspace(job->plan, TOPK_QUEUE_HEADER_BYTES);
         rfi_add_workspace(job->plan, job->rows * (int64_t)sizeof(int64_t));
     }
+
     if (job->problem->k <= TOPK_WARP_MAX_K) {
-        plan_warps(self, rules->ragged_items, rules->ragged_rows_per_warp, routing);
+        plan_warps(self, rules->ragged_items, routing);
     } else {
-        workload short_ones = {rfi_min(self->typical, kept), rfi_min(job->longest, kept), false};
-        topk_team first = queued;
-        first.form = TOPK_GENERAL;
-        if (queued.lists_all)
-            first = shape_team(self, first, short_ones);
+        topk_team first = shape_class(self, TOPK_GENERAL, self->typical, kept, &giants);
         RFI_TRY(rfi_topk_add_teams(job, &first, job->rows, routing));
     }
-
-    if (job->longest > kept && kept < medium)
-        RFI_TRY(plan_queue(self, queued, kept));
-    queued.kind = RFI_TEAM_CLUSTER;
-    queued.blocks = rules->ragged_cluster;
-    return job->longest > medium ? plan_queue(self, queued, medium) : RF_OK;
+    if (job->longest > kept && kept < medium) {
+        topk_team second = shape_class(self, TOPK_QUEUED, medium / 2, medium, &giants);
+        RFI_TRY(plan_queue(self, &second, kept));
+    }
+    return job->longest > medium ? plan_queue(self, &giants, medium) : RF_OK;
 }
 
 static bool is_only_a_copy(const topk_planning *job) {
@@ -249,7 +263,8 @@ static int32_t choose_strategy(const planner *self) {
         return COPY;
     bool busy = job->rows >= 32 * self->multiprocessors;
     if (job->problem->k <= TOPK_WARP_MAX_K &&
-        (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) || job->rows > INT32_MAX))
+        (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) ||
+         job->rows > INT32_MAX))
         return WARP;
     if (job->problem->segments.offsets.size && job->rows > rules->few_segments)
         return RAGGED;
@@ -267,7 +282,7 @@ static rf_status plan_strategy(planner *self, int32_t strategy) {
         if (job->problem->k > TOPK_WARP_MAX_K)
             return RFI_FAIL(RF_ERROR_VALUE, "strategy warp needs k of at most %d, got %" PRId64,
                             TOPK_WARP_MAX_K, job->problem->k);
-        plan_warps(self, 16, 1, keep_all);
+        plan_warps(self, 16, keep_all);
         return RF_OK;
     case BLOCK:
         return plan_team_per_row(self, RFI_TEAM_BLOCK, 1);
@@ -293,10 +308,11 @@ rf_status rfi_plan_topk(const void *untyped, const rfi_gpu_facts *gpu, const cha
     const topk_problem *problem = untyped;
     const rfi_segments *segments = &problem->segments;
     int64_t rows = segments->rows.count, longest = rfi_min(segments->row_length, INT32_MAX);
-    planner self = {.job = {.problem = problem, .gpu = gpu, .plan = plan, .rows = rows, .longest = longest},
-                    .policy = gpu->arch >= 90 ? &hopper_policy : &older_policy,
-                    .element_bytes = problem->x.size,
-                    .multiprocessors = gpu->multiprocessors};
+    planner self = {
+        .job = {.problem = problem, .gpu = gpu, .plan = plan, .rows = rows, .longest = longest},
+        .policy = gpu->arch >= 90 ? &hopper_policy : &older_policy,
+        .element_bytes = problem->x.size,
+        .multiprocessors = gpu->multiprocessors};
     int32_t strategy = UNFORCED;
     RFI_TRY(rfi_read_strategy(forced, strategies, knobs, &strategy, &self.forced));
     if (rows == 0 || problem->k == 0)

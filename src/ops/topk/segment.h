@@ -1,7 +1,7 @@
 /* Finding a segment's input and writing its results, for host and device.
  *
- * `size` is the element's and `plain` is topk_is_plain. Both are passed apart from the problem so that
- * a kernel can make them constants. */
+ * `size` is the element's and `plain` is topk_is_plain. Both are passed apart from the problem so
+ * that a kernel can make them constants. */
 #pragma once
 
 #include "ops/topk/params.h"
@@ -40,8 +40,12 @@ typedef struct topk_segment {
 /* Bad index data sets `fault`, and nothing is wanted. */
 RFI_INLINE topk_segment topk_open_segment(int32_t size, bool plain, const topk_problem *problem,
                                           int64_t row, rfi_fault *fault) {
-    topk_segment segment = {row, 0, topk_plain_line(size, &problem->x, row), {NULL, 0, 0},
-                            (uint32_t)problem->segments.row_length, problem->most_wanted};
+    topk_segment segment = {row,
+                            0,
+                            topk_plain_line(size, &problem->x, row),
+                            {NULL, 0, 0},
+                            (uint32_t)problem->segments.row_length,
+                            problem->most_wanted};
     if (plain)
         return segment;
 
@@ -68,7 +72,8 @@ RFI_INLINE topk_output topk_open_output(int32_t size, bool plain, const topk_pro
                                         const topk_segment *segment) {
     int64_t row = segment->row;
     topk_output output = {topk_plain_line(size, &problem->values, row),
-                          topk_plain_line(problem->indices.size, &problem->indices, row), segment->x,
+                          topk_plain_line(problem->indices.size, &problem->indices, row),
+                          segment->x,
                           {NULL, 0, 0}};
     if (plain)
         return output;
@@ -78,8 +83,8 @@ RFI_INLINE topk_output topk_open_output(int32_t size, bool plain, const topk_pro
     return output;
 }
 
-RFI_INLINE void topk_write_slot(int32_t size, const topk_output *output, int64_t slot, uint64_t bits,
-                                int64_t index) {
+RFI_INLINE void topk_write_slot(int32_t size, const topk_output *output, int64_t slot,
+                                uint64_t bits, int64_t index) {
     rfi_store_bits(size, topk_at(output->values, slot), bits);
     rfi_store_index(output->indices.size, topk_at(output->indices, slot), index);
 }

@@ -5,7 +5,8 @@
 
 #include "cuda/geometry.h"
 
-static const rfi_kernel warp_kernel = {"topk_warp", RFI_EMBEDDED("ops/topk/warp.cu"),
+static const rfi_kernel warp_kernel = {"topk_warp",
+                                       RFI_EMBEDDED("ops/topk/warp.cu"),
                                        {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_PLAIN", "SPEC_ONE_CHUNK"}};
 static const rfi_kernel team_kernel = {
     "topk_team", RFI_EMBEDDED("ops/topk/team.cu"), {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM"}};
@@ -16,20 +17,19 @@ static const rfi_kernel copy_kernel = {
 
 enum { SYSTEM_SHARED_BYTES = 1024 }; /* that the GPU keeps for each block */
 
-void rfi_topk_add_warps(const topk_planning *job, int64_t items, int64_t rows_per_warp,
-                        topk_routing routing) {
-    bool one_chunk =
-        job->is_plain && job->longest <= 32 * items && rows_per_warp == 1 && job->rows <= INT32_MAX;
+void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing routing) {
+    bool one_chunk = job->is_plain && job->longest <= 32 * items;
     rfi_variant variant = {&warp_kernel,
                            {job->problem->type, (int32_t)items, job->is_plain, one_chunk}};
-    rfi_add_step(job->plan, variant, rfi_divide_up(job->rows, TOPK_WARPS * rows_per_warp),
-                 32 * TOPK_WARPS, &routing, sizeof routing);
+    rfi_add_step(job->plan, variant, rfi_divide_up(job->rows, TOPK_WARPS), 32 * TOPK_WARPS,
+                 &routing, sizeof routing);
 }
 
 /* Even a very short row gets eight lanes, so that each access fills a sector. */
 void rfi_topk_add_copy(const topk_planning *job) {
     int64_t k = job->problem->k;
-    int64_t slots = rfi_power_of_two_above(rfi_min(k, (int64_t)TOPK_COPY_THREADS * TOPK_COPY_SLOTS));
+    int64_t slots =
+        rfi_power_of_two_above(rfi_min(k, (int64_t)TOPK_COPY_THREADS * TOPK_COPY_SLOTS));
     int64_t lanes = rfi_max(slots / TOPK_COPY_SLOTS, rfi_min(slots, 8));
     topk_copy_settings settings = {(uint32_t)__builtin_ctzll((uint64_t)lanes),
                                    rfi_divide_up(k, lanes * TOPK_COPY_SLOTS)};
@@ -62,14 +62,14 @@ int64_t rfi_topk_resident_blocks(const topk_planning *job, const topk_team *team
                    TOPK_RESIDENT_THREADS(job->problem->type, team->form) / team->threads);
 }
 
-/* Follows device/guess.h: the guess is a rank that `reached` of the groups reach, and chance can leave
- * as many survivors over the mean as the margin allows under it. Infinite if the groups saturate. */
-static double most_survivors(int64_t k, int64_t stride, int64_t groups) {
+/* Follows device/guess.h: the guess is a rank that `reached` of the groups reach, and chance may
+ * leave `deviations` more survivors than that suggests. Infinite if the groups saturate. */
+static double most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations) {
     double all = (double)groups, reached = all * (1 - exp(-(double)k / (double)stride / all));
     reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
     reached += reached / RFI_GUESS_SLACK / 2 + 1;
     if (reached < all)
-        reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
+        reached += deviations * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
     return reached < all ? -log(1 - reached / all) * all * (double)stride : INFINITY;
 }
 
@@ -77,9 +77,12 @@ bool rfi_topk_fit_list(const topk_planning *job, topk_team *team, int64_t longes
                        int64_t resident) {
     int64_t k = rfi_min(job->problem->k, longest);
     int64_t densest = rfi_max(2, 2 * k / team->threads); /* any denser, and the groups saturate */
+    /* Where blocks share a multiprocessor, a rare overflow costs less than the room to avoid it. */
+    double deviations = resident > 1 ? 2.5 : 4.5;
     team->lists_all = true;
     for (stride = rfi_max(stride, densest);; stride = rfi_max(stride * 3 / 4, densest)) {
-        double survivors = fmin(most_survivors(k, stride, team->threads), (double)longest);
+        double survivors =
+            fmin(most_survivors(k, stride, team->threads, deviations), (double)longest);
         team->capacity = rfi_round_up(rfi_max((int64_t)survivors, 2 * team->threads), 32);
         team->sample_stride = stride;
         if (blocks_in_shared_memory(job, shared_bytes(job, team)) >= resident)
@@ -119,12 +122,14 @@ rf_status rfi_topk_add_teams(topk_planning *job, const topk_team *team, int64_t 
                                    .stages = (uint32_t)team->stages,
                                    .capacity = (uint32_t)team->capacity,
                                    .lists_all = team->lists_all,
-                                   .sample_stride = (uint32_t)team->sample_stride};
+                                   .sample_stride = (uint32_t)team->sample_stride,
+                                   .prefetch_bytes = (uint32_t)team->prefetch_bytes};
     if (team->kind == RFI_TEAM_GRID)
         add_grid_memory(job, team, count, &settings);
     if (!team->lists_all && job->problem->order != TOPK_ANY_ORDER && !job->spill.row_capacity) {
         job->spill.row_capacity = job->problem->most_wanted;
-        job->spill.counts_offset = rfi_add_workspace(job->plan, job->rows * (int64_t)sizeof(uint32_t));
+        job->spill.counts_offset =
+            rfi_add_workspace(job->plan, job->rows * (int64_t)sizeof(uint32_t));
         job->spill.ranks_offset = add_spilled_ranks(job);
     }
     settings.spill = job->spill;

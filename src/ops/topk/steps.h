@@ -17,12 +17,12 @@ typedef struct topk_planning {
 typedef struct topk_team {
     int32_t kind, form;
     int64_t blocks, threads, stages;
-    bool lists_all; /* these three as in topk_team_settings */
-    int64_t capacity, sample_stride;
+    bool lists_all; /* these as in topk_team_settings */
+    int64_t capacity, sample_stride, prefetch_bytes;
 } topk_team;
 
-/* Sizes the team's list for segments of up to `longest`, with the sparsest sample, up to `stride`, that
- * leaves room for `resident` blocks on a multiprocessor. False if k is too large for that. */
+/* Sizes the team's list for segments of up to `longest`, with the sparsest sample, up to `stride`,
+ * that leaves room for `resident` blocks on a multiprocessor. False if k is too large for that. */
 bool rfi_topk_fit_list(const topk_planning *job, topk_team *team, int64_t longest, int64_t stride,
                        int64_t resident);
 
@@ -33,8 +33,7 @@ rf_status rfi_topk_add_teams(topk_planning *job, const topk_team *team, int64_t 
                              topk_routing routing);
 
 /* `items` is the elements a lane holds at a time. */
-void rfi_topk_add_warps(const topk_planning *job, int64_t items, int64_t rows_per_warp,
-                        topk_routing routing);
+void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing routing);
 
 void rfi_topk_add_copy(const topk_planning *job);
 

@@ -1,9 +1,10 @@
-/* Long rows and any k: a team of blocks per row. The team is one block, a cluster or part of a grid.
+/* Long rows and any k: a team of blocks per row. The team is one block, a cluster or part of a
+ * grid.
  *
- * The row is read once. A sample gives a threshold, every warp streams its tiles past it, and the few
- * survivors go straight into the leader's list, where the leader selects exactly. If too few or too
- * many survive, exact histogram passes find the threshold instead. Those passes also serve a k too
- * large for the list, which then holds only the elements near the boundary. */
+ * The row is read once. A sample gives a threshold, every warp streams its tiles past it, and the
+ * few survivors go straight into the leader's list, where the leader selects exactly. If too few or
+ * too many survive, exact histogram passes find the threshold instead. Those passes also serve a k
+ * too large for the list, which then holds only the elements near the boundary. */
 #include "cuda/device/guess.h"
 #include "cuda/device/select.h"
 #include "cuda/device/stream.h"
@@ -81,13 +82,14 @@ RFI_INLINE void reset_team(worker *self) {
     team_sync(&self->crew);
 }
 
-/* A grid samples together. Each block folds its threads' maxima into a few groups and publishes them,
- * and each thread takes back a share of them all. Has a team barrier. */
+/* A grid samples together. Each block folds its threads' maxima into a few groups and publishes
+ * them, and each thread takes back a share of them all. Has a team barrier. */
 RFI_INLINE rank pool_samples(rfi_type type, worker *self, rank mine) {
     bool wide = is_wide(type);
     uint32_t per_block = self->settings->groups_per_block;
     rank_list in_block = own_memory(type, self).ranks;
-    rank_list in_team = rank_list_in(common_bytes(self, lists_end(type, self)), self->crew.blocks * per_block);
+    rank_list in_team =
+        rank_list_in(common_bytes(self, lists_end(type, self)), self->crew.blocks * per_block);
     store_rank(wide, in_block, threadIdx.x, mine);
     __syncthreads();
     if (threadIdx.x < WARP_SIZE) {
@@ -110,8 +112,8 @@ typedef struct sample {
     group_counts expected;
 } sample;
 
-/* Unless a grid pools them, all blocks read the same sample, which is quicker than exchanging parts of
- * it. A short row gets none, and then no rank is reached by the groups expected. */
+/* Unless a grid pools them, all blocks read the same sample, which is quicker than exchanging parts
+ * of it. A short row gets none, and then no rank is reached by the groups expected. */
 RFI_INLINE sample take_sample(rfi_type type, worker *self, const ranked_row *row, uint32_t wanted) {
     const team *crew = &self->crew;
     bool pooled = crew->kind == RFI_TEAM_GRID && self->settings->groups_per_block > 0;
@@ -137,12 +139,15 @@ RFI_INLINE void write_unsorted(rfi_type type, const worker *self, tie_rule ties,
     if (self->settings->spill.row_capacity == 0)
         write_result(type, self->problem, &self->state->output, slot, found);
     else
-        store_rank(wide, spilled_ranks(self->problem, &self->settings->spill, self->context, self->state->row), slot,
-                   self->problem->order == TOPK_BY_INDEX ? rank_by_position(wide, found) : value);
+        store_rank(
+            wide,
+            spilled_ranks(self->problem, &self->settings->spill, self->context, self->state->row),
+            slot, self->problem->order == TOPK_BY_INDEX ? rank_by_position(wide, found) : value);
 }
 
 /* One pass that lists the elements within `range` and writes out those above it. */
-RFI_INLINE void split_at_range(rfi_type type, worker *self, const ranked_row *row, rank_range range) {
+RFI_INLINE void split_at_range(rfi_type type, worker *self, const ranked_row *row,
+                               rank_range range) {
     filter wanted = make_filter(type, row, range.worst);
     for (; ring_has_tile(&self->tiles, &row->elements);
          release_tile(rfi_size_of(type), &self->tiles, &row->elements)) {
@@ -166,15 +171,16 @@ RFI_INLINE void split_at_range(rfi_type type, worker *self, const ranked_row *ro
     }
 }
 
-/* Fills the list whatever the data. That takes two passes if the last rank wanted is within `window`,
- * and at worst one more for each nine bits of a rank. */
+/* Fills the list whatever the data. That takes two passes if the last rank wanted is within
+ * `window`, and at worst one more for each nine bits of a rank. */
 RFI_INLINE void collect_exactly(rfi_type type, worker *self, const topk_segment *segment,
                                 const ranked_row *row, rank_range window) {
     bool lists_all = self->settings->lists_all;
     boundary edge = {{NO_RANK, top_rank(type)}, 0, segment->length};
     if (!lists_all && segment->wanted == segment->length)
         edge = {{NO_RANK, NO_RANK}, segment->length, 0};
-    for (; (lists_all ? edge.above : 0) + edge.inside > self->settings->capacity; window = edge.range)
+    for (; (lists_all ? edge.above : 0) + edge.inside > self->settings->capacity;
+         window = edge.range)
         edge = narrow_boundary(type, &self->crew, &self->tiles, row, edge, window, segment->wanted,
                                common_histogram(self));
     if (lists_all)
@@ -184,7 +190,8 @@ RFI_INLINE void collect_exactly(rfi_type type, worker *self, const topk_segment 
     team_sync(&self->crew);
 }
 
-/* Returns the tally, the same in every block, once the list holds all the results not yet written. */
+/* Returns the tally, the same in every block, once the list holds all the results not yet written.
+ */
 RFI_INLINE topk_tally collect(rfi_type type, worker *self, const topk_segment *segment,
                               const ranked_row *row) {
     bool lists_all = self->settings->lists_all;
@@ -214,8 +221,8 @@ RFI_INLINE topk_tally collect(rfi_type type, worker *self, const topk_segment *s
 }
 
 /* For the leader. Returns the best `taken` survivors, as ranks of `order`. */
-RFI_INLINE rank_list order_survivors(rfi_type type, const worker *self, tie_rule ties, uint32_t listed,
-                                uint32_t taken, int32_t order) {
+RFI_INLINE rank_list order_survivors(rfi_type type, const worker *self, tie_rule ties,
+                                     uint32_t listed, uint32_t taken, int32_t order) {
     bool wide = is_wide(type);
     select_memory own = own_memory(type, self);
     rank_list ranks = own.ranks;
@@ -229,8 +236,9 @@ RFI_INLINE rank_list order_survivors(rfi_type type, const worker *self, tie_rule
             return ranks;
         RFI_ROLLED
         for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
-            store_rank(wide, ranks, i,
-                       rank_by_position(wide, result_by_value(wide, ties, load_rank(wide, ranks, i))));
+            store_rank(
+                wide, ranks, i,
+                rank_by_position(wide, result_by_value(wide, ties, load_rank(wide, ranks, i))));
         __syncthreads();
     }
 }
@@ -243,7 +251,7 @@ RFI_INLINE void write_best(rfi_type type, const worker *self, const topk_segment
     bool wide = is_wide(type);
     uint32_t taken = min(segment->wanted - tally.written, tally.listed);
     rank_list best = order_survivors(type, self, ties, tally.listed, taken,
-                    spill->row_capacity > 0 ? TOPK_ANY_ORDER : problem->order);
+                                     spill->row_capacity > 0 ? TOPK_ANY_ORDER : problem->order);
 
     if (spill->row_capacity > 0) {
         RFI_ROLLED
@@ -258,15 +266,17 @@ RFI_INLINE void write_best(rfi_type type, const worker *self, const topk_segment
     for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
         write_result(type, problem, &output, tally.written + i,
                      result_in_order(wide, problem, ties, load_rank(wide, best, i)));
-    topk_write_padding(rfi_size_of(type), problem, &output,
-                       tally.written + taken + threadIdx.x, problem->k, blockDim.x);
+    topk_write_padding(rfi_size_of(type), problem, &output, tally.written + taken + threadIdx.x,
+                       problem->k, blockDim.x);
 }
 
-RFI_INLINE void select_segment(rfi_type type, bool plain, worker *self, const topk_segment *segment) {
+RFI_INLINE void select_segment(rfi_type type, bool plain, worker *self,
+                               const topk_segment *segment) {
     const topk_problem *problem = self->problem;
-    ranked_row row = {span_of(rfi_size_of(type), segment->x.first, segment->x.step, segment->length),
-                      problem->flip, tie_rule_for(segment->length, problem->later_wins),
-                      segment->mask.first, segment->mask.step};
+    ranked_row row = {
+        span_of(rfi_size_of(type), segment->x.first, segment->x.step, segment->length),
+        problem->flip, tie_rule_for(segment->length, problem->later_wins), segment->mask.first,
+        segment->mask.step};
     if (threadIdx.x == blockDim.x - 1) {
         self->state->output = topk_open_output(rfi_size_of(type), plain, problem, segment);
         self->state->row = segment->row;
@@ -287,7 +297,8 @@ RFI_INLINE void select_segment(rfi_type type, bool plain, worker *self, const to
 RFI_INLINE void take_row(rfi_type type, int32_t form, worker *self, int64_t row) {
     const topk_routing *routing = &self->settings->routing;
     bool speaks = is_leader(&self->crew) && threadIdx.x == 0, plain = form == TOPK_PLAIN;
-    topk_segment segment = open_segment(rfi_size_of(type), plain, self->problem, self->context, row, speaks);
+    topk_segment segment =
+        open_segment(rfi_size_of(type), plain, self->problem, self->context, row, speaks);
     if (form != TOPK_GENERAL || segment.length <= routing->longest_kept)
         select_segment(type, plain, self, &segment);
     else if (speaks)
@@ -297,11 +308,22 @@ RFI_INLINE void take_row(rfi_type type, int32_t form, worker *self, int64_t row)
 RFI_INLINE void serve_queue(rfi_type type, worker *self) {
     bool giant = self->crew.kind == RFI_TEAM_CLUSTER;
     RFI_ROLLED
-    for (int64_t item = self->crew.index; item < *queue_count(self->context, giant); item += self->crew.count) {
+    for (int64_t item = self->crew.index; item < *queue_count(self->context, giant);
+         item += self->crew.count) {
         take_row(type, TOPK_QUEUED, self, *queue_entry(self->problem, self->context, giant, item));
         __syncthreads(); /* a team of one has not waited yet */
         reset_team(self);
     }
+}
+
+/* Keeps the memory busy while the previous kernel ends and while the sample is taken. */
+RFI_INLINE void prefetch_row(rfi_type type, const worker *self) {
+    int32_t size = rfi_size_of(type);
+    span row = span_of(size, topk_plain_line(size, &self->problem->x, self->crew.index).first, size,
+                       self->problem->segments.row_length);
+    uint32_t share = self->settings->prefetch_bytes / VECTOR_BYTES;
+    prefetch_vectors(size, &row, (warp_index() * self->crew.blocks + self->crew.block) * share,
+                     share);
 }
 
 #include "constants.h"
@@ -312,11 +334,15 @@ topk_team(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
           PARAMETER rfi_context context) {
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
-    worker self = {&problem, &settings, &context, &state, shared,
-                   join_team(SPEC_TEAM, settings.blocks, (uint32_t *)context.workspace)};
-    self.tiles = make_ring(shared + lists_end(SPEC_TYPE, &self), state.barriers, rfi_tile_bytes(SPEC_TYPE), settings.stages);
+    worker self = {&problem, &settings,
+                   &context, &state,
+                   shared,   join_team(SPEC_TEAM, settings.blocks, (uint32_t *)context.workspace)};
+    self.tiles = make_ring(shared + lists_end(SPEC_TYPE, &self), state.barriers,
+                           rfi_tile_bytes(SPEC_TYPE), settings.stages);
     if (SPEC_TEAM != RFI_TEAM_GRID) /* whose tally is in the zeroed workspace */
         reset_team(&self);
+    if (SPEC_FORM == TOPK_PLAIN)
+        prefetch_row(SPEC_TYPE, &self);
     wait_for_previous_kernel();
     let_next_kernel_start();
 

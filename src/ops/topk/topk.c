@@ -73,7 +73,8 @@ rf_status rfi_match_topk(const rf_topk_args *args, topk_problem *problem) {
         .later_wins = args->ties == RF_TIES_LAST,
     };
     RFI_TRY(match_shapes(args, problem));
-    problem->most_wanted = (uint32_t)rfi_min(rfi_min(args->k, problem->segments.row_length), INT32_MAX);
+    problem->most_wanted =
+        (uint32_t)rfi_min(rfi_min(args->k, problem->segments.row_length), INT32_MAX);
     return RF_OK;
 }
 

@@ -1,19 +1,17 @@
 /* Short rows and k up to 32: one warp per row, with no block barrier.
  *
- * The warp holds a chunk of the row in registers, and lane i holds the i-th best rank so far. The k-th
- * greatest of the lanes' maxima is a bound that k elements reach and usually few more, so only those
- * few are ranked, by comparing all pairs.
+ * The k-th greatest of the lanes' maxima is a bound that k elements reach, and usually few more.
+ * Only those few are ranked, by comparing all pairs, and lane i ends up with the i-th best. A row
+ * of one chunk stays in registers throughout; a longer one is read a second time, from the cache.
  *
- * When later positions win ties the row is read backwards. So what is read later always loses a tie,
- * and the filter needs no more than keys. */
+ * When later positions win ties the row is read backwards. So what is read later always loses a
+ * tie, and the filter needs no more than keys. */
 #include "cuda/device/floats.h"
 #include "cuda/device/vector.h"
 #include "ops/topk/device.h"
 
-enum { PREFETCHED = 8192 }; /* elements after the first chunk, which a warp cannot load ahead */
-
-/* Orders as rfi_key does, in half the instructions for the floats that widen to float32, but cannot be
- * undone. Adding zero turns -0 into +0 and every NaN into the greatest one. */
+/* Orders as rfi_key does, in half the instructions for the floats that widen to float32, but cannot
+ * be undone. Adding zero turns -0 into +0 and every NaN into the greatest one. */
 RFI_INLINE uint64_t quick_key(rfi_type type, uint64_t bits, uint64_t flip) {
     if (type != RFI_FLOAT32 && type != RFI_BFLOAT16 && type != RFI_FLOAT16)
         return rfi_key(type, bits, flip);
@@ -22,101 +20,124 @@ RFI_INLINE uint64_t quick_key(rfi_type type, uint64_t bits, uint64_t flip) {
     return canonical ^ ((sign & if_negative) | (~sign & (if_negative ^ INT32_MAX)));
 }
 
-RFI_INLINE topk_line reversed(topk_line line, uint32_t length) {
-    topk_line backwards = {topk_at(line, length - 1), -line.step, line.size};
-    return backwards;
-}
-
-/* These two fill `keys` with this lane's elements of a chunk, and return a bit for each present. */
-RFI_INLINE uint32_t load_solid_keys(rfi_type type, int items, const topk_problem *problem,
-                                    const topk_segment *row, uint32_t chunk, uint64_t *keys) {
-    int32_t size = rfi_size_of(type);
-    const char *mine = row->x.first + (uint64_t)(chunk + lane_index()) * size;
-#pragma unroll
-    for (int i = 0; i < items; i++)
-        keys[i] = quick_key(type, rfi_load_bits(size, mine + i * WARP_SIZE * size), problem->flip);
-    return UINT32_MAX;
-}
-
-RFI_INLINE uint32_t load_keys(rfi_type type, int items, const topk_problem *problem,
-                              const topk_segment *row, uint32_t chunk, uint64_t *keys) {
-    int32_t size = rfi_size_of(type);
-    uint32_t first = chunk + lane_index();
-    uint32_t present =
-        first < row->length ? (2u << min((row->length - 1 - first) / WARP_SIZE, 30)) - 1 : 0;
-    topk_line x = problem->later_wins ? reversed(row->x, row->length) : row->x;
-    const char *mine = topk_at(x, first);
-#pragma unroll
-    for (int i = 0; i < items; i++, mine += WARP_SIZE * x.step)
-        keys[i] = present >> i & 1 ? rfi_load_bits(size, mine) : 0;
-    if (row->mask.size) {
-        topk_line mask = problem->later_wins ? reversed(row->mask, row->length) : row->mask;
-        const char *flag = topk_at(mask, first);
-        uint32_t flags = 0;
-#pragma unroll
-        for (int i = 0; i < items; i++, flag += WARP_SIZE * mask.step)
-            flags |= (present >> i & 1 && *flag) << i;
-        present = flags;
-    }
-#pragma unroll
-    for (int i = 0; i < items; i++)
-        keys[i] = quick_key(type, keys[i], problem->flip) & -(uint64_t)(present >> i & 1);
-    return present;
+RFI_INLINE uint64_t greater_key(bool wide, uint64_t a, uint64_t b) {
+    return wide ? max(a, b) : max((uint32_t)a, (uint32_t)b);
 }
 
 RFI_INLINE bool reaches(bool wide, uint64_t key, uint64_t bound) {
     return wide ? key >= bound : (uint32_t)key >= (uint32_t)bound;
 }
 
-RFI_INLINE uint64_t greatest_key(bool wide, int items, const uint64_t *keys) {
-    uint64_t greatest = keys[0];
-    uint32_t narrow = keys[0];
+/* A lane's share of WARP_SIZE * items elements in reading order: every 32nd, from its own number.
+ */
+typedef struct chunk {
+    int32_t items; /* a constant */
+    uint64_t *keys;
+    uint32_t first;
+    uint32_t present; /* a bit for each key */
+} chunk;
+
+RFI_INLINE uint32_t position_read(const topk_problem *problem, const topk_segment *row,
+                                  uint32_t read_at) {
+    return problem->later_wins ? row->length - 1 - read_at : read_at;
+}
+
+RFI_INLINE bool is_solid_chunk(rfi_type type, const topk_problem *problem, const topk_segment *row,
+                               const chunk *part) {
+    return row->x.step == rfi_size_of(type) && !row->mask.size && !problem->later_wins &&
+           part->first + part->items * WARP_SIZE <= row->length;
+}
+
+RFI_INLINE void load_solid_chunk(rfi_type type, const topk_problem *problem,
+                                 const topk_segment *row, chunk *part) {
+    int32_t size = rfi_size_of(type);
+    const char *mine = row->x.first + (uint64_t)(part->first + lane_index()) * size;
+    part->present = UINT32_MAX;
 #pragma unroll
-    for (int i = 1; i < items; i++) {
-        greatest = max(greatest, keys[i]);
-        narrow = max(narrow, (uint32_t)keys[i]);
+    for (int i = 0; i < part->items; i++)
+        part->keys[i] =
+            quick_key(type, rfi_load_bits(size, mine + i * WARP_SIZE * size), problem->flip);
+}
+
+/* A masked element's key is 0, and a lane past the end repeats the last element. Neither can raise
+ * a bound, which counts distinct keys. */
+RFI_INLINE void load_any_chunk(rfi_type type, const topk_problem *problem, const topk_segment *row,
+                               chunk *part) {
+    uint32_t first = part->first + lane_index(), last = row->length - 1;
+    part->present = first <= last ? (2u << min((last - first) / WARP_SIZE, 30)) - 1 : 0;
+#pragma unroll
+    for (int i = 0; i < part->items; i++) {
+        uint32_t position = position_read(problem, row, min(first + i * WARP_SIZE, last));
+        part->keys[i] = quick_key(type, rfi_load_bits(rfi_size_of(type), topk_at(row->x, position)),
+                                  problem->flip);
     }
-    return wide ? greatest : narrow;
+    if (!row->mask.size)
+        return;
+#pragma unroll
+    for (int i = 0; i < part->items; i++) {
+        uint32_t position = position_read(problem, row, min(first + i * WARP_SIZE, last));
+        uint32_t is_absent = !*topk_at(row->mask, position);
+        part->keys[i] = is_absent ? 0 : part->keys[i];
+        part->present &= ~(is_absent << i);
+    }
+}
+
+RFI_INLINE void load_chunk(rfi_type type, const topk_problem *problem, const topk_segment *row,
+                           chunk *part) {
+    if (is_solid_chunk(type, problem, row, part))
+        load_solid_chunk(type, problem, row, part);
+    else
+        load_any_chunk(type, problem, row, part);
+}
+
+RFI_INLINE uint64_t greatest_key(bool wide, const chunk *part) {
+    uint64_t greatest = part->keys[0];
+#pragma unroll
+    for (int i = 1; i < part->items; i++)
+        greatest = greater_key(wide, greatest, part->keys[i]);
+    return greatest;
 }
 
 /* The `wanted`-th greatest distinct key among the lanes, or 0. */
 RFI_INLINE uint64_t bound_from_lanes(bool wide, uint64_t mine, uint32_t wanted) {
-    uint64_t greatest;
+    uint64_t greatest = warp_fold_key(wide, FOLD_MAX, mine);
 #pragma unroll
-    for (uint32_t taken = 1; taken <= WARP_SIZE; taken++) {
-        greatest = warp_fold_key(wide, FOLD_MAX, mine);
-        if (taken == wanted)
-            break;
+    for (uint32_t taken = 1; taken < WARP_SIZE && taken < wanted; taken++) {
         mine = (wide ? mine == greatest : (uint32_t)mine == (uint32_t)greatest) ? 0 : mine;
+        greatest = warp_fold_key(wide, FOLD_MAX, mine);
     }
     return greatest;
 }
 
-/* Lists the elements that reach the bound, in reading order, and returns how many. */
-RFI_INLINE uint32_t list_survivors(bool wide, int items, const uint64_t *keys, uint32_t present,
-                                   uint64_t bound, uint32_t chunk, rank_list list) {
-    uint32_t count = 0, tie = ~(chunk + lane_index());
+/* Appends the elements that reach the bound to a list of `count`, and returns its new length. */
+RFI_INLINE uint32_t list_survivors(bool wide, const chunk *part, uint64_t bound, rank_list list,
+                                   uint32_t count) {
+    uint32_t hits = 0, tie = ~(part->first + lane_index());
 #pragma unroll
-    for (int i = 0; i < items; i++) {
-        bool survives = reaches(wide, keys[i], bound) && (present & 1u << i);
-        uint32_t lanes = __ballot_sync(ALL_LANES, survives);
-        if (survives)
-            store_rank(wide, list, count + __popc(lanes & lanes_before()),
-                       make_rank(wide, keys[i], tie - i * WARP_SIZE));
-        count += __popc(lanes);
-    }
+    for (int i = 0; i < part->items; i++)
+        hits |= reaches(wide, part->keys[i], bound) ? 1u << i : 0;
+    hits &= part->present;
+    uint32_t slot = count + warp_scan(__popc(hits));
+#pragma unroll
+    for (int i = 0; i < part->items; i++)
+        if (hits & 1u << i)
+            store_rank(wide, list, slot++, make_rank(wide, part->keys[i], tie - i * WARP_SIZE));
     __syncwarp();
-    return count;
+    return __shfl_sync(ALL_LANES, slot, WARP_SIZE - 1);
 }
 
-/* Sorts a list of up to 32 ranks, which has room for 32. Lane i has brought its i-th, or NO_RANK, and
- * gets the i-th best. */
+RFI_INLINE rank take_batch(bool wide, rank_list batch, uint32_t count) {
+    return lane_index() < count ? load_rank(wide, batch, lane_index()) : NO_RANK;
+}
+
+/* Sorts the first 32 of a list's `count` ranks, and needs room for 32. Lane i has taken its i-th,
+ * and gets the i-th best. */
 RFI_INLINE rank sort_batch(bool wide, rank_list batch, uint32_t count, rank mine) {
     store_rank(wide, batch, lane_index(), mine); /* pads the list, so the loop needs no tail */
     __syncwarp();
     uint32_t place = 0;
     RFI_ROLLED
-    for (uint32_t first = 0; first < count; first += 4) {
+    for (uint32_t first = 0; first < min(count, WARP_SIZE); first += 4) {
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++)
             place = count_if_better(wide, place, load_rank(wide, list_from(batch, first), i), mine);
@@ -139,88 +160,96 @@ RFI_INLINE rank merge_lanes(bool wide, rank first, rank second) {
     return trimmed(wide, mine);
 }
 
-RFI_INLINE rank take_batch(bool wide, rank_list batch, uint32_t left) {
-    return lane_index() < left ? load_rank(wide, batch, lane_index()) : NO_RANK;
-}
-
-/* Merges list[first, count) into `best`, skipping batches that cannot change what is wanted. */
-RFI_INLINE rank absorb(bool wide, rank best, uint32_t wanted, rank_list list, uint32_t first,
-                       uint32_t count) {
+/* Gives lane i the i-th best of a list, for the first `wanted` lanes. */
+RFI_INLINE rank best_of_list(bool wide, rank_list list, uint32_t count, uint32_t wanted) {
+    rank best = sort_batch(wide, list, count, take_batch(wide, list, count));
     RFI_ROLLED
-    for (; first < count; first += WARP_SIZE) {
+    for (uint32_t first = WARP_SIZE; first < count; first += WARP_SIZE) {
         rank_list batch = list_from(list, first);
         rank mine = take_batch(wide, batch, count - first);
         if (__any_sync(ALL_LANES, outranks(wide, mine, shuffle_rank(wide, best, wanted - 1))))
-            best = merge_lanes(wide, best, sort_batch(wide, batch, min(count - first, WARP_SIZE), mine));
+            best = merge_lanes(wide, best, sort_batch(wide, batch, count - first, mine));
     }
-    __syncwarp(); /* the list is free again */
     return best;
 }
 
-RFI_INLINE rank best_of_first_chunk(bool wide, int items, const uint64_t *keys, uint32_t present,
-                                    uint32_t wanted, rank_list list) {
-    uint64_t bound = bound_from_lanes(wide, greatest_key(wide, items, keys), wanted);
-    uint32_t count = list_survivors(wide, items, keys, present, bound, 0, list);
-    rank best = sort_batch(wide, list, min(count, WARP_SIZE), take_batch(wide, list, count));
-    return absorb(wide, best, wanted, list, WARP_SIZE, count);
+RFI_INLINE rank best_of_chunk(bool wide, const chunk *part, uint32_t wanted, rank_list list) {
+    uint64_t bound = bound_from_lanes(wide, greatest_key(wide, part), wanted);
+    return best_of_list(wide, list, list_survivors(wide, part, bound, list, 0), wanted);
 }
 
-/* The bound is the last rank wanted, unless nearly every lane beats that, as in an ascending row. */
-RFI_INLINE rank add_chunk(bool wide, int items, const uint64_t *keys, uint32_t present,
-                          uint32_t wanted, uint32_t chunk, rank best, rank_list list) {
-    rank last = shuffle_rank(wide, best, wanted - 1);
-    uint64_t greatest = greatest_key(wide, items, keys), bound = key_of(wide, last);
-    uint32_t hopeful = WARP_SIZE;
-    if (last != NO_RANK)
-        hopeful = __popc(__ballot_sync(ALL_LANES, !reaches(wide, bound++, greatest)));
-    if (hopeful == 0)
-        return best;
-    if (hopeful >= max(wanted, WARP_SIZE - 4))
-        bound = max(bound, bound_from_lanes(wide, greatest, wanted));
-    uint32_t count = list_survivors(wide, items, keys, present, bound, chunk, list);
-    return absorb(wide, best, wanted, list, 0, count);
-}
-
-/* Returns the position of the row's i-th best to lane i, or -1. */
-RFI_INLINE int32_t select_in_warp(rfi_type type, int items, bool one_chunk,
-                                  const topk_problem *problem, const topk_segment *row,
-                                  uint64_t *keys, rank_list list) {
-    bool wide = is_wide(type);
-    bool side_by_side = row->x.step == rfi_size_of(type) && !row->mask.size && !problem->later_wins;
-    uint32_t size = items * WARP_SIZE, solid = side_by_side ? row->length : 0, wanted = row->wanted;
-    if (!one_chunk && size < solid)
-        prefetch_to_l2(row->x.first + size * rfi_size_of(type), min(solid - size, PREFETCHED) * rfi_size_of(type));
-    rank best; /* two calls, so that one of them knows that all are present */
-    if (size <= solid)
-        best = best_of_first_chunk(wide, items, keys, load_solid_keys(type, items, problem, row, 0, keys), wanted, list);
-    else
-        best = best_of_first_chunk(wide, items, keys, load_keys(type, items, problem, row, 0, keys), wanted, list);
-    RFI_ROLLED
-    for (uint32_t chunk = size; !one_chunk && chunk < row->length; chunk += size) {
-        uint32_t present = chunk + size <= solid ? load_solid_keys(type, items, problem, row, chunk, keys)
-                                                 : load_keys(type, items, problem, row, chunk, keys);
-        best = add_chunk(wide, items, keys, present, wanted, chunk, best, list);
+RFI_INLINE rank best_of_short_row(rfi_type type, const topk_problem *problem,
+                                  const topk_segment *row, chunk *part, rank_list list) {
+    if (is_solid_chunk(type, problem, row, part)) { /* apart, so that `present` is a constant */
+        load_solid_chunk(type, problem, row, part);
+        return best_of_chunk(is_wide(type), part, row->wanted, list);
     }
-    int32_t read_at = lane_index() < row->wanted ? (int32_t)~tie_of(best) : -1;
-    return problem->later_wins && read_at >= 0 ? row->length - 1 - read_at : read_at;
+    load_any_chunk(type, problem, row, part);
+    return best_of_chunk(is_wide(type), part, row->wanted, list);
+}
+
+/* Goes from the last chunk to the first, which so stays loaded. */
+RFI_INLINE uint64_t bound_from_row(rfi_type type, const topk_problem *problem,
+                                   const topk_segment *row, chunk *part) {
+    bool wide = is_wide(type);
+    enum { PREFETCHED = 8192 };
+    uint32_t size = part->items * WARP_SIZE;
+    uint64_t greatest = 0;
+    if (row->x.step == rfi_size_of(type) && row->length > size) /* loads are a chunk at a time */
+        prefetch_lines(row->x.first, min(row->length, PREFETCHED) * rfi_size_of(type));
+    part->first = (row->length + size - 1) / size * size;
+    RFI_ROLLED
+    do {
+        part->first -= size;
+        load_chunk(type, problem, row, part);
+        greatest = greater_key(wide, greatest, greatest_key(wide, part));
+    } while (part->first > 0);
+    return bound_from_lanes(wide, greatest, row->wanted);
+}
+
+/* When ties or a weak bound fill the list, it is cut back to the ranks wanted and the bound rises.
+ */
+RFI_INLINE rank best_of_long_row(rfi_type type, const topk_problem *problem,
+                                 const topk_segment *row, chunk *part, rank_list list) {
+    bool wide = is_wide(type);
+    uint64_t bound = bound_from_row(type, problem, row, part);
+    RFI_ROLLED
+    for (uint32_t count = 0;; load_chunk(type, problem, row, part)) {
+        if (__any_sync(ALL_LANES, reaches(wide, greatest_key(wide, part), bound)))
+            count = list_survivors(wide, part, bound, list, count);
+        part->first += part->items * WARP_SIZE;
+        if (part->first < row->length && count <= 2 * WARP_SIZE)
+            continue;
+
+        rank best = best_of_list(wide, list, count, row->wanted);
+        bound = key_of(wide, shuffle_rank(wide, best, row->wanted - 1)) + 1;
+        if (part->first >= row->length || reaches(wide, 0, bound)) /* or no later key can win */
+            return best;
+        store_rank(wide, list, lane_index(), best);
+        __syncwarp();
+        count = row->wanted;
+    }
 }
 
 /* Values are read again, from the cache. */
 RFI_INLINE void write_row(int32_t size, bool plain, const topk_problem *problem,
-                          const topk_segment *segment, int32_t position) {
+                          const topk_segment *segment, rank best) {
     uint32_t slot = lane_index();
+    bool is_found = slot < segment->wanted && tie_of(best) != 0;
+    uint32_t position = is_found ? position_read(problem, segment, ~tie_of(best)) : UINT32_MAX;
     if (problem->order == TOPK_BY_INDEX) {
         uint32_t earlier = 0;
         RFI_ROLLED
         for (uint32_t lane = 0; lane < segment->wanted; lane++)
-            earlier += __shfl_sync(ALL_LANES, (uint32_t)position, lane) < (uint32_t)position;
-        slot = position < 0 ? slot : earlier;
+            earlier += __shfl_sync(ALL_LANES, position, lane) < position;
+        slot = is_found ? earlier : slot;
     }
     if (slot >= (uint32_t)problem->k)
         return;
     topk_output output = topk_open_output(size, plain, problem, segment);
-    uint64_t bits = position < 0 ? problem->padding : topk_bits_at(size, &output, position);
-    topk_write_slot(size, &output, slot, bits, position < 0 ? -1 : topk_index_at(&output, position));
+    topk_write_slot(size, &output, slot,
+                    is_found ? topk_bits_at(size, &output, position) : problem->padding,
+                    is_found ? topk_index_at(&output, position) : -1);
 }
 
 #include "constants.h"
@@ -228,29 +257,29 @@ RFI_INLINE void write_row(int32_t size, bool plain, const topk_problem *problem,
 KERNEL(TOPK_WARPS *WARP_SIZE, 1)
 topk_warp(PARAMETER topk_problem problem, PARAMETER topk_routing routing,
           PARAMETER rfi_context context) {
-    enum { CHUNK = SPEC_ITEMS * WARP_SIZE };
-    __shared__ __align__(16) uint64_t leading[TOPK_WARPS][CHUNK];
-    __shared__ uint32_t ties[TOPK_WARPS][CHUNK];
-    uint32_t warp = warp_index();
+    enum { CAPACITY = (SPEC_ITEMS + (SPEC_ONE_CHUNK ? 0 : 2)) * WARP_SIZE };
+    __shared__ __align__(16) uint64_t leading[TOPK_WARPS][CAPACITY];
+    __shared__ uint32_t ties[TOPK_WARPS][CAPACITY];
+    uint32_t warp = warp_index(), size = rfi_size_of(SPEC_TYPE);
     rank_list list = {leading[warp], ties[warp]};
     wait_for_previous_kernel();
     let_next_kernel_start();
 
-    RFI_ROLLED
-    for (int64_t row = (int64_t)blockIdx.x * TOPK_WARPS + warp; row < problem.segments.rows.count;
-         row += (int64_t)gridDim.x * TOPK_WARPS) {
-        topk_segment segment = open_segment(rfi_size_of(SPEC_TYPE), SPEC_PLAIN, &problem, &context, row, lane_index() == 0);
-        if (!SPEC_PLAIN && segment.length > routing.longest_kept) {
-            if (lane_index() == 0)
-                queue_segment(&problem, &routing, &context, &segment);
-            continue;
-        }
-        uint64_t keys[SPEC_ITEMS];
-        int32_t position = -1;
-        if (segment.wanted > 0)
-            position = select_in_warp(SPEC_TYPE, SPEC_ITEMS, SPEC_ONE_CHUNK, &problem, &segment, keys, list);
-        write_row(rfi_size_of(SPEC_TYPE), SPEC_PLAIN, &problem, &segment, position);
-        if (SPEC_ONE_CHUNK) /* the grid then covers the rows, and leaving the loop saves its set-up */
-            return;
+    int64_t row = block_number() * TOPK_WARPS + warp;
+    if (row >= problem.segments.rows.count)
+        return;
+    topk_segment segment =
+        open_segment(size, SPEC_PLAIN, &problem, &context, row, lane_index() == 0);
+    if (!SPEC_PLAIN && segment.length > routing.longest_kept) {
+        if (lane_index() == 0)
+            queue_segment(&problem, &routing, &context, &segment);
+        return;
     }
+    uint64_t keys[SPEC_ITEMS];
+    chunk part = {SPEC_ITEMS, keys};
+    rank best = NO_RANK;
+    if (segment.wanted > 0)
+        best = SPEC_ONE_CHUNK ? best_of_short_row(SPEC_TYPE, &problem, &segment, &part, list)
+                              : best_of_long_row(SPEC_TYPE, &problem, &segment, &part, list);
+    write_row(size, SPEC_PLAIN, &problem, &segment, best);
 }
