@@ -2,13 +2,14 @@
 
 import itertools
 
-import data
 import ml_dtypes
 import numpy as np
 import pytest
-from backends import Backend, guarded
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import data
+from backends import Backend, guarded
 from topk_reference import check, run
 
 ORDERS = ["value", "index", "any"]
@@ -166,7 +167,7 @@ def test_whole_rows_around_each_size_class(backend, length):
         )
 
 
-@pytest.mark.parametrize("k", [16, 100, 9000])
+@pytest.mark.parametrize("k", [16, 100, 2500, 6000, 9000])
 def test_ragged_mixes_of_every_size(backend, k):
     rng = np.random.default_rng(5)
     lengths = rng.permutation([*rng.integers(0, 900, 40), 0, 0, 8192, 8193, 20000, 65537, 150000])

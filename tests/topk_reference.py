@@ -1,10 +1,10 @@
 """Top-k by a stable sort, and a comparison of any back end with it."""
 
 import numpy as np
-from backends import assert_untouched_around, guarded
-from data import FLOATS, bits_of, limits
 
 import rowfold
+from backends import assert_untouched_around, guarded
+from data import FLOATS, bits_of, limits
 
 
 def best_positions(elements, largest, ties):

@@ -27,6 +27,11 @@ class Options(NamedTuple):
 current_options: ContextVar[Options | None] = ContextVar("rowfold.options", default=None)
 
 
+def is_planning() -> bool:
+    chosen = current_options.get()
+    return chosen is not None and chosen.plans is not None
+
+
 @contextmanager
 def _using(chosen: Options) -> Iterator[None]:
     token = current_options.set(chosen)
@@ -52,6 +57,8 @@ def options(
             raise TypeError(f"options: {name} must be a string, got {text!r}")
     if threads is not None and not hasattr(threads, "__index__"):
         raise TypeError(f"options: threads must be an integer, got {threads!r}")
+    if threads is not None and not 0 <= threads < 2**31:
+        raise ValueError(f"options: threads must be at least 0 and under 2^31, got {threads}")
     outer = current_options.get() or Options()
     inner = Options(
         strategy or outer.strategy,

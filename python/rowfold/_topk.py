@@ -86,20 +86,26 @@ def topk(
     if ids is not None:  # "any" may differ between the two calls, so the ids are looked up again
         positions = indices.new_empty(indices.shape)
         arrays.run("topk", (x, k, values, positions, *rest, None))
-        indices.copy_(_look_up(ids, positions, positions, offsets, starts))
-    return TopK(_look_up(x, positions, values, offsets, starts).movedim(-1, axis), result.indices)
+        indices.copy_(_look_up(ids, positions, offsets, starts).where(positions >= 0, -1))
+    return TopK(
+        _with_gradient(values, x, positions, offsets, starts).movedim(-1, axis), result.indices
+    )
 
 
-def _look_up(source: Any, positions: Any, padding: Any, offsets: Any, starts: Any) -> Any:
-    """The elements of a tensor at the positions, by PyTorch's own differentiable operations.
-
-    Each element is taken at most once, so its gradient is exact and repeats.
-    """
+def _look_up(source: Any, positions: Any, offsets: Any, starts: Any) -> Any:
+    """A tensor's elements at the positions, by PyTorch's own operations, and 0 for padding."""
     if source.shape[-1] == 0:
-        return padding + source.sum().to(padding.dtype)
+        return source.sum().to(source.dtype).expand(positions.shape).clone()
     if offsets is not None:
         starts = offsets[:-1]
     found = positions >= 0
     places = (positions.long() if starts is None else positions + starts.long()[..., None]) * found
-    taken = source[places] if offsets is not None else source.gather(-1, places)
-    return taken.where(found, padding)
+    return (source[places] if offsets is not None else source.gather(-1, places)).where(found, 0)
+
+
+def _with_gradient(values: Any, x: Any, positions: Any, offsets: Any, starts: Any) -> Any:
+    """The values, bit for bit, as a function of x. No element is taken twice, so the gradient repeats."""
+    source = x.float() if x.element_size() == 1 else x  # PyTorch cannot gather fp8
+    taken = _look_up(source, positions, offsets, starts).to(x.dtype)
+    taken.detach().copy_(values)
+    return taken

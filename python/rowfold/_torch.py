@@ -8,11 +8,12 @@ and returns nothing, so no operation needs a fake kernel.
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from . import _native
 from ._framework import CPU, CUDA, Array, Framework, Layout
 from ._native import FIELDS
-from ._options import current_options
+from ._options import current_options, is_planning
 
 _exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _FAST = (torch.Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
@@ -53,15 +54,23 @@ class Torch(Framework):
         return memory.data_ptr(), memory
 
     def records_gradient(self, array: Array) -> bool:
-        return array.requires_grad and torch.is_grad_enabled()  # type: ignore[no-any-return]
+        """Backward or forward. A call that only plans computes nothing to differentiate."""
+        if not (array.requires_grad and torch.is_grad_enabled()) and (
+            forward_ad._current_level < 0 or forward_ad.unpack_dual(array).tangent is None
+        ):
+            return False
+        return torch.compiler.is_compiling() or not is_planning()
 
     def mark_written(self, arrays: tuple[Array, ...]) -> None:
         if not torch.compiler.is_compiling():
             torch.autograd.graph.increment_version(arrays)
 
     def run(self, operation: str, values: tuple[object, ...]) -> None:
+        compiling = torch.compiler.is_compiling()
+        if not compiling and torch._C._is_tracing():  # it would record the outputs' allocation only
+            raise RuntimeError(f"{operation}: torch.jit.trace is not supported; use torch.compile")
         if (
-            torch.compiler.is_compiling()
+            compiling
             or _FAST is None
             or torch._C._len_torch_dispatch_stack()
             or not _native.call(operation, values, self, _FAST, current_options.get())
@@ -87,7 +96,8 @@ class Torch(Framework):
         for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
             if kind == "choice":
                 if value not in choices:
-                    raise ValueError(f"{operation}: {name} must be one of {choices}, got {value!r}")
+                    error = ValueError if isinstance(value, str) else TypeError
+                    raise error(f"{operation}: {name} must be one of {choices}, got {value!r}")
                 numbers.append(choices.index(value))
             elif kind in ("integer", "flag"):
                 numbers.append(value if kind == "integer" else int(value))

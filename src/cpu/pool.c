@@ -39,8 +39,7 @@ typedef struct pool_state {
     job *job;
 } pool_state;
 
-#define IDLE_POOL                                                                                  \
-    { .mutex = PTHREAD_MUTEX_INITIALIZER, .seats_offered = PTHREAD_COND_INITIALIZER }
+#define IDLE_POOL {.mutex = PTHREAD_MUTEX_INITIALIZER, .seats_offered = PTHREAD_COND_INITIALIZER}
 
 static pool_state pool = IDLE_POOL;
 static int32_t available_threads;

@@ -52,7 +52,7 @@ typedef struct rfi_cu_pool_properties {
     X(cuDeviceGetCount, (int *count))                                                              \
     X(cuDeviceGet, (int *device, int ordinal))                                                     \
     X(cuDeviceGetName, (char *name, int size, int device))                                         \
-    X(cuDeviceTotalMem, (size_t * bytes, int device))                                              \
+    X(cuDeviceTotalMem, (size_t *bytes, int device))                                               \
     X(cuDeviceGetAttribute, (int *value, int attribute, int device))                               \
     X(cuDevicePrimaryCtxRetain, (void **context, int device))                                      \
     X(cuCtxGetCurrent, (void **context))                                                           \

@@ -114,6 +114,12 @@ rf_status rfi_set_up(rfi_gpu *gpu, rfi_gpu_work *work, void *argument) {
     return status;
 }
 
+/* A forked child cannot use its parent's contexts, and may not even have their fault records
+ * mapped. */
+static void forget_gpus(void) {
+    in_use = 0;
+}
+
 /* Leaves the GPU's context current. A failed attempt is repeated by the next call. */
 static rf_status start_using(rfi_gpu *gpu, void *unused) {
     (void)unused;
@@ -131,6 +137,8 @@ static rf_status start_using(rfi_gpu *gpu, void *unused) {
         RFI_DRIVER(cuMemHostAlloc, &faults, sizeof *gpu->faults, RFI_CU_MEMHOSTALLOC_DEVICEMAP));
     gpu->faults = memset(faults, 0, sizeof *gpu->faults);
     gpu->ordinal = ordinal;
+    if (!in_use)
+        pthread_atfork(NULL, NULL, forget_gpus);
     in_use |= (uint64_t)1 << ordinal;
     return RF_OK;
 }

@@ -1,2 +1,35 @@
-add_executable(compile_kernels compile_kernels.c)
-target_link_libraries(compile_kernels PRIVATE rowfold_static rowfold_internal)
+# Labels: `host` tests also run under the sanitizers, `gpu` ones need a GPU, `nvrtc` ones only NVRTC.
+foreach(program test_abi test_api test_cache test_device_blocks test_gpu_api test_kernels test_npy
+                test_plans test_pool compile_kernels)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE rowfold_static rowfold_internal m)
+endforeach()
+target_link_libraries(test_npy PRIVATE rowfold_npy)
+
+function(rowfold_test name label)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600
+    ENVIRONMENT "ROWFOLD_THREADS=4;ROWFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
+endfunction()
+
+foreach(name abi api cache npy plans pool)
+  rowfold_test(${name} host test_${name})
+endforeach()
+rowfold_test(cpu_kernels host test_kernels cpu)
+rowfold_test(gpu_kernels gpu test_kernels cuda)
+rowfold_test(gpu_api gpu test_gpu_api)
+rowfold_test(device_blocks gpu test_device_blocks)
+
+# Every variant for the tuned chip, and a sample for the others.
+foreach(shard RANGE 7)
+  rowfold_test(compile_sm_90_${shard} nvrtc compile_kernels 90 ${shard} 8)
+endforeach()
+rowfold_test(compile_sm_75 nvrtc compile_kernels 75 0 7)
+rowfold_test(compile_sm_80 nvrtc compile_kernels 80 1 7)
+rowfold_test(compile_sm_100 nvrtc compile_kernels 100 2 7)
+
+# The makers' headers, from a CUDA toolkit or from the wheels that PyTorch installs.
+find_package(Python QUIET COMPONENTS Interpreter)
+file(GLOB wheel_headers ${Python_SITELIB}/nvidia/*/include)
+target_include_directories(test_abi SYSTEM PRIVATE ${Python_SITELIB}/torch/include ${wheel_headers}
+                           $ENV{CUDA_HOME}/include /usr/local/cuda/include)

@@ -11,3 +11,5 @@
             exit(1);                                                                               \
         }                                                                                          \
     } while (0)
+
+enum { SKIPPED = 77 }; /* the exit status that CTest reports as a skip */

@@ -10,7 +10,7 @@
 #include "ops/memory/copy.h"
 #include "problems.h"
 
-enum { MAX_VARIANTS = 1024, SKIPPED = 77 };
+enum { MAX_VARIANTS = 1024 };
 
 static rfi_variant variants[MAX_VARIANTS];
 static int variant_count;

@@ -39,16 +39,16 @@ RFI_INLINE uint32_t cluster_count(void) {
 
 /* What any thread wrote before it arrived is visible after the wait. */
 RFI_INLINE void cluster_arrive(void) {
-    CLUSTER_ASM("barrier.cluster.arrive;" ::: "memory");
+    CLUSTER_ASM("barrier.cluster.arrive;" :: : "memory");
 }
 
 RFI_INLINE void cluster_wait(void) {
-    CLUSTER_ASM("barrier.cluster.wait;" ::: "memory");
+    CLUSTER_ASM("barrier.cluster.wait;" :: : "memory");
 }
 
 /* Arrives without publishing this thread's writes, so without waiting for them to land. */
 RFI_INLINE void cluster_arrive_relaxed(void) {
-    CLUSTER_ASM("barrier.cluster.arrive.relaxed;" ::: "memory");
+    CLUSTER_ASM("barrier.cluster.arrive.relaxed;" :: : "memory");
 }
 
 RFI_INLINE void cluster_sync(void) {

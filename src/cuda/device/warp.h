@@ -18,13 +18,6 @@ RFI_INLINE uint32_t warp_index(void) {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP_SIZE, 0);
 }
 
-/* The same value, but the compiler cannot tell. What is computed from it is then computed here, and
- * not early and kept in a register. */
-RFI_INLINE uint32_t opaque(uint32_t value) {
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
 RFI_INLINE uint32_t lanes_before(void) {
     uint32_t lanes;
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lanes));

@@ -18,7 +18,7 @@ typedef struct job {
     const topk_problem *problem;
     bool is_plain;
     int32_t width;
-    int64_t k; /* the most that any segment wants */
+    int64_t longest, k; /* the most that any segment has, and wants */
     int64_t rows_per_task, parts;
     int64_t capacity;    /* of each of a worker's four arrays */
     char *worker_arrays; /* a list's keys and positions, then a spare list's */
@@ -41,10 +41,15 @@ static int64_t row_array_bytes(const job *work) {
     return (work->parts * work->k + SLACK) * work->width;
 }
 
+/* The survey has passed the index data, but an output that overlaps it may have changed it since.
+ */
 RFI_INLINE topk_segment open_checked(const job *work, int64_t row) {
-    const topk_problem *problem = work->problem;
-    rfi_fault none;
-    return topk_open_segment(problem->x.size, work->is_plain, problem, row, &none);
+    rfi_fault ignored;
+    topk_segment segment =
+        topk_open_segment(work->problem->x.size, work->is_plain, work->problem, row, &ignored);
+    segment.length = (uint32_t)rfi_min(segment.length, work->longest);
+    segment.wanted = (uint32_t)rfi_min(segment.wanted, segment.length);
+    return segment;
 }
 
 RFI_INLINE void write_results(int32_t width, int32_t size, const topk_problem *problem,
@@ -178,6 +183,7 @@ static job divide_work(const topk_problem *problem, survey sizes) {
         .problem = problem,
         .is_plain = topk_is_plain(problem),
         .width = problem->x.size == 8 ? 8 : 4,
+        .longest = sizes.longest,
         .k = k,
         .rows_per_task = rfi_divide_up(TASK_ELEMENTS, row_cost),
         .parts = rfi_clamp(parts, 1, rfi_divide_up(ENOUGH_TASKS, rows)),

@@ -54,8 +54,8 @@ static const policy hopper_policy = {
                 {INT64_MAX, 512, 1, 1024, 256, 64 << 10}},
 };
 
-/* Without bulk copies a ring cannot fill ahead, so it has one slot. */
-static const policy older_policy = {
+/* For chips without bulk copies, where a ring cannot fill ahead, or without room for deep rings. */
+static const policy modest_policy = {
     .warp_length = 1536,
     .busy_warp_length = 3072,
     .min_part_bytes = 64 << 10,
@@ -79,8 +79,7 @@ typedef struct overrides {
     int32_t blocks, threads, stages, stride, items, prefetch_bytes, short_length, medium_length;
 } overrides;
 
-#define KNOB(member, ...)                                                                          \
-    { #member, offsetof(overrides, member), __VA_ARGS__ }
+#define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
 static const rfi_knob knobs[] = {
     KNOB(blocks, 1, 1024, false),
     KNOB(threads, 128, 1024, true),
@@ -208,17 +207,18 @@ static rf_status plan_queue(planner *self, const topk_team *team, int64_t shorte
     return rfi_topk_add_teams(job, team, rfi_min(rfi_min(most, job->rows), 2 * wave + 1), keep_all);
 }
 
-/* A k too large for the list is spilled by every launch or by none, so all then share one shape. */
+/* Every launch spills its results or none does. So a class keeps the giants' shape unless both that
+ * and its own list them all. */
 static topk_team shape_class(const planner *self, int32_t form, int64_t typical, int64_t longest,
                              const topk_team *giants) {
-    topk_team team = *giants;
-    team.kind = RFI_TEAM_BLOCK;
-    team.form = form;
-    team.blocks = 1;
+    topk_team like_giants = *giants;
+    like_giants.kind = RFI_TEAM_BLOCK;
+    like_giants.form = form;
+    like_giants.blocks = 1;
     longest = rfi_min(longest, self->job.longest);
-    return giants->lists_all
-               ? shape_team(self, team, (workload){rfi_min(typical, longest), longest, false})
-               : team;
+    topk_team own =
+        shape_team(self, like_giants, (workload){rfi_min(typical, longest), longest, false});
+    return giants->lists_all && own.lists_all ? own : like_giants;
 }
 
 static rf_status plan_ragged(planner *self) {
@@ -308,9 +308,10 @@ rf_status rfi_plan_topk(const void *untyped, const rfi_gpu_facts *gpu, const cha
     const topk_problem *problem = untyped;
     const rfi_segments *segments = &problem->segments;
     int64_t rows = segments->rows.count, longest = rfi_min(segments->row_length, INT32_MAX);
+    bool is_like_hopper = gpu->arch >= 90 && gpu->shared_bytes >= 227 << 10;
     planner self = {
         .job = {.problem = problem, .gpu = gpu, .plan = plan, .rows = rows, .longest = longest},
-        .policy = gpu->arch >= 90 ? &hopper_policy : &older_policy,
+        .policy = is_like_hopper ? &hopper_policy : &modest_policy,
         .element_bytes = problem->x.size,
         .multiprocessors = gpu->multiprocessors};
     int32_t strategy = UNFORCED;

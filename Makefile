@@ -1,0 +1,67 @@
+# make run     builds the library and runs top-k on the best device present
+# make test    also builds the Python package, and runs every test
+# make lint    the formatters' checks, the linters and the type checker
+# make bench   the benchmark; pass its options in ARGS
+# make install into PREFIX
+
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+PYTHON ?= python3
+MAKEFLAGS += --no-print-directory
+
+# PYTHON is used as it is if it has the test packages. Otherwise they go into .venv.
+has_packages = $(shell $(PYTHON) -c 'import importlib.util as u; print(all(map(u.find_spec, \
+	"numpy ml_dtypes torch pytest xdist hypothesis".split())))' 2>/dev/null)
+venv_python = $(CURDIR)/.venv/bin/python
+test_python := $(if $(filter True,$(has_packages)),$(shell command -v $(PYTHON)),$(venv_python))
+test_packages := $(if $(filter $(venv_python),$(test_python)),.venv/test-packages)
+
+c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu')
+
+.PHONY: run library build test sanitize lint bench install clean
+
+run: library
+	@$(BUILD)/bin/rowfold info
+	@$(BUILD)/example_topk
+
+library:
+	@cmake -S . -B $(BUILD) --log-level=WARNING
+	@cmake --build $(BUILD) -j $(JOBS)
+
+build: $(test_packages)
+	cmake -S . -B $(BUILD) -DROWFOLD_PYTHON=ON -DROWFOLD_TESTS=ON -DPython_EXECUTABLE=$(test_python)
+	cmake --build $(BUILD) -j $(JOBS)
+
+test: build sanitize
+	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure
+	ROWFOLD_BUILD_DIR=$(BUILD) $(test_python) -m pytest -q -n $(JOBS)
+
+# The driver cannot start under a sanitizer, so the GPUs are hidden.
+sanitize: sanitize-address,undefined sanitize-thread
+sanitize-%:
+	cmake -S . -B $(BUILD)/$(subst $(comma),-,$@) -DROWFOLD_TESTS=ON -DROWFOLD_SANITIZE=$*
+	cmake --build $(BUILD)/$(subst $(comma),-,$@) -j $(JOBS)
+	cd $(BUILD)/$(subst $(comma),-,$@) && CUDA_VISIBLE_DEVICES= ctest -L host -j $(JOBS) --output-on-failure
+comma = ,
+
+lint: build .venv/lint-packages
+	.venv/bin/clang-format --dry-run --Werror $(c_files)
+	.venv/bin/ruff format --check .
+	.venv/bin/ruff check .
+	.venv/bin/mypy --python-executable $(test_python)
+	printf '%s\n' $(filter %.c,$(c_files)) | xargs -P $(JOBS) -n 1 .venv/bin/clang-tidy --quiet -p $(BUILD)
+
+bench: build
+	PYTHONPATH=$(BUILD)/python $(test_python) -m bench $(ARGS)
+
+install: library
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD)
+
+.venv/%-packages: requirements/%.txt
+	test -x $(venv_python) || $(PYTHON) -m venv .venv
+	$(venv_python) -m pip install --quiet -r $<
+	touch $@

@@ -1,0 +1,93 @@
+/* What only a C caller does on a GPU: workspaces, strided copies, and threads with no context. */
+#include <pthread.h>
+
+#include "expect.h"
+
+enum { LENGTH = 50000, K = 20000 }; /* sorted in the workspace */
+
+static const int64_t length = LENGTH, k = K;
+static rf_tensor x;
+
+/* x ascends. */
+static rf_status select_and_check(const rf_exec *exec) {
+    rf_tensor values = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 1, &k), indices = values;
+    EXPECT_OK(rf_alloc(&values));
+    EXPECT_OK(rf_alloc(&indices));
+    rf_status status =
+        rf_topk(&(rf_topk_args){.x = &x, .k = K, .values = &values, .indices = &indices}, exec);
+    if (status == RF_OK && !exec->plan) {
+        rf_tensor found = copy_to(rf_cpu(), &indices);
+        for (int32_t i = 0; i < K; i++)
+            CHECK(((int32_t *)found.data)[i] == LENGTH - 1 - i);
+        EXPECT_OK(rf_free(&found));
+    }
+    EXPECT_OK(rf_free(&values));
+    EXPECT_OK(rf_free(&indices));
+    return status;
+}
+
+static void *hand_out(void *memory, size_t bytes) {
+    (void)bytes;
+    return memory;
+}
+
+static void test_a_dirty_workspace_of_the_planned_size_serves(const char *strategy) {
+    rf_plan plan;
+    EXPECT_OK(select_and_check(&(rf_exec){.plan = &plan, .strategy = strategy}));
+    CHECK(plan.workspace_bytes > 0 && plan.launches > 1 && strcmp(plan.strategy, strategy) == 0);
+    int64_t bytes = (int64_t)plan.workspace_bytes;
+    rf_tensor dirt = rf_tensor_of(&(uint8_t){0xee}, rf_cpu(), RF_UINT8, 1, &bytes);
+    dirt.strides = (int64_t[]){0};
+    rf_tensor workspace = copy_to(rf_cuda(0), &dirt);
+
+    rf_exec exec = {.workspace = workspace.data,
+                    .workspace_bytes = plan.workspace_bytes - 1,
+                    .strategy = strategy};
+    EXPECT_ERROR(select_and_check(&exec), VALUE, "workspace_bytes must be at least");
+    exec.workspace_bytes++;
+    EXPECT_OK(select_and_check(&exec));
+    exec = (rf_exec){.allocate = hand_out, .strategy = strategy};
+    EXPECT_ERROR(select_and_check(&exec), MEMORY, "allocate must return");
+    exec.allocate_context = workspace.data;
+    EXPECT_OK(select_and_check(&exec));
+    EXPECT_OK(rf_free(&workspace));
+}
+
+static void *test_a_new_thread_uses_the_pool(void *unused) {
+    EXPECT_OK(select_and_check(&(rf_exec){0}));
+    return unused;
+}
+
+static void test_copies_follow_strides_on_both_sides(void) {
+    int32_t host[5][2] = {{0}};
+    const int64_t five = 5;
+    rf_tensor backwards = rf_tensor_of(x.data, rf_cuda(0), RF_INT32, 1, &five);
+    backwards.byte_offset = 12 * sizeof(int32_t);
+    backwards.strides = (int64_t[]){-3};
+    rf_tensor column = rf_tensor_of(host, rf_cpu(), RF_INT32, 1, &five);
+    column.strides = (int64_t[]){2};
+    EXPECT_OK(rf_copy(&column, &backwards, NULL));
+    for (int i = 0; i < 5; i++)
+        CHECK(host[i][0] == 12 - 3 * i && host[i][1] == 0);
+}
+
+int main(void) {
+    if (!has_gpu())
+        return SKIPPED;
+    static int32_t ascending[LENGTH];
+    for (int32_t i = 0; i < LENGTH; i++)
+        ascending[i] = i;
+    rf_tensor host = rf_tensor_of(ascending, rf_cpu(), RF_INT32, 1, &length);
+    x = copy_to(rf_cuda(0), &host);
+
+    pthread_t threads[3];
+    for (int i = 0; i < 3; i++)
+        CHECK(!pthread_create(&threads[i], NULL, test_a_new_thread_uses_the_pool, NULL));
+    for (int i = 0; i < 3; i++)
+        CHECK(!pthread_join(threads[i], NULL));
+    test_a_dirty_workspace_of_the_planned_size_serves("grid");
+    test_a_dirty_workspace_of_the_planned_size_serves("ragged");
+    test_copies_follow_strides_on_both_sides();
+    EXPECT_OK(rf_free(&x));
+    return 0;
+}

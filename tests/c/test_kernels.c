@@ -1,0 +1,168 @@
+/* Small top-k cases that reach every kernel and path, on each instruction set of a device, against
+ * the portable CPU kernel. Every tensor is an allocation of its exact size, so that ASan on the CPU
+ * and compute-sanitizer on a GPU see any access past it.
+ *
+ *     test_kernels cpu|cuda [CASE] */
+#include "expect.h"
+
+typedef struct scenario {
+    const char *strategy;
+    int64_t rows, length, k;
+    enum { NOISE, TIES, MISLEADING } data;
+    enum { PLAIN, EVERYTHING, STRIDED, OFFSETS, BAD_OFFSETS } form;
+    bool wide;
+    const char *gpu_features;
+} scenario;
+
+static const scenario scenarios[] = {
+    {"warp", 6, 128, 8, NOISE, PLAIN, false, NULL},
+    {"warp", 5, 77, 32, TIES, PLAIN, false, NULL},
+    {"warp", 5, 1501, 20, TIES, EVERYTHING, true, NULL},
+    {"copy", 5, 2101, 2200, NOISE, PLAIN, false, NULL},
+    {"copy", 9, 13, 13, NOISE, STRIDED, false, NULL},
+    {"block", 2, 20001, 300, NOISE, PLAIN, false, NULL},
+    {"block", 2, 3001, 2500, TIES, PLAIN, false, NULL},
+    {"block", 2, 9001, 50, TIES, EVERYTHING, true, NULL},
+    {"block", 2, 5001, 50, NOISE, STRIDED, false, NULL},
+    {"block,threads=128,stages=1,stride=128", 1, 16384, 40, MISLEADING, PLAIN, false, NULL},
+    {"block", 2, 20001, 300, NOISE, PLAIN, false, "sm_75"},
+    {"cluster,blocks=3", 2, 30001, 200, TIES, PLAIN, false, NULL},
+    {"cluster,threads=128,stride=128", 1, 16384, 40, MISLEADING, PLAIN, false, NULL},
+    {"cluster", 1, 30001, 16000, NOISE, PLAIN, false, NULL},
+    {"grid,blocks=8,threads=128", 2, 30001, 100, NOISE, PLAIN, false, NULL},
+    {"grid,blocks=3", 1, 30001, 16000, TIES, PLAIN, false, NULL},
+    {"ragged,short_length=500,medium_length=4000", 7, 3000, 10, NOISE, OFFSETS, false, NULL},
+    {"ragged,short_length=500,medium_length=4000", 7, 3000, 90, TIES, BAD_OFFSETS, false, NULL},
+    {NULL, 1, 300001, 30, TIES, PLAIN, false, NULL},
+};
+
+static uint64_t random_word(void) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return state ^ state >> 29;
+}
+
+static rf_tensor allocated(rf_dtype dtype, int32_t ndim, const int64_t *shape) {
+    rf_tensor tensor = rf_tensor_of(NULL, rf_cpu(), dtype, ndim, shape);
+    EXPECT_OK(rf_alloc(&tensor));
+    return tensor;
+}
+
+static void fill_keys(const scenario *test, const rf_tensor *x) {
+    for (int64_t i = 0; i < test->rows * test->length; i++) {
+        uint64_t bits = test->data == TIES ? random_word() % 5 * 0x3333333333333333 : random_word();
+        memcpy((char *)x->data + i * x->dtype.bits / 8, &bits, x->dtype.bits / 8U);
+    }
+    /* The highest floats, just where 128 threads draw one sample each (see device/guess.h). */
+    for (uint32_t run = 0; test->data == MISLEADING && run < 8; run++) {
+        uint64_t share = UINT32_MAX / 32, phase = run * share + ((run * 0x9e3779b9U) * share >> 32);
+        memset((float *)x->data + 4 * (phase * (uint64_t)(test->length / 4) >> 32), 0xff, 16);
+    }
+    for (int64_t i = 0; test->data == MISLEADING && i < test->length; i++)
+        ((uint32_t *)x->data)[i] &=
+            ((uint32_t *)x->data)[i] == UINT32_MAX ? UINT32_MAX : 0xbfffffff;
+}
+
+enum { X, MASK, IDS, LENGTHS, CUTS, VALUES, INDICES, TENSORS };
+
+static void fill_index_data(const scenario *test, const rf_tensor *host) {
+    int64_t count = test->rows * test->length, *cuts = host[CUTS].data;
+    for (int64_t i = 0; i < count; i++) {
+        ((bool *)host[MASK].data)[i] = random_word() % 4 > 0;
+        ((int32_t *)host[IDS].data)[i] = (int32_t)(count - i);
+    }
+    for (int64_t row = 0; row < test->rows; row++)
+        ((int64_t *)host[LENGTHS].data)[row] = test->length / (row * row + 1);
+    for (int64_t row = 0; row <= test->rows; row++)
+        cuts[row] = row == 0 ? 0 : count >> (test->rows - row);
+}
+
+static void run(const scenario *test, int32_t turn, const rf_tensor *tensors, const rf_exec *exec) {
+    rf_tensor x = tensors[X];
+    const int64_t column_major[] = {1, test->rows};
+    x.strides = test->form == STRIDED ? column_major : NULL;
+    bool copies = test->strategy && strcmp(test->strategy, "copy") == 0;
+    rf_topk_args args = {.x = &x,
+                         .k = test->k,
+                         .values = &tensors[VALUES],
+                         .indices = &tensors[INDICES],
+                         .smallest = turn % 3 == 1,
+                         .order = copies || turn % 2 ? RF_ORDER_INDEX : RF_ORDER_VALUE,
+                         .ties = turn % 3 == 2 ? RF_TIES_LAST : RF_TIES_FIRST,
+                         .offsets = test->form >= OFFSETS ? &tensors[CUTS] : NULL};
+    if (test->form == EVERYTHING) {
+        args.mask = &tensors[MASK];
+        args.ids = &tensors[IDS];
+        args.lengths = args.row_k = &tensors[LENGTHS];
+    }
+    EXPECT_OK(rf_topk(&args, exec));
+}
+
+static void expect_same(const rf_tensor *found, const rf_tensor *expected) {
+    rf_tensor copy = copy_to(rf_cpu(), found);
+    size_t bytes = (size_t)(found->shape[0] * found->shape[1] * found->dtype.bits / 8);
+    CHECK(memcmp(copy.data, expected->data, bytes) == 0);
+    EXPECT_OK(rf_free(&copy));
+}
+
+static void compare_on(rf_device device, const char *instruction_set, const scenario *test,
+                       rf_tensor *host) {
+    rf_exec exec = {.strategy = test->strategy, .instruction_set = instruction_set};
+    rf_tensor moved[TENSORS];
+    for (int i = 0; i < TENSORS; i++)
+        moved[i] = copy_to(device, &host[i]);
+    for (int32_t turn = 0; turn < 3; turn++) {
+        run(test, turn, host, &(rf_exec){.instruction_set = "portable", .threads = 1});
+        run(test, turn, moved, &exec);
+        expect_same(&moved[VALUES], &host[VALUES]);
+        expect_same(&moved[INDICES], &host[INDICES]);
+    }
+    if (test->form == BAD_OFFSETS && device.type == RF_CUDA) {
+        int64_t *cuts = host[CUTS].data;
+        cuts[1] = INT64_MAX, cuts[3] = cuts[test->rows], cuts[4] = 0;
+        EXPECT_OK(rf_copy(&moved[CUTS], &host[CUTS], NULL));
+        run(test, 0, moved, &exec);
+        EXPECT_ERROR(rf_check(), VALUE, "rf_topk: offsets must");
+    }
+    EXPECT_OK(rf_check());
+    for (int i = 0; i < TENSORS; i++)
+        EXPECT_OK(rf_free(&moved[i]));
+}
+
+static void test_scenario(const scenario *test, bool on_gpu, const char *best) {
+    int64_t in[] = {test->rows, test->length}, out[] = {test->rows, test->k};
+    int64_t count = test->rows * test->length, cuts = test->rows + 1;
+    rf_dtype dtype = test->wide ? RF_FLOAT64 : RF_FLOAT32;
+    rf_tensor host[TENSORS] = {test->form >= OFFSETS ? allocated(dtype, 1, &count)
+                                                     : allocated(dtype, 2, in),
+                               allocated(RF_BOOL, 2, in),
+                               allocated(RF_INT32, 2, in),
+                               allocated(RF_INT64, 1, in),
+                               allocated(RF_INT64, 1, &cuts),
+                               allocated(dtype, 2, out),
+                               allocated(RF_INT32, 2, out)};
+    fill_keys(test, &host[X]);
+    fill_index_data(test, host);
+    bool has_clusters = strtol(best + strlen("sm_"), NULL, 10) >= 90;
+    if (!on_gpu) {
+        compare_on(rf_cpu(), NULL, test, host);
+        compare_on(rf_cpu(), strcmp(best, "avx512") == 0 ? "avx2" : "portable", test, host);
+    } else if (has_clusters || !test->strategy || !strstr(test->strategy, "cluster")) {
+        compare_on(rf_cuda(0), test->gpu_features, test, host);
+    }
+    for (int i = 0; i < TENSORS; i++)
+        EXPECT_OK(rf_free(&host[i]));
+}
+
+int main(int count, char **words) {
+    CHECK(count >= 2);
+    bool on_gpu = strcmp(words[1], "cuda") == 0;
+    if (on_gpu && !has_gpu())
+        return SKIPPED;
+    rf_device_info info;
+    EXPECT_OK(rf_query_device(on_gpu ? rf_cuda(0) : rf_cpu(), &info));
+    for (long i = 0; i < (long)(sizeof scenarios / sizeof *scenarios); i++)
+        if (count == 2 || i == strtol(words[2], NULL, 10))
+            test_scenario(&scenarios[i], on_gpu, info.instruction_set);
+    return 0;
+}

@@ -1,0 +1,105 @@
+/* The top-k planner, for chips that need not be present. */
+#include "expect.h"
+#include "problems.h"
+
+static rfi_gpu_plan plan;
+
+static void check_step(const rfi_step *step, const rfi_gpu_facts *gpu) {
+    CHECK(step->blocks > 0 && step->threads >= 32 && step->threads <= 1024);
+    CHECK(step->shared_bytes + TOPK_STATIC_SHARED_BYTES <= gpu->shared_bytes);
+    CHECK(!step->cooperative || step->blocks <= gpu->multiprocessors);
+    CHECK(!step->cluster || (gpu->max_cluster > 1 && step->cluster <= gpu->max_cluster &&
+                             step->blocks % step->cluster == 0));
+}
+
+/* The merges read what every row spilled. */
+static void check_that_all_teams_spill_or_none(void) {
+    bool merges = strcmp(plan.steps[plan.step_count - 1].variant.kernel->name, "topk_merge") == 0;
+    for (const rfi_step *step = plan.steps; step < plan.steps + plan.step_count; step++) {
+        topk_team_settings settings;
+        memcpy(&settings, step->settings, sizeof settings);
+        if (strcmp(step->variant.kernel->name, "topk_team") == 0)
+            CHECK((settings.spill.row_capacity > 0) == merges);
+    }
+}
+
+static void check_default_plan(topk_case shape, rfi_type type, const rfi_gpu_facts *gpu) {
+    EXPECT_OK(plan_topk_case(shape, type, gpu, &plan));
+    CHECK(plan.step_count > 0 && plan.step_count <= RFI_MAX_STEPS);
+    for (int32_t i = 0; i < plan.step_count; i++)
+        check_step(&plan.steps[i], gpu);
+    check_that_all_teams_spill_or_none();
+    int64_t input = shape.rows * shape.length * rfi_size_of(type);
+    int64_t output = shape.rows * shape.k * (rfi_size_of(type) + 4);
+    CHECK(plan.workspace_bytes <= input / 10 + 4 * output + (1 << 20));
+}
+
+/* From 1 to 2^bits, evenly in the logarithm. */
+static int64_t random_size(uint64_t *state, int bits) {
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return 1 +
+           (int64_t)(*state >> 24 & (((uint64_t)1 << (*state >> 56) % (uint64_t)(bits + 1)) - 1));
+}
+
+static void test_every_default_plan_fits_its_chip_and_the_workspace_bound(void) {
+    const rfi_gpu_facts chips[] = {chip(75),
+                                   chip(80),
+                                   chip(90),
+                                   chip(100),
+                                   {86, 86, 28, 99 << 10, 1},
+                                   {90, 90, 16, 227 << 10, 8},
+                                   {120, 120, 170, 99 << 10, 8}};
+    uint64_t state = 1;
+    for (int32_t i = 0; i < 200000; i++) {
+        topk_case shape = {
+            .order = (rf_order)(i % 3), .has_offsets = i % 5 == 0, .has_lengths = i % 5 == 1};
+        shape.rows = random_size(&state, 22);
+        shape.length = rfi_min(random_size(&state, 31), INT32_MAX);
+        shape.k = random_size(&state, i % 2 ? 31 : 14);
+        check_default_plan(shape, i % 11, &chips[i % RFI_COUNT(chips)]);
+    }
+}
+
+static void expect_strategy(topk_case shape, int32_t arch, const char *strategy) {
+    rfi_gpu_facts gpu = chip(arch);
+    EXPECT_OK(plan_topk_case(shape, RFI_FLOAT32, &gpu, &plan));
+    CHECK(strcmp(plan.strategy, strategy) == 0);
+}
+
+static void test_each_shape_gets_its_strategy(void) {
+    expect_strategy((topk_case){.rows = 9999, .length = 200, .k = 8}, 90, "warp");
+    expect_strategy((topk_case){.rows = 9999, .length = 200, .k = 40}, 90, "block");
+    expect_strategy((topk_case){.rows = 3, .length = 99999, .k = 40}, 90, "cluster");
+    expect_strategy((topk_case){.rows = 3, .length = 99999, .k = 40}, 80, "block");
+    expect_strategy((topk_case){.rows = 1, .length = 1 << 25, .k = 40}, 90, "grid");
+    expect_strategy((topk_case){.rows = 999, .length = 999, .k = 9, .has_offsets = true}, 90,
+                    "ragged");
+    expect_strategy((topk_case){.rows = 9, .length = 99, .k = 99, .order = RF_ORDER_ANY}, 90,
+                    "copy");
+    expect_strategy((topk_case){.rows = 9, .length = 99, .k = 0}, 90, "none");
+}
+
+static void expect_refusal(const char *strategy, int32_t arch, const char *words) {
+    rfi_gpu_facts gpu = chip(arch);
+    topk_case shape = {.rows = 200, .length = 99999, .k = 40, .strategy = strategy};
+    EXPECT_ERROR(plan_topk_case(shape, RFI_FLOAT32, &gpu, &plan), VALUE, words);
+}
+
+static void test_a_strategy_that_cannot_run_is_refused(void) {
+    expect_refusal("fast", 90, "must be warp, block, cluster, grid, ragged or copy, got \"fast\"");
+    expect_refusal("warp", 90, "needs k of at most 32, got 40");
+    expect_refusal("copy", 90, "needs k of at least the length");
+    expect_refusal("grid", 90, "needs at most 66 rows, got 200");
+    expect_refusal("cluster", 80, "needs sm_90 or later, got sm_80");
+    expect_refusal("cluster,blocks=17", 90, "needs at most 16 blocks, got 17");
+    expect_refusal("threads=300", 90, "threads to a power of two from 128 to 1024");
+    expect_refusal("block,speed=9", 90, "must name a known setting, got \"speed=9\"");
+    expect_refusal("threads=1024,stages=4", 90, "must fit the GPU");
+}
+
+int main(void) {
+    test_every_default_plan_fits_its_chip_and_the_workspace_bound();
+    test_each_shape_gets_its_strategy();
+    test_a_strategy_that_cannot_run_is_refused();
+    return 0;
+}

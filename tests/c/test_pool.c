@@ -1,0 +1,87 @@
+/* The thread pool. CTest gives it four threads. */
+#include <fenv.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "check.h"
+#include "cpu/pool.h"
+
+enum { THREADS = 4, TASKS = 300 };
+
+typedef struct record {
+    int runs[TASKS];
+    atomic_int occupants[THREADS];
+} record;
+
+static void count_run(void *context, int64_t task, int32_t worker) {
+    record *seen = context;
+    CHECK(worker >= 0 && worker < THREADS && seen->occupants[worker]++ == 0);
+    seen->runs[task]++;
+    seen->occupants[worker]--;
+}
+
+static void *test_each_task_runs_once_on_a_worker_of_its_own(void *unused) {
+    for (int round = 0; round < 200; round++) {
+        record seen = {0};
+        rfi_parallel_for(1 + round % THREADS, round, count_run, &seen);
+        for (int task = 0; task < TASKS; task++)
+            CHECK(seen.runs[task] == (task < round));
+    }
+    return unused;
+}
+
+static void test_callers_may_overlap(void) {
+    pthread_t callers[3];
+    for (int i = 0; i < 3; i++)
+        CHECK(!pthread_create(&callers[i], NULL, test_each_task_runs_once_on_a_worker_of_its_own,
+                              NULL));
+    for (int i = 0; i < 3; i++)
+        CHECK(!pthread_join(callers[i], NULL));
+}
+
+/* Only returns if as many threads run it at once. */
+static void meet_all_threads(void *arrived, int64_t task, int32_t worker) {
+    (void)task, (void)worker;
+    ++*(atomic_int *)arrived;
+    while (*(atomic_int *)arrived < THREADS)
+        usleep(100);
+}
+
+static void test_a_forked_child_gets_helpers_of_its_own(void) {
+    rfi_parallel_for(THREADS, THREADS, meet_all_threads, &(atomic_int){0});
+#ifndef __SANITIZE_THREAD__ /* which cannot follow threads started after a fork */
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(20);
+        rfi_parallel_for(THREADS, THREADS, meet_all_threads, &(atomic_int){0});
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+#endif
+}
+
+static void add_a_quarter_ulp(void *sum, int64_t task, int32_t worker) {
+    (void)task, (void)worker;
+    *(volatile float *)sum += 0x1p-25F;
+}
+
+static void test_tasks_do_not_inherit_the_callers_float_mode(void) {
+    float sum = 1;
+    CHECK(fesetround(FE_UPWARD) == 0);
+    rfi_parallel_for(1, 1, add_a_quarter_ulp, &sum);
+    CHECK(sum == 1);
+    add_a_quarter_ulp(&sum, 0, 0);
+    CHECK(sum > 1 && fesetround(FE_TONEAREST) == 0);
+}
+
+int main(void) {
+    CHECK(rfi_thread_count(0) == THREADS && rfi_thread_count(2) == 2);
+    test_each_task_runs_once_on_a_worker_of_its_own(NULL);
+    test_callers_may_overlap();
+    test_a_forked_child_gets_helpers_of_its_own();
+    test_tasks_do_not_inherit_the_callers_float_mode();
+    return 0;
+}

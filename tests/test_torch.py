@@ -1,0 +1,161 @@
+"""PyTorch: its types, autograd, subclasses and the compiler."""
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
+
+import rowfold
+
+
+def normal(*shape, device="cpu", dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+
+
+def sorted_indices(x, k, axis=-1):
+    return x.double().sort(dim=axis, descending=True, stable=True).indices.narrow(axis, 0, k)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+def test_types_that_numpy_lacks(device, dtype):
+    x = normal(3, 500, device=device, dtype=dtype)
+    values, indices = rowfold.topk(x, 40)
+    assert values.dtype == dtype
+    assert torch.equal(indices, sorted_indices(x, 40))
+
+
+def test_a_lazily_negated_view_is_read_as_it_means(device):
+    x = torch.complex(normal(50), normal(50)).to(device).conj().imag
+    assert x.is_neg()
+    assert torch.equal(rowfold.topk(x, 5).indices, sorted_indices(x, 5))
+    with pytest.raises(ValueError, match="values must not be a negated view"):
+        rowfold.topk(normal(50, device=device), 50, out=(x, x.long()))
+
+
+def test_subclasses_and_modes_see_the_registered_operator(device):
+    seen = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(str(function))
+            return super().__torch_function__(function, types, args, kwargs)
+
+    x = normal(2, 50, device=device)
+    assert torch.equal(rowfold.topk(x.as_subclass(Watched), 5).indices, sorted_indices(x, 5))
+    assert "rowfold.run" in seen
+    with FakeTensorMode():
+        assert rowfold.topk(torch.empty(2, 50), 5).indices.shape == (2, 5)
+
+
+def test_tensors_without_ordinary_memory():
+    assert rowfold.topk(torch.empty(2, 9, device="meta"), 4).values.shape == (2, 4)
+    with pytest.raises(ValueError, match="one device"):
+        rowfold.topk(normal(9), 4, mask=torch.empty(9, dtype=torch.bool, device="meta"))
+    with pytest.raises(TypeError, match="mask must be a dense tensor"):
+        rowfold.topk(normal(9), 4, mask=torch.ones(9, dtype=torch.bool).to_sparse())
+
+
+def test_writing_a_saved_tensor_is_noticed_by_autograd():
+    weight, values = normal(2).requires_grad_(), normal(2)
+    loss = (weight * values).sum()
+    rowfold.topk(normal(9), 2, out=(values, torch.empty(2, dtype=torch.long)))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_out_and_gradients_do_not_mix():
+    indices = torch.empty(2, dtype=torch.long)
+    with pytest.raises(ValueError, match="out must be None when x records a gradient"):
+        rowfold.topk(normal(9).requires_grad_(), 2, out=(normal(2), indices))
+    with pytest.raises(ValueError, match="out's values must not record a gradient"):
+        rowfold.topk(normal(9), 2, out=(normal(2).requires_grad_(), indices))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3, 7), {}),
+        ((7, 3), {"axis": 0, "largest": False, "index_dtype": "int32"}),
+        ((3, 7), {"starts": [0, 5, 7], "order": "index"}),
+        ((3, 2), {"ids": [[9, 8], [7, 6], [5, 4]]}),
+        ((9,), {"offsets": [1, 3, 3, 9], "ids": list(range(10, 19))}),
+        ((2, 0), {}),
+    ],
+)
+def test_gradients_flow_to_the_elements_selected(device, shape, options):
+    options = {
+        n: torch.tensor(v, device=device) if isinstance(v, list) else v for n, v in options.items()
+    }
+    x = normal(*shape, device=device, dtype=torch.float64).requires_grad_()
+    for found, expected in zip(
+        rowfold.topk(x, 3, **options), rowfold.topk(x.detach(), 3, **options), strict=True
+    ):
+        assert torch.equal(found, expected)
+    assert torch.autograd.gradcheck(
+        lambda x: rowfold.topk(x, 3, **options).values.nan_to_num(0, 0, 0), x
+    )
+
+
+def test_compiles_whole_and_once_for_changing_shapes(device):
+    def route(x, lengths):
+        values, indices = rowfold.topk(x * 2, x.shape[0] // 2, axis=0, lengths=lengths, ties="last")
+        return values + 1, indices
+
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(route, fullgraph=True, dynamic=True, backend=counter)
+    for rows, length in [(5, 40), (9, 70), (3, 18)]:
+        x, lengths = normal(length, rows, device=device), torch.arange(rows, device=device) * 3
+        for found, expected in zip(compiled(x, lengths), route(x, lengths), strict=True):
+            assert torch.equal(found, expected)
+    assert counter.frame_count == 1
+
+
+def test_compiled_gradients_and_outputs():
+    torch.compiler.reset()
+    compiled = torch.compile(rowfold.topk, fullgraph=True, backend="aot_eager")
+    x = normal(2, 9).requires_grad_()
+    compiled(x, 3).values.sum().backward()
+    assert torch.equal(x.grad, torch.zeros(2, 9).scatter(1, sorted_indices(x, 3), 1))
+    out = (torch.zeros(2, 3), torch.zeros(2, 3, dtype=torch.int32))
+    compiled(x.detach(), 3, out=out)
+    assert torch.equal(out[1].long(), sorted_indices(x, 3))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e4m3fn], ids=str)
+def test_recording_a_gradient_changes_no_bit(device, dtype):
+    noise = torch.randint(
+        256, (4, 2048), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    x = noise.to(device).view(dtype).requires_grad_()
+    values, indices = rowfold.topk(x, 200)
+    assert torch.equal(
+        values.view(torch.uint8), rowfold.topk(x.detach(), 200).values.view(torch.uint8)
+    )
+    values.backward(torch.ones_like(values))
+    assert torch.equal(x.grad.float(), torch.zeros(x.shape, device=device).scatter(1, indices, 1))
+
+
+def test_forward_gradients():
+    x, tangent = normal(9), torch.arange(9.0)
+    with torch.autograd.forward_ad.dual_level():
+        values = rowfold.topk(torch.autograd.forward_ad.make_dual(x, tangent), 3).values
+        assert torch.equal(
+            torch.autograd.forward_ad.unpack_dual(values).tangent, sorted_indices(x, 3).float()
+        )
+    found = torch.func.jvp(lambda x: rowfold.topk(x, 3).values, (x,), (tangent,))[1]
+    assert torch.equal(found, sorted_indices(x, 3).float())
+
+
+def test_planning_differentiates_nothing(device):
+    assert (
+        rowfold.plan(rowfold.topk, normal(64, 999, device=device).requires_grad_(), 50).strategy
+        != "none"
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_is_refused_and_not_left_unwritten():
+    with pytest.raises(RuntimeError, match=r"torch\.jit\.trace is not supported"):
+        torch.jit.trace(lambda x: rowfold.topk(x, 2).values, normal(9))
