@@ -91,7 +91,7 @@ def _capture(run: Run, copies: Sequence[Inputs], calls: int) -> torch.cuda.CUDAG
     """Unlike torch.cuda.graph, this does not empty the allocator's cache, which is slow."""
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    with torch.cuda.stream(torch.cuda.Stream()):
         graph.capture_begin(capture_error_mode="relaxed")
         try:
             for inputs in itertools.islice(itertools.cycle(copies), calls):

@@ -63,7 +63,7 @@ bool parse_options(const cli_command *command, char **words, cli_line *line) {
         else
             take_file(line, *words++);
     }
-    while (*words && *++words) /* those after "--" */
+    for (words += *words != NULL; *words; words++) /* those after "--" */
         take_file(line, *words);
     for (int i = 0; command->options[i].name; i++)
         if (command->options[i].required && !line->given[i])

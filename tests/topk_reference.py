@@ -8,7 +8,7 @@ from data import FLOATS, bits_of, limits
 
 
 def best_positions(elements, largest, ties):
-    """All positions, best first. np.unique puts the NaNs last as one value, and equates the zeros."""
+    """All positions, best first. np.unique puts NaN last as one value, and equates the zeros."""
     with np.errstate(invalid="ignore"):
         comparable = elements.astype(np.float64) if elements.dtype in FLOATS else elements
     levels = np.unique(comparable, return_inverse=True)[1]

@@ -40,7 +40,7 @@ def along_last(
 def segment_count(function: str, offsets: Array, arrays: Framework) -> int:
     """0 for offsets of a shape that C will refuse."""
     arrays.require_array(function, "offsets", offsets)
-    return max(offsets.shape[0] - 1, 0) if offsets.ndim == 1 else 0  # type: ignore[no-any-return]
+    return max(offsets.shape[0] - 1, 0) if offsets.ndim == 1 else 0
 
 
 def index_type(function: str, index_dtype: object, arrays: Framework) -> object:

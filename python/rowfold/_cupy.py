@@ -11,7 +11,7 @@ class CuPy(Framework):
     array_name = "CuPy array"
     index_types = INDEX_TYPES
 
-    def empty(self, like: Array, shape: tuple[int, ...], dtype: object) -> Array:
+    def empty(self, like: Array, shape: list[int], dtype: object) -> Array:
         with cupy.cuda.Device(like.device.id):
             return cupy.empty(shape, dtype)
 

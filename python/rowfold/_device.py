@@ -25,7 +25,7 @@ def device_info(device: str = "cpu") -> DeviceInfo:
 
 
 def check() -> None:
-    """Wait for the GPUs, and raise ValueError if a call has met bad index data since the last check.
+    """Wait for the GPUs, and raise ValueError if a call has met bad index data.
 
     A GPU call never waits, so it cannot refuse such data: it treats the segment as empty. Unless
     this collects the fault first, the next rowfold call reports it as a RuntimeWarning.

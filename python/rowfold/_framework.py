@@ -25,7 +25,7 @@ class Framework(ABC):
         self._codes: dict[object, tuple[int, int] | None] = {}
 
     @abstractmethod
-    def empty(self, like: Array, shape: tuple[int, ...], dtype: object) -> Array:
+    def empty(self, like: Array, shape: list[int], dtype: object) -> Array:
         """A new array on the device of `like`."""
 
     @abstractmethod
@@ -35,10 +35,6 @@ class Framework(ABC):
     @abstractmethod
     def layout(self, array: Array) -> Layout | None:
         """None if the array offers the buffer protocol."""
-
-    def empty_like(self, like: Array, dtype: object) -> Array:
-        """For a `like` that came from `empty`."""
-        return self.empty(like, like.shape, dtype)
 
     def dtype_name(self, dtype: object) -> str:
         return str(dtype)

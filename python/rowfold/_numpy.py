@@ -19,7 +19,7 @@ class NumPy(Framework):
     array_name = "NumPy array"
     index_types = INDEX_TYPES
 
-    def empty(self, like: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    def empty(self, like: Array, shape: list[int], dtype: Any) -> Array:
         return np.empty(shape, dtype)
 
     def move_last(self, array: Array, axis: int) -> Array:

@@ -37,8 +37,8 @@ def topk(
 ) -> TopK:
     """Return the k best elements of each segment of x, and their positions in the segment.
 
-    NaN of either sign ranks above +inf, and -0 equals +0. Slots that a segment cannot fill come last
-    and hold index -1 and the type's worst value. The result has the same bits on every device.
+    NaN of either sign ranks above +inf, and -0 equals +0. Slots that a segment cannot fill come
+    last, with index -1 and the type's worst value. The result has the same bits on every device.
 
     x: any float or integer type. Each row along `axis` is a segment, unless `offsets` is given.
     order: "value" is best first, "index" is by position, and "any" is the fastest.
@@ -65,9 +65,9 @@ def topk(
     else:
         shape = [*x.shape] if offsets is None else [segment_count("topk", offsets, arrays), 0]
         if shape:
-            shape[axis if offsets is None else -1] = max(k, 0)
-        values = arrays.empty(x, tuple(shape), x.dtype)
-        indices = arrays.empty_like(values, index_type("topk", index_dtype, arrays))
+            shape[axis if offsets is None else -1] = k if k > 0 else 0
+        values = arrays.empty(x, shape, x.dtype)
+        indices = arrays.empty(x, shape, index_type("topk", index_dtype, arrays))
     result = TopK(values, indices)
 
     if axis != -1:
@@ -75,8 +75,9 @@ def topk(
         x, values, indices, mask, ids = [
             along_last("topk", name, array, x.ndim, axis, arrays) for name, array in named.items()
         ]
-    rest = (not largest, order, ties, offsets, starts, lengths, mask, row_k)
-    arrays.run("topk", (x, k, values, indices, *rest, ids))
+    fields = (x, k, values, indices, not largest, order, ties,
+              offsets, starts, lengths, mask, row_k, ids)  # fmt: skip
+    arrays.run("topk", fields)
     if out is not None:
         arrays.mark_written(result)
     if not records_gradient:
@@ -85,7 +86,7 @@ def topk(
     positions = indices
     if ids is not None:  # "any" may differ between the two calls, so the ids are looked up again
         positions = indices.new_empty(indices.shape)
-        arrays.run("topk", (x, k, values, positions, *rest, None))
+        arrays.run("topk", (x, k, values, positions, *fields[4:-1], None))
         indices.copy_(_look_up(ids, positions, offsets, starts).where(positions >= 0, -1))
     return TopK(
         _with_gradient(values, x, positions, offsets, starts).movedim(-1, axis), result.indices
@@ -104,7 +105,7 @@ def _look_up(source: Any, positions: Any, offsets: Any, starts: Any) -> Any:
 
 
 def _with_gradient(values: Any, x: Any, positions: Any, offsets: Any, starts: Any) -> Any:
-    """The values, bit for bit, as a function of x. No element is taken twice, so the gradient repeats."""
+    """The values, bit for bit, as a function of x. No element is taken twice."""
     source = x.float() if x.element_size() == 1 else x  # PyTorch cannot gather fp8
     taken = _look_up(source, positions, offsets, starts).to(x.dtype)
     taken.detach().copy_(values)

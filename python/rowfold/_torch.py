@@ -8,7 +8,9 @@ and returns nothing, so no operation needs a fake kernel.
 from typing import Any
 
 import torch
+from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from . import _native
 from ._framework import CPU, CUDA, Array, Framework, Layout
@@ -29,11 +31,8 @@ class Torch(Framework):
         torch.int64: torch.int64,
     }
 
-    def empty(self, like: Array, shape: tuple[int, ...], dtype: object) -> Array:
-        return like.new_empty(shape, dtype=dtype)
-
-    def empty_like(self, like: Array, dtype: Any) -> Array:
-        return torch.empty_like(like, dtype=dtype)  # a third faster than parsing the shape again
+    def empty(self, like: Array, shape: list[int], dtype: object) -> Array:
+        return like.new_empty(size=shape, dtype=dtype)  # by keyword, it parses a third faster
 
     def move_last(self, array: Array, axis: int) -> Array:
         return array.movedim(axis, -1)
@@ -59,20 +58,20 @@ class Torch(Framework):
             forward_ad._current_level < 0 or forward_ad.unpack_dual(array).tangent is None
         ):
             return False
-        return torch.compiler.is_compiling() or not is_planning()
+        return is_compiling() or not is_planning()
 
     def mark_written(self, arrays: tuple[Array, ...]) -> None:
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             torch.autograd.graph.increment_version(arrays)
 
     def run(self, operation: str, values: tuple[object, ...]) -> None:
-        compiling = torch.compiler.is_compiling()
-        if not compiling and torch._C._is_tracing():  # it would record the outputs' allocation only
+        compiling = is_compiling()
+        if not compiling and _is_tracing():  # it would record the outputs' allocation only
             raise RuntimeError(f"{operation}: torch.jit.trace is not supported; use torch.compile")
         if (
             compiling
             or _FAST is None
-            or torch._C._len_torch_dispatch_stack()
+            or _len_torch_dispatch_stack()
             or not _native.call(operation, values, self, _FAST, current_options.get())
         ):
             torch.ops.rowfold.run(operation, *self._pack(operation, values))
@@ -135,13 +134,13 @@ def _run_operator(
 def _check_meta(
     operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], numbers: list[int]
 ) -> None:
-    """A meta tensor among real ones would otherwise skip the work and leave the outputs unwritten."""
+    """One meta tensor among real ones would otherwise leave the outputs unwritten."""
     if not all(tensor.is_meta for tensor in (*inputs, *outputs)):
         raise ValueError(f"{operation}: all tensors must be on one device, got meta among others")
 
 
-_library = torch.library.Library("rowfold", "DEF")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
+_library = torch.library.Library("rowfold", "DEF")
+_library.define(
     "run(str operation, Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] numbers) -> ()",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
@@ -151,4 +150,4 @@ for _key, _kernel in (
     ("Meta", _check_meta),
     ("Negative", torch.library.fallthrough_kernel),
 ):
-    _library.impl("run", _kernel, _key)  # type: ignore[no-untyped-call]
+    _library.impl("run", _kernel, _key)

@@ -11,6 +11,6 @@ typedef void rfi_task(void *context, int64_t task, int32_t worker);
 int32_t rfi_thread_count(int32_t limit);
 
 /* Runs the tasks on up to `threads` threads, the caller's among them, with subnormals on and
- * rounding to nearest whatever the caller had set. A caller that finds the pool busy works alone.
- */
+ * rounding to nearest whatever the caller had set. A caller that finds the pool
+ * busy works alone. */
 void rfi_parallel_for(int32_t threads, int64_t tasks, rfi_task *run, void *context);

@@ -11,8 +11,8 @@ enum {
     RFI_MERGE_RUN = 7,          /* outputs per thread in a merge; odd, to spread over the banks */
     RFI_SAMPLE_RUN = 4,         /* neighbours sampled together, to share a memory sector */
 
-    /* A guessed threshold is lowered by this many standard deviations, and this many samples more.
-     */
+    /* A guessed threshold is lowered by this many standard deviations, and this
+     * many samples more. */
     RFI_GUESS_DEVIATIONS = 4,
     RFI_GUESS_EXTRA = 5,
     RFI_GUESS_SLACK = 16, /* the search for it stops within one part in this many */

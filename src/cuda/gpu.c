@@ -114,8 +114,8 @@ rf_status rfi_set_up(rfi_gpu *gpu, rfi_gpu_work *work, void *argument) {
     return status;
 }
 
-/* A forked child cannot use its parent's contexts, and may not even have their fault records
- * mapped. */
+/* A forked child cannot use its parent's contexts, and may not even have their
+ * fault records mapped. */
 static void forget_gpus(void) {
     in_use = 0;
 }

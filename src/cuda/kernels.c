@@ -1,6 +1,6 @@
 /* A hash table of linked entries that are only ever added, so readers need no lock. Kernels are
- * compiled outside the lock too: two threads may both compile one, and the first to load it wins.
- */
+ * compiled outside the lock too: two threads may both compile one, and the first to
+ * load it wins. */
 #include "cuda/kernels.h"
 
 #include <stdlib.h>

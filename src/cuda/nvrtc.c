@@ -21,8 +21,8 @@ static bool append_folder_of(rfi_text *path, const void *symbol) {
     return slash != NULL;
 }
 
-/* NVRTC opens its builtins by bare name, which fails off the loader's path unless they are loaded.
- */
+/* NVRTC opens its builtins by bare name, which fails off the loader's path unless
+ * they are loaded. */
 static void load_builtins(void *library, int major, int minor) {
     rfi_text path = {0};
     if (!append_folder_of(&path, dlsym(library, "nvrtcVersion")))

@@ -58,7 +58,7 @@ SAME_CONSTANT(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 SAME_CONSTANT(CU_GET_PROC_ADDRESS_LEGACY_STREAM);
 
 /* Fails to compile if a function is not in the headers. */
-#define IS_DECLARED(name, parameters) _Static_assert(sizeof &(name) > 0, #name);
+#define IS_DECLARED(name, parameters) typedef __typeof__(name) name##_type;
 RFI_DRIVER_FUNCTIONS(IS_DECLARED)
 RFI_NVRTC_FUNCTIONS(IS_DECLARED)
 

@@ -76,7 +76,8 @@ static void test_bad_combinations_are_named(void) {
             "values must have its own memory, got the address of x");
     REFUSES(f.args.k = 2, VALUE, "values must have shape [2, 2], got [2, 3]");
     REFUSES(f.args.k = -1, VALUE, "k must be at least 0, got -1");
-    REFUSES(f.args.order = 3, VALUE, "order must be 0 (value), 1 (index) or 2 (any), got 3");
+    REFUSES(memset(&f.args.order, 0xff, sizeof f.args.order), VALUE,
+            "order must be 0 (value), 1 (index) or 2 (any), got -1");
     REFUSES(f.args.reserved[7] = 1, VALUE, "args.reserved must be zero");
     EXPECT_ERROR(rf_topk(NULL, NULL), TYPE, "args must be given");
 }

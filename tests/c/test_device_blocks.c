@@ -1,5 +1,5 @@
-/* The folds, scans and edge loads of src/cuda/device, each on its own. Without a GPU it only
- * compiles. */
+/* The folds, scans and edge loads of src/cuda/device, each on its own. Without a GPU
+ * it only compiles. */
 #include "cuda/compile.h"
 #include "cuda/launch.h"
 #include "cuda/nvrtc.h"

@@ -50,12 +50,14 @@ static void meet_all_threads(void *arrived, int64_t task, int32_t worker) {
 }
 
 static void test_a_forked_child_gets_helpers_of_its_own(void) {
-    rfi_parallel_for(THREADS, THREADS, meet_all_threads, &(atomic_int){0});
+    atomic_int arrived = 0;
+    rfi_parallel_for(THREADS, THREADS, meet_all_threads, &arrived);
 #ifndef __SANITIZE_THREAD__ /* which cannot follow threads started after a fork */
     pid_t child = fork();
     if (child == 0) {
         alarm(20);
-        rfi_parallel_for(THREADS, THREADS, meet_all_threads, &(atomic_int){0});
+        arrived = 0;
+        rfi_parallel_for(THREADS, THREADS, meet_all_threads, &arrived);
         _exit(0);
     }
     int status;

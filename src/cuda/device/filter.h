@@ -2,8 +2,8 @@
  *
  * Each lane owns up to 32 elements of the tile and gets a bit for each that passes. Within a tile
  * the tie-break almost always falls on one side of the threshold's, so a key compare is enough, and
- * for the common floats that is one float compare on the raw bits. Whole ranks are built only for
- * hits. */
+ * for the common floats that is one float compare on the raw bits. Whole ranks are built
+ * only for hits. */
 #pragma once
 
 #include "cuda/device/rank.h"

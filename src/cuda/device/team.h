@@ -55,7 +55,8 @@ RFI_INLINE void team_arrive(team *crew) {
                      : "memory");
 }
 
-/* team_arrive for a block that has only read the common memory since the last barrier. */
+/* team_arrive for a block that has only read the common memory since the last barrier, and has used
+ * what it read: this does not wait for loads. */
 RFI_INLINE void team_arrive_after_reading(team *crew) {
     if (crew->kind == RFI_TEAM_CLUSTER)
         cluster_arrive_relaxed();
@@ -69,12 +70,10 @@ RFI_INLINE uint32_t load_acquiring(const uint32_t *global) {
     return value;
 }
 
-/* Orders what came before the arrival only. A block's own later work needs __syncthreads. */
+/* Also orders the block's own work since it arrived. */
 RFI_INLINE void team_wait(const team *crew) {
-    if (crew->kind == RFI_TEAM_CLUSTER) {
+    if (crew->kind == RFI_TEAM_CLUSTER)
         cluster_wait();
-        return;
-    }
     if (crew->kind == RFI_TEAM_GRID && threadIdx.x == 0)
         while ((int32_t)(load_acquiring(crew->arrivals + crew->index) - crew->awaited) < 0) {
         }

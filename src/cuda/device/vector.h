@@ -45,8 +45,8 @@ RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t ind
     return from->words[index * size / 4] >> (index * size % 4 * 8) & UINT32_MAX >> (32 - 8 * size);
 }
 
-/* Vector `index` of a contiguous span, with zeros outside the row. One load, except at the edges.
- */
+/* Vector `index` of a contiguous span, with zeros outside the row. One load, except
+ * at the edges. */
 RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     uint32_t first = index * per_vector(size);
     if (is_solid(size, row, first, per_vector(size)))

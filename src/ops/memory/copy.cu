@@ -1,5 +1,5 @@
-/* rf_copy between strided views on one GPU: a thread per element. Row-major copies go to the
- * driver. */
+/* rf_copy between strided views on one GPU: a thread per element. Row-major copies go
+ * to the driver. */
 #include "cuda/device/kernel.h"
 #include "ops/memory/params.h"
 

@@ -1,6 +1,6 @@
 /* k at least the length, in index order or any: every element is a result, so rows are only copied,
- * numbered and padded. A group of threads takes a piece of a row, and loads it all before storing.
- */
+ * numbered and padded. A group of threads takes a piece of a row, and loads it
+ * all before storing. */
 #include "ops/topk/device.h"
 
 RFI_INLINE void copy_piece(int32_t size, bool plain, const topk_problem *problem,

@@ -1,8 +1,8 @@
 /* Selection among keys on the CPU, written once on simd.h.
  *
  * Survivors are kept in order of position, so no step compares positions: ties are settled by where
- * they stand in the list. `width` is the size of a key and of a position, 4 or 8, and a constant.
- */
+ * they stand in the list. `width` is the size of a key and of a position, 4 or 8,
+ * and a constant. */
 #pragma once
 
 #include "cpu/simd.h"

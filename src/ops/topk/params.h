@@ -34,8 +34,8 @@ typedef struct topk_routing {
 } topk_routing;
 
 /* The workspace then starts with the two queues' lengths. One entry per segment follows, so even
- * segments that overlap cannot overflow it: medium ones fill it from the front, giants from the
- * back. */
+ * segments that overlap cannot overflow it: medium ones fill it from the front, giants
+ * from the back. */
 enum { TOPK_QUEUE_HEADER_BYTES = 128 };
 
 enum {
@@ -56,8 +56,8 @@ typedef struct topk_spill {
 
 enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED }; /* the forms of team.cu */
 
-/* How many threads of team.cu a multiprocessor has registers for. A macro, for its launch bounds.
- */
+/* How many threads of team.cu a multiprocessor has registers for. A macro, for
+ * its launch bounds. */
 #define TOPK_RESIDENT_THREADS(type, form)                                                          \
     ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 ? 512 : (form) == TOPK_PLAIN ? 1024 : 768)
 
@@ -69,8 +69,8 @@ typedef struct topk_team_settings {
     uint32_t sample_stride;  /* elements for each one sampled, at most */
     uint32_t prefetch_bytes; /* for each warp, from the start of a plain row */
 
-    /* Grid teams only. Each has a tally in the workspace, and a region with buckets and two lists.
-     */
+    /* Grid teams only. Each has a tally in the workspace, and a region with buckets
+     * and two lists. */
     uint32_t groups_per_block; /* of a pooled sample; 0 if too few blocks share a row to pool */
     int64_t tallies_offset, regions_offset, region_bytes;
 

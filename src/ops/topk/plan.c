@@ -167,8 +167,8 @@ static int64_t most_parts(const planner *self) {
 }
 
 /* The most blocks a row that leave each a multiprocessor of its own. A cluster cannot span two of
- * the GPU's eight or so processing clusters, and about half a cluster's worth of each goes unused.
- */
+ * the GPU's eight or so processing clusters, and about half a cluster's worth of
+ * each goes unused. */
 static int64_t cluster_blocks(const planner *self) {
     enum { LOST_PER_BLOCK = 4 };
     int64_t blocks = (self->multiprocessors + LOST_PER_BLOCK) / (self->job.rows + LOST_PER_BLOCK);

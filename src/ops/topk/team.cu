@@ -1,8 +1,8 @@
 /* Long rows and any k: one block, a cluster or part of a grid works on each row as a team.
  *
  * All of the team's warps stream the row and append its few survivors straight to the leader's
- * list, so nothing is gathered afterwards. The leader then selects among them exactly, and writes.
- */
+ * list, so nothing is gathered afterwards. The leader then selects among them
+ * exactly, and writes. */
 #include "ops/topk/team_collect.h"
 
 /* For the leader. Returns the best `taken` survivors, as ranks of `order`. */
@@ -75,8 +75,7 @@ RFI_INLINE void select_segment(rfi_type type, bool plain, worker *self,
     team_arrive_after_reading(&self->crew); /* the leader must outlive the reads of its tally */
     if (is_leader(&self->crew))
         write_best(type, self, segment, row.ties, tally);
-    if (self->crew.kind != RFI_TEAM_BLOCK)
-        team_wait(&self->crew);
+    team_wait(&self->crew);
 }
 
 RFI_INLINE void take_row(rfi_type type, int32_t form, worker *self, int64_t row) {
@@ -96,7 +95,6 @@ RFI_INLINE void serve_queue(rfi_type type, worker *self) {
     for (int64_t item = self->crew.index; item < *queue_count(self->context, giant);
          item += self->crew.count) {
         take_row(type, TOPK_QUEUED, self, *queue_entry(self->problem, self->context, giant, item));
-        __syncthreads(); /* a team of one has not waited yet */
         reset_team(self);
     }
 }

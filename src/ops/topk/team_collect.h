@@ -118,7 +118,8 @@ RFI_INLINE void collect_exactly(rfi_type type, worker *self, const topk_segment 
     team_sync(&self->crew);
 }
 
-/* Returns the tally, the same in every block, once the list holds all results not yet written. */
+/* Returns the tally to the leader, once the list holds all the results not yet written. No other
+ * block has a read of it still in flight, which could outlive the leader. */
 RFI_INLINE topk_tally collect(rfi_type type, worker *self, const topk_segment *segment,
                               const ranked_row *row) {
     bool lists_all = self->settings->lists_all;
@@ -144,5 +145,6 @@ RFI_INLINE topk_tally collect(rfi_type type, worker *self, const topk_segment *s
                                  bisect_threads(type, taken.mine, taken.expected.fewest));
     }
     collect_exactly(type, self, segment, row, guess);
-    return *common_tally(self);
+    topk_tally unneeded = {};
+    return is_leader(&self->crew) ? *common_tally(self) : unneeded;
 }

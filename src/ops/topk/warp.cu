@@ -28,8 +28,8 @@ RFI_INLINE bool reaches(bool wide, uint64_t key, uint64_t bound) {
     return wide ? key >= bound : (uint32_t)key >= (uint32_t)bound;
 }
 
-/* A lane's share of WARP_SIZE * items elements in reading order: every 32nd, from its own number.
- */
+/* A lane's share of WARP_SIZE * items elements in reading order: every 32nd, from
+ * its own number. */
 typedef struct chunk {
     int32_t items; /* a constant */
     uint64_t *keys;
@@ -207,8 +207,8 @@ RFI_INLINE uint64_t bound_from_row(rfi_type type, const topk_problem *problem,
     return bound_from_lanes(wide, greatest, row->wanted);
 }
 
-/* When ties or a weak bound fill the list, it is cut back to the ranks wanted and the bound rises.
- */
+/* When ties or a weak bound fill the list, it is cut back to the ranks wanted and
+ * the bound rises. */
 RFI_INLINE rank best_of_long_row(rfi_type type, const topk_problem *problem,
                                  const topk_segment *row, chunk *part, rank_list list) {
     bool wide = is_wide(type);
