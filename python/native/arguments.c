@@ -88,19 +88,23 @@ static fill_result read_exported(const argument *given, held_array *array, PyObj
     return result;
 }
 
-/* PyTorch's exchange does not notice a lazily negated view, whose memory holds the opposite. What
- * it cannot export at all is left to the slow path, which has the better message. */
+/* PyTorch's exchange does not notice a lazily negated view, whose memory holds the opposite. */
+static bool may_be_negated(PyObject *tensor) {
+    static PyObject *is_neg;
+    is_neg = is_neg ? is_neg : PyUnicode_InternFromString("is_neg");
+    PyObject *answer = is_neg ? PyObject_CallMethodObjArgs(tensor, is_neg, NULL) : NULL;
+    bool is_plain = answer == Py_False;
+    Py_XDECREF(answer);
+    return !is_plain;
+}
+
+/* Outputs are new, or have passed Framework.require_output. What cannot be exported is left to the
+ * slow path, which has the better message. */
 static fill_result read_exchanged(const argument *given, held_array *array,
                                   const array_source *source) {
-    static PyObject *is_neg;
-    if ((PyObject *)Py_TYPE(given->value) != source->fast_type)
-        return NOT_FAST;
-    if (!is_neg && !(is_neg = PyUnicode_InternFromString("is_neg")))
-        return FAILED;
-    PyObject *negated = PyObject_CallMethodObjArgs(given->value, is_neg, NULL);
-    bool is_plain = negated == Py_False;
-    Py_XDECREF(negated);
-    if (is_plain && source->exchange->view_of(given->value, &array->view) == 0)
+    if ((PyObject *)Py_TYPE(given->value) == source->fast_type &&
+        (given->field->written || !may_be_negated(given->value)) &&
+        source->exchange->view_of(given->value, &array->view) == 0)
         return FILLED;
     PyErr_Clear();
     return NOT_FAST;

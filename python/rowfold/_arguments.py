@@ -60,9 +60,7 @@ def values_and_indices(
         got = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
         raise TypeError(f"{function}: out must be a tuple of values and indices, got {got}")
     for name, array in zip(("values", "indices"), out, strict=True):
-        arrays.require_array(function, f"out's {name}", array)
-        if arrays.records_gradient(array):
-            raise ValueError(f"{function}: out's {name} must not record a gradient, but does")
+        arrays.require_output(function, f"out's {name}", array)
     values, indices = out
     if index_dtype is not None and indices.dtype != index_type(function, index_dtype, arrays):
         raise TypeError(

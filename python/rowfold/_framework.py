@@ -64,6 +64,10 @@ class Framework(ABC):
                 f"got {type(value).__name__}"
             )
 
+    def require_output(self, function: str, name: str, value: Array) -> None:
+        """For an array of the caller's that is to be written."""
+        self.require_array(function, name, value)
+
     def export(
         self, function: str, name: str, array: Array
     ) -> tuple[tuple[int, int], Layout | None]:

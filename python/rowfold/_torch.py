@@ -60,6 +60,13 @@ class Torch(Framework):
             return False
         return is_compiling() or not is_planning()
 
+    def require_output(self, function: str, name: str, value: Array) -> None:
+        self.require_array(function, name, value)
+        if self.records_gradient(value):
+            raise ValueError(f"{function}: {name} must not record a gradient, but does")
+        if not is_compiling() and value.is_neg():
+            raise ValueError(f"{function}: {name} must not be a negated view, but is")
+
     def mark_written(self, arrays: tuple[Array, ...]) -> None:
         if not is_compiling():
             torch.autograd.graph.increment_version(arrays)

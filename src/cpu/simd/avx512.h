@@ -30,8 +30,17 @@ RFI_INLINE simd simd_max(int32_t width, simd a, simd b) {
     return width == 4 ? _mm512_max_epu32(a, b) : _mm512_max_epu64(a, b);
 }
 
+/* GCC 12 and 13 may spill a compare's mask as 16 or 8 bits and reload it as 32. The empty asm keeps
+ * the compare apart from the widening, which they then do properly. */
 RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
-    return width == 4 ? _mm512_cmpge_epu32_mask(a, b) : _mm512_cmpge_epu64_mask(a, b);
+    if (width == 8) {
+        __mmask8 lanes = _mm512_cmpge_epu64_mask(a, b);
+        __asm__("" : "+k"(lanes));
+        return lanes;
+    }
+    __mmask16 lanes = _mm512_cmpge_epu32_mask(a, b);
+    __asm__("" : "+k"(lanes));
+    return lanes;
 }
 
 RFI_INLINE int32_t simd_count(uint32_t lanes) {

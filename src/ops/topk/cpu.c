@@ -9,7 +9,7 @@
 enum {
     TASK_ELEMENTS = 1 << 16, /* enough to be worth waking a thread for */
     ROW_OVERHEAD = 128,      /* a row's fixed cost, in elements */
-    PART_ELEMENTS = 1 << 17,
+    PART_ELEMENTS = 1 << 15,
     PART_PER_K = 128, /* a shorter part would spend its time on survivors that the join drops */
     ENOUGH_TASKS = 64,
 };

@@ -9,7 +9,7 @@
 #include "ops/topk/cpu_select.h"
 #include "ops/topk/segment.h"
 
-enum { TILE = 256, MOST_FOR_LANE_BOUND = 24 };
+enum { TILE = 256, MOST_FOR_LANE_BOUND = 24, PREFETCH_BYTES = 4096 };
 
 /* The list is cut back once it holds this many. */
 RFI_INLINE int64_t full_list(int64_t k) {
@@ -122,6 +122,15 @@ RFI_INLINE void filter_tile(int32_t width, const char *keys, int32_t count, int6
     }
 }
 
+/* The hardware's own prefetcher stops at each page, and gets no loads while a tile is filtered. */
+RFI_INLINE void prefetch_tile(const topk_segment *segment, int64_t first) {
+    const topk_line *x = &segment->x;
+    uintptr_t ahead = (uintptr_t)topk_at(*x, first) + PREFETCH_BYTES;
+    for (int32_t offset = 0; x->step == x->size && offset < TILE * x->size; offset += 64)
+        __builtin_prefetch((const void *)(ahead + (uintptr_t)offset), 0,
+                           2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* Fills an empty list with the best `segment->wanted` of positions [begin, end), and some others.
  * Returns a key that all in the list reach. */
 RFI_INLINE uint64_t scan_segment(int32_t width, const topk_problem *problem,
@@ -134,6 +143,7 @@ RFI_INLINE uint64_t scan_segment(int32_t width, const topk_problem *problem,
     survivors found = *list;
     for (int64_t first = begin; first < end && wanted > 0; first += TILE) {
         int32_t count = (int32_t)rfi_min(TILE, end - first);
+        prefetch_tile(segment, first);
         make_keys(width, problem, topk_at(segment->x, first), count, keys);
         if (count < TILE)
             memset(keys + (int64_t)count * width, 0, (size_t)4 * SLACK * (size_t)width);
