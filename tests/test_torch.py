@@ -137,8 +137,8 @@ def test_recording_a_gradient_changes_no_bit(device, dtype):
     assert torch.equal(x.grad.float(), torch.zeros(x.shape, device=device).scatter(1, indices, 1))
 
 
-def test_forward_gradients():
-    x, tangent = normal(9), torch.arange(9.0)
+def test_forward_gradients(device):
+    x, tangent = normal(9, device=device), torch.arange(9.0, device=device)
     with torch.autograd.forward_ad.dual_level():
         values = rowfold.topk(torch.autograd.forward_ad.make_dual(x, tangent), 3).values
         assert torch.equal(
@@ -159,3 +159,13 @@ def test_planning_differentiates_nothing(device):
 def test_a_trace_is_refused_and_not_left_unwritten():
     with pytest.raises(RuntimeError, match=r"torch\.jit\.trace is not supported"):
         torch.jit.trace(lambda x: rowfold.topk(x, 2).values, normal(9))
+
+
+@pytest.mark.parametrize("shape", [(7,), (2, 3, 7), (2, 0, 7)])
+def test_outputs_are_ordinary_tensors(device, shape):
+    x = normal(*shape, device=device)
+    for found, expected in zip(rowfold.topk(x, 4), x.topk(4), strict=True):
+        assert (found.device, found.stride()) == (expected.device, expected.stride())
+        assert found.resize_(99).shape == (99,)
+    with torch.inference_mode():
+        assert rowfold.topk(x, 4).values.is_inference()

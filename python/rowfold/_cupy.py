@@ -1,5 +1,7 @@
 """CuPy arrays."""
 
+from typing import Any
+
 import cupy
 
 from ._framework import CUDA, Array, Framework, Layout
@@ -11,9 +13,9 @@ class CuPy(Framework):
     array_name = "CuPy array"
     index_types = INDEX_TYPES
 
-    def empty(self, like: Array, shape: list[int], dtype: object) -> Array:
+    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
         with cupy.cuda.Device(like.device.id):
-            return cupy.empty(shape, dtype)
+            return [cupy.empty(shape, dtype) for dtype in dtypes]
 
     def move_last(self, array: Array, axis: int) -> Array:
         return cupy.moveaxis(array, axis, -1)

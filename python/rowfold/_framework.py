@@ -25,8 +25,8 @@ class Framework(ABC):
         self._codes: dict[object, tuple[int, int] | None] = {}
 
     @abstractmethod
-    def empty(self, like: Array, shape: list[int], dtype: object) -> Array:
-        """A new array on the device of `like`."""
+    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
+        """A new array of each type, on the device of `like`."""
 
     @abstractmethod
     def move_last(self, array: Array, axis: int) -> Array:

@@ -19,8 +19,8 @@ class NumPy(Framework):
     array_name = "NumPy array"
     index_types = INDEX_TYPES
 
-    def empty(self, like: Array, shape: list[int], dtype: Any) -> Array:
-        return np.empty(shape, dtype)
+    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
+        return [np.empty(shape, dtype) for dtype in dtypes]
 
     def move_last(self, array: Array, axis: int) -> Array:
         return np.moveaxis(array, axis, -1)

@@ -66,8 +66,7 @@ def topk(
         shape = [*x.shape] if offsets is None else [segment_count("topk", offsets, arrays), 0]
         if shape:
             shape[axis if offsets is None else -1] = k if k > 0 else 0
-        values = arrays.empty(x, shape, x.dtype)
-        indices = arrays.empty(x, shape, index_type("topk", index_dtype, arrays))
+        values, indices = arrays.empty(x, shape, x.dtype, index_type("topk", index_dtype, arrays))
     result = TopK(values, indices)
 
     if axis != -1:

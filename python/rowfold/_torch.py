@@ -8,7 +8,7 @@ and returns nothing, so no operation needs a fake kernel.
 from typing import Any
 
 import torch
-from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -21,6 +21,24 @@ _exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _FAST = (torch.Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
 
 
+# What PyTorch's compiled code allocates with: the same cache, on the current device, without the
+# dispatcher. That saves a microsecond a call. It is private, so it may be absent.
+_allocate_directly: Any = getattr(
+    getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None
+)
+
+
+def _can_allocate_directly(like: torch.Tensor) -> bool:
+    return (
+        not is_compiling()
+        and type(like) is torch.Tensor
+        and like.is_cuda
+        and _allocate_directly is not None
+        and like.get_device() == torch._C._cuda_getDevice()
+        and not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
+    )
+
+
 class Torch(Framework):
     array_type = torch.Tensor
     array_name = "PyTorch tensor"
@@ -31,8 +49,16 @@ class Torch(Framework):
         torch.int64: torch.int64,
     }
 
-    def empty(self, like: Array, shape: list[int], dtype: object) -> Array:
-        return like.new_empty(size=shape, dtype=dtype)  # by keyword, it parses a third faster
+    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
+        if not _can_allocate_directly(like):  # by keyword, the size parses a third faster
+            return [like.new_empty(size=shape, dtype=dtype) for dtype in dtypes]
+        strides: tuple[int, ...] = ()
+        step = 1
+        for extent in shape[::-1]:
+            strides = (step, *strides)
+            step *= extent or 1
+        sizes = tuple(shape)
+        return [_allocate_directly(sizes, strides, dtype) for dtype in dtypes]
 
     def move_last(self, array: Array, axis: int) -> Array:
         return array.movedim(axis, -1)
