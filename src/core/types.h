@@ -67,5 +67,5 @@ RFI_INLINE uint64_t rfi_sign_bit(rfi_type type) {
 }
 
 RFI_INLINE uint64_t rfi_all_bits(rfi_type type) {
-    return UINT64_MAX >> (64 - 8 * rfi_size_of(type));
+    return rfi_size_of(type) == 8 ? UINT64_MAX : ((uint64_t)1 << 8 * rfi_size_of(type)) - 1;
 }

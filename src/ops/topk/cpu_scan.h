@@ -127,8 +127,8 @@ RFI_INLINE void prefetch_tile(const topk_segment *segment, int64_t first) {
     const topk_line *x = &segment->x;
     uintptr_t ahead = (uintptr_t)topk_at(*x, first) + PREFETCH_BYTES;
     for (int32_t offset = 0; x->step == x->size && offset < TILE * x->size; offset += 64)
-        __builtin_prefetch((const void *)(ahead + (uintptr_t)offset), 0,
-                           2); /* NOLINT(performance-no-int-to-ptr) */
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go past its array */
+        __builtin_prefetch((const void *)(ahead + (uintptr_t)offset), 0, 2);
 }
 
 /* Fills an empty list with the best `segment->wanted` of positions [begin, end), and some others.
