@@ -70,7 +70,8 @@ RFI_INLINE uint32_t load_acquiring(const uint32_t *global) {
     return value;
 }
 
-/* Also orders the block's own work since it arrived. */
+/* Also orders the block's own work since it arrived. Without that last barrier, compute-sanitizer's
+ * racecheck also loses track of a cluster barrier that another arrival follows. */
 RFI_INLINE void team_wait(const team *crew) {
     if (crew->kind == RFI_TEAM_CLUSTER)
         cluster_wait();
