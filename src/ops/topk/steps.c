@@ -15,6 +15,8 @@ static const rfi_kernel merge_kernel = {
 static const rfi_kernel copy_kernel = {
     "topk_copy", RFI_EMBEDDED("ops/topk/copy.cu"), {"SPEC_SIZE", "SPEC_PLAIN"}};
 
+_Static_assert(sizeof(topk_team_settings) <= RFI_MAX_SETTINGS_BYTES, "the largest must fit a step");
+
 enum { SYSTEM_SHARED_BYTES = 1024 }; /* that the GPU keeps for each block */
 
 void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing routing) {
