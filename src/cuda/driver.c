@@ -69,3 +69,7 @@ rf_status rfi_driver_status(rfi_cu_result result, const char *function) {
     return RFI_FAIL(result == RFI_CU_ERROR_OUT_OF_MEMORY ? RF_ERROR_MEMORY : RF_ERROR_DEVICE,
                     "%s failed: %s (CUDA error %d)", function, error_text(result), result);
 }
+
+rf_status rfi_wait_for_context(void) {
+    return rfi_driver_status(rfi_driver.cuCtxSynchronize(), "cuCtxSynchronize");
+}

@@ -94,5 +94,8 @@ rf_status rfi_load_driver(void);
 /* RF_OK for a result of 0; otherwise sets the message. */
 rf_status rfi_driver_status(rfi_cu_result result, const char *function);
 
+/* Waits for all the work in the current context. */
+rf_status rfi_wait_for_context(void);
+
 /* Calls the driver, and yields an rf_status. */
 #define RFI_DRIVER(name, ...) rfi_driver_status(rfi_driver.name(__VA_ARGS__), #name)

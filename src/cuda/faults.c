@@ -45,7 +45,7 @@ rf_status rf_poll(void) {
 
 static rf_status wait_for_gpu(rfi_gpu *gpu, void *unused) {
     (void)gpu, (void)unused;
-    return rfi_driver_status(rfi_driver.cuCtxSynchronize(), "cuCtxSynchronize");
+    return rfi_wait_for_context();
 }
 
 rf_status rf_check(void) {

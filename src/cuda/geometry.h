@@ -27,3 +27,8 @@ RFI_INLINE uint32_t rfi_tile_bytes(rfi_type type) {
 RFI_INLINE uint32_t rfi_rank_bytes(rfi_type type) {
     return rfi_size_of(type) == 8 ? 12 : 8;
 }
+
+/* Of a block's histogram (see device/buckets.h). */
+RFI_INLINE uint32_t rfi_bucket_bytes(uint32_t threads) {
+    return RFI_BUCKETS_PER_THREAD * sizeof(uint32_t) * threads;
+}

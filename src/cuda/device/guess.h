@@ -48,6 +48,7 @@ RFI_INLINE rank best_of_draws(rfi_type type, const ranked_row *row, draw_pattern
 #pragma unroll
         for (uint32_t i = 0; i < batch_size && batch + i < pattern.draws; i++) {
             uint32_t draw = batch + i, order = later_wins ? draw + 1 : pattern.draws - draw;
+            /* is_present tests the mask too, but without this first test the kernel can spill. */
             if (!row->mask || is_present(row, position_drawn(pattern, draw)))
                 best = better_rank(wide, best,
                                    make_rank(wide, rfi_key(type, bits[i], row->flip), order));

@@ -1,7 +1,7 @@
 /* Exact selection, sorted or not, among ranks in shared memory, by one block.
  *
  * A counting sort puts the ranks in about as many buckets as there are ranks, and each then finds
- * its place by looking only at its own bucket. So the usual cost is linear, with five barriers. */
+ * its place by looking only at its own bucket. So the usual cost is linear, with six barriers. */
 #pragma once
 
 #include "cuda/device/buckets.h"

@@ -80,11 +80,12 @@ RFI_INLINE uint4 count_as_team(rfi_type type, team *crew, ring *tiles, const ran
 
     count_in_range(type, tiles, row, range, buckets, memory.own);
     __syncthreads();
-    if (crew->kind == RFI_TEAM_GRID || !is_leader(crew))
+    if (crew->kind == RFI_TEAM_GRID || !is_leader(crew)) {
         RFI_ROLLED
-    for (uint32_t i = threadIdx.x; i < RFI_BUCKETS_PER_THREAD * blockDim.x; i += blockDim.x)
-        if (memory.own[i] > 0)
-            atomicAdd(&memory.common[i], memory.own[i]);
+        for (uint32_t i = threadIdx.x; i < RFI_BUCKETS_PER_THREAD * blockDim.x; i += blockDim.x)
+            if (memory.own[i] > 0)
+                atomicAdd(&memory.common[i], memory.own[i]);
+    }
     team_sync(crew);
 
     uint4 counts = ((const uint4 *)memory.common)[threadIdx.x];

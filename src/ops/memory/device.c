@@ -47,7 +47,7 @@ rf_status rf_alloc(rf_tensor *tensor) {
 /* The driver does not promise that a free waits for work on every stream. */
 static rf_status free_on_gpu(rfi_gpu *gpu, void *data) {
     (void)gpu;
-    RFI_TRY(rfi_driver_status(rfi_driver.cuCtxSynchronize(), "cuCtxSynchronize"));
+    RFI_TRY(rfi_wait_for_context());
     return RFI_DRIVER(cuMemFree, data);
 }
 

@@ -67,7 +67,7 @@ topk_merge(PARAMETER topk_problem problem, PARAMETER topk_merge_settings setting
     extern __shared__ __align__(16) char shared[];
     bool wide = is_wide(SPEC_TYPE);
     uint32_t chunk = RFI_MERGE_RUN * blockDim.x;
-    char *list = shared + RFI_BUCKETS_PER_THREAD * sizeof(uint32_t) * blockDim.x;
+    char *list = shared + rfi_bucket_bytes(blockDim.x);
     select_memory memory = {rank_list_in(list, chunk),
                             rank_list_in(list + chunk * rfi_rank_bytes(SPEC_TYPE), chunk),
                             (uint32_t *)shared, &scratch};

@@ -19,11 +19,10 @@ typedef struct block_policy {
 } block_policy;
 
 typedef struct policy {
-    int32_t warp_length;      /* a warp takes rows up to this long, */
-    int32_t busy_warp_length; /* or this, when there are enough rows to fill the GPU with warps */
-    int32_t min_part_bytes;   /* a row is split no finer among blocks */
-    int32_t
-        grid_row_bytes; /* from here a grid repays its start-up, if clusters leave the GPU idle */
+    int32_t warp_length;       /* a warp takes rows up to this long, */
+    int32_t busy_warp_length;  /* or this, when there are enough rows to fill the GPU with warps */
+    int32_t min_part_bytes;    /* a row is split no finer among blocks */
+    int32_t grid_row_bytes;    /* from here a grid pays, if clusters would leave the GPU idle */
     int32_t boundary_capacity; /* of the list when k is too large for it */
 
     int32_t few_segments;  /* with offsets, up to this many are planned like rows */

@@ -40,10 +40,6 @@ void rfi_topk_add_copy(const topk_planning *job) {
                  TOPK_COPY_THREADS, &settings, sizeof settings);
 }
 
-static int64_t bucket_bytes(int64_t threads) {
-    return threads * RFI_BUCKETS_PER_THREAD * (int64_t)sizeof(uint32_t);
-}
-
 static int64_t rank_bytes(const topk_planning *job, int64_t count) {
     return count * rfi_rank_bytes(job->problem->type);
 }
@@ -51,7 +47,7 @@ static int64_t rank_bytes(const topk_planning *job, int64_t count) {
 static int64_t shared_bytes(const topk_planning *job, const topk_team *team) {
     int64_t list = rank_bytes(job, team->capacity);
     int64_t ring = team->threads / 32 * team->stages * rfi_tile_bytes(job->problem->type);
-    return bucket_bytes(team->threads) + list + rfi_max(list, ring);
+    return rfi_bucket_bytes((uint32_t)team->threads) + list + rfi_max(list, ring);
 }
 
 static int64_t blocks_in_shared_memory(const topk_planning *job, int64_t dynamic_bytes) {
@@ -100,8 +96,10 @@ static void add_grid_memory(const topk_planning *job, const topk_team *team, int
     int64_t groups = rfi_power_of_two_above(rfi_divide_up(team->threads, team->blocks));
     groups = team->lists_all && groups <= 32 ? rfi_max(groups, RFI_SAMPLE_RUN) : 0;
     settings->groups_per_block = (uint32_t)groups;
-    settings->region_bytes = rfi_round_up(
-        bucket_bytes(team->threads) + rank_bytes(job, team->capacity + team->blocks * groups), 128);
+    settings->region_bytes =
+        rfi_round_up(rfi_bucket_bytes((uint32_t)team->threads) +
+                         rank_bytes(job, team->capacity + team->blocks * groups),
+                     128);
     rfi_add_zeroed_workspace(job->plan, count * (int64_t)sizeof(uint32_t));
     settings->tallies_offset =
         rfi_add_zeroed_workspace(job->plan, count * (int64_t)sizeof(topk_tally));
@@ -146,7 +144,7 @@ rf_status rfi_topk_add_teams(topk_planning *job, const topk_team *team, int64_t 
 }
 
 static int64_t merge_shared_bytes(const topk_planning *job, int64_t threads) {
-    return bucket_bytes(threads) + 2 * rank_bytes(job, threads * RFI_MERGE_RUN);
+    return rfi_bucket_bytes((uint32_t)threads) + 2 * rank_bytes(job, threads * RFI_MERGE_RUN);
 }
 
 /* The launches take turns reading one half of the workspace and writing the other. */

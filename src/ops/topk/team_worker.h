@@ -25,18 +25,14 @@ typedef struct worker {
     ring tiles;
 } worker;
 
-RFI_INLINE uint32_t bucket_bytes(void) {
-    return RFI_BUCKETS_PER_THREAD * sizeof(uint32_t) * blockDim.x;
-}
-
 RFI_INLINE uint32_t lists_end(rfi_type type, const worker *self) {
-    return bucket_bytes() + self->settings->capacity * rfi_rank_bytes(type);
+    return rfi_bucket_bytes(blockDim.x) + self->settings->capacity * rfi_rank_bytes(type);
 }
 
 /* The spare list is the ring's slots, which are idle by the time it is used. */
 RFI_INLINE select_memory own_memory(rfi_type type, const worker *self) {
     uint32_t capacity = self->settings->capacity;
-    select_memory own = {rank_list_in(self->shared + bucket_bytes(), capacity),
+    select_memory own = {rank_list_in(self->shared + rfi_bucket_bytes(blockDim.x), capacity),
                          rank_list_in(self->shared + lists_end(type, self), capacity),
                          (uint32_t *)self->shared, &self->state->scratch};
     return own;
@@ -58,7 +54,7 @@ RFI_INLINE topk_tally *common_tally(const worker *self) {
 
 RFI_INLINE common_list common_survivors(const worker *self) {
     uint32_t capacity = self->settings->capacity;
-    common_list list = {rank_list_in(common_bytes(self, bucket_bytes()), capacity),
+    common_list list = {rank_list_in(common_bytes(self, rfi_bucket_bytes(blockDim.x)), capacity),
                         &common_tally(self)->listed, capacity};
     return list;
 }
