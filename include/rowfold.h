@@ -5,10 +5,13 @@
 #ifndef ROWFOLD_H
 #define ROWFOLD_H
 
+#include "rowfold/aggregate.h"
 #include "rowfold/device.h"
 #include "rowfold/exec.h"
 #include "rowfold/memory.h"
+#include "rowfold/reduce.h"
 #include "rowfold/reflect.h"
+#include "rowfold/scalar.h"
 #include "rowfold/status.h"
 #include "rowfold/tensor.h"
 #include "rowfold/topk.h"

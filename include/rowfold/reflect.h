@@ -4,13 +4,14 @@
 #define ROWFOLD_REFLECT_H
 
 #include "exec.h"
-#include "tensor.h"
+#include "scalar.h"
 
 typedef enum rf_field_kind {
     RF_FIELD_TENSOR = 0,  /* const rf_tensor * */
     RF_FIELD_INTEGER = 1, /* int64_t */
     RF_FIELD_FLAG = 2,    /* bool */
     RF_FIELD_CHOICE = 3,  /* an enum that counts from 0 */
+    RF_FIELD_SCALAR = 4,  /* rf_scalar; it may be a tensor if the field has `types` */
 } rf_field_kind;
 
 /* Families of element types, as bits. */

@@ -3,12 +3,18 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/scalar.h"
+
 static const void *member(const rfi_call *call, const rf_field *field) {
     return (const char *)call->args + field->offset;
 }
 
-/* NULL for an absent tensor and for any other kind of field. */
+/* NULL unless the field holds a tensor. */
 static const rf_tensor *tensor_in(const rfi_call *call, const rf_field *field) {
+    if (field->kind == RF_FIELD_SCALAR) {
+        const rf_scalar *scalar = member(call, field);
+        return scalar->kind == RF_SCALAR_TENSOR ? scalar->tensor : NULL;
+    }
     return field->kind == RF_FIELD_TENSOR ? *(const rf_tensor *const *)member(call, field) : NULL;
 }
 
@@ -25,7 +31,8 @@ static rf_status check_reserved(const char *name, const uint64_t *words, size_t 
 /* The reserved words are all that follows the table's last field. */
 static rf_status check_reserved_args(const rfi_call *call) {
     const rf_operation *operation = call->operation;
-    size_t used = operation->fields[operation->field_count - 1].offset / 8 + 1;
+    const rf_field *last = &operation->fields[operation->field_count - 1];
+    size_t used = last->offset / 8 + (last->kind == RF_FIELD_SCALAR ? sizeof(rf_scalar) / 8 : 1);
     return check_reserved("args", (const uint64_t *)call->args + used,
                           operation->args_bytes / 8 - used);
 }
@@ -50,13 +57,15 @@ static rf_status check_tensor(rfi_call *call, const rf_field *field) {
         RFI_TRY(rfi_check_writable(field->name, tensor));
 
     rf_device device = rfi_device_of(tensor);
-    if (call->device.type == 0)
+    if (!call->first_tensor) {
+        call->first_tensor = field->name;
         call->device = device;
+    }
     if (rfi_same_device(device, call->device))
         return RF_OK;
     rfi_text devices = {0};
     rfi_append_device(&devices, call->device);
-    rfi_append(&devices, " like %s, got ", call->operation->fields[0].name);
+    rfi_append(&devices, " like %s, got ", call->first_tensor);
     rfi_append_device(&devices, device);
     return RFI_FAIL(RF_ERROR_VALUE, "%s must be on %s", field->name, devices.chars);
 }
@@ -83,6 +92,18 @@ static rf_status check_choice(const rfi_call *call, const rf_field *field) {
     return RFI_FAIL(RF_ERROR_VALUE, "%s must be %s, got %d", field->name, choices.chars, value);
 }
 
+static rf_status check_scalar(rfi_call *call, const rf_field *field) {
+    int32_t kind = (int32_t)((const rf_scalar *)member(call, field))->kind;
+    if (kind < RF_SCALAR_UNSET || kind > RF_SCALAR_TENSOR)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have a kind that rf_scalar_kind names, got %d",
+                        field->name, kind);
+    if (kind != RF_SCALAR_TENSOR)
+        return RF_OK;
+    if (!field->types)
+        return RFI_FAIL(RF_ERROR_TYPE, "%s must be a number, got a tensor", field->name);
+    return check_tensor(call, field);
+}
+
 static rf_status check_field(rfi_call *call, const rf_field *field) {
     switch (field->kind) {
     case RF_FIELD_TENSOR:
@@ -91,6 +112,8 @@ static rf_status check_field(rfi_call *call, const rf_field *field) {
         return check_integer(call, field);
     case RF_FIELD_CHOICE:
         return check_choice(call, field);
+    case RF_FIELD_SCALAR:
+        return check_scalar(call, field);
     case RF_FIELD_FLAG:
         break;
     }
@@ -141,6 +164,9 @@ static void append_field(rfi_text *line, const rfi_call *call, const rf_field *f
         rfi_append(line, " %s=%s", field->name, field->choices[*(const int32_t *)value]);
     } else if (field->kind == RF_FIELD_FLAG && *(const bool *)value) {
         rfi_append(line, " %s", field->name);
+    } else if (field->kind == RF_FIELD_SCALAR && ((const rf_scalar *)value)->kind) {
+        rfi_append(line, " %s=", field->name);
+        rfi_append_number(line, *(const rf_scalar *)value);
     }
 }
 

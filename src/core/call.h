@@ -8,6 +8,7 @@ typedef struct rfi_call {
     const void *args;
     const rf_exec *exec; /* never NULL */
     rf_device device;
+    const char *first_tensor; /* the name of the one that set the device */
 } rfi_call;
 
 /* The start of a field table's row, for a member of the argument struct `type`. */

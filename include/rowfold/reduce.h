@@ -1,0 +1,83 @@
+/* Folding each row or segment to one value, and counting the bits of folded bitmaps. */
+#ifndef ROWFOLD_REDUCE_H
+#define ROWFOLD_REDUCE_H
+
+#include "exec.h"
+#include "scalar.h"
+
+/* The type of `out` is free within these rules:
+ *
+ *   float x      gives any float type. The arithmetic is float32, or float64 if x or out is.
+ *   integer x    gives any integer type, and wraps, or any float type. A mean must be a float. */
+typedef enum rf_op {
+    RF_OP_MAX = 0, /* NaN wins both max and min */
+    RF_OP_MIN = 1,
+    RF_OP_SUM = 2,
+    RF_OP_MEAN = 3,
+    RF_OP_AND = 4, /* the bitwise operators take integers */
+    RF_OP_OR = 5,
+    RF_OP_XOR = 6,
+} rf_op;
+
+/* The fold runs along the last axis of x, [..., length]. Below, [segments] is the shape of x
+ * without that axis, or [S] with offsets. Index inputs are int32 or int64, each on its own. */
+typedef struct rf_reduce_args {
+    const rf_tensor *x; /* any float or integer type */
+    rf_op op;
+
+    union { /* written: [segments]; two names for one tensor */
+        const rf_tensor *out;
+        const rf_tensor *values;
+    };
+    /* Optional, for max and min. Written: [segments], int32 or int64, the position of the first
+     * winner from the segment's start, or -1. A segment then holds at most 2^31 - 1 elements. */
+    const rf_tensor *indices;
+
+    /* What a segment without elements gives. By default the operator's identity in the type of
+     * `out` (-inf for max), and 0 for mean. */
+    rf_scalar empty;
+
+    /* All optional. By default each row is a segment. */
+    const rf_tensor *offsets; /* [S + 1]: cuts a 1-D x into S segments */
+    const rf_tensor *starts;  /* [segments]: where each row's window starts */
+    const rf_tensor *lengths; /* [segments]: its length; by default the rest of the row */
+    const rf_tensor *mask;    /* bool, shaped like x: an element is absent where it is false */
+
+    uint64_t reserved[8];
+} rf_reduce_args;
+
+/* Float sums are blocked, and have the same bits whenever the call is repeated. */
+RF_API rf_status rf_reduce(const rf_reduce_args *args, const rf_exec *exec);
+
+typedef struct rf_argmax_args {
+    const rf_tensor *x;
+    const rf_tensor *out; /* written: what rf_reduce writes to `indices` */
+
+    const rf_tensor *offsets, *starts, *lengths, *mask; /* as for rf_reduce */
+
+    uint64_t reserved[8];
+} rf_argmax_args, rf_argmin_args;
+
+/* The first NaN, or else the first of the greatest or least elements. -0 equals +0. */
+RF_API rf_status rf_argmax(const rf_argmax_args *args, const rf_exec *exec);
+RF_API rf_status rf_argmin(const rf_argmin_args *args, const rf_exec *exec);
+
+typedef enum rf_bitwise_op {
+    RF_BITWISE_OR = 0,
+    RF_BITWISE_AND = 1,
+    RF_BITWISE_XOR = 2,
+} rf_bitwise_op;
+
+typedef struct rf_popcount_args {
+    const rf_tensor *bitmaps; /* [..., R, B], of any integer type */
+    rf_bitwise_op op;
+    bool total;           /* add up the B counts */
+    const rf_tensor *out; /* written: [..., B], or [...] for a total; an integer type or float32 */
+
+    uint64_t reserved[8];
+} rf_popcount_args;
+
+/* Folds the R rows, and counts each word's set bits. The sign bit is a bit like any other. */
+RF_API rf_status rf_popcount(const rf_popcount_args *args, const rf_exec *exec);
+
+#endif
