@@ -37,7 +37,7 @@ target_compile_definitions(rowfold_internal INTERFACE _GNU_SOURCE)
 target_compile_options(rowfold_internal INTERFACE -fno-strict-aliasing -ffp-contract=off)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-file(GLOB cpu_kernels CONFIGURE_DEPENDS src/ops/*/cpu.c)
+file(GLOB cpu_kernels CONFIGURE_DEPENDS src/ops/*/cpu.c src/cpu/*_tile.c)
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS src/*.cu src/*.h)
 list(REMOVE_ITEM sources ${cpu_kernels})
 list(FILTER device_files EXCLUDE REGEX "/src/cpu/|/cpu_[a-z]+\\.h$")

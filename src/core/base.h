@@ -12,6 +12,7 @@ typedef unsigned int uint32_t;
 typedef unsigned long long uint64_t;
 typedef unsigned long long uintptr_t;
 #define INT32_MAX  0x7fffffff
+#define INT64_MAX  0x7fffffffffffffffll
 #define UINT32_MAX 0xffffffffu
 #define UINT64_MAX 0xffffffffffffffffull
 #define RFI_INLINE static __forceinline__
@@ -45,6 +46,14 @@ RFI_INLINE int64_t rfi_divide_up(int64_t value, int64_t divisor) {
 
 RFI_INLINE int64_t rfi_round_up(int64_t value, int64_t multiple) {
     return rfi_divide_up(value, multiple) * multiple;
+}
+
+/* Of a power of two. */
+RFI_INLINE int32_t rfi_log2(int64_t power) {
+    int32_t bits = 0;
+    while (power >> bits > 1)
+        bits++;
+    return bits;
 }
 
 /* The least power of two that is at least `value`, which is at most 2^62. */

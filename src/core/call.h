@@ -15,6 +15,14 @@ typedef struct rfi_call {
 #define RFI_FIELD(type, member, field_kind)                                                        \
     .name = #member, .offset = offsetof(type, member), .kind = RF_FIELD_##field_kind
 
+/* Defines rfi_<name>_operation, for the function rf_<name> and its struct rf_<name>_args. */
+#define RFI_DEFINE_OPERATION(name, field_table)                                                    \
+    static rf_status call_##name(const void *args, const rf_exec *exec) {                          \
+        return rf_##name(args, exec);                                                              \
+    }                                                                                              \
+    const rf_operation rfi_##name##_operation = {#name, call_##name, sizeof(rf_##name##_args),     \
+                                                 field_table, RFI_COUNT(field_table)}
+
 /* Checks each field alone, then that the tensors share a device and no output starts where another
  * tensor does. What is left to the operation is how shapes and types relate. */
 rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const void *args,

@@ -4,25 +4,15 @@
 
 #include "core/tensor.h"
 
-/* The exponent of the least normal number. */
-static int least_exponent(rfi_type type) {
-    int exponent_bits = 8 * rfi_size_of(type) - 1 - rfi_types[type].fraction_bits;
-    return 2 - (1 << (exponent_bits - 1));
-}
-
-static bool has_infinity(rfi_type type) {
-    return type != RFI_FLOAT8_E4M3FN;
-}
-
 static double widen_magnitude(rfi_type type, uint64_t magnitude) {
     if (magnitude > rfi_types[type].highest)
         return NAN;
-    if (magnitude == rfi_types[type].highest && has_infinity(type))
+    if (magnitude == rfi_types[type].highest && rfi_has_infinity(type))
         return INFINITY;
     int fraction_bits = rfi_types[type].fraction_bits;
     uint64_t binades = (uint64_t)rfi_max((int64_t)(magnitude >> fraction_bits) - 1, 0);
     uint64_t units = magnitude - (binades << fraction_bits);
-    return ldexp((double)units, least_exponent(type) + (int)binades - fraction_bits);
+    return ldexp((double)units, rfi_least_exponent(type) + (int)binades - fraction_bits);
 }
 
 double rfi_widen(rfi_type type, uint64_t bits) {
@@ -31,8 +21,7 @@ double rfi_widen(rfi_type type, uint64_t bits) {
 }
 
 static uint64_t narrow_magnitude(rfi_type type, double magnitude) {
-    bool saturates_below_infinity = rfi_size_of(type) == 1 && has_infinity(type);
-    uint64_t limit = rfi_types[type].highest - saturates_below_infinity;
+    uint64_t limit = rfi_rounding_limit(type);
     if (isnan(magnitude))
         return rfi_sign_bit(type) - 1;
     if (isinf(magnitude))
@@ -41,13 +30,13 @@ static uint64_t narrow_magnitude(rfi_type type, double magnitude) {
         return 0;
 
     int fraction_bits = rfi_types[type].fraction_bits;
-    int exponent = (int)rfi_max(ilogb(magnitude), least_exponent(type));
+    int exponent = (int)rfi_max(ilogb(magnitude), rfi_least_exponent(type));
     double exact = ldexp(magnitude, fraction_bits - exponent);
     uint64_t units = (uint64_t)exact;
     double rest = exact - (double)units;
     units += rest > 0.5 || (rest == 0.5 && units % 2 == 1);
     /* The leading one in `units` carries into the exponent field. */
-    uint64_t bits = ((uint64_t)(exponent - least_exponent(type)) << fraction_bits) + units;
+    uint64_t bits = ((uint64_t)(exponent - rfi_least_exponent(type)) << fraction_bits) + units;
     return bits < limit ? bits : limit;
 }
 

@@ -1,4 +1,5 @@
-/* Widening and narrowing between double and any float type, driven by the type table alone. */
+/* Widening and narrowing between double and any float type, for the host's own few numbers.
+ * Unlike core/cast.h, these give the same bits in any floating-point mode of the caller's. */
 #pragma once
 
 #include "core/types.h"

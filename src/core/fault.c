@@ -11,6 +11,14 @@ static const char *const rules[RFI_FAULT_COUNT] = {
     [RFI_FAULT_START_GAP] = "starts must leave under 2^31 elements of the row",
     [RFI_FAULT_LENGTH] = "lengths must be at least 0, under 2^31 and end within the row",
     [RFI_FAULT_ROW_K] = "row_k must be at least 0",
+    [RFI_FAULT_ROW_PTR_RANGE] = "row_ptr must lie between 0 and the number of edges",
+    [RFI_FAULT_ROW_PTR_ORDER] = "row_ptr must not descend",
+    [RFI_FAULT_ROW_PTR_GAP] = "row_ptr must be under 2^31 apart",
+    [RFI_FAULT_SOURCE_PTR_RANGE] = "source_ptr must lie between 0 and the number of edges",
+    [RFI_FAULT_SOURCE_PTR_ORDER] = "source_ptr must not descend",
+    [RFI_FAULT_COL_IDX] = "col_idx must be at least 0 and under the number of sources",
+    [RFI_FAULT_DESTINATIONS] = "destinations must be -1 or name a row that has edges",
+    [RFI_FAULT_EDGES] = "edges must be at least 0 and under the number of edges",
 };
 
 rf_status rfi_refuse_fault(rfi_fault fault, const char *suffix) {

@@ -13,6 +13,14 @@ enum {
     RFI_FAULT_START_GAP,
     RFI_FAULT_LENGTH,
     RFI_FAULT_ROW_K,
+    RFI_FAULT_ROW_PTR_RANGE, /* these three, and the next two, are in the order of the offsets' */
+    RFI_FAULT_ROW_PTR_ORDER,
+    RFI_FAULT_ROW_PTR_GAP,
+    RFI_FAULT_SOURCE_PTR_RANGE,
+    RFI_FAULT_SOURCE_PTR_ORDER,
+    RFI_FAULT_COL_IDX,
+    RFI_FAULT_DESTINATIONS,
+    RFI_FAULT_EDGES,
     RFI_FAULT_COUNT
 };
 

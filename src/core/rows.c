@@ -23,6 +23,11 @@ rfi_operand rfi_operand_of(const rf_tensor *tensor, int32_t row_dims) {
     return operand;
 }
 
+rfi_line rfi_whole_line(const rf_tensor *tensor) {
+    rfi_operand operand = rfi_operand_of(tensor, 0);
+    return (rfi_line){operand.data, operand.step, operand.size};
+}
+
 void rfi_merge_rows(rfi_rows *rows, rfi_operand *const *operands, int32_t operand_count) {
     int32_t kept = 0;
     for (int32_t dim = 0; dim < rows->dims; dim++) {

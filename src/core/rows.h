@@ -37,6 +37,44 @@ RFI_INLINE int64_t rfi_row_index(const rfi_rows *rows, const rfi_operand *operan
     return rfi_load_index(operand->size, rfi_row_address(rows, operand, row));
 }
 
+/* Elements at equal distances: a 1-D tensor, or a row or part of one. */
+typedef struct rfi_line {
+    char *first;
+    int64_t step;
+    int32_t size; /* 0 when the tensor is absent */
+} rfi_line;
+
+RFI_INLINE char *rfi_at(rfi_line line, int64_t index) {
+    return line.first + index * line.step;
+}
+
+RFI_INLINE int64_t rfi_index_at(rfi_line line, int64_t index) {
+    return rfi_load_index(line.size, rfi_at(line, index));
+}
+
+RFI_INLINE void rfi_set_index(rfi_line line, int64_t index, int64_t value) {
+    rfi_store_index(line.size, rfi_at(line, index), value);
+}
+
+RFI_INLINE rfi_line rfi_line_from(rfi_line line, int64_t start) {
+    line.first = line.size ? rfi_at(line, start) : line.first;
+    return line;
+}
+
+RFI_INLINE rfi_line rfi_line_of(const rfi_rows *rows, const rfi_operand *operand, int64_t row,
+                                int64_t start) {
+    rfi_line line = {NULL, operand->step, operand->size};
+    if (operand->size)
+        line.first = rfi_row_address(rows, operand, row) + start * operand->step;
+    return line;
+}
+
+/* The same for a contiguous row, where the rows have merged into one dimension. */
+RFI_INLINE rfi_line rfi_plain_line(int32_t size, const rfi_operand *operand, int64_t row) {
+    rfi_line line = {operand->data + row * operand->row_stride[0], (uint32_t)size, size};
+    return line;
+}
+
 #ifndef __CUDACC_RTC__
 #include "rowfold/tensor.h"
 
@@ -46,6 +84,9 @@ rfi_rows rfi_rows_of(int32_t ndim, const int64_t *shape);
 /* The tensor's first `row_dims` dimensions make rows, and the next, if any, runs along them. With
  * none, every row is the same one. `tensor` may be NULL. */
 rfi_operand rfi_operand_of(const rf_tensor *tensor, int32_t row_dims);
+
+/* `tensor` has one dimension, or is NULL. */
+rfi_line rfi_whole_line(const rf_tensor *tensor);
 
 void rfi_merge_rows(rfi_rows *rows, rfi_operand *const *operands, int32_t operand_count);
 #endif

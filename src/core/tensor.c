@@ -157,6 +157,13 @@ rf_status rfi_check_writable(const char *name, const rf_tensor *tensor) {
     return RF_OK;
 }
 
+rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least, int32_t most) {
+    if (tensor->ndim >= least && tensor->ndim <= most)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must have %s%d dimension%s, got %d", name,
+                    most > least ? "at least " : "", least, least == 1 ? "" : "s", tensor->ndim);
+}
+
 rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndim,
                           const int64_t *shape) {
     bool same = tensor->ndim == ndim;
@@ -169,6 +176,12 @@ rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndi
     rfi_append(&shapes, ", got ");
     rfi_append_shape(&shapes, tensor->ndim, tensor->shape);
     return RFI_FAIL(RF_ERROR_VALUE, "%s must have shape %s", name, shapes.chars);
+}
+
+rf_status rfi_check_index_range(const char *name, const rf_tensor *tensor, int64_t greatest) {
+    if (!tensor || tensor->dtype.bits == 64 || greatest <= INT32_MAX)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_TYPE, "%s must be int64 to hold %" PRId64 ", got int32", name, greatest);
 }
 
 static int64_t elements_after(const rf_tensor *tensor, int32_t dim) {

@@ -18,8 +18,14 @@ rf_status rfi_check_data(const char *name, const rf_tensor *tensor);
 /* Refuses a view through which two elements would be written to one address. */
 rf_status rfi_check_writable(const char *name, const rf_tensor *tensor);
 
+/* `most` is `least` or RF_MAX_DIMS. */
+rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least, int32_t most);
+
 rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndim,
                           const int64_t *shape);
+
+/* Refuses an optional index tensor that is int32 but must be able to hold `greatest`, which is not. */
+rf_status rfi_check_index_range(const char *name, const rf_tensor *tensor, int64_t greatest);
 
 void rfi_append_dtype(rfi_text *text, rf_dtype dtype);
 void rfi_append_device(rfi_text *text, rf_device device);
@@ -35,6 +41,11 @@ int64_t rfi_element_count(const rf_tensor *tensor);
 int64_t rfi_stride(const rf_tensor *tensor, int32_t dim);
 
 bool rfi_is_row_major(const rf_tensor *tensor);
+
+/* -1 for an absent tensor. */
+RFI_INLINE rfi_type rfi_type_in(const rf_tensor *tensor) {
+    return tensor ? rfi_type_of(tensor->dtype) : -1;
+}
 
 RFI_INLINE int32_t rfi_element_size(const rf_tensor *tensor) {
     return tensor->dtype.bits * tensor->dtype.lanes / 8;

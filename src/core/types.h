@@ -62,6 +62,25 @@ RFI_INLINE bool rfi_is_signed_integer(rfi_type type) {
     return type >= RFI_INT8 && type <= RFI_INT64;
 }
 
+RFI_INLINE rfi_type rfi_unsigned_of_size(int32_t size) {
+    return RFI_UINT8 + rfi_log2(size);
+}
+
+RFI_INLINE bool rfi_has_infinity(rfi_type type) {
+    return rfi_is_float(type) && type != RFI_FLOAT8_E4M3FN;
+}
+
+/* The exponent of a float type's least normal number. */
+RFI_INLINE int32_t rfi_least_exponent(rfi_type type) {
+    int32_t exponent_bits = 8 * rfi_size_of(type) - 1 - rfi_types[type].fraction_bits;
+    return 2 - (1 << (exponent_bits - 1));
+}
+
+/* The bits of the greatest magnitude that rounding gives. fp8 is storage, so it stays finite. */
+RFI_INLINE uint64_t rfi_rounding_limit(rfi_type type) {
+    return rfi_types[type].highest - (type == RFI_FLOAT8_E5M2);
+}
+
 RFI_INLINE uint64_t rfi_sign_bit(rfi_type type) {
     return (uint64_t)1 << (8 * rfi_size_of(type) - 1);
 }

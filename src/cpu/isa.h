@@ -1,5 +1,5 @@
-/* Choosing an instruction set at run time. The build compiles each cpu.c once per set, with RFI_ISA
- * defined as the set's name. */
+/* Choosing an instruction set at run time. The build compiles each cpu.c and *_tile.c once per
+ * set, with RFI_ISA defined as the set's name. */
 #pragma once
 
 #include "core/call.h"
@@ -12,7 +12,7 @@ typedef rf_status rfi_cpu_kernel(const rfi_call *call, const void *problem);
 #define RFI_JOIN_TOKENS(name, isa) name##_##isa
 #define RFI_JOIN(name, isa)        RFI_JOIN_TOKENS(name, isa)
 
-/* In a cpu.c, the name of this instruction set's copy of a kernel. */
+/* In such a file, the name of this instruction set's copy of a function. */
 #define RFI_THIS_ISA(name) RFI_JOIN(name, RFI_ISA)
 
 /* Declares every copy of a kernel, and lists them for rfi_run_on_cpu. */

@@ -73,6 +73,15 @@ int32_t rfi_thread_count(int32_t limit) {
     return limit > 0 && limit < available_threads ? limit : available_threads;
 }
 
+rf_status rfi_allocate_scratch(int64_t bytes, char **scratch) {
+    enum { ALIGNMENT = 64 };
+    size_t rounded = (size_t)rfi_round_up(rfi_max(bytes, 1), ALIGNMENT);
+    *scratch = aligned_alloc(ALIGNMENT, rounded);
+    if (!*scratch)
+        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for %zu bytes of scratch", rounded);
+    return RF_OK;
+}
+
 static void run_tasks(job *work, int32_t worker) {
     for (int64_t task; (task = atomic_fetch_add(&work->next_task, 1)) < work->tasks;)
         work->run(work->context, task, worker);

@@ -1,7 +1,8 @@
-/* The CPU thread pool. */
+/* The CPU thread pool, and its tasks' scratch memory. */
 #pragma once
 
 #include "core/base.h"
+#include "core/status.h"
 
 /* `worker` is below the `threads` given to rfi_parallel_for, and no two running tasks share one. */
 typedef void rfi_task(void *context, int64_t task, int32_t worker);
@@ -9,6 +10,9 @@ typedef void rfi_task(void *context, int64_t task, int32_t worker);
 /* The threads a call may use: ROWFOLD_THREADS or else the affinity mask's, and at most `limit`
  * unless that is 0. */
 int32_t rfi_thread_count(int32_t limit);
+
+/* Aligned for any vector. Release it with free. */
+rf_status rfi_allocate_scratch(int64_t bytes, char **scratch);
 
 /* Runs the tasks on up to `threads` threads, the caller's among them, with subnormals on and
  * rounding to nearest whatever the caller had set. A caller that finds the pool

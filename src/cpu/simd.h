@@ -2,6 +2,8 @@
  * unsigned lane, 4 or 8, and is a constant wherever speed matters. A set of lanes is a bit mask.
  *
  *   simd_load, simd_store             a whole vector, at any address
+ *   simd_load_first(address, bytes)   its first few whole words; the rest are zero, and not read
+ *   simd_swap(bytes, v)               neighbouring groups of 4, 8, 16 or 32 bytes exchanged
  *   simd_splat(width, value)
  *   simd_lane_numbers(width)          0, 1, 2, ...
  *   simd_add, simd_max                lane by lane

@@ -1,5 +1,6 @@
 #include "cuda/plan.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/text.h"
@@ -30,6 +31,24 @@ int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes) {
     int64_t offset = rfi_add_workspace(plan, bytes);
     plan->zeroed_bytes = plan->workspace_bytes;
     return offset;
+}
+
+/* A cluster cannot span two of the GPU's eight or so processing clusters, and about half a cluster's
+ * worth of each goes unused. */
+int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters) {
+    enum { LOST_PER_BLOCK = 4 };
+    return rfi_min((gpu->multiprocessors + LOST_PER_BLOCK) / (clusters + LOST_PER_BLOCK),
+                   gpu->max_cluster);
+}
+
+rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks) {
+    if (gpu->max_cluster == 1)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs sm_90 or later, got sm_%d",
+                        gpu->arch);
+    if (blocks > gpu->max_cluster)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs at most %d blocks, got %" PRId64,
+                        gpu->max_cluster, blocks);
+    return RF_OK;
 }
 
 static bool spells(const char *word, size_t length, const char *name) {

@@ -14,7 +14,7 @@ typedef struct rfi_gpu_facts {
     int32_t max_cluster;  /* blocks; 1 without clusters */
 } rfi_gpu_facts;
 
-enum { RFI_MAX_CONSTANTS = 4, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };
+enum { RFI_MAX_CONSTANTS = 10, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };
 
 /* A kernel's parameters are the operation's problem struct, its step's settings, and rfi_context.
  * Its source gets the constants by including "constants.h". */
@@ -62,6 +62,12 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes);
 
+/* The most blocks in each of `clusters` clusters that leave every block its own multiprocessor. */
+int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters);
+
+/* Refuses a forced strategy "cluster" that this GPU cannot run. */
+rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks);
+
 /* A number in a policy struct that a benchmark may override. */
 typedef struct rfi_knob {
     const char *name;
@@ -69,6 +75,11 @@ typedef struct rfi_knob {
     int32_t least, most;
     bool power_of_two;
 } rfi_knob;
+
+/* An override of 0 leaves the policy's value. */
+RFI_INLINE int64_t rfi_or_else(int64_t forced, int64_t otherwise) {
+    return forced ? forced : otherwise;
+}
 
 /* Reads "cluster", "threads=256" or "cluster,blocks=8,threads=256". `strategies` and `knobs` end in
  * a NULL name. A strategy named sets `*chosen` to its index, and a knob is written to `policy`. */

@@ -19,16 +19,16 @@ static const rfi_kernel kernel = {
     "    wait_for_previous_kernel();\n"
     "    uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x, mine = memory.in[thread];\n"
     "    uint32_t *out = memory.out + 10 * thread;\n"
-    "    out[0] = warp_fold(FOLD_MIN, mine);\n"
+    "    out[0] = warp_fold(RFI_OP_MIN, mine);\n"
     "    out[1] = warp_scan(mine);\n"
-    "    out[2] = block_fold(FOLD_MAX, mine, scratch[0]);\n"
+    "    out[2] = block_fold(RFI_OP_MAX, mine, scratch[0]);\n"
     "    scanned sums = block_scan(mine, scratch[1]);\n"
     "    out[3] = sums.before, out[4] = sums.total;\n"
     "    span bytes = span_of(1, (char *)memory.in + row.x, 1, row.y);\n"
     "    out[5] = load_vector(1, &bytes, 0).words[0], out[6] = load_vector(1, &bytes, "
     "1).words[2];\n"
     "    if (RFI_ARCH < 90) return;\n"
-    "    out[7] = cluster_fold(FOLD_MIN, mine, scratch[2]);\n"
+    "    out[7] = cluster_fold(RFI_OP_MIN, mine, scratch[2]);\n"
     "    sums = cluster_scan(mine, scratch[3]);\n"
     "    out[8] = sums.before, out[9] = sums.total;\n"
     "}\n",
@@ -75,7 +75,7 @@ static void test_on(const char *instruction_set, bool has_clusters) {
     rf_tensor host_out = rf_tensor_of(output, rf_cpu(), RF_UINT32, 2, (int64_t[]){ALL, RESULTS});
     memset(output, 0xff, sizeof output);
     rf_tensor in = copy_to(rf_cuda(0), &host_in), out = copy_to(rf_cuda(0), &host_out);
-    rfi_call call = {&operation, NULL, &(rf_exec){.instruction_set = instruction_set}, rf_cuda(0)};
+    rfi_call call = {.operation = &operation, .exec = &(rf_exec){.instruction_set = instruction_set}, .device = rf_cuda(0)};
     EXPECT_OK(rfi_launch(&call, plan_blocks, (void *[]){in.data, out.data}));
     EXPECT_OK(rf_copy(&host_out, &out, NULL));
     for (int thread = 0; thread < ALL; thread++)

@@ -13,6 +13,17 @@ RFI_INLINE void simd_store(void *address, simd value) {
     _mm256_storeu_si256((simd *)address, value);
 }
 
+RFI_INLINE simd simd_load_first(const void *address, int32_t bytes) {
+    simd offsets = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+    return _mm256_maskload_epi32(address, _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes), offsets));
+}
+
+RFI_INLINE simd simd_swap(int32_t bytes, simd value) {
+    if (bytes == 16)
+        return _mm256_permute2x128_si256(value, value, 1);
+    return bytes == 8 ? _mm256_shuffle_epi32(value, 0x4e) : _mm256_shuffle_epi32(value, 0xb1);
+}
+
 RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
     return width == 4 ? _mm256_set1_epi32((int32_t)value) : _mm256_set1_epi64x((int64_t)value);
 }

@@ -13,6 +13,17 @@ RFI_INLINE void simd_store(void *address, simd value) {
     _mm512_storeu_si512(address, value);
 }
 
+RFI_INLINE simd simd_load_first(const void *address, int32_t bytes) {
+    return _mm512_maskz_loadu_epi32((__mmask16)((1U << bytes / 4) - 1), address);
+}
+
+RFI_INLINE simd simd_swap(int32_t bytes, simd value) {
+    if (bytes >= 16)
+        return bytes == 32 ? _mm512_shuffle_i32x4(value, value, 0x4e)
+                           : _mm512_shuffle_i32x4(value, value, 0xb1);
+    return bytes == 8 ? _mm512_shuffle_epi32(value, 0x4e) : _mm512_shuffle_epi32(value, 0xb1);
+}
+
 RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
     return width == 4 ? _mm512_set1_epi32((int32_t)value) : _mm512_set1_epi64((int64_t)value);
 }

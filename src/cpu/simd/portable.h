@@ -27,6 +27,20 @@ RFI_INLINE void simd_store(void *address, simd value) {
     memcpy(address, &value, sizeof value);
 }
 
+RFI_INLINE simd simd_load_first(const void *address, int32_t bytes) {
+    simd value;
+    for (int32_t word = 0; word < 4; word++)
+        value.narrow[word] = 4 * word < bytes ? ((const uint32_t *)address)[word] : 0;
+    return value;
+}
+
+RFI_INLINE simd simd_swap(int32_t bytes, simd value) {
+    simd swapped;
+    for (int32_t word = 0; word < 4; word++)
+        swapped.narrow[word] = value.narrow[word ^ bytes / 4];
+    return swapped;
+}
+
 RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
     uint32_t low = (uint32_t)value;
     return width == 4 ? (simd){.narrow = {low, low, low, low}} : (simd){.wide = {value, value}};

@@ -9,7 +9,7 @@ RFI_INLINE uint32_t warp_count(void) {
 }
 
 /* Lane w of every warp gets the fold of warp w, or the identity if there is no such warp. */
-RFI_INLINE uint32_t fold_each_warp(fold_op op, uint32_t value, uint32_t *scratch) {
+RFI_INLINE uint32_t fold_each_warp(rfi_op op, uint32_t value, uint32_t *scratch) {
     uint32_t folded = warp_fold(op, value);
     if (lane_index() == 0)
         scratch[threadIdx.x / WARP_SIZE] = folded;
@@ -17,7 +17,7 @@ RFI_INLINE uint32_t fold_each_warp(fold_op op, uint32_t value, uint32_t *scratch
     return lane_index() < warp_count() ? scratch[lane_index()] : fold_identity(op);
 }
 
-RFI_INLINE uint32_t block_fold(fold_op op, uint32_t value, uint32_t *scratch) {
+RFI_INLINE uint32_t block_fold(rfi_op op, uint32_t value, uint32_t *scratch) {
     return warp_fold(op, fold_each_warp(op, value, scratch));
 }
 
@@ -28,9 +28,9 @@ typedef struct scanned {
 
 RFI_INLINE scanned block_scan(uint32_t value, uint32_t *scratch) {
     uint32_t in_warp = warp_scan(value);
-    uint32_t warp_total = fold_each_warp(FOLD_ADD, value, scratch);
+    uint32_t warp_total = fold_each_warp(RFI_OP_SUM, value, scratch);
     bool is_earlier = lane_index() < threadIdx.x / WARP_SIZE;
-    scanned sums = {in_warp + warp_fold(FOLD_ADD, is_earlier ? warp_total : 0),
-                    warp_fold(FOLD_ADD, warp_total)};
+    scanned sums = {in_warp + warp_fold(RFI_OP_SUM, is_earlier ? warp_total : 0),
+                    warp_fold(RFI_OP_SUM, warp_total)};
     return sums;
 }

@@ -75,7 +75,7 @@ RFI_INLINE uint32_t gather_from_blocks(uint32_t value, uint32_t otherwise, uint3
 }
 
 /* These two take WARP_SIZE + 1 words of shared memory. */
-RFI_INLINE uint32_t cluster_fold(fold_op op, uint32_t value, uint32_t *scratch) {
+RFI_INLINE uint32_t cluster_fold(rfi_op op, uint32_t value, uint32_t *scratch) {
     uint32_t folded = block_fold(op, value, scratch);
     return warp_fold(op, gather_from_blocks(folded, fold_identity(op), scratch + WARP_SIZE));
 }
@@ -83,7 +83,7 @@ RFI_INLINE uint32_t cluster_fold(fold_op op, uint32_t value, uint32_t *scratch) 
 RFI_INLINE scanned cluster_scan(uint32_t value, uint32_t *scratch) {
     scanned sums = block_scan(value, scratch);
     uint32_t block_total = gather_from_blocks(sums.total, 0, scratch + WARP_SIZE);
-    sums.before += warp_fold(FOLD_ADD, lane_index() < cluster_rank() ? block_total : 0);
-    sums.total = warp_fold(FOLD_ADD, block_total);
+    sums.before += warp_fold(RFI_OP_SUM, lane_index() < cluster_rank() ? block_total : 0);
+    sums.total = warp_fold(RFI_OP_SUM, block_total);
     return sums;
 }

@@ -131,8 +131,8 @@ RFI_INLINE rank shuffle_rank(bool wide, rank value, uint32_t lane) {
                      tie);
 }
 
-/* FOLD_MAX or FOLD_MIN over the warp, a word at a time among the lanes still level. */
-RFI_INLINE uint64_t warp_fold_key(bool wide, fold_op op, uint64_t key) {
+/* RFI_OP_MAX or RFI_OP_MIN over the warp, a word at a time among the lanes still level. */
+RFI_INLINE uint64_t warp_fold_key(bool wide, rfi_op op, uint64_t key) {
     if (!wide)
         return warp_fold(op, (uint32_t)key);
     uint32_t high = warp_fold(op, (uint32_t)(key >> 32));
@@ -140,7 +140,7 @@ RFI_INLINE uint64_t warp_fold_key(bool wide, fold_op op, uint64_t key) {
            warp_fold(op, key >> 32 == high ? (uint32_t)key : fold_identity(op));
 }
 
-RFI_INLINE rank warp_fold_rank(bool wide, fold_op op, rank value) {
+RFI_INLINE rank warp_fold_rank(bool wide, rfi_op op, rank value) {
     uint64_t key = warp_fold_key(wide, op, key_of(wide, value));
     return make_rank(wide, key,
                      warp_fold(op, key_of(wide, value) == key ? tie_of(value) : fold_identity(op)));

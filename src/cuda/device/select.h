@@ -35,8 +35,8 @@ RFI_INLINE void load_batch(bool wide, rank_list list, uint32_t first, uint32_t c
 }
 
 RFI_INLINE rank_range warp_range(bool wide, rank_range range) {
-    rank_range folded = {warp_fold_rank(wide, FOLD_MIN, range.worst),
-                         warp_fold_rank(wide, FOLD_MAX, range.best)};
+    rank_range folded = {warp_fold_rank(wide, RFI_OP_MIN, range.worst),
+                         warp_fold_rank(wide, RFI_OP_MAX, range.best)};
     return folded;
 }
 

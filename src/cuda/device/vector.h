@@ -4,6 +4,7 @@
  * v holds elements v * per_vector onwards. Elements outside the row are never read. */
 #pragma once
 
+#include "cuda/device/pack.h"
 #include "cuda/device/warp.h"
 
 enum { VECTOR_BYTES = 16 };
@@ -40,9 +41,7 @@ RFI_INLINE bool is_solid(int32_t size, const span *row, uint32_t first, uint32_t
 
 /* `index` must be a constant, or the vector goes to local memory. */
 RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t index) {
-    if (size == 8)
-        return (uint64_t)from->words[2 * index + 1] << 32 | from->words[2 * index];
-    return from->words[index * size / 4] >> (index * size % 4 * 8) & UINT32_MAX >> (32 - 8 * size);
+    return element_in_words(size, from->words, index);
 }
 
 /* Vector `index` of a contiguous span, with zeros outside the row. One load, except
@@ -57,9 +56,7 @@ RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
         uint64_t bits = 0;
         if (in_span(row, first + i))
             bits = rfi_load_bits(size, row->origin + (uint64_t)first * size + i * size);
-        gathered.words[i * size / 4] |= (uint32_t)bits << (i * size % 4 * 8);
-        if (size == 8)
-            gathered.words[2 * i + 1] = (uint32_t)(bits >> 32);
+        put_in_words(size, gathered.words, i, bits);
     }
     return gathered;
 }

@@ -1,12 +1,10 @@
 /* Folds and scans across a warp. All 32 lanes must call them together. */
 #pragma once
 
-#include "core/base.h"
+#include "core/fold.h"
 
 enum { WARP_SIZE = 32 };
 static const uint32_t ALL_LANES = 0xffffffffu;
-
-typedef enum { FOLD_ADD, FOLD_MAX, FOLD_MIN } fold_op;
 
 RFI_INLINE uint32_t lane_index(void) {
     return threadIdx.x % WARP_SIZE;
@@ -24,24 +22,20 @@ RFI_INLINE uint32_t lanes_before(void) {
     return lanes;
 }
 
-RFI_INLINE uint32_t fold_identity(fold_op op) {
-    return op == FOLD_MIN ? UINT32_MAX : 0;
+RFI_INLINE uint32_t fold_identity(rfi_op op) {
+    return rfi_identity(op, RFI_UINT32);
 }
 
-RFI_INLINE uint32_t fold_pair(fold_op op, uint32_t a, uint32_t b) {
-    return op == FOLD_ADD ? a + b : op == FOLD_MAX ? max(a, b) : min(a, b);
-}
-
-/* Every lane gets the result. */
-RFI_INLINE uint32_t warp_fold(fold_op op, uint32_t value) {
+/* A sum, max or min. Every lane gets the result. */
+RFI_INLINE uint32_t warp_fold(rfi_op op, uint32_t value) {
 #if RFI_ARCH >= 80
-    return op == FOLD_ADD   ? __reduce_add_sync(ALL_LANES, value)
-           : op == FOLD_MAX ? __reduce_max_sync(ALL_LANES, value)
+    return op == RFI_OP_SUM   ? __reduce_add_sync(ALL_LANES, value)
+           : op == RFI_OP_MAX ? __reduce_max_sync(ALL_LANES, value)
                             : __reduce_min_sync(ALL_LANES, value);
 #else
 #pragma unroll
     for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)
-        value = fold_pair(op, value, __shfl_xor_sync(ALL_LANES, value, distance));
+        value = rfi_combine(op, RFI_UINT32, value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 #endif
 }

@@ -196,10 +196,8 @@ static rf_status run(job *work, int64_t tasks, int32_t threads) {
     int64_t worker_bytes = 4 * work->capacity * work->width * threads;
     int64_t count_bytes = work->parts > 1 ? tasks * 8 : 0;
     int64_t row_bytes = work->parts > 1 ? 2 * rows * row_array_bytes(work) : 0;
-    size_t bytes = (size_t)rfi_round_up(worker_bytes + count_bytes + row_bytes, 64);
-    char *scratch = aligned_alloc(64, bytes);
-    if (!scratch)
-        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for %zu bytes of scratch", bytes);
+    char *scratch;
+    RFI_TRY(rfi_allocate_scratch(worker_bytes + count_bytes + row_bytes, &scratch));
     work->worker_arrays = scratch;
     work->part_counts = (int64_t *)(scratch + worker_bytes);
     work->row_arrays = scratch + worker_bytes + count_bytes;

@@ -124,8 +124,8 @@ RFI_INLINE void filter_tile(int32_t width, const char *keys, int32_t count, int6
 
 /* The hardware's own prefetcher stops at each page, and gets no loads while a tile is filtered. */
 RFI_INLINE void prefetch_tile(const topk_segment *segment, int64_t first) {
-    const topk_line *x = &segment->x;
-    uintptr_t ahead = (uintptr_t)topk_at(*x, first) + PREFETCH_BYTES;
+    const rfi_line *x = &segment->x;
+    uintptr_t ahead = (uintptr_t)rfi_at(*x, first) + PREFETCH_BYTES;
     for (int32_t offset = 0; x->step == x->size && offset < TILE * x->size; offset += 64)
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go past its array */
         __builtin_prefetch((const void *)(ahead + (uintptr_t)offset), 0, 2);
@@ -144,7 +144,7 @@ RFI_INLINE uint64_t scan_segment(int32_t width, const topk_problem *problem,
     for (int64_t first = begin; first < end && wanted > 0; first += TILE) {
         int32_t count = (int32_t)rfi_min(TILE, end - first);
         prefetch_tile(segment, first);
-        make_keys(width, problem, topk_at(segment->x, first), count, keys);
+        make_keys(width, problem, rfi_at(segment->x, first), count, keys);
         if (count < TILE)
             memset(keys + (int64_t)count * width, 0, (size_t)4 * SLACK * (size_t)width);
         if (first == begin && !mask && wanted <= MOST_FOR_LANE_BOUND && count > 16)

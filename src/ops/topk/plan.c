@@ -101,13 +101,9 @@ typedef struct planner {
 
 static const topk_routing keep_all = {UINT32_MAX, UINT32_MAX};
 
-static int64_t or_else(int64_t forced, int64_t otherwise) {
-    return forced ? forced : otherwise;
-}
-
 static void plan_warps(const planner *self, int64_t items, topk_routing routing) {
     int64_t needed = rfi_power_of_two_above(rfi_divide_up(self->typical, 32));
-    items = rfi_clamp(or_else(self->forced.items, rfi_min(items, needed)), 4,
+    items = rfi_clamp(rfi_or_else(self->forced.items, rfi_min(items, needed)), 4,
                       self->element_bytes == 8 ? 8 : 16);
     rfi_topk_add_warps(&self->job, items, routing);
 }
@@ -131,16 +127,16 @@ static topk_team shape_team(const planner *self, topk_team team, workload work) 
     int64_t resident = work.alone ? 1 : 2, threads = row->threads;
     while (threads * resident > TOPK_RESIDENT_THREADS(job->problem->type, team.form))
         threads /= 2;
-    team.threads = or_else(self->forced.threads, threads);
+    team.threads = rfi_or_else(self->forced.threads, threads);
     int64_t tiles =
         rfi_divide_up(part_bytes, team.threads / 32 * rfi_tile_bytes(job->problem->type));
-    team.stages = or_else(self->forced.stages, rfi_min(row->stages, rfi_power_of_two_above(tiles)));
+    team.stages = rfi_or_else(self->forced.stages, rfi_min(row->stages, rfi_power_of_two_above(tiles)));
 
     team.prefetch_bytes =
-        or_else(self->forced.prefetch_bytes, row->prefetch_bytes) / (team.threads / 32);
+        rfi_or_else(self->forced.prefetch_bytes, row->prefetch_bytes) / (team.threads / 32);
     int64_t stride = rfi_min(rfi_divide_up(work.longest, row->samples), row->max_stride);
     for (; resident > 0; resident--)
-        if (rfi_topk_fit_list(job, &team, work.longest, or_else(self->forced.stride, stride),
+        if (rfi_topk_fit_list(job, &team, work.longest, rfi_or_else(self->forced.stride, stride),
                               resident))
             return team;
     team.lists_all = false;
@@ -165,31 +161,20 @@ static int64_t most_parts(const planner *self) {
     return self->typical * self->element_bytes / self->policy->min_part_bytes;
 }
 
-/* The most blocks a row that leave each a multiprocessor of its own. A cluster cannot span two of
- * the GPU's eight or so processing clusters, and about half a cluster's worth of
- * each goes unused. */
 static int64_t cluster_blocks(const planner *self) {
-    enum { LOST_PER_BLOCK = 4 };
-    int64_t blocks = (self->multiprocessors + LOST_PER_BLOCK) / (self->job.rows + LOST_PER_BLOCK);
-    return rfi_min(rfi_min(blocks, most_parts(self)), self->job.gpu->max_cluster);
+    return rfi_min(rfi_cluster_blocks(self->job.gpu, self->job.rows), most_parts(self));
 }
 
 static rf_status plan_cluster(planner *self) {
-    const rfi_gpu_facts *gpu = self->job.gpu;
-    int64_t blocks = or_else(self->forced.blocks, rfi_max(cluster_blocks(self), 2));
-    if (gpu->max_cluster == 1)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs sm_90 or later, got sm_%d",
-                        gpu->arch);
-    if (blocks > gpu->max_cluster)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs at most %d blocks, got %" PRId64,
-                        gpu->max_cluster, blocks);
+    int64_t blocks = rfi_or_else(self->forced.blocks, rfi_max(cluster_blocks(self), 2));
+    RFI_TRY(rfi_check_cluster(self->job.gpu, blocks));
     return plan_team_per_row(self, RFI_TEAM_CLUSTER, blocks);
 }
 
 /* A block to a multiprocessor, so that all are surely resident. */
 static rf_status plan_grid(planner *self) {
     int64_t room = self->multiprocessors / self->job.rows;
-    int64_t blocks = or_else(self->forced.blocks, rfi_max(rfi_min(room, most_parts(self)), 2));
+    int64_t blocks = rfi_or_else(self->forced.blocks, rfi_max(rfi_min(room, most_parts(self)), 2));
     if (blocks > room)
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy grid needs at most %" PRId64 " rows, got %" PRId64,
@@ -224,9 +209,9 @@ static rf_status plan_ragged(planner *self) {
     topk_planning *job = &self->job;
     const policy *rules = self->policy;
     int64_t medium = rules->ragged_cluster > 1
-                         ? or_else(self->forced.medium_length, rules->medium_length)
+                         ? rfi_or_else(self->forced.medium_length, rules->medium_length)
                          : INT32_MAX;
-    int64_t kept = rfi_min(or_else(self->forced.short_length, rules->short_length), medium);
+    int64_t kept = rfi_min(rfi_or_else(self->forced.short_length, rules->short_length), medium);
     topk_routing routing = {(uint32_t)kept, (uint32_t)medium};
     topk_team giants = {
         .kind = RFI_TEAM_CLUSTER, .form = TOPK_QUEUED, .blocks = rules->ragged_cluster};

@@ -6,33 +6,9 @@
 
 #include "ops/topk/params.h"
 
-/* A segment's part of a tensor, from position or slot 0. */
-typedef struct topk_line {
-    char *first;
-    int64_t step;
-    int32_t size; /* 0 when the tensor is absent */
-} topk_line;
-
-RFI_INLINE char *topk_at(topk_line line, int64_t index) {
-    return line.first + index * line.step;
-}
-
-RFI_INLINE topk_line topk_line_of(const topk_problem *problem, const rfi_operand *operand,
-                                  int64_t row, int64_t start) {
-    topk_line line = {NULL, operand->step, operand->size};
-    if (operand->size)
-        line.first = rfi_row_address(&problem->segments.rows, operand, row) + start * operand->step;
-    return line;
-}
-
-RFI_INLINE topk_line topk_plain_line(int32_t size, const rfi_operand *operand, int64_t row) {
-    topk_line line = {operand->data + row * operand->row_stride[0], (uint32_t)size, size};
-    return line;
-}
-
 typedef struct topk_segment {
     int64_t row, start;
-    topk_line x, mask;
+    rfi_line x, mask;
     uint32_t length;
     uint32_t wanted; /* k, or less: at most row_k and the length */
 } topk_segment;
@@ -42,61 +18,61 @@ RFI_INLINE topk_segment topk_open_segment(int32_t size, bool plain, const topk_p
                                           int64_t row, rfi_fault *fault) {
     topk_segment segment = {row,
                             0,
-                            topk_plain_line(size, &problem->x, row),
+                            rfi_plain_line(size, &problem->x, row),
                             {NULL, 0, 0},
                             (uint32_t)problem->segments.row_length,
                             problem->most_wanted};
     if (plain)
         return segment;
 
-    rfi_window window = rfi_find_window(&problem->segments, row, fault);
+    rfi_window window = rfi_find_window(true, &problem->segments, row, fault);
     segment.start = window.start;
-    segment.length = window.length;
-    segment.wanted = window.length < segment.wanted ? window.length : segment.wanted;
+    segment.length = (uint32_t)window.length;
+    segment.wanted = segment.length < segment.wanted ? segment.length : segment.wanted;
     if (problem->row_k.size) {
         int64_t row_k = rfi_row_index(&problem->segments.rows, &problem->row_k, row);
         if (row_k < 0)
             rfi_set_fault(fault, RFI_FAULT_ROW_K, row, row_k);
         segment.wanted = (uint32_t)rfi_clamp(row_k, 0, segment.wanted);
     }
-    segment.x = topk_line_of(problem, &problem->x, row, window.start);
-    segment.mask = topk_line_of(problem, &problem->mask, row, window.start);
+    segment.x = rfi_line_of(&problem->segments.rows, &problem->x, row, window.start);
+    segment.mask = rfi_line_of(&problem->segments.rows, &problem->mask, row, window.start);
     return segment;
 }
 
 typedef struct topk_output {
-    topk_line values, indices, x, ids;
+    rfi_line values, indices, x, ids;
 } topk_output;
 
 RFI_INLINE topk_output topk_open_output(int32_t size, bool plain, const topk_problem *problem,
                                         const topk_segment *segment) {
     int64_t row = segment->row;
-    topk_output output = {topk_plain_line(size, &problem->values, row),
-                          topk_plain_line(problem->indices.size, &problem->indices, row),
+    topk_output output = {rfi_plain_line(size, &problem->values, row),
+                          rfi_plain_line(problem->indices.size, &problem->indices, row),
                           segment->x,
                           {NULL, 0, 0}};
     if (plain)
         return output;
-    output.values = topk_line_of(problem, &problem->values, row, 0);
-    output.indices = topk_line_of(problem, &problem->indices, row, 0);
-    output.ids = topk_line_of(problem, &problem->ids, row, segment->start);
+    output.values = rfi_line_of(&problem->segments.rows, &problem->values, row, 0);
+    output.indices = rfi_line_of(&problem->segments.rows, &problem->indices, row, 0);
+    output.ids = rfi_line_of(&problem->segments.rows, &problem->ids, row, segment->start);
     return output;
 }
 
 RFI_INLINE void topk_write_slot(int32_t size, const topk_output *output, int64_t slot,
                                 uint64_t bits, int64_t index) {
-    rfi_store_bits(size, topk_at(output->values, slot), bits);
-    rfi_store_index(output->indices.size, topk_at(output->indices, slot), index);
+    rfi_store_bits(size, rfi_at(output->values, slot), bits);
+    rfi_store_index(output->indices.size, rfi_at(output->indices, slot), index);
 }
 
 RFI_INLINE uint64_t topk_bits_at(int32_t size, const topk_output *output, uint32_t position) {
-    return rfi_load_bits(size, topk_at(output->x, position));
+    return rfi_load_bits(size, rfi_at(output->x, position));
 }
 
 RFI_INLINE int64_t topk_index_at(const topk_output *output, uint32_t position) {
     if (!output->ids.size)
         return position;
-    return rfi_load_index(output->ids.size, topk_at(output->ids, position));
+    return rfi_index_at(output->ids, position);
 }
 
 /* Pads slots `first`, `first + stride`, ... below `end`. */

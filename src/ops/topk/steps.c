@@ -33,7 +33,7 @@ void rfi_topk_add_copy(const topk_planning *job) {
     int64_t slots =
         rfi_power_of_two_above(rfi_min(k, (int64_t)TOPK_COPY_THREADS * TOPK_COPY_SLOTS));
     int64_t lanes = rfi_max(slots / TOPK_COPY_SLOTS, rfi_min(slots, 8));
-    topk_copy_settings settings = {(uint32_t)__builtin_ctzll((uint64_t)lanes),
+    topk_copy_settings settings = {(uint32_t)rfi_log2(lanes),
                                    rfi_divide_up(k, lanes * TOPK_COPY_SLOTS)};
     rfi_add_step(job->plan, (rfi_variant){&copy_kernel, {job->problem->x.size, job->is_plain}},
                  rfi_divide_up(job->rows * settings.pieces, TOPK_COPY_THREADS / lanes),

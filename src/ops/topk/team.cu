@@ -102,7 +102,7 @@ RFI_INLINE void serve_queue(rfi_type type, worker *self) {
 /* Keeps the memory busy while the previous kernel ends and while the sample is taken. */
 RFI_INLINE void prefetch_row(rfi_type type, const worker *self) {
     int32_t size = rfi_size_of(type);
-    span row = span_of(size, topk_plain_line(size, &self->problem->x, self->crew.index).first, size,
+    span row = span_of(size, rfi_plain_line(size, &self->problem->x, self->crew.index).first, size,
                        self->problem->segments.row_length);
     uint32_t share = self->settings->prefetch_bytes / VECTOR_BYTES;
     prefetch_vectors(size, &row, (warp_index() * self->crew.blocks + self->crew.block) * share,

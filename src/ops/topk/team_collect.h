@@ -87,7 +87,7 @@ RFI_INLINE void split_at_range(rfi_type type, worker *self, const ranked_row *ro
         append_hits(type, row, at, inside, common_survivors(self));
 
         /* Lanes take slots in turn, so that their writes lie side by side. */
-        uint32_t above = hits ^ inside, count = warp_fold(FOLD_ADD, __popc(above));
+        uint32_t above = hits ^ inside, count = warp_fold(RFI_OP_SUM, __popc(above));
         if (count == 0)
             continue;
         uint32_t slot = warp_add_once(&common_tally(self)->written, count);

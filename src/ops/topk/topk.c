@@ -27,12 +27,7 @@ static const rf_field fields[] = {
     {FIELD(ids, TENSOR), .types = RF_TYPES_INDEX, .optional = true},
 };
 
-static rf_status call_topk(const void *args, const rf_exec *exec) {
-    return rf_topk(args, exec);
-}
-
-const rf_operation rfi_topk_operation = {"topk", call_topk, sizeof(rf_topk_args), fields,
-                                         RFI_COUNT(fields)};
+RFI_DEFINE_OPERATION(topk, fields);
 
 static rf_status match_types(const rf_topk_args *args) {
     if (!rf_dtype_equal(args->values->dtype, args->x->dtype))
@@ -46,7 +41,7 @@ static rf_status match_types(const rf_topk_args *args) {
 static rf_status match_shapes(const rf_topk_args *args, topk_problem *problem) {
     rfi_segments *segments = &problem->segments;
     rfi_rows *rows = &segments->rows;
-    RFI_TRY(rfi_match_segments(args->x, args->offsets, args->starts, args->lengths, segments));
+    RFI_TRY(rfi_match_segments(true, args->x, args->offsets, args->starts, args->lengths, segments));
     RFI_TRY(rfi_match_elements("x", args->x, args->x, &problem->x));
     RFI_TRY(rfi_match_elements("mask", args->mask, args->x, &problem->mask));
     RFI_TRY(rfi_match_elements("ids", args->ids, args->x, &problem->ids));

@@ -6,7 +6,6 @@
  *
  * When later positions win ties the row is read backwards. So what is read later always loses a
  * tie, and the filter needs no more than keys. */
-#include "cuda/device/floats.h"
 #include "cuda/device/vector.h"
 #include "ops/topk/device.h"
 
@@ -15,7 +14,7 @@
 RFI_INLINE uint64_t quick_key(rfi_type type, uint64_t bits, uint64_t flip) {
     if (type != RFI_FLOAT32 && type != RFI_BFLOAT16 && type != RFI_FLOAT16)
         return rfi_key(type, bits, flip);
-    int32_t canonical = __float_as_int(widen_to_float(type, bits) + 0.0f);
+    int32_t canonical = __float_as_int(rfi_to_float(type, bits) + 0.0f);
     uint32_t sign = canonical >> 31, if_negative = flip ? 0 : UINT32_MAX;
     return canonical ^ ((sign & if_negative) | (~sign & (if_negative ^ INT32_MAX)));
 }
@@ -68,7 +67,7 @@ RFI_INLINE void load_any_chunk(rfi_type type, const topk_problem *problem, const
 #pragma unroll
     for (int i = 0; i < part->items; i++) {
         uint32_t position = position_read(problem, row, min(first + i * WARP_SIZE, last));
-        part->keys[i] = quick_key(type, rfi_load_bits(rfi_size_of(type), topk_at(row->x, position)),
+        part->keys[i] = quick_key(type, rfi_load_bits(rfi_size_of(type), rfi_at(row->x, position)),
                                   problem->flip);
     }
     if (!row->mask.size)
@@ -76,7 +75,7 @@ RFI_INLINE void load_any_chunk(rfi_type type, const topk_problem *problem, const
 #pragma unroll
     for (int i = 0; i < part->items; i++) {
         uint32_t position = position_read(problem, row, min(first + i * WARP_SIZE, last));
-        uint32_t is_absent = !*topk_at(row->mask, position);
+        uint32_t is_absent = !*rfi_at(row->mask, position);
         part->keys[i] = is_absent ? 0 : part->keys[i];
         part->present &= ~(is_absent << i);
     }
@@ -100,11 +99,11 @@ RFI_INLINE uint64_t greatest_key(bool wide, const chunk *part) {
 
 /* The `wanted`-th greatest distinct key among the lanes, or 0. */
 RFI_INLINE uint64_t bound_from_lanes(bool wide, uint64_t mine, uint32_t wanted) {
-    uint64_t greatest = warp_fold_key(wide, FOLD_MAX, mine);
+    uint64_t greatest = warp_fold_key(wide, RFI_OP_MAX, mine);
 #pragma unroll
     for (uint32_t taken = 1; taken < WARP_SIZE && taken < wanted; taken++) {
         mine = (wide ? mine == greatest : (uint32_t)mine == (uint32_t)greatest) ? 0 : mine;
-        greatest = warp_fold_key(wide, FOLD_MAX, mine);
+        greatest = warp_fold_key(wide, RFI_OP_MAX, mine);
     }
     return greatest;
 }

@@ -1,0 +1,83 @@
+/* Casting and scaling a tile. With constant types and steps, the compiler vectorises the loops. */
+#include "cpu/tiles.h"
+
+RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_t source_step,
+                              rfi_type to, char *restrict destination, int64_t destination_step,
+                              int32_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t bits = rfi_load_bits(rfi_size_of(from), source + i * source_step);
+        rfi_store_bits(rfi_size_of(to), destination + i * destination_step,
+                       rfi_cast(from, to, bits));
+    }
+}
+
+RFI_INLINE void cast_as(rfi_type from, rfi_line source, rfi_type to, rfi_line destination,
+                        int32_t count) {
+    if (source.step == rfi_size_of(from) && destination.step == rfi_size_of(to))
+        cast_elements(from, source.first, rfi_size_of(from), to, destination.first, rfi_size_of(to),
+                      count);
+    else
+        cast_elements(from, source.first, source.step, to, destination.first, destination.step,
+                      count);
+}
+
+#define PAIR(from, to) ((from) * RFI_TYPE_COUNT + (to))
+#define CASE(from, to)                                                                             \
+    case PAIR(RFI_##from, RFI_##to):                                                               \
+        cast_as(RFI_##from, source, RFI_##to, destination, count);                                 \
+        break
+
+void rfi_cast_tile(rfi_type from, rfi_line source, rfi_type to, rfi_line destination,
+                   int32_t count) {
+    if (from == to || !rfi_is_float(to)) { /* then a sign matters only where it is extended */
+        from = rfi_size_of(from) < rfi_size_of(to) ? from : rfi_unsigned_of_size(rfi_size_of(from));
+        to = rfi_unsigned_of_size(rfi_size_of(to));
+    }
+    switch (PAIR(from, to)) {
+        CASE(BFLOAT16, FLOAT32);
+        CASE(FLOAT16, FLOAT32);
+        CASE(FLOAT8_E4M3FN, FLOAT32);
+        CASE(FLOAT8_E5M2, FLOAT32);
+        CASE(FLOAT32, BFLOAT16);
+        CASE(FLOAT32, FLOAT16);
+        CASE(FLOAT32, FLOAT8_E4M3FN);
+        CASE(FLOAT32, FLOAT8_E5M2);
+        CASE(FLOAT32, FLOAT64);
+        CASE(INT32, FLOAT32);
+        CASE(INT64, FLOAT64);
+        CASE(INT8, UINT32);
+        CASE(INT16, UINT32);
+        CASE(UINT8, UINT32);
+        CASE(UINT16, UINT32);
+        CASE(UINT32, UINT32);
+        CASE(UINT32, UINT8);
+        CASE(UINT32, UINT16);
+        CASE(INT8, UINT64);
+        CASE(INT16, UINT64);
+        CASE(INT32, UINT64);
+        CASE(UINT8, UINT64);
+        CASE(UINT16, UINT64);
+        CASE(UINT32, UINT64);
+        CASE(UINT64, UINT64);
+    default:
+        cast_elements(from, source.first, source.step, to, destination.first, destination.step,
+                      count);
+    }
+}
+
+RFI_INLINE void scale_as(rfi_type work, const char *tile, uint64_t factor, char *scaled,
+                         int32_t count) {
+    int32_t size = rfi_size_of(work);
+    for (int64_t i = 0; i < count; i++)
+        rfi_store_bits(size, scaled + i * size,
+                       rfi_multiply(work, rfi_load_bits(size, tile + i * size), factor));
+}
+
+void rfi_scale_tile(rfi_type work, const char *tile, uint64_t factor, char *scaled, int32_t count) {
+    if (work == RFI_FLOAT32)
+        scale_as(RFI_FLOAT32, tile, factor, scaled, count);
+    else if (work == RFI_FLOAT64)
+        scale_as(RFI_FLOAT64, tile, factor, scaled, count);
+    else
+        scale_as(work, tile, factor, scaled, count);
+}

@@ -1,0 +1,99 @@
+/* core/fold.h's operators on every lane of a vector at once, in the vector extension that GCC and
+ * Clang share. Here a set of lanes is a vector whose chosen lanes have all bits set. */
+#pragma once
+
+#include "core/fold.h"
+#include "cpu/simd.h"
+
+#define RFI_LANES_OF(type) type __attribute__((vector_size(sizeof(simd))))
+
+typedef union lanes {
+    simd whole;
+    RFI_LANES_OF(float) f32;
+    RFI_LANES_OF(double) f64;
+    RFI_LANES_OF(int32_t) i32;
+    RFI_LANES_OF(uint32_t) u32;
+    RFI_LANES_OF(int64_t) i64;
+    RFI_LANES_OF(uint64_t) u64;
+} lanes;
+
+RFI_INLINE lanes lanes_splat(rfi_type work, uint64_t bits) {
+    return (lanes){simd_splat(rfi_size_of(work), bits)};
+}
+
+RFI_INLINE lanes lanes_load(const char *address) {
+    return (lanes){simd_load(address)};
+}
+
+RFI_INLINE uint64_t lanes_first(rfi_type work, lanes values) {
+    return rfi_size_of(work) == 4 ? values.u32[0] : values.u64[0];
+}
+
+RFI_INLINE lanes lanes_choose(rfi_type work, lanes chosen, lanes yes, lanes no) {
+    if (rfi_size_of(work) == 4)
+        return (lanes){.i32 = (chosen.i32 & yes.i32) | (~chosen.i32 & no.i32)};
+    return (lanes){.i64 = (chosen.i64 & yes.i64) | (~chosen.i64 & no.i64)};
+}
+
+RFI_INLINE lanes lanes_greater(rfi_type work, lanes a, lanes b) {
+    if (rfi_size_of(work) == 4)
+        return (lanes){.i32 = work == RFI_FLOAT32 ? a.f32 > b.f32
+                              : work == RFI_INT32 ? a.i32 > b.i32
+                                                  : a.u32 > b.u32};
+    return (lanes){.i64 = work == RFI_FLOAT64 ? a.f64 > b.f64
+                          : work == RFI_INT64 ? a.i64 > b.i64
+                                              : a.u64 > b.u64};
+}
+
+RFI_INLINE lanes lanes_unequal(rfi_type work, lanes a, lanes b) {
+    if (rfi_size_of(work) == 4)
+        return (lanes){.i32 = work == RFI_FLOAT32 ? a.f32 != b.f32 : a.i32 != b.i32};
+    return (lanes){.i64 = work == RFI_FLOAT64 ? a.f64 != b.f64 : a.i64 != b.i64};
+}
+
+/* Where `a` is ahead of `b`, or is a NaN. */
+RFI_INLINE lanes lanes_lead(rfi_op op, rfi_type work, lanes a, lanes b) {
+    lanes ahead = op == RFI_OP_MAX ? lanes_greater(work, a, b) : lanes_greater(work, b, a);
+    if (rfi_size_of(work) == 4)
+        return (lanes){.i32 = ahead.i32 | lanes_unequal(work, a, a).i32};
+    return (lanes){.i64 = ahead.i64 | lanes_unequal(work, a, a).i64};
+}
+
+RFI_INLINE lanes lanes_beat(rfi_op op, rfi_type work, lanes a, lanes b) {
+    return lanes_choose(work, lanes_unequal(work, b, b), lanes_splat(work, 0),
+                        lanes_lead(op, work, a, b));
+}
+
+RFI_INLINE lanes lanes_combine(rfi_op op, rfi_type work, lanes a, lanes b) {
+    if (rfi_selects(op))
+        return lanes_choose(work, lanes_lead(op, work, b, a), b, a);
+    if (op != RFI_OP_SUM)
+        return (lanes){.u64 = op == RFI_OP_AND  ? a.u64 & b.u64
+                              : op == RFI_OP_OR ? a.u64 | b.u64
+                                                : a.u64 ^ b.u64};
+    if (rfi_is_float(work))
+        return work == RFI_FLOAT32 ? (lanes){.f32 = a.f32 + b.f32} : (lanes){.f64 = a.f64 + b.f64};
+    return (lanes){simd_add(rfi_size_of(work), a.whole, b.whole)};
+}
+
+/* Every lane gets the fold of them all. */
+RFI_INLINE lanes lanes_fold(rfi_op op, rfi_type work, lanes values) {
+#pragma GCC unroll 4
+    for (int32_t bytes = sizeof(simd) / 2; bytes >= rfi_size_of(work); bytes /= 2)
+        values = lanes_combine(op, work, values, (lanes){simd_swap(bytes, values.whole)});
+    return values;
+}
+
+/* Fewer elements than a vector holds, and `filler` after them. */
+RFI_INLINE lanes lanes_load_first(rfi_type work, const char *address, int32_t count, lanes filler) {
+    int32_t size = rfi_size_of(work);
+    lanes present = lanes_greater(size == 4 ? RFI_INT32 : RFI_INT64,
+                                  lanes_splat(work, (uint64_t)count),
+                                  (lanes){simd_lane_numbers(size)});
+    return lanes_choose(work, present, (lanes){simd_load_first(address, count * size)}, filler);
+}
+
+/* The chosen lanes, as simd.h's bit mask. */
+RFI_INLINE uint32_t lanes_bits(rfi_type work, lanes chosen) {
+    return simd_at_least(rfi_size_of(work), chosen.whole, simd_splat(rfi_size_of(work), 1));
+}

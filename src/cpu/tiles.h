@@ -1,0 +1,60 @@
+/* The inner loops that CPU kernels share. A kernel casts a tile of any type to a working type (see
+ * core/fold.h) and works on that, so element types and operators do not multiply. Each instruction
+ * set has its own copy of these functions. */
+#pragma once
+
+#include "core/fold.h"
+#include "core/rows.h"
+#include "cpu/isa.h"
+
+#define rfi_cast_tile   RFI_THIS_ISA(rfi_cast_tile)
+#define rfi_scale_tile  RFI_THIS_ISA(rfi_scale_tile)
+#define rfi_fold_along  RFI_THIS_ISA(rfi_fold_along)
+#define rfi_find_first  RFI_THIS_ISA(rfi_find_first)
+#define rfi_fold_across RFI_THIS_ISA(rfi_fold_across)
+
+RFI_INLINE rfi_line rfi_tile_line(rfi_type type, void *tile) {
+    return (rfi_line){tile, rfi_size_of(type), rfi_size_of(type)};
+}
+
+void rfi_cast_tile(rfi_type from, rfi_line source, rfi_type to, rfi_line destination,
+                   int32_t count);
+
+/* The line's first elements, side by side in the working type: in place if they already are. */
+RFI_INLINE const char *rfi_read_tile(rfi_type type, rfi_line line, rfi_type work, int32_t count,
+                                     char *spare) {
+    if (type == work && line.step == rfi_size_of(work))
+        return line.first;
+    rfi_cast_tile(type, line, work, rfi_tile_line(work, spare), count);
+    return spare;
+}
+
+/* `scaled` may be `tile`. */
+void rfi_scale_tile(rfi_type work, const char *tile, uint64_t factor, char *scaled, int32_t count);
+
+/* Rows of working elements, `stride` bytes apart. */
+typedef struct rfi_tile_rows {
+    const char *first;
+    int64_t stride;
+    int32_t count, length;
+} rfi_tile_rows;
+
+/* Folds each row to a working element. `positions`, unless it is NULL, gets each row's first winner
+ * as an integer of the same size. */
+void rfi_fold_along(rfi_op op, rfi_type work, rfi_tile_rows rows, char *values, char *positions);
+
+/* The position of the first element that equals `value`, where all NaNs are equal. */
+int32_t rfi_find_first(rfi_type work, const char *tile, int32_t count, uint64_t value);
+
+/* A running fold for each column, and for max and min, optionally, the position of its winner as an
+ * integer of the same size. Both arrays have room for whole vectors. */
+typedef struct rfi_tile_totals {
+    char *values, *positions;
+    int32_t width;
+    uint32_t rows_folded; /* the position of the next row */
+    bool fresh;           /* the arrays hold nothing yet */
+} rfi_tile_totals;
+
+/* Folds `count` more rows into the totals, column by column. */
+void rfi_fold_across(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
+                     rfi_tile_totals *totals);

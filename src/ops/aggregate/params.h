@@ -1,0 +1,35 @@
+/* The gradients of an aggregation, for host and device. */
+#pragma once
+
+#include "ops/fold/columns.h"
+
+/* What is computed edge by edge: the gradient of the edge's weight, and without col_idx that of its
+ * own row of x. Each is made of the destination's gradient, in the columns that the edge won. */
+typedef struct edges_problem {
+    fold_graph graph;
+    rfi_type work, grad_out_type;
+    rfi_type x_type, weight_type, grad_x_type, grad_weight_type; /* -1 for a tensor not used */
+    bool divides;
+    rfi_line weights, grad_weights;
+
+    int64_t width;
+    rfi_rows planes;
+    fold_matrix grad_out, winners, x, grad_x;
+} edges_problem;
+
+typedef struct backward_problem {
+    /* With col_idx, grad_x is a sum over the transpose. This comes first, so that the fold's own
+     * kernels can take the whole as their problem. It has no destinations if it is not wanted. */
+    columns_problem by_source;
+    edges_problem by_edge;
+} backward_problem;
+
+RFI_INLINE bool has_edge_work(const edges_problem *problem) {
+    return problem->grad_x_type >= 0 || problem->grad_weight_type >= 0;
+}
+
+enum { EDGES_THREADS = 128 };
+
+typedef struct edges_settings {
+    uint32_t lane_bits; /* 2^lane_bits lanes share an edge's columns */
+} edges_settings;

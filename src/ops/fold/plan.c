@@ -1,0 +1,222 @@
+/* Shapes the launches of a columns problem. docs/architecture.md describes them. */
+#include <stdlib.h>
+
+#include "ops/fold/fold.h"
+
+static const rfi_kernel columns_kernel = {
+    "fold_columns",
+    RFI_EMBEDDED("ops/fold/columns.cu"),
+    {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
+     "SPEC_GATHERS", "SPEC_VECTOR", "SPEC_IN_FLIGHT"}};
+static const rfi_kernel total_kernel = {
+    "fold_total", RFI_EMBEDDED("ops/fold/total.cu"), {"SPEC_OUT"}};
+
+_Static_assert(sizeof(columns_settings) <= RFI_MAX_SETTINGS_BYTES, "it must fit a step");
+
+static const char *const strategies[] = {"whole", "tiled", NULL};
+
+#define KNOB(member, ...) {#member, offsetof(fold_overrides, member), __VA_ARGS__}
+const rfi_knob rfi_fold_knobs[] = {
+    KNOB(lanes, 1, 1024, true),   KNOB(team, 1, COLUMNS_MAX_THREADS, true),
+    KNOB(threads, 32, 1024, true), KNOB(parts, 2, 1 << 20, false),
+    KNOB(tile, 2, 1 << 20, true), KNOB(fanout, 2, 1024, true),
+    KNOB(in_flight, 1, 8, true),  {0},
+};
+
+/* Edges are counted for each group of lanes, since a team's groups work side by side. */
+static const struct {
+    int32_t threads;           /* in a block of teams no larger than a warp */
+    int32_t words_in_flight;   /* that a thread loads before it folds them */
+    int32_t busy_threads;      /* for each multiprocessor; with fewer, teams grow */
+    int32_t group_edges;       /* of a mean row, or its team grows to fill a warp */
+    int32_t whole_edges;       /* a graph no larger is not tiled: even a star ends soon */
+    int32_t least_tile, most_tile_edges, tiles; /* tiles grow until there are this few */
+    int32_t dense_edges;       /* of a tile, where all rows are known to be long */
+    int32_t few_tiles;         /* more are joined in groups first */
+} policy = {
+    .threads = 64,
+    .words_in_flight = 32,
+    .busy_threads = 1024,
+    .group_edges = 8,
+    .whole_edges = 2048,
+    .least_tile = 128,
+    .most_tile_edges = 256,
+    .tiles = 32768,
+    .dense_edges = 32,
+    .few_tiles = 128,
+};
+
+typedef struct planner {
+    const columns_problem *problem;
+    const fold_overrides *forced;
+    rfi_gpu_plan *plan;
+    int64_t busy_threads;
+    rfi_variant variant;
+    int64_t lanes, columns_per_lane, slices, strips;
+} planner;
+
+static bool packs_are_aligned(const columns_problem *problem, const fold_matrix *matrix,
+                              int32_t vector) {
+    const rfi_operand *planes = &matrix->planes;
+    if (!planes->size)
+        return true;
+    uint64_t offsets = (uintptr_t)planes->data | (uint64_t)planes->step;
+    for (int32_t dim = 0; dim < problem->planes.dims; dim++)
+        offsets |= (uint64_t)planes->row_stride[dim];
+    return matrix->column_step == planes->size &&
+           offsets % (uint64_t)rfi_min(vector * planes->size, 16) == 0;
+}
+
+/* The most neighbouring columns that every matrix can move in one access. */
+static int32_t choose_vector(const columns_problem *problem) {
+    int32_t vector = (int32_t)rfi_min(16 / rfi_size_of(problem->spec.in), 8);
+    bool has_rows_out = problem->purpose != COLUMNS_TOTAL_BITS;
+    while (vector > 1 && (problem->width % vector != 0 ||
+                          !packs_are_aligned(problem, &problem->x, vector) ||
+                          !packs_are_aligned(problem, &problem->indices, vector) ||
+                          !packs_are_aligned(problem, &problem->winners, vector) ||
+                          (has_rows_out && !packs_are_aligned(problem, &problem->out, vector))))
+        vector /= 2;
+    return vector;
+}
+
+/* A load takes at least a register, and an edge a few more for its address, number and weight. */
+static int32_t choose_in_flight(const planner *self, int32_t vector) {
+    const columns_problem *problem = self->problem;
+    int64_t words = rfi_divide_up(vector * rfi_size_of(problem->spec.in), 4) +
+                    vector * problem->winners.planes.size / 4;
+    words = words * packs_per_lane(problem->spec.in, vector) +
+            (problem->weights.size || problem->purpose == COLUMNS_GRADIENT);
+    int64_t edges = rfi_power_of_two_above(policy.words_in_flight / words + 1) / 2;
+    return (int32_t)rfi_or_else(self->forced->in_flight, rfi_clamp(edges, 2, 8));
+}
+
+static void choose_kernel(planner *self) {
+    const columns_problem *problem = self->problem;
+    const fold_spec *spec = &problem->spec;
+    int32_t vector = choose_vector(problem);
+    int32_t winners = spec->indexed ? 4 : problem->winners.planes.size;
+    self->variant = (rfi_variant){&columns_kernel,
+                                  {problem->purpose, spec->op, spec->in, spec->work, spec->out,
+                                   winners, problem->weight_type, problem->graph.col_idx.size != 0,
+                                   vector, choose_in_flight(self, vector)}};
+    self->columns_per_lane = vector * packs_per_lane(spec->in, vector);
+    int64_t needed = rfi_power_of_two_above(rfi_divide_up(problem->width, self->columns_per_lane));
+    self->lanes = rfi_min(rfi_or_else(self->forced->lanes, needed), 32);
+    self->slices = rfi_max(rfi_divide_up(problem->width, self->lanes * self->columns_per_lane), 1);
+    self->strips = self->slices * problem->planes.count;
+}
+
+/* How many groups of lanes share a unit of about `edges` edges or partials. */
+static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) {
+    if (self->forced->team)
+        return rfi_max(self->forced->team / self->lanes, 1);
+    int64_t most = COLUMNS_MAX_THREADS / self->lanes, in_a_warp = 32 / self->lanes;
+    int64_t groups = rfi_min(rfi_power_of_two_above(edges / policy.group_edges + 1) / 2, in_a_warp);
+    groups = rfi_max(groups, 1);
+    while (groups < most && groups * 2 * 2 <= edges &&
+           (units * self->strips * self->lanes * groups < self->busy_threads ||
+            edges > groups * policy.most_tile_edges))
+        groups *= 2;
+    return groups;
+}
+
+static void add_launch(const planner *self, columns_settings settings, int64_t units,
+                       int64_t groups) {
+    const fold_spec *spec = &self->problem->spec;
+    int64_t team = self->lanes * groups;
+    int64_t threads = rfi_min(rfi_or_else(self->forced->threads, policy.threads), COLUMNS_MAX_THREADS);
+    threads = team > 32 ? team : threads;
+    settings.lane_bits = (int8_t)rfi_log2(self->lanes);
+    settings.team_bits = (int8_t)rfi_log2(team);
+    settings.units = units;
+    settings.slices = self->slices;
+    rfi_step *step = rfi_add_step(self->plan, self->variant,
+                                  rfi_divide_up(units * self->strips, threads / team),
+                                  (int32_t)threads, &settings, sizeof settings);
+    if (team > 32)
+        step->shared_bytes = (int32_t)(team / 32 * self->lanes * self->columns_per_lane *
+                                       (rfi_size_of(spec->work) + 4 * spec->indexed));
+}
+
+static int64_t choose_tile(const planner *self, int64_t groups) {
+    const fold_graph *graph = &self->problem->graph;
+    if (!graph->row_ptr.size)
+        return policy.dense_edges * (COLUMNS_MAX_THREADS / self->lanes);
+    int64_t tile = rfi_power_of_two_above(graph->edges / policy.tiles * self->strips);
+    return rfi_max(rfi_min(tile, groups * policy.most_tile_edges), policy.least_tile);
+}
+
+/* Returns the settings for the last launch. A tile's team is at least a warp, which searches. */
+static columns_settings add_tile_launches(const planner *self, columns_settings settings,
+                                          int64_t groups) {
+    const columns_problem *problem = self->problem;
+    bool is_dense = !problem->graph.row_ptr.size;
+    int64_t edges = problem->graph.edges, most_groups = COLUMNS_MAX_THREADS / self->lanes;
+    int64_t tile = rfi_or_else(self->forced->tile, choose_tile(self, groups));
+    fold_tiling tiling = rfi_plan_tiling(self->plan, edges, tile, self->forced->fanout,
+                                         policy.few_tiles * (is_dense ? most_groups : groups));
+    int64_t partials = rfi_slot_count(&tiling, edges) * problem->planes.count * problem->width;
+    settings.values_offset = rfi_add_workspace(self->plan, partials * rfi_size_of(problem->spec.work));
+    settings.winners_offset = rfi_add_workspace(self->plan, partials * 4 * problem->spec.indexed);
+    for (int32_t level = FOLD_TILES; level <= tiling.top; level++) {
+        settings.tiling = rfi_tiling_for(tiling, level);
+        int64_t wanted = is_dense || level == FOLD_GROUPS ? most_groups : 32 / self->lanes;
+        add_launch(self, settings, units_before(&tiling, level, edges),
+                   rfi_max(rfi_or_else(self->forced->team / self->lanes, wanted), 32 / self->lanes));
+    }
+    settings.tiling = tiling;
+    return settings;
+}
+
+static bool wants_tiles(const planner *self, int64_t groups) {
+    const fold_graph *graph = &self->problem->graph;
+    if (graph->row_ptr.size)
+        return graph->edges > policy.whole_edges * groups;
+    bool is_busy = self->strips * self->lanes * groups >= 4 * self->busy_threads;
+    return graph->edges > groups * (is_busy ? policy.whole_edges : 2 * policy.dense_edges);
+}
+
+/* A plane of one slice needs no totals, and up to COLUMNS_TOTAL_SLOTS slices each have their own. */
+static int64_t add_totals(const planner *self) {
+    int64_t planes = self->problem->planes.count;
+    if (self->problem->purpose != COLUMNS_TOTAL_BITS || self->slices == 1)
+        return 0;
+    if (self->slices <= COLUMNS_TOTAL_SLOTS)
+        return rfi_add_workspace(self->plan, planes * self->slices * 8);
+    return rfi_add_zeroed_workspace(self->plan, planes * COLUMNS_TOTAL_SLOTS * 8);
+}
+
+int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu, int32_t strategy,
+                        const fold_overrides *forced, rfi_gpu_plan *plan) {
+    const fold_graph *graph = &problem->graph;
+    planner self = {problem, forced, plan, .busy_threads = policy.busy_threads * gpu->multiprocessors};
+    choose_kernel(&self);
+    int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
+    if (strategy == COLUMNS_UNFORCED)
+        strategy = forced->tile || wants_tiles(&self, groups) ? COLUMNS_TILED : COLUMNS_WHOLE;
+
+    columns_settings settings = {.totals_offset = add_totals(&self)};
+    if (strategy == COLUMNS_TILED && graph->edges > 0)
+        settings = add_tile_launches(&self, settings, groups);
+    add_launch(&self, settings, graph->destinations, groups);
+    if (problem->purpose == COLUMNS_TOTAL_BITS && self.slices > 1) {
+        settings.slices = self.slices;
+        rfi_add_step(plan, (rfi_variant){&total_kernel, {problem->spec.out}},
+                     rfi_divide_up(problem->planes.count, COLUMNS_TOTAL_WARPS),
+                     32 * COLUMNS_TOTAL_WARPS, &settings, sizeof settings);
+    }
+    return strategy;
+}
+
+rf_status rfi_plan_columns(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
+                           rfi_gpu_plan *plan) {
+    const columns_problem *problem = untyped;
+    fold_overrides forced = {0};
+    int32_t strategy = COLUMNS_UNFORCED;
+    RFI_TRY(rfi_read_strategy(text, strategies, rfi_fold_knobs, &strategy, &forced));
+    if (problem->graph.destinations > 0 && problem->planes.count > 0 &&
+        (problem->width > 0 || problem->purpose == COLUMNS_TOTAL_BITS))
+        plan->strategy = strategies[rfi_add_columns(problem, gpu, strategy, &forced, plan)];
+    return RF_OK;
+}

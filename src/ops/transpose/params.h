@@ -1,0 +1,23 @@
+/* The transposition of a graph, for host and device. */
+#pragma once
+
+#include "ops/fold/columns.h"
+#include "ops/topk/params.h"
+
+typedef struct transpose_problem {
+    /* A stable sort of col_idx is its top-k for k = edges, so a GPU uses those kernels, which take
+     * the whole as their problem because this comes first. It leaves the sorted sources in
+     * `destinations`, which saves a workspace of that size. */
+    topk_problem sort;
+    fold_graph graph;
+    rfi_line source_ptr, destinations, edges;
+} transpose_problem;
+
+/* An entry of `destinations`. */
+RFI_INLINE int64_t transposed_destination(const fold_graph *graph, int64_t edge) {
+    rfi_window row;
+    return graph->row_ptr.size ? destination_of(graph, edge, &row) : edge;
+}
+
+enum { TRANSPOSE_THREADS = 256 };
+enum { TRANSPOSE_SOURCES, TRANSPOSE_DESTINATIONS }; /* what a launch writes */
