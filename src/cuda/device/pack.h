@@ -8,20 +8,37 @@ typedef struct pack {
     uint32_t words[16]; /* those that a count leaves unused cost nothing */
 } pack;
 
-RFI_INLINE pack load_pack(int32_t size, int32_t count, const char *address) {
-    pack loaded = {};
+#define LOAD_IF(load, ...)                                                                         \
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, " load "; }" __VA_ARGS__)
+
+/* Overwrites `into` from global memory if the pack is wanted. As a predicate and not a branch, so
+ * that a row of these are all issued before the first is waited for. */
+RFI_INLINE void load_pack_if(bool is_wanted, int32_t size, int32_t count, const char *address,
+                             pack *into) {
+    uint32_t *words = into->words, flag = is_wanted;
     int32_t bytes = size * count;
-    if (bytes < 16) {
-        uint64_t bits = rfi_load_bits(bytes, address);
-        loaded.words[0] = (uint32_t)bits, loaded.words[1] = (uint32_t)(bits >> 32);
-    }
+    if (bytes == 1)
+        LOAD_IF("%1, 0; @wanted ld.global.u8 %0, [%2]", : "+r"(words[0]) : "r"(flag), "l"(address));
+    if (bytes == 2)
+        LOAD_IF("%1, 0; @wanted ld.global.u16 %0, [%2]", : "+r"(words[0]) : "r"(flag),
+                "l"(address));
+    if (bytes == 4)
+        LOAD_IF("%1, 0; @wanted ld.global.u32 %0, [%2]", : "+r"(words[0]) : "r"(flag),
+                "l"(address));
+    if (bytes == 8)
+        LOAD_IF("%2, 0; @wanted ld.global.v2.u32 {%0, %1}, [%3]", : "+r"(words[0]),
+                "+r"(words[1]) : "r"(flag), "l"(address));
 #pragma unroll
-    for (int32_t piece = 0; piece < bytes / 16; piece++) {
-        uint4 words = ((const uint4 *)address)[piece];
-        loaded.words[4 * piece] = words.x, loaded.words[4 * piece + 1] = words.y;
-        loaded.words[4 * piece + 2] = words.z, loaded.words[4 * piece + 3] = words.w;
-    }
-    return loaded;
+    for (int32_t piece = 0; piece < bytes / 16; piece++, words += 4)
+        LOAD_IF("%4, 0; @wanted ld.global.v4.u32 {%0, %1, %2, %3}, [%5]", : "+r"(words[0]),
+                "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "r"(flag),
+                "l"(address + 16 * piece));
+}
+
+/* The same address, which the compiler will keep in registers instead of working it out again. */
+RFI_INLINE char *pinned(char *address) {
+    asm volatile("" : "+l"(address));
+    return address;
 }
 
 RFI_INLINE void store_pack(int32_t size, int32_t count, char *address, const pack *from) {
@@ -32,6 +49,22 @@ RFI_INLINE void store_pack(int32_t size, int32_t count, char *address, const pac
 #pragma unroll
     for (int32_t piece = 0; piece < bytes / 16; piece++, words += 4)
         ((uint4 *)address)[piece] = make_uint4(words[0], words[1], words[2], words[3]);
+}
+
+/* Every element the same. */
+RFI_INLINE pack filled_pack(int32_t size, uint64_t bits) {
+    uint32_t word = (uint32_t)bits * (size == 1 ? 0x01010101 : size == 2 ? 0x10001 : 1);
+    pack filled;
+#pragma unroll
+    for (int32_t i = 0; i < RFI_COUNT(filled.words); i++)
+        filled.words[i] = size == 8 && i % 2 ? (uint32_t)(bits >> 32) : word;
+    return filled;
+}
+
+/* Keeps the loads before it there. Left alone, the assembler saves registers by putting each load
+ * off until just before its use, which leaves too few in flight to hide the memory's latency. */
+RFI_INLINE void issue_loads(void) {
+    asm volatile("" ::: "memory");
 }
 
 RFI_INLINE uint64_t element_in_words(int32_t size, const uint32_t *words, int32_t index) {

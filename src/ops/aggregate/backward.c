@@ -33,7 +33,8 @@ static rf_status check_presence(const rf_aggregate_backward_args *args) {
     if (args->op <= RF_OP_MIN)
         RFI_TRY(require("indices", args->indices, "for max and min"));
     else if (args->indices)
-        return RFI_FAIL(RF_ERROR_VALUE, "indices must be given only for max and min, got op %s", op);
+        return RFI_FAIL(RF_ERROR_VALUE, "indices must be given only for max and min, got op %s",
+                        op);
     if (args->grad_weights)
         RFI_TRY(require("x", args->x, "for grad_weights"));
     else
@@ -58,12 +59,14 @@ static rf_status match_edges(const rf_aggregate_backward_args *args, edges_probl
     fold_graph *graph = &problem->graph;
     RFI_TRY(rfi_match_graph(args->row_ptr, args->col_idx, args->x ? "x" : "grad_x", model, graph));
     RFI_TRY(rfi_match_line("weights", args->weights, graph->edges, &problem->weights));
-    RFI_TRY(rfi_match_line("grad_weights", args->grad_weights, graph->edges, &problem->grad_weights));
+    RFI_TRY(
+        rfi_match_line("grad_weights", args->grad_weights, graph->edges, &problem->grad_weights));
     RFI_TRY(rfi_match_features("grad_out", args->grad_out, graph->destinations, model,
                                &problem->grad_out));
     RFI_TRY(rfi_match_features("indices", args->indices, graph->destinations, model,
                                &problem->winners));
     RFI_TRY(rfi_match_features("grad_x", args->grad_x, graph->sources, model, &problem->grad_x));
+    RFI_TRY(rfi_check_index_range("indices", args->indices, graph->edges - 1));
     problem->x = rfi_matrix_of(args->x, 0);
     problem->planes = rfi_rows_of(model->ndim - 1, model->shape + 1);
     return RF_OK;
@@ -72,19 +75,19 @@ static rf_status match_edges(const rf_aggregate_backward_args *args, edges_probl
 static rf_status match_transpose(const rf_aggregate_backward_args *args, const edges_problem *edges,
                                  columns_problem *problem) {
     const fold_graph *forward = &edges->graph;
-    *problem = (columns_problem){
-        .purpose = COLUMNS_GRADIENT,
-        .spec = {RFI_OP_SUM, edges->grad_out_type, edges->work, rfi_type_in(args->grad_x), false, false},
-        .graph = {.destinations = forward->sources,
-                  .sources = forward->destinations,
-                  .edges = forward->edges},
-        .weight_type = edges->weight_type,
-        .weights = edges->weights,
-        .planes = edges->planes,
-        .x = edges->grad_out,
-        .out = edges->grad_x,
-        .mean_row_ptr = edges->divides ? forward->row_ptr : (rfi_line){0},
-        .winners = edges->winners};
+    *problem = (columns_problem){.purpose = COLUMNS_GRADIENT,
+                                 .spec = {RFI_OP_SUM, edges->grad_out_type, edges->work,
+                                          rfi_type_in(args->grad_x), false, false},
+                                 .graph = {.destinations = forward->sources,
+                                           .sources = forward->destinations,
+                                           .edges = forward->edges},
+                                 .weight_type = edges->weight_type,
+                                 .weights = edges->weights,
+                                 .planes = edges->planes,
+                                 .x = edges->grad_out,
+                                 .out = edges->grad_x,
+                                 .mean_row_ptr = edges->divides ? forward->row_ptr : (rfi_line){0},
+                                 .winners = edges->winners};
     fold_graph *graph = &problem->graph;
     RFI_TRY(rfi_match_line("source_ptr", args->source_ptr, forward->sources + 1, &graph->row_ptr));
     RFI_TRY(rfi_match_line("destinations", args->destinations, graph->edges, &graph->col_idx));

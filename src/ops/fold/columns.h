@@ -101,7 +101,27 @@ RFI_INLINE uint64_t weight_of(rfi_type weight_type, rfi_type work, rfi_line weig
 }
 
 RFI_INLINE int64_t degree_of(rfi_line row_ptr, int64_t row) {
-    return (int64_t)((uint64_t)rfi_index_at(row_ptr, row + 1) - (uint64_t)rfi_index_at(row_ptr, row));
+    return (int64_t)((uint64_t)rfi_index_at(row_ptr, row + 1) -
+                     (uint64_t)rfi_index_at(row_ptr, row));
+}
+
+/* The rule that an edge's index data breaks, if any. For a gradient's mean, this also finds the
+ * `degree` to divide by. */
+RFI_INLINE int32_t check_edge(bool is_gradient, const columns_problem *problem, int64_t source,
+                              int64_t number, int64_t *degree) {
+    if (!is_gradient)
+        return in_range(source, problem->graph.sources) ? RFI_FAULT_NONE : RFI_FAULT_COL_IDX;
+    if (!in_range(source, problem->graph.sources))
+        return source == -1 ? RFI_FAULT_NONE : RFI_FAULT_DESTINATIONS;
+    if (problem->mean_row_ptr.size)
+        *degree = degree_of(problem->mean_row_ptr, source);
+    if (*degree <= 0)
+        return RFI_FAULT_DESTINATIONS;
+    return in_range(number, problem->graph.edges) ? RFI_FAULT_NONE : RFI_FAULT_EDGES;
+}
+
+RFI_INLINE int64_t number_of(const columns_problem *problem, int64_t edge) {
+    return problem->edge_numbers.size ? rfi_index_at(problem->edge_numbers, edge) : edge;
 }
 
 /* The fault of an edge that broke `rule`. */
@@ -127,3 +147,9 @@ typedef struct columns_settings {
     int64_t winners_offset; /* the same of uint32_t */
     int64_t totals_offset;  /* [planes, up to COLUMNS_TOTAL_SLOTS] of uint64_t */
 } columns_settings;
+
+RFI_INLINE uint64_t *plane_totals(const columns_settings *settings, char *workspace,
+                                  int64_t plane) {
+    return (uint64_t *)(workspace + settings->totals_offset) +
+           plane * rfi_min(settings->slices, COLUMNS_TOTAL_SLOTS);
+}

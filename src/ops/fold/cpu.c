@@ -37,7 +37,8 @@ typedef struct strip {
 } strip;
 
 static char *strip_of(const columns_problem *problem, const fold_matrix *matrix, const strip *at) {
-    return matrix->planes.data ? matrix_at(&problem->planes, matrix, at->plane, 0, at->column) : NULL;
+    return matrix->planes.data ? matrix_at(&problem->planes, matrix, at->plane, 0, at->column)
+                               : NULL;
 }
 
 static strip open_strip(const job *work, int64_t number, int32_t worker) {
@@ -81,7 +82,7 @@ RFI_INLINE void prefetch_ahead(const columns_problem *problem, const strip *at, 
 static const char *weigh_row(const columns_problem *problem, const strip *at, int64_t edge,
                              int64_t source, const char *row, char *spare) {
     rfi_type work = problem->spec.work;
-    int64_t number = problem->edge_numbers.size ? rfi_index_at(problem->edge_numbers, edge) : edge;
+    int64_t number = number_of(problem, edge);
     if (!in_range(number, problem->graph.edges))
         return NULL;
     if (problem->weights.size || problem->mean_row_ptr.size) {
@@ -111,7 +112,8 @@ RFI_INLINE const char *read_edge(const columns_problem *problem, const strip *at
     return row;
 }
 
-/* Leaves the folds in the strip's values, and the winners, counted from `start`, in its positions. */
+/* Leaves the folds in the strip's values, and the winners, counted from `start`, in its positions.
+ */
 static void fold_edges(const columns_problem *problem, const strip *at, int64_t start,
                        rfi_window part) {
     const fold_spec *spec = &problem->spec;
@@ -176,7 +178,8 @@ static void store_row(const job *work, const strip *at, int64_t destination, rfi
 
 static partial *partials_of(const job *work, const strip *at, int64_t slot) {
     const columns_problem *problem = work->problem;
-    return work->partials + (slot * problem->planes.count + at->plane) * problem->width + at->column;
+    return work->partials + (slot * problem->planes.count + at->plane) * problem->width +
+           at->column;
 }
 
 static rfi_window edges_of(const job *work, int64_t destination) {
@@ -188,7 +191,8 @@ static void fold_strip(const job *work, const fold_share *share, const strip *at
     const fold_spec *spec = &work->problem->spec;
     for (int64_t destination = share->first; destination < share->end; destination++) {
         rfi_window edges = edges_of(work, destination);
-        fold_edges(work->problem, at, edges.start, share_window(&work->shares, share, edges.length));
+        fold_edges(work->problem, at, edges.start,
+                   share_window(&work->shares, share, edges.length));
         if (!share->parts)
             store_row(work, at, destination, edges);
     }
@@ -251,15 +255,11 @@ static rf_status check_transpose(const columns_problem *problem) {
         return RF_OK;
     int64_t end = rfi_index_at(graph->row_ptr, graph->destinations);
     for (int64_t edge = rfi_index_at(graph->row_ptr, 0); edge < end; edge++) {
-        int64_t row = rfi_index_at(graph->col_idx, edge);
-        if (row == -1)
-            continue;
-        if (!in_range(row, graph->sources) ||
-            (problem->mean_row_ptr.size && degree_of(problem->mean_row_ptr, row) <= 0))
-            return rfi_refuse_fault(edge_fault(problem, RFI_FAULT_DESTINATIONS, edge), "");
-        if (problem->edge_numbers.size &&
-            !in_range(rfi_index_at(problem->edge_numbers, edge), graph->edges))
-            return rfi_refuse_fault(edge_fault(problem, RFI_FAULT_EDGES, edge), "");
+        int64_t degree = 1;
+        int32_t broken =
+            check_edge(true, problem, source_of(graph, edge), number_of(problem, edge), &degree);
+        if (broken != RFI_FAULT_NONE)
+            return rfi_refuse_fault(edge_fault(problem, broken, edge), "");
     }
     return RF_OK;
 }

@@ -31,7 +31,8 @@ RFI_INLINE int64_t take_digit(int64_t *number, int64_t count) {
 
 /* By a warp: whether no offset lies strictly between `begin` and `end`, and some lie on both sides.
  * It is a search in 31 parts at a time, which most often stops early at an offset in between. */
-RFI_INLINE bool lies_in_one_segment(rfi_line offsets, int64_t segments, int64_t begin, int64_t end) {
+RFI_INLINE bool lies_in_one_segment(rfi_line offsets, int64_t segments, int64_t begin,
+                                    int64_t end) {
     for (int64_t low = 0, high = segments;;) {
         int64_t gap = (uint64_t)(high - low + WARP_SIZE - 2) / (WARP_SIZE - 1);
         int64_t offset = rfi_index_at(offsets, rfi_min(low + lane_index() * gap, high));
@@ -76,10 +77,25 @@ RFI_INLINE rfi_window unit_window(const fold_tiling *tiling, int64_t unit, int64
     return rfi_window_of(start, rfi_min(unit_length(tiling, tiling->target), total - start));
 }
 
-/* By a warp: whether that tile or group is worth folding, and can be. */
-RFI_INLINE bool unit_is_wanted(const fold_tiling *tiling, const rfi_context *context,
-                               rfi_line offsets, int64_t segments, rfi_window unit, int64_t total) {
-    if (tiling->target == FOLD_TILES)
-        return lies_in_one_segment(offsets, segments, unit.start, unit.start + unit.length);
-    return units_were_made(tiling, context, unit, total, WARP_SIZE);
+/* By a warp: the highest level that its walks may use. */
+RFI_INLINE int32_t usable_top(const fold_tiling *tiling, const rfi_context *context,
+                              rfi_window window, int64_t total, uint32_t walkers) {
+    bool may_hold_a_tile =
+        window.length >= unit_length(tiling, FOLD_TILES) || window.start + window.length == total;
+    if (tiling->top == FOLD_ELEMENTS || !__any_sync(ALL_LANES, may_hold_a_tile))
+        return FOLD_ELEMENTS;
+    return units_were_made(tiling, context, window, total, walkers) ? tiling->top : FOLD_ELEMENTS;
+}
+
+/* By a warp: whether a tile or group is to be folded. The one thread that `speaks` flags it so. */
+RFI_INLINE bool claim_unit(const fold_tiling *tiling, const rfi_context *context, rfi_line offsets,
+                           int64_t segments, int64_t unit, int64_t total, bool speaks) {
+    rfi_window window = unit_window(tiling, unit, total);
+    bool is_wanted =
+        tiling->target == FOLD_TILES
+            ? lies_in_one_segment(offsets, segments, window.start, window.start + window.length)
+            : units_were_made(tiling, context, window, total, WARP_SIZE);
+    if (speaks)
+        slot_flags(tiling, context, tiling->target)[unit] = is_wanted;
+    return is_wanted;
 }

@@ -56,12 +56,16 @@ RFI_INLINE partial join_partials(fold_spec spec, partial a, partial b) {
     return either_partial(spec, b_wins, b, a);
 }
 
-/* The same, but cheaper, when all of `later` lies after all of `earlier`. */
-RFI_INLINE partial extend_partial(fold_spec spec, partial earlier, partial later) {
+/* The same, but cheaper, when all of `later` lies after all of `earlier`. It may not count. */
+RFI_INLINE partial extend_if(fold_spec spec, bool counts, partial earlier, partial later) {
     if (!spec.indexed || spec.masked)
-        return join_partials(spec, earlier, later);
-    return either_partial(spec, rfi_beats(spec.op, spec.work, later.value, earlier.value), later,
-                          earlier);
+        return either_partial(spec, counts, join_partials(spec, earlier, later), earlier);
+    return either_partial(spec, counts & rfi_beats(spec.op, spec.work, later.value, earlier.value),
+                          later, earlier);
+}
+
+RFI_INLINE partial extend_partial(fold_spec spec, partial earlier, partial later) {
+    return extend_if(spec, true, earlier, later);
 }
 
 RFI_INLINE partial element_partial(fold_spec spec, uint64_t bits, uint32_t position) {
@@ -88,7 +92,8 @@ RFI_INLINE uint64_t fold_result(fold_spec spec, const fold_ending *ending, uint6
     uint64_t result = rfi_cast(spec.work, spec.out, value);
     if (spec.op == RFI_OP_SUM && rfi_is_float(spec.out) && ending->divides) {
         rfi_type real = rfi_is_float(spec.work) ? spec.work : RFI_FLOAT64;
-        result = rfi_cast(real, spec.out, rfi_divide(real, rfi_cast(spec.work, real, value), count));
+        result =
+            rfi_cast(real, spec.out, rfi_divide(real, rfi_cast(spec.work, real, value), count));
     }
     if (spec.out == RFI_FLOAT8_E5M2 && ending->copies)
         result += (value & INT32_MAX) == rfi_types[RFI_FLOAT32].highest;

@@ -7,7 +7,7 @@ static const rfi_kernel columns_kernel = {
     "fold_columns",
     RFI_EMBEDDED("ops/fold/columns.cu"),
     {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
-     "SPEC_GATHERS", "SPEC_VECTOR", "SPEC_IN_FLIGHT"}};
+     "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_VECTOR", "SPEC_IN_FLIGHT"}};
 static const rfi_kernel total_kernel = {
     "fold_total", RFI_EMBEDDED("ops/fold/total.cu"), {"SPEC_OUT"}};
 
@@ -18,21 +18,21 @@ static const char *const strategies[] = {"whole", "tiled", NULL};
 #define KNOB(member, ...) {#member, offsetof(fold_overrides, member), __VA_ARGS__}
 const rfi_knob rfi_fold_knobs[] = {
     KNOB(lanes, 1, 1024, true),   KNOB(team, 1, COLUMNS_MAX_THREADS, true),
-    KNOB(threads, 32, 1024, true), KNOB(parts, 2, 1 << 20, false),
+    KNOB(threads, 32, 256, true), KNOB(parts, 2, 1 << 20, false),
     KNOB(tile, 2, 1 << 20, true), KNOB(fanout, 2, 1024, true),
     KNOB(in_flight, 1, 8, true),  {0},
 };
 
 /* Edges are counted for each group of lanes, since a team's groups work side by side. */
 static const struct {
-    int32_t threads;           /* in a block of teams no larger than a warp */
-    int32_t words_in_flight;   /* that a thread loads before it folds them */
-    int32_t busy_threads;      /* for each multiprocessor; with fewer, teams grow */
-    int32_t group_edges;       /* of a mean row, or its team grows to fill a warp */
-    int32_t whole_edges;       /* a graph no larger is not tiled: even a star ends soon */
+    int32_t threads;         /* in a block of teams no larger than a warp */
+    int32_t words_in_flight; /* that a thread loads before it folds them */
+    int32_t busy_threads;    /* for each multiprocessor; with fewer, teams grow */
+    int32_t group_edges;     /* of a mean row, or its team grows to fill a warp */
+    int32_t whole_edges;     /* a graph no larger is not tiled: even a star ends soon */
     int32_t least_tile, most_tile_edges, tiles; /* tiles grow until there are this few */
-    int32_t dense_edges;       /* of a tile, where all rows are known to be long */
-    int32_t few_tiles;         /* more are joined in groups first */
+    int32_t dense_edges;                        /* of a tile, where all rows are known to be long */
+    int32_t few_tiles;                          /* more are joined in groups first */
 } policy = {
     .threads = 64,
     .words_in_flight = 32,
@@ -51,7 +51,8 @@ typedef struct planner {
     const fold_overrides *forced;
     rfi_gpu_plan *plan;
     int64_t busy_threads;
-    rfi_variant variant;
+    int32_t vector;
+    bool is_tiled;
     int64_t lanes, columns_per_lane, slices, strips;
 } planner;
 
@@ -71,35 +72,48 @@ static bool packs_are_aligned(const columns_problem *problem, const fold_matrix 
 static int32_t choose_vector(const columns_problem *problem) {
     int32_t vector = (int32_t)rfi_min(16 / rfi_size_of(problem->spec.in), 8);
     bool has_rows_out = problem->purpose != COLUMNS_TOTAL_BITS;
-    while (vector > 1 && (problem->width % vector != 0 ||
-                          !packs_are_aligned(problem, &problem->x, vector) ||
-                          !packs_are_aligned(problem, &problem->indices, vector) ||
-                          !packs_are_aligned(problem, &problem->winners, vector) ||
-                          (has_rows_out && !packs_are_aligned(problem, &problem->out, vector))))
+    while (vector > 1 &&
+           (problem->width % vector != 0 || !packs_are_aligned(problem, &problem->x, vector) ||
+            !packs_are_aligned(problem, &problem->indices, vector) ||
+            !packs_are_aligned(problem, &problem->winners, vector) ||
+            (has_rows_out && !packs_are_aligned(problem, &problem->out, vector))))
         vector /= 2;
     return vector;
 }
 
-/* A load takes at least a register, and an edge a few more for its address, number and weight. */
+static bool looks_up(const columns_problem *problem) {
+    return problem->graph.col_idx.size || problem->weights.size;
+}
+
+/* Rows that a lane asks for at a time. Even the narrowest load takes a register. */
 static int32_t choose_in_flight(const planner *self, int32_t vector) {
     const columns_problem *problem = self->problem;
     int64_t words = rfi_divide_up(vector * rfi_size_of(problem->spec.in), 4) +
                     vector * problem->winners.planes.size / 4;
-    words = words * packs_per_lane(problem->spec.in, vector) +
-            (problem->weights.size || problem->purpose == COLUMNS_GRADIENT);
+    words *= packs_per_lane(problem->spec.in, vector);
     int64_t edges = rfi_power_of_two_above(policy.words_in_flight / words + 1) / 2;
+    if (looks_up(problem))
+        edges = rfi_min(edges, self->lanes); /* a group looks up one edge for each lane at a time */
+    else if (!problem->graph.row_ptr.size && problem->graph.edges <= 4)
+        edges = rfi_min(edges, 4);
     return (int32_t)rfi_or_else(self->forced->in_flight, rfi_clamp(edges, 2, 8));
 }
 
-static void choose_kernel(planner *self) {
+static rfi_variant choose_variant(const planner *self) {
+    const columns_problem *problem = self->problem;
+    const fold_spec *spec = &problem->spec;
+    int32_t winners = spec->indexed ? 4 : problem->winners.planes.size;
+    return (rfi_variant){&columns_kernel,
+                         {problem->purpose, spec->op, spec->in, spec->work, spec->out, winners,
+                          problem->weight_type, looks_up(problem), self->is_tiled, self->vector,
+                          choose_in_flight(self, self->vector)}};
+}
+
+static void shape_lanes(planner *self) {
     const columns_problem *problem = self->problem;
     const fold_spec *spec = &problem->spec;
     int32_t vector = choose_vector(problem);
-    int32_t winners = spec->indexed ? 4 : problem->winners.planes.size;
-    self->variant = (rfi_variant){&columns_kernel,
-                                  {problem->purpose, spec->op, spec->in, spec->work, spec->out,
-                                   winners, problem->weight_type, problem->graph.col_idx.size != 0,
-                                   vector, choose_in_flight(self, vector)}};
+    self->vector = vector;
     self->columns_per_lane = vector * packs_per_lane(spec->in, vector);
     int64_t needed = rfi_power_of_two_above(rfi_divide_up(problem->width, self->columns_per_lane));
     self->lanes = rfi_min(rfi_or_else(self->forced->lanes, needed), 32);
@@ -125,13 +139,14 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
                        int64_t groups) {
     const fold_spec *spec = &self->problem->spec;
     int64_t team = self->lanes * groups;
-    int64_t threads = rfi_min(rfi_or_else(self->forced->threads, policy.threads), COLUMNS_MAX_THREADS);
+    int64_t threads =
+        rfi_min(rfi_or_else(self->forced->threads, policy.threads), COLUMNS_MAX_THREADS);
     threads = team > 32 ? team : threads;
     settings.lane_bits = (int8_t)rfi_log2(self->lanes);
     settings.team_bits = (int8_t)rfi_log2(team);
     settings.units = units;
     settings.slices = self->slices;
-    rfi_step *step = rfi_add_step(self->plan, self->variant,
+    rfi_step *step = rfi_add_step(self->plan, choose_variant(self),
                                   rfi_divide_up(units * self->strips, threads / team),
                                   (int32_t)threads, &settings, sizeof settings);
     if (team > 32)
@@ -157,13 +172,15 @@ static columns_settings add_tile_launches(const planner *self, columns_settings 
     fold_tiling tiling = rfi_plan_tiling(self->plan, edges, tile, self->forced->fanout,
                                          policy.few_tiles * (is_dense ? most_groups : groups));
     int64_t partials = rfi_slot_count(&tiling, edges) * problem->planes.count * problem->width;
-    settings.values_offset = rfi_add_workspace(self->plan, partials * rfi_size_of(problem->spec.work));
+    settings.values_offset =
+        rfi_add_workspace(self->plan, partials * rfi_size_of(problem->spec.work));
     settings.winners_offset = rfi_add_workspace(self->plan, partials * 4 * problem->spec.indexed);
     for (int32_t level = FOLD_TILES; level <= tiling.top; level++) {
         settings.tiling = rfi_tiling_for(tiling, level);
         int64_t wanted = is_dense || level == FOLD_GROUPS ? most_groups : 32 / self->lanes;
-        add_launch(self, settings, units_before(&tiling, level, edges),
-                   rfi_max(rfi_or_else(self->forced->team / self->lanes, wanted), 32 / self->lanes));
+        add_launch(
+            self, settings, units_before(&tiling, level, edges),
+            rfi_max(rfi_or_else(self->forced->team / self->lanes, wanted), 32 / self->lanes));
     }
     settings.tiling = tiling;
     return settings;
@@ -177,7 +194,8 @@ static bool wants_tiles(const planner *self, int64_t groups) {
     return graph->edges > groups * (is_busy ? policy.whole_edges : 2 * policy.dense_edges);
 }
 
-/* A plane of one slice needs no totals, and up to COLUMNS_TOTAL_SLOTS slices each have their own. */
+/* A plane of one slice needs no totals, and up to COLUMNS_TOTAL_SLOTS slices each have their own.
+ */
 static int64_t add_totals(const planner *self) {
     int64_t planes = self->problem->planes.count;
     if (self->problem->purpose != COLUMNS_TOTAL_BITS || self->slices == 1)
@@ -190,14 +208,17 @@ static int64_t add_totals(const planner *self) {
 int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu, int32_t strategy,
                         const fold_overrides *forced, rfi_gpu_plan *plan) {
     const fold_graph *graph = &problem->graph;
-    planner self = {problem, forced, plan, .busy_threads = policy.busy_threads * gpu->multiprocessors};
-    choose_kernel(&self);
+    planner self = {problem, forced, plan,
+                    .busy_threads = policy.busy_threads * gpu->multiprocessors};
+    shape_lanes(&self);
     int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
     if (strategy == COLUMNS_UNFORCED)
         strategy = forced->tile || wants_tiles(&self, groups) ? COLUMNS_TILED : COLUMNS_WHOLE;
 
     columns_settings settings = {.totals_offset = add_totals(&self)};
-    if (strategy == COLUMNS_TILED && graph->edges > 0)
+    self.is_tiled =
+        (strategy == COLUMNS_TILED && graph->edges > 0) || graph->edges > FOLD_LONGEST_RUN;
+    if (self.is_tiled)
         settings = add_tile_launches(&self, settings, groups);
     add_launch(&self, settings, graph->destinations, groups);
     if (problem->purpose == COLUMNS_TOTAL_BITS && self.slices > 1) {

@@ -2,8 +2,8 @@
  *
  * The elements are cut into tiles at fixed places, and the tiles into groups. A first launch folds
  * every tile that lies within one segment, and a second every group of such tiles. The last launch
- * then walks each segment in at most five stretches: elements, tiles, groups, tiles, elements. So no
- * team folds more than about two tiles of elements, whatever the lengths.
+ * then walks each segment in at most five stretches: elements, tiles, groups, tiles, elements. So
+ * no team folds more than about two tiles of elements, whatever the lengths.
  *
  * A tile's fold does not depend on which segment it is for, and a flag says whether it was made. So
  * nothing is queued or zeroed, the order of a sum is fixed, and bad offsets can cost a good segment
@@ -13,6 +13,8 @@
 #include "core/base.h"
 
 enum { FOLD_ELEMENTS, FOLD_TILES, FOLD_GROUPS, FOLD_LEVELS };
+
+enum { FOLD_LONGEST_RUN = 1 << 30 }; /* of elements: the inner loops count in 32 bits */
 
 /* A unit is an element, a tile or a group. The last of a level may be short. */
 typedef struct fold_tiling {
@@ -45,7 +47,7 @@ typedef struct stretch {
 /* The next stretch of a walk that has reached `at`, of `total` elements in all. */
 RFI_INLINE stretch next_stretch(const fold_tiling *tiling, int32_t top, int64_t at, int64_t end,
                                 int64_t total) {
-    stretch next = {FOLD_ELEMENTS, at, end};
+    stretch next = {FOLD_ELEMENTS, at, rfi_min(end, at + FOLD_LONGEST_RUN)};
     RFI_ROLLED
     for (int32_t level = FOLD_TILES; level <= top; level++) {
         int64_t mask = unit_length(tiling, level) - 1;
@@ -65,8 +67,9 @@ RFI_INLINE stretch next_stretch(const fold_tiling *tiling, int32_t top, int64_t 
 #ifndef __CUDACC_RTC__
 #include "cuda/plan.h"
 
-/* Tiles of `tile` elements and groups of `fanout` tiles, both powers of two, with their flags in the
- * workspace. A `fanout` of 0 chooses one, or leaves the groups out if there are under `few_tiles`. */
+/* Tiles of `tile` elements and groups of `fanout` tiles, both powers of two, with their flags in
+ * the workspace. A `fanout` of 0 chooses one, or leaves the groups out if there are under
+ * `few_tiles`. */
 fold_tiling rfi_plan_tiling(rfi_gpu_plan *plan, int64_t total, int64_t tile, int64_t fanout,
                             int64_t few_tiles);
 

@@ -26,10 +26,14 @@ RFI_INLINE rfi_line reduce_line(bool plain, const reduce_problem *problem,
     return line;
 }
 
-enum { REDUCE_MAX_THREADS = 1024, REDUCE_RAGGED_THREADS = 256 };
+enum { REDUCE_MAX_THREADS = 512, REDUCE_RAGGED_THREADS = 256 };
 
-/* How a kernel reads a segment. */
-enum { REDUCE_READ_VECTORS, REDUCE_READ_ELEMENTS, REDUCE_READ_MASKED };
+/* How a kernel reads a segment: as whole vectors, as vectors between two edges, or by elements. */
+enum { REDUCE_READ_ALIGNED, REDUCE_READ_VECTORS, REDUCE_READ_ELEMENTS, REDUCE_READ_MASKED };
+
+RFI_INLINE bool reads_vectors(int32_t read) {
+    return read <= REDUCE_READ_VECTORS;
+}
 
 enum {
     REDUCE_FINISH,  /* a team folds a row */
@@ -39,15 +43,15 @@ enum {
 };
 
 typedef struct reduce_rows_settings {
-    int32_t stage;
-    uint32_t lane_bits; /* a team has 2^lane_bits threads: within a warp, or a whole block */
-    int64_t parts, part_length;
+    uint32_t lanes,
+        lane_bits; /* a team's threads, within a warp or a whole block, and their log2 */
+    uint32_t parts, part_length;
 } reduce_rows_settings;
 
 typedef struct reduce_ragged_settings {
     fold_tiling tiling;
-    uint32_t lane_bits;      /* 2^lane_bits lanes take a segment, */
-    uint32_t short_length;   /* unless it is longer than this: then their whole warp does */
-    int64_t units;           /* segments, tiles or groups */
-    int64_t partials_offset; /* in the workspace, one for each slot */
+    uint32_t lanes, lane_bits; /* this many lanes take a segment, */
+    uint32_t short_length;     /* unless it is longer than this: then their whole warp does */
+    int64_t units;             /* segments, tiles or groups */
+    int64_t partials_offset;   /* in the workspace, one for each slot */
 } reduce_ragged_settings;

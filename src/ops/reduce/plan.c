@@ -1,12 +1,14 @@
-/* Chooses a reduction's strategy and how its teams are shaped. docs/architecture.md describes them. */
+/* Chooses a reduction's strategy and how its teams are shaped. docs/architecture.md describes them.
+ */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "ops/reduce/reduce.h"
 
 #define FOLD_CONSTANTS "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_INDEXED", "SPEC_READ"
-static const rfi_kernel rows_kernel = {
-    "reduce_rows", RFI_EMBEDDED("ops/reduce/rows.cu"), {FOLD_CONSTANTS, "SPEC_PLAIN"}};
+static const rfi_kernel rows_kernel = {"reduce_rows",
+                                       RFI_EMBEDDED("ops/reduce/rows.cu"),
+                                       {FOLD_CONSTANTS, "SPEC_PLAIN", "SPEC_STAGE"}};
 static const rfi_kernel ragged_kernel = {
     "reduce_ragged", RFI_EMBEDDED("ops/reduce/ragged.cu"), {FOLD_CONSTANTS}};
 
@@ -64,30 +66,37 @@ static int32_t choose_read(const reduce_problem *problem) {
     uint64_t offsets = (uintptr_t)x->data | (uint64_t)bytes;
     for (int32_t dim = 0; dim < problem->segments.rows.dims; dim++)
         offsets |= (uint64_t)x->row_stride[dim];
-    bool is_aligned = offsets % 16 == 0 && !problem->segments.windowed;
-    return is_aligned || bytes >= 16 * policy.least_vectors ? REDUCE_READ_VECTORS
-                                                            : REDUCE_READ_ELEMENTS;
+    if (offsets % 16 == 0 && !problem->segments.windowed)
+        return REDUCE_READ_ALIGNED;
+    return bytes >= 16 * policy.least_vectors ? REDUCE_READ_VECTORS : REDUCE_READ_ELEMENTS;
 }
 
-static rfi_variant variant_of(const planner *self, const rfi_kernel *kernel) {
+static rfi_variant variant_of(const planner *self, const rfi_kernel *kernel, int32_t read,
+                              bool plain, int32_t stage) {
     const fold_spec *spec = &self->problem->spec;
-    bool is_plain = kernel == &rows_kernel && reduce_is_plain(self->problem);
     return (rfi_variant){
-        kernel, {spec->op, spec->in, spec->work, spec->out, spec->indexed, self->read, is_plain}};
+        kernel, {spec->op, spec->in, spec->work, spec->out, spec->indexed, read, plain, stage}};
 }
 
-static rfi_step *add_rows(const planner *self, reduce_rows_settings settings, int64_t lanes) {
-    int64_t teams = self->rows * (settings.stage == REDUCE_JOIN ? 1 : settings.parts);
+/* Parts are whole vectors, so all of a row's have its alignment. A join reads no x, so it needs no
+ * variant for each way to. */
+static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int64_t lanes) {
+    lanes = rfi_min(lanes, REDUCE_MAX_THREADS);
+    int64_t part_length = rfi_round_up(rfi_divide_up(self->length, parts), self->per_load);
+    reduce_rows_settings settings = {(uint32_t)lanes, (uint32_t)rfi_log2(lanes), (uint32_t)parts,
+                                     (uint32_t)part_length};
+    bool joins = stage == REDUCE_JOIN;
+    int32_t read = joins && self->read != REDUCE_READ_MASKED ? REDUCE_READ_ALIGNED : self->read;
     int64_t threads = lanes > 32 ? lanes : rfi_or_else(self->forced.threads, policy.threads);
-    settings.lane_bits = (uint32_t)rfi_log2(lanes);
-    return rfi_add_step(self->plan, variant_of(self, &rows_kernel),
-                        rfi_divide_up(teams, threads / lanes), (int32_t)threads, &settings,
-                        sizeof settings);
+    return rfi_add_step(self->plan,
+                        variant_of(self, &rows_kernel, read, reduce_is_plain(self->problem), stage),
+                        rfi_divide_up(self->rows * (joins ? 1 : parts), threads / lanes),
+                        (int32_t)threads, &settings, sizeof settings);
 }
 
 /* For `teams` teams that each make `loads` loads. */
 static int64_t lanes_for(const planner *self, int64_t teams, int64_t loads, int64_t most) {
-    int64_t least_loads = policy.least_loads * (self->read == REDUCE_READ_VECTORS ? 1 : 2);
+    int64_t least_loads = policy.least_loads * (reads_vectors(self->read) ? 1 : 2);
     int64_t lanes = rfi_min(rfi_power_of_two_above(loads / least_loads + 1) / 2, 32);
     lanes = rfi_max(lanes, loads > 1 ? 2 : 1);
     while (lanes < most && 2 * lanes <= loads &&
@@ -100,12 +109,6 @@ static int64_t row_lanes(const planner *self, int64_t parts, int64_t most) {
     int64_t loads = rfi_divide_up(self->length, parts * self->per_load);
     int64_t lanes = self->is_across ? 1 : lanes_for(self, self->rows * parts, loads, most);
     return rfi_or_else(self->forced.lanes, lanes);
-}
-
-/* Parts are whole vectors, so all of a row's have its alignment. */
-static reduce_rows_settings cut_rows(const planner *self, int32_t stage, int64_t parts) {
-    int64_t part_length = rfi_round_up(rfi_divide_up(self->length, parts), self->per_load);
-    return (reduce_rows_settings){.stage = stage, .parts = parts, .part_length = part_length};
 }
 
 /* Enough to fill the GPU, and for long rows more, so that the last blocks end together. */
@@ -121,9 +124,8 @@ static int64_t split_parts(const planner *self) {
 static void plan_split(const planner *self) {
     int64_t parts = rfi_or_else(self->forced.parts, rfi_max(split_parts(self), 2));
     rfi_add_workspace(self->plan, self->rows * parts * (int64_t)sizeof(partial));
-    add_rows(self, cut_rows(self, REDUCE_PARTS, parts), row_lanes(self, parts, policy.part_threads));
-    add_rows(self, cut_rows(self, REDUCE_JOIN, parts),
-             lanes_for(self, self->rows, parts, REDUCE_MAX_THREADS));
+    add_rows(self, REDUCE_PARTS, parts, row_lanes(self, parts, policy.part_threads));
+    add_rows(self, REDUCE_JOIN, parts, lanes_for(self, self->rows, parts, REDUCE_MAX_THREADS));
 }
 
 static int64_t cluster_parts(const planner *self) {
@@ -135,10 +137,11 @@ static rf_status plan_cluster(const planner *self) {
     int64_t parts = rfi_or_else(self->forced.parts, rfi_max(cluster_parts(self), 2));
     RFI_TRY(rfi_check_cluster(self->gpu, parts));
     if (self->rows > INT32_MAX / parts)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs under 2^31 parts, got %" PRId64 " rows",
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy cluster needs under 2^31 parts, got %" PRId64 " rows",
                         self->rows);
     int64_t lanes = rfi_max(row_lanes(self, parts, REDUCE_MAX_THREADS), 64);
-    add_rows(self, cut_rows(self, REDUCE_CLUSTER, parts), lanes)->cluster = (int32_t)parts;
+    add_rows(self, REDUCE_CLUSTER, parts, lanes)->cluster = (int32_t)parts;
     return RF_OK;
 }
 
@@ -147,9 +150,11 @@ static void add_ragged(const planner *self, reduce_ragged_settings settings, int
     int64_t threads =
         rfi_min(rfi_or_else(self->forced.threads, policy.ragged_threads), REDUCE_RAGGED_THREADS);
     settings.units = units;
+    settings.lanes = (uint32_t)lanes;
     settings.lane_bits = (uint32_t)rfi_log2(lanes);
-    rfi_add_step(self->plan, variant_of(self, &ragged_kernel), rfi_divide_up(units, threads / lanes),
-                 (int32_t)threads, &settings, sizeof settings);
+    rfi_add_step(self->plan, variant_of(self, &ragged_kernel, self->read, false, 0),
+                 rfi_divide_up(units, threads / lanes), (int32_t)threads, &settings,
+                 sizeof settings);
 }
 
 static rf_status plan_ragged(const planner *self) {
@@ -161,8 +166,8 @@ static rf_status plan_ragged(const planner *self) {
     if (total > 2 * tile) {
         fold_tiling tiling =
             rfi_plan_tiling(self->plan, total, tile, self->forced.fanout, policy.few_tiles);
-        settings.partials_offset =
-            rfi_add_workspace(self->plan, rfi_slot_count(&tiling, total) * (int64_t)sizeof(partial));
+        settings.partials_offset = rfi_add_workspace(self->plan, rfi_slot_count(&tiling, total) *
+                                                                     (int64_t)sizeof(partial));
         for (int32_t level = FOLD_TILES; level <= tiling.top; level++) {
             settings.tiling = rfi_tiling_for(tiling, level);
             add_ragged(self, settings, units_before(&tiling, level, total), 32);
@@ -211,12 +216,17 @@ static rf_status plan_along_rows(const void *untyped, const rfi_gpu_facts *gpu, 
                     .busy_threads = policy.busy_threads * gpu->multiprocessors,
                     .read = choose_read(problem),
                     .is_across = lies_across(problem)};
-    self.per_load = self.read == REDUCE_READ_VECTORS ? 16 / problem->x.size : 1;
+    self.per_load = reads_vectors(self.read) ? 16 / problem->x.size : 1;
     int32_t strategy = UNFORCED;
     RFI_TRY(rfi_read_strategy(text, strategies, rfi_fold_knobs, &strategy, &self.forced));
     if (self.rows == 0)
         return RF_OK;
+    bool is_forced = strategy != UNFORCED || self.forced.parts;
     strategy = strategy == UNFORCED ? choose_strategy(&self) : strategy;
+    if (is_forced && strategy != RAGGED && self.length > FOLD_LONGEST_RUN)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy %s needs rows of at most 2^30 elements, got %" PRId64,
+                        strategies[strategy], self.length);
     plan->strategy = strategies[strategy];
     if (strategy == RAGGED)
         return plan_ragged(&self);
@@ -225,7 +235,7 @@ static rf_status plan_along_rows(const void *untyped, const rfi_gpu_facts *gpu, 
     if (strategy == SPLIT)
         plan_split(&self);
     else
-        add_rows(&self, cut_rows(&self, REDUCE_FINISH, 1), row_lanes(&self, 1, REDUCE_MAX_THREADS));
+        add_rows(&self, REDUCE_FINISH, 1, row_lanes(&self, 1, REDUCE_MAX_THREADS));
     return RF_OK;
 }
 

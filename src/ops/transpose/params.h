@@ -13,11 +13,5 @@ typedef struct transpose_problem {
     rfi_line source_ptr, destinations, edges;
 } transpose_problem;
 
-/* An entry of `destinations`. */
-RFI_INLINE int64_t transposed_destination(const fold_graph *graph, int64_t edge) {
-    rfi_window row;
-    return graph->row_ptr.size ? destination_of(graph, edge, &row) : edge;
-}
-
 enum { TRANSPOSE_THREADS = 256 };
 enum { TRANSPOSE_SOURCES, TRANSPOSE_DESTINATIONS }; /* what a launch writes */
