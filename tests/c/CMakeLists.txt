@@ -1,6 +1,7 @@
 # Labels: `host` tests also run under the sanitizers, `gpu` ones need a GPU, `nvrtc` ones only NVRTC.
-foreach(program test_abi test_api test_cache test_device_blocks test_gpu_api test_kernels test_npy
-                test_plans test_pool compile_kernels)
+foreach(program test_abi test_api test_cache test_cast test_device_blocks test_fold_kernels
+                test_fold_plans test_gpu_api test_npy test_pool test_topk_kernels test_topk_plans
+                compile_kernels)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE rowfold_static rowfold_internal m)
 endforeach()
@@ -12,11 +13,13 @@ function(rowfold_test name label)
     ENVIRONMENT "ROWFOLD_THREADS=4;ROWFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
-foreach(name abi api cache npy plans pool)
+foreach(name abi api cache cast fold_plans npy pool topk_plans)
   rowfold_test(${name} host test_${name})
 endforeach()
-rowfold_test(cpu_kernels host test_kernels cpu)
-rowfold_test(gpu_kernels gpu test_kernels cuda)
+foreach(family fold topk)
+  rowfold_test(cpu_${family}_kernels host test_${family}_kernels cpu)
+  rowfold_test(gpu_${family}_kernels gpu test_${family}_kernels cuda)
+endforeach()
 rowfold_test(gpu_api gpu test_gpu_api)
 rowfold_test(device_blocks gpu test_device_blocks)
 

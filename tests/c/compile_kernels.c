@@ -7,27 +7,33 @@
 #include "check.h"
 #include "cuda/compile.h"
 #include "cuda/nvrtc.h"
+#include "fold_problems.h"
 #include "ops/memory/copy.h"
 #include "problems.h"
+#include "random.h"
 
-enum { MAX_VARIANTS = 1024 };
+enum { MAX_VARIANTS = 1024, FOLD_PROBLEMS = 150 };
 
 static rfi_variant variants[MAX_VARIANTS];
 static int variant_count;
 
-static void remember_variants(const rfi_gpu_plan *plan) {
-    for (int32_t step = 0; step < plan->step_count; step++) {
-        const rfi_variant *variant = &plan->steps[step].variant;
-        int known = 0;
-        while (known < variant_count && memcmp(&variants[known], variant, sizeof *variant) != 0)
-            known++;
-        CHECK(known < MAX_VARIANTS);
-        variants[known] = *variant;
-        variant_count += known == variant_count;
-    }
+static void remember_variant(const rfi_variant *variant) {
+    int known = 0;
+    while (known < variant_count && memcmp(&variants[known], variant, sizeof *variant) != 0)
+        known++;
+    CHECK(known < MAX_VARIANTS);
+    variants[known] = *variant;
+    variant_count += known == variant_count;
 }
 
-static void find_variants(const rfi_gpu_facts *gpu) {
+static void remember_variants(const rfi_gpu_plan *plan) {
+    for (int32_t step = 0; step < plan->step_count; step++)
+        remember_variant(&plan->steps[step].variant);
+}
+
+static rfi_gpu_plan plan;
+
+static void find_topk_variants(const rfi_gpu_facts *gpu) {
     static const topk_case cases[] = {
         {.rows = 9999, .length = 100, .k = 8},
         {.rows = 9999, .length = 200, .k = 8},
@@ -38,7 +44,6 @@ static void find_variants(const rfi_gpu_facts *gpu) {
         {.rows = 999, .length = 999, .k = 8, .has_offsets = true},
         {.rows = 9, .length = 99, .k = 99, .order = RF_ORDER_ANY},
     };
-    static rfi_gpu_plan plan;
     for (rfi_type type = 0; type < RFI_BOOL; type++) {
         for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
             for (int general = 0; general < 2; general++) {
@@ -49,6 +54,52 @@ static void find_variants(const rfi_gpu_facts *gpu) {
             }
         }
     }
+}
+
+/* Whether a variant has a pair of constants that no earlier one has. */
+static bool has_a_new_pair(const rfi_variant *variant) {
+    for (int32_t a = 0; a < RFI_MAX_CONSTANTS; a++) {
+        for (int32_t b = a; b < RFI_MAX_CONSTANTS; b++) {
+            const rfi_variant *known = variants;
+            while (known < variants + variant_count &&
+                   (known->kernel != variant->kernel ||
+                    known->constants[a] != variant->constants[a] ||
+                    known->constants[b] != variant->constants[b]))
+                known++;
+            if (known == variants + variant_count)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* The folds have thousands of variants. Of those that a spread of problems asks for, these cover
+ * every pair of constants. */
+static void find_fold_variants(const rfi_gpu_facts *gpu) {
+    static const rfi_type types[] = {RFI_FLOAT32,       RFI_BFLOAT16, RFI_FLOAT64,
+                                     RFI_FLOAT8_E4M3FN, RFI_INT8,     RFI_UINT64};
+    for (int32_t i = 0; i < FOLD_PROBLEMS; i++) {
+        rfi_type type = i < RFI_BOOL ? i : types[random_below(RFI_COUNT(types))];
+        fold_case test = {(fold_form)(i % FORM_COUNT),
+                          (rf_op)random_below(7),
+                          type,
+                          random_size(12),
+                          random_size(18),
+                          random_size(5) << random_below(4),
+                          random_below(2),
+                          random_below(4) == 0,
+                          random_below(3) == 0,
+                          NULL};
+        CHECK(plan_fold_case(made_valid(test), gpu, &plan) == RF_OK);
+        for (int32_t step = 0; step < plan.step_count; step++)
+            if (has_a_new_pair(&plan.steps[step].variant))
+                remember_variant(&plan.steps[step].variant);
+    }
+}
+
+static void find_variants(const rfi_gpu_facts *gpu) {
+    find_topk_variants(gpu);
+    find_fold_variants(gpu);
     rfi_clear_plan(&plan);
     CHECK(rfi_plan_copy(&(copy_problem){0}, gpu, NULL, &plan) == RF_OK);
     remember_variants(&plan);

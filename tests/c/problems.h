@@ -13,6 +13,15 @@ RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
                       : (rfi_gpu_facts){arch, arch, 148, 227 << 10, 8};
 }
 
+/* No kernel has more static shared memory than top-k's. */
+RFI_INLINE bool step_fits(const rfi_step *step, const rfi_gpu_facts *gpu) {
+    return step->blocks > 0 && step->threads >= 32 && step->threads <= 1024 &&
+           step->shared_bytes + TOPK_STATIC_SHARED_BYTES <= gpu->shared_bytes &&
+           (!step->cooperative || step->blocks <= gpu->multiprocessors) &&
+           (!step->cluster || (gpu->max_cluster > 1 && step->cluster <= gpu->max_cluster &&
+                               step->blocks % step->cluster == 0));
+}
+
 typedef struct topk_case {
     int64_t rows, length, k;
     rf_order order;

@@ -2,8 +2,9 @@
  * the portable CPU kernel. Every tensor is an allocation of its exact size, so that ASan on the CPU
  * and compute-sanitizer on a GPU see any access past it.
  *
- *     test_kernels cpu|cuda [CASE] */
+ *     test_topk_kernels cpu|cuda [CASE] */
 #include "expect.h"
+#include "random.h"
 
 typedef struct scenario {
     const char *strategy;
@@ -35,12 +36,6 @@ static const scenario scenarios[] = {
     {"ragged,short_length=500,medium_length=4000", 7, 3000, 90, TIES, BAD_OFFSETS, false, NULL},
     {NULL, 1, 300001, 30, TIES, PLAIN, false, NULL},
 };
-
-static uint64_t random_word(void) {
-    static uint64_t state = 1;
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return state ^ state >> 29;
-}
 
 static rf_tensor allocated(rf_dtype dtype, int32_t ndim, const int64_t *shape) {
     rf_tensor tensor = rf_tensor_of(NULL, rf_cpu(), dtype, ndim, shape);

@@ -1,16 +1,9 @@
 /* The top-k planner, for chips that need not be present. */
 #include "expect.h"
 #include "problems.h"
+#include "random.h"
 
 static rfi_gpu_plan plan;
-
-static void check_step(const rfi_step *step, const rfi_gpu_facts *gpu) {
-    CHECK(step->blocks > 0 && step->threads >= 32 && step->threads <= 1024);
-    CHECK(step->shared_bytes + TOPK_STATIC_SHARED_BYTES <= gpu->shared_bytes);
-    CHECK(!step->cooperative || step->blocks <= gpu->multiprocessors);
-    CHECK(!step->cluster || (gpu->max_cluster > 1 && step->cluster <= gpu->max_cluster &&
-                             step->blocks % step->cluster == 0));
-}
 
 /* The merges read what every row spilled. */
 static void check_that_all_teams_spill_or_none(void) {
@@ -27,18 +20,11 @@ static void check_default_plan(topk_case shape, rfi_type type, const rfi_gpu_fac
     EXPECT_OK(plan_topk_case(shape, type, gpu, &plan));
     CHECK(plan.step_count > 0 && plan.step_count <= RFI_MAX_STEPS);
     for (int32_t i = 0; i < plan.step_count; i++)
-        check_step(&plan.steps[i], gpu);
+        CHECK(step_fits(&plan.steps[i], gpu));
     check_that_all_teams_spill_or_none();
     int64_t input = shape.rows * shape.length * rfi_size_of(type);
     int64_t output = shape.rows * shape.k * (rfi_size_of(type) + 4);
     CHECK(plan.workspace_bytes <= input / 10 + 4 * output + (1 << 20));
-}
-
-/* From 1 to 2^bits, evenly in the logarithm. */
-static int64_t random_size(uint64_t *state, int bits) {
-    *state = *state * 6364136223846793005U + 1442695040888963407U;
-    return 1 +
-           (int64_t)(*state >> 24 & (((uint64_t)1 << (*state >> 56) % (uint64_t)(bits + 1)) - 1));
 }
 
 static void test_every_default_plan_fits_its_chip_and_the_workspace_bound(void) {
@@ -49,13 +35,12 @@ static void test_every_default_plan_fits_its_chip_and_the_workspace_bound(void) 
                                    {86, 86, 28, 99 << 10, 1},
                                    {90, 90, 16, 227 << 10, 8},
                                    {120, 120, 170, 99 << 10, 8}};
-    uint64_t state = 1;
     for (int32_t i = 0; i < 200000; i++) {
         topk_case shape = {
             .order = (rf_order)(i % 3), .has_offsets = i % 5 == 0, .has_lengths = i % 5 == 1};
-        shape.rows = random_size(&state, 22);
-        shape.length = rfi_min(random_size(&state, 31), INT32_MAX);
-        shape.k = random_size(&state, i % 2 ? 31 : 14);
+        shape.rows = random_size(22);
+        shape.length = rfi_min(random_size(31), INT32_MAX);
+        shape.k = random_size(i % 2 ? 31 : 14);
         check_default_plan(shape, i % 11, &chips[i % RFI_COUNT(chips)]);
     }
 }
