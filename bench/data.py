@@ -10,6 +10,8 @@ import torch
 Shape = tuple[int, ...]
 Fill = Callable[[Shape, torch.Generator], torch.Tensor]
 
+TYPE_NAMES = {torch.float32: "f32", torch.bfloat16: "bf16"}
+
 
 def normal(shape: Shape, generator: torch.Generator) -> torch.Tensor:
     return torch.randn(shape, generator=generator, device=generator.device)
@@ -84,3 +86,16 @@ def uniform_lengths(rows: int, least: int, most: int, generator: torch.Generator
     return torch.randint(
         least, most + 1, (rows,), generator=generator, device=generator.device
     ).int()
+
+
+def uniform_indices(count: int, limit: int, generator: torch.Generator) -> torch.Tensor:
+    device = generator.device
+    return torch.randint(limit, (count,), generator=generator, device=device, dtype=torch.int32)
+
+
+def sparse_bitmaps(rows: int, words: int, generator: torch.Generator) -> torch.Tensor:
+    """Set about one int32 bit in `rows`. The OR of denser rows would hide any that was skipped."""
+    bitmaps = torch.full((rows, words), -1, dtype=torch.int32, device=generator.device)
+    for _ in range((rows - 1).bit_length()):
+        bitmaps &= torch.empty_like(bitmaps).random_(-(1 << 31), 1 << 31, generator=generator)
+    return bitmaps

@@ -10,6 +10,7 @@ import torch
 
 import rowfold
 from bench.peers import cub
+from bench.read_rate import read_rate
 from bench.timing import copy_rate
 from bench.workload import Settings
 
@@ -17,6 +18,8 @@ from bench.workload import Settings
 def describe(devices: Collection[str], settings: Settings) -> dict[str, Any]:
     facts: dict[str, Any] = {"cpu": rowfold.device_info("cpu")._asdict(), **settings.options}
     facts["threads"] = torch.get_num_threads()
+    if "cpu" in devices:
+        facts["CPU read GB/s"] = round(read_rate(), 1)
     if "cuda" in devices:
         facts["cuda"] = rowfold.device_info("cuda:0")._asdict()
         facts["copy GB/s"] = round(copy_rate())

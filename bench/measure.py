@@ -1,15 +1,17 @@
 """Run one workload: check each contender, then time it. A failure costs only its own cell."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
 import rowfold
+from bench.capture import CaptureError
 from bench.results import Cell, Row
 from bench.targets import floor_us
-from bench.timing import Clock, Inputs, copies_of
-from bench.workload import Contender, Settings, Workload
+from bench.timing import Inputs, copies_of, event_time, graph_time
+from bench.workload import Call, Contender, Settings, Workload
 
 
 def measure(
@@ -36,30 +38,57 @@ def _run_contenders(
         row.floor_us = floor_us(trial.bytes_moved) if trial.bytes_moved else None
         row.workspace_limit = trial.workspace_limit
 
+    def check_and_time(cell: Cell, contender: Contender, is_peer: bool = False) -> None:
+        weighs = trial.reports_memory and workload.device == "cuda"
+        held_before = _held_bytes() if weighs else 0
+        call = contender()
+        result = call.run(*copies[0])
+        call.check(result)
+        if is_peer and workload.clock is graph_time:
+            microseconds, cell.by_events = _time_in_graph_or_by_events(call, copies)
+        else:
+            microseconds = workload.clock(call.run, copies)
+        call.check(result)  # where the outputs are reused, they now hold the last timed call's
+        cell.microseconds = microseconds
+        if weighs:
+            cell.peak_bytes = _peak_bytes(call, copies[0], held_before)
+
     with _recording_failure(row.rowfold), rowfold.options(**settings.options):
-        plan = trial.plan()
-        row.rowfold.name = plan.strategy
-        row.workspace_bytes, row.launches = plan.workspace_bytes, plan.launches
-        row.rowfold.microseconds = _check_and_time(trial.rowfold, workload.clock, copies)
+        if trial.plan:
+            plan = trial.plan()
+            row.rowfold.name = plan.strategy
+            row.workspace_bytes, row.launches = plan.workspace_bytes, plan.launches
+        check_and_time(row.rowfold, trial.rowfold)
 
     row.forced = [Cell(strategy) for strategy in strategies]
     for cell in row.forced:
         with _recording_failure(cell), rowfold.options(strategy=cell.name, **settings.options):
-            cell.microseconds = _check_and_time(trial.rowfold, workload.clock, copies)
+            check_and_time(cell, trial.rowfold)
 
     row.peers = [Cell(name) for name in trial.peers if settings.peers]
     for cell in row.peers:
         with _recording_failure(cell):
-            cell.microseconds = _check_and_time(trial.peers[cell.name], workload.clock, copies)
+            check_and_time(cell, trial.peers[cell.name], is_peer=True)
 
 
-def _check_and_time(contender: Contender, clock: Clock, copies: Sequence[Inputs]) -> float:
-    call = contender()
-    result = call.run(*copies[0])
-    call.check(result)
-    microseconds = clock(call.run, copies)
-    call.check(result)  # where the outputs are reused, they now hold the last timed call's
-    return microseconds
+def _time_in_graph_or_by_events(call: Call, copies: Sequence[Inputs]) -> tuple[float, bool]:
+    """Return the time, and whether it is by events."""
+    if call.capturable:
+        with suppress(CaptureError):
+            return graph_time(call.run, copies), False
+    return event_time(call.run, copies), True
+
+
+def _held_bytes() -> int:
+    gc.collect()  # the last contender's garbage would otherwise be credited to this one
+    return torch.cuda.memory_allocated()
+
+
+def _peak_bytes(call: Call, inputs: Inputs, held_before: int) -> int:
+    """Count the inputs, what the contender keeps between calls, and the most that a call adds."""
+    torch.cuda.reset_peak_memory_stats()
+    call.run(*inputs)
+    return torch.cuda.max_memory_allocated() - held_before + sum(tensor.nbytes for tensor in inputs)
 
 
 @contextmanager

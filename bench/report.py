@@ -9,10 +9,11 @@ from bench.results import Cell, Results, Row, fastest, judge, ratio
 LEGEND = (
     "Times are microseconds a call. On CUDA, floors and fixed targets are H100 figures. "
     "/target is time over target, gain is the best peer's time over rowfold's, and space is the "
-    "workspace as a share of its limit."
+    "workspace as a share of its limit. A peer marked * cannot be captured in a CUDA graph, and is "
+    "timed by events."
 )
 COLUMNS = {
-    "workload": "<26",
+    "workload": "<31",
     "shape": "<25",
     "strategy": "<10",
     "time": ">7",
@@ -48,16 +49,19 @@ def aligned(texts: Iterable[str]) -> str:
 
 
 def notes(row: Row) -> Iterator[str]:
-    """Yield what does not fit the columns: failures, and the swept strategies, fastest first."""
+    """Yield what does not fit the columns: peak memory, swept strategies by speed, and failures."""
     if row.skipped:
         yield row.skipped
+    peaks = [(_who(row, cell), cell.peak_bytes) for cell in (row.rowfold, *row.peers)]
+    if sizes := [f"{who} {peak / 2**20:.0f} MiB" for who, peak in peaks if peak]:
+        yield f"peak memory: {', '.join(sizes)}"
     for cell in sorted(row.forced, key=lambda cell: cell.microseconds or 0):
         if cell.microseconds:
             over_default = _format(ratio(cell.microseconds, row.rowfold.microseconds), ".2f")
             yield f"{_time(cell):>7} {over_default}x {cell.name}"
     for cell in (row.rowfold, *row.forced, *row.peers):
         if cell.error:
-            yield f"{'rowfold' if cell is row.rowfold else cell.name}: {cell.error[:ERROR_WIDTH]}"
+            yield f"{_who(row, cell)}: {cell.error[:ERROR_WIDTH]}"
 
 
 def verdict(title: str, rows: Sequence[Row]) -> str:
@@ -106,8 +110,14 @@ def _markdown_row(texts: Iterable[str]) -> str:
     return f"| {' | '.join(texts)} |"
 
 
+def _who(row: Row, cell: Cell) -> str:
+    return "rowfold" if cell is row.rowfold else cell.name
+
+
 def _time(cell: Cell) -> str:
-    return "FAILED" if cell.microseconds is None else _number(cell.microseconds)
+    if cell.microseconds is None:
+        return "FAILED"
+    return _number(cell.microseconds) + ("*" if cell.by_events else "")
 
 
 def _number(value: float | None) -> str:

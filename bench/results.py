@@ -18,6 +18,8 @@ class Cell:
     name: str
     microseconds: float | None = None
     error: str | None = None
+    by_events: bool = False  # in a row of CUDA graphs, this peer could not be captured
+    peak_bytes: int | None = None  # of GPU memory, with one copy of the inputs
 
 
 @dataclass

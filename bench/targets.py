@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from bench.read_rate import read_rate
 from bench.results import Row, fastest
 from bench.timing import copy_rate
 
@@ -46,10 +47,18 @@ def faster_than(speedup: float, *peers: str) -> Target:
 
 
 def of_copy_rate(fraction: float) -> Target:
-    def microseconds(row: Row, earlier: Mapping[str, Row]) -> float | None:
-        return _scaled(row.bytes_moved, 1e-3 / (fraction * copy_rate()))
+    return _of_rate(fraction, "copy", copy_rate)
 
-    return Target(f"{fraction:.0%} of copy rate", microseconds)
+
+def of_read_rate(fraction: float) -> Target:
+    return _of_rate(fraction, "read", read_rate)
+
+
+def _of_rate(fraction: float, name: str, rate: Callable[[], float]) -> Target:
+    def microseconds(row: Row, earlier: Mapping[str, Row]) -> float | None:
+        return _scaled(row.bytes_moved, 1e-3 / (fraction * rate()))
+
+    return Target(f"{fraction:.0%} of {name} rate", microseconds)
 
 
 def _scaled(value: float | None, factor: float) -> float | None:

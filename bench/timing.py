@@ -8,17 +8,27 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from bench.capture import capture
+
 Inputs = tuple[torch.Tensor, ...]
 Run = Callable[..., object]
 Clock = Callable[[Run, Sequence[Inputs]], float]
 
 REPEATS = 7
+FEW_REPEATS = 3
+VERY_SLOW_US = 30_000  # a GPU call that takes longer gets FEW_REPEATS
 ROTATION_BYTES = 256 << 20  # five times an H100's L2
 MOST_COPIES = 32
 REPLAY_US = 2_000
 SLOW_REPLAY_US = 10_000  # a rotation that takes longer is cut short
 CPU_REPEAT_US = 20_000
 HOST_CALLS = 200  # few enough that the launch queue never fills
+
+
+def clock_for(device: str, capturable: bool = True) -> Clock:
+    if device == "cpu":
+        return wall_time
+    return graph_time if capturable else event_time
 
 
 def copies_of(inputs: Inputs) -> list[Inputs]:
@@ -36,9 +46,12 @@ def calls_per_replay(call_us: float, copies: int) -> int:
 
 def graph_time(run: Run, copies: Sequence[Inputs]) -> float:
     """Time the GPU's work alone, as many calls in one CUDA graph."""
-    estimate = _replay_time(_capture(run, copies, calls=1), repeats=1)
-    calls = calls_per_replay(max(estimate, 1.0), len(copies))
-    return _replay_time(_capture(run, copies, calls), REPEATS) / calls
+    return _gpu_time(lambda calls: capture(lambda: _rotate(run, copies, calls)).replay, len(copies))
+
+
+def event_time(run: Run, copies: Sequence[Inputs]) -> float:
+    """Time GPU calls made one by one. The GPU's waits for the host count."""
+    return _gpu_time(lambda calls: lambda: _rotate(run, copies, calls), len(copies))
 
 
 def wall_time(run: Run, copies: Sequence[Inputs]) -> float:
@@ -87,26 +100,25 @@ def copy_rate() -> float:
     return 2 * source.nbytes / min(by_driver, by_kernel) / 1e3
 
 
-def _capture(run: Run, copies: Sequence[Inputs], calls: int) -> torch.cuda.CUDAGraph:
-    """Unlike torch.cuda.graph, this does not empty the allocator's cache, which is slow."""
-    graph = torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin(capture_error_mode="relaxed")
-        try:
-            for inputs in itertools.islice(itertools.cycle(copies), calls):
-                run(*inputs)
-        finally:
-            graph.capture_end()
-    return graph
+def _gpu_time(batch_of: Callable[[int], Callable[[], None]], copies: int) -> float:
+    """`batch_of(n)` gives a function that enqueues n calls."""
+    estimate = _batch_time(batch_of(1), repeats=1)
+    calls = calls_per_replay(max(estimate, 1.0), copies)
+    repeats = REPEATS if estimate < VERY_SLOW_US else FEW_REPEATS
+    return _batch_time(batch_of(calls), repeats) / calls
 
 
-def _replay_time(graph: torch.cuda.CUDAGraph, repeats: int) -> float:
-    """The first replay warms up, and the rest queue behind it, which hides their launches."""
+def _rotate(run: Run, copies: Sequence[Inputs], calls: int) -> None:
+    for inputs in itertools.islice(itertools.cycle(copies), calls):
+        run(*inputs)
+
+
+def _batch_time(enqueue: Callable[[], None], repeats: int) -> float:
+    """The first batch warms up, and the rest queue behind it, which hides their launches."""
     new_event: Callable[..., torch.cuda.Event] = torch.cuda.Event
     events = [new_event(enable_timing=True) for _ in range(repeats + 1)]
     for event in events:
-        graph.replay()
+        enqueue()
         event.record()
     torch.cuda.synchronize()
     milliseconds: list[float] = [a.elapsed_time(b) for a, b in itertools.pairwise(events)]

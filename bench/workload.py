@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bench.targets import Target
 from bench.timing import Clock, Inputs
 
@@ -30,10 +32,21 @@ class Call:
 
     run: Callable[..., Any]  # takes a copy of the inputs
     check: Callable[[Any], None]  # takes what `run` returned, and raises WrongResultError
+    capturable: bool = True  # false for a peer that waits for the GPU, which no CUDA graph can hold
 
 
 # A call is set up only when its turn comes, so that a failure to do so is recorded as its own.
 Contender = Callable[[], Call]
+
+
+def writing_to(out: torch.Tensor, call: Call) -> Contender:
+    """Spoil a reused output first, so that no strategy is credited with the last one's answer."""
+
+    def contender() -> Call:
+        out.fill_(torch.nan if out.is_floating_point() else -2)
+        return call
+
+    return contender
 
 
 @dataclass(frozen=True)
@@ -42,10 +55,11 @@ class Trial:
 
     inputs: Inputs
     rowfold: Contender
-    plan: Callable[[], Any]  # rowfold.plan of the same call
+    plan: Callable[[], Any] | None  # rowfold.plan of the same call, if it is one operation
     peers: Mapping[str, Contender]
     bytes_moved: int | None = None  # the least that must be read and written
     workspace_limit: int | None = None
+    reports_memory: bool = False  # each contender's peak, on a GPU
 
 
 @dataclass(frozen=True)

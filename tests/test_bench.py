@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 
 import rowfold
 from bench import cli, report, timing
+from bench.capture import CaptureError
 from bench.measure import measure
 from bench.peers.cub_topk import parts_of_each_round
 from bench.references.topk import Problem
@@ -90,6 +92,31 @@ def test_a_wrong_result_is_never_timed_and_a_failure_costs_only_its_cell() -> No
     assert str(row.rowfold.error).startswith("WrongResultError")
     assert [cell.microseconds for cell in row.peers] == [None, None, 1]
     assert row.peers[0].error == "MemoryError: no room"
+
+
+def test_only_a_peer_falls_back_from_a_graph_to_events(monkeypatch: pytest.MonkeyPatch) -> None:
+    captures = []
+
+    def refuse(work: Any) -> None:
+        captures.append(work)
+        raise CaptureError("waits for the GPU")
+
+    monkeypatch.setattr(timing, "capture", refuse)
+    monkeypatch.setattr(timing, "_batch_time", lambda enqueue, repeats: 50_000)
+    call = Call(lambda x: x, lambda found: None)
+    peers = {"surprising": lambda: call, "known": lambda: replace(call, capturable=False)}
+    trial = Trial((torch.ones(1),), lambda: call, None, peers)
+    workload = Workload("op/row", "cpu", "", None, timing.graph_time, lambda: trial)
+    row = measure(workload, Settings(), [], {})
+    assert row.rowfold.error == "CaptureError: waits for the GPU"
+    assert len(captures) == 2
+    assert report.cells(row)[-1] == "surprising 50000*, known 50000*"
+
+
+def test_peak_memory_is_reported_for_each_side() -> None:
+    ours, theirs = Cell("-", 1, peak_bytes=3 << 20), Cell("pyg", 5, peak_bytes=9 << 20)
+    row = Row("op/row", "cuda", "", ours, [theirs])
+    assert list(report.notes(row)) == ["peak memory: rowfold 3 MiB, pyg 9 MiB"]
 
 
 @pytest.mark.parametrize(

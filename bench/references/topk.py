@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-from bench.workload import WrongResultError
+from bench.references.compare import require_equal
 
 Selection = tuple[torch.Tensor, torch.Tensor]  # values and indices, each [segments, k]
 
@@ -53,15 +53,15 @@ class Problem:
     def check_exactly(self, result: Selection, order: str) -> None:
         """Require the reference's indices and bits; under order="any", in any order."""
         expected = self.expected
-        _require_equal("padding", result[1] == -1, expected[1] == -1)
+        require_equal("padding", result[1] == -1, expected[1] == -1)
         if order == "any":
             result, expected = _by_index(result), _by_index(expected)
-        _require_equal("indices", result[1].long(), expected[1])
-        _require_equal("value bytes", result[0].view(torch.uint8), expected[0].view(torch.uint8))
+        require_equal("indices", result[1].long(), expected[1])
+        require_equal("value bytes", result[0].view(torch.uint8), expected[0].view(torch.uint8))
 
     def check_values(self, values: torch.Tensor) -> None:
         """Require the same multiset of values, which leaves a peer free to break ties its way."""
-        _require_equal("sorted values", values.sort(descending=True).values, self.expected[0])
+        require_equal("sorted values", values.sort(descending=True).values, self.expected[0])
 
     def _sort_rows(self) -> torch.Tensor:
         keys = self.x
@@ -87,15 +87,3 @@ def _by_index(selection: Selection) -> Selection:
     values, indices = selection
     indices, order = indices.sort()
     return values.gather(1, order), indices
-
-
-def _require_equal(what: str, found: torch.Tensor, expected: torch.Tensor) -> None:
-    if found.shape != expected.shape:
-        raise WrongResultError(f"{what}: shape {list(found.shape)}, not {list(expected.shape)}")
-    wrong = found != expected
-    if wrong.any():
-        row, column = divmod(int(wrong.flatten().byte().argmax()), wrong.shape[1])
-        raise WrongResultError(
-            f"{what}[{row}, {column}] is {found[row, column].item()}, not "
-            f"{expected[row, column].item()}; {int(wrong.any(1).sum())} of {len(wrong)} rows differ"
-        )

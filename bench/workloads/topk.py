@@ -38,8 +38,7 @@ class Case:
 
     def __str__(self) -> str:
         length = f"~{self.length}" if self.power_law or self.shortest else self.length
-        dtype = "bf16" if self.dtype == torch.bfloat16 else "f32"
-        return f"{self.rows}x{length} k={self.k} {dtype}"
+        return f"{self.rows}x{length} k={self.k} {data.TYPE_NAMES[self.dtype]}"
 
 
 SPARSE_64 = Case(64, 131072, 2048)
@@ -129,7 +128,7 @@ def _times_normal(factor: float, order: str) -> Target:
 def _workload(
     settings: Settings, name: str, case: Case, order: str, target: Target | None
 ) -> Workload:
-    clock = timing.graph_time if case.device == "cuda" else timing.wall_time
+    clock = timing.clock_for(case.device)
     prepare = functools.partial(_trial, case, order, settings)
     return Workload(f"topk/{name}.{order}", case.device, str(case), target, clock, prepare)
 
