@@ -1,0 +1,43 @@
+"""Aggregation as PyTorch offers it with no array of edges x width.
+
+Each call takes row_ptr, col_idx and x. A max is right only where every destination has an edge.
+"""
+
+import warnings
+from functools import partial
+
+import torch
+
+from bench.references.aggregate import Problem
+from bench.workload import Call, Contender
+
+
+def peers(problem: Problem, op: str) -> dict[str, Contender]:
+    if not problem.x.is_cuda:
+        return {"sparse_mm": partial(sparse_mm, problem, op)}
+    if op == "sum":
+        return {"cusparse": partial(sparse_mm, problem, op)}
+    return {"embedding_bag": partial(embedding_bag, problem, op)}
+
+
+def embedding_bag(problem: Problem, op: str) -> Call:
+    def run(row_ptr: torch.Tensor, col_idx: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.embedding_bag(
+            col_idx, x, row_ptr, mode=op, include_last_offset=True
+        )
+
+    return Call(run, partial(problem.check, op))
+
+
+def sparse_mm(problem: Problem, op: str) -> Call:
+    """On a GPU this is cuSPARSE, which has only the sum."""
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
+    ones = problem.x.new_ones(int(problem.row_ptr[-1]))
+    shape = (problem.out_shape[0], len(problem.x))
+    reduction = ("amax",) if op == "max" else ()
+
+    def run(row_ptr: torch.Tensor, col_idx: torch.Tensor, x: torch.Tensor) -> object:
+        matrix = torch.sparse_csr_tensor(row_ptr, col_idx, ones, shape, check_invariants=False)
+        return torch.sparse.mm(matrix, x, *reduction)
+
+    return Call(run, partial(problem.check, op), capturable=False)
