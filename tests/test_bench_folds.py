@@ -164,3 +164,16 @@ def test_the_triton_peer_is_right_in_the_interpreter(root):
     pytest.importorskip("triton")
     environment = {**os.environ, "TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", INTERPRETED], cwd=root, env=environment, check=True)
+
+
+def test_the_triton_peer_compiles_for_an_h100():
+    """The interpreter accepts much that the compiler does not."""
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from bench.peers.triton_max import fold
+
+    pointers = {"x": "*bf16", "x_indices": "*i32", "values": "*bf16", "indices": "*i32"}
+    sizes = {name: 64 for name in fold.arg_names if name not in pointers}
+    source = triton.compiler.ASTSource(fold, pointers | dict.fromkeys(sizes, "constexpr"), sizes)
+    assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]

@@ -4,8 +4,6 @@ A program folds a tile of rows over one part of their length. Rows too few to fi
 into several parts, whose winners a second launch folds. NaN gets no care, which favours this peer.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -14,10 +12,10 @@ from bench.peers.triton_tiles import Tiling
 
 
 def _fold(
-    x: Any,
-    x_indices: Any,  # in the second launch of an argmax, where each element of x came from
-    values: Any,
-    indices: Any,
+    x: tl.tensor,
+    x_indices: tl.tensor,  # in the second launch of an argmax, where each element of x came from
+    values: tl.tensor,  # this, `indices` and `x_indices` may be None
+    indices: tl.tensor,
     ROWS: tl.constexpr,
     LENGTH: tl.constexpr,
     PART_LENGTH: tl.constexpr,
