@@ -88,7 +88,7 @@ def _problem(case: Case) -> Problem:
     return Problem(data.normal(shape, generator).to(case.dtype), case.axis, offsets)
 
 
-def _trial(case: Case, op: str) -> Trial:
+def _trial(case: Case, op: Any) -> Trial:
     problem = _problem(case)
     x = problem.x
     inputs = (x,) if problem.offsets is None else (x, problem.offsets)
