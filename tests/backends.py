@@ -1,7 +1,7 @@
 """Runs an operation on NumPy arrays on any back end, with the same memory layout on each."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -17,6 +17,14 @@ def require_gpu():
         rowfold.device_info("cuda")
     except RuntimeError as error:
         pytest.skip(f"no GPU: {error}")
+
+
+def require_gpu_memory(gibibytes):
+    import torch
+
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < gibibytes << 30:
+        pytest.skip(f"needs {gibibytes} GiB of GPU memory")
 
 
 def owner_of(view):
@@ -38,6 +46,15 @@ def assert_untouched_around(view):
     view[...] = np.full(view.itemsize, POISON, np.uint8).view(view.dtype)[0]
     assert (owner_of(view) == POISON).all(), "bytes outside an output were written"
     view[...] = kept
+
+
+def assert_unwritten(view):
+    assert (owner_of(view) == POISON).all(), "a refused call wrote to an output"
+
+
+def each_of(out):
+    """The arrays of an `out=` argument."""
+    return out if isinstance(out, tuple) else (out,)
 
 
 class Mirror:
@@ -79,7 +96,7 @@ class Backend:
         if self.device == "cuda":
             require_gpu()
         try:
-            self.call(
+            replace(self, strategy=None).call(
                 rowfold.topk,
                 np.zeros(2, np.float32),
                 0,
@@ -97,7 +114,7 @@ class Backend:
                 function(*args, out=out, **kwargs)
             return
 
-        arrays = [a for a in (*args, *kwargs.values(), *out) if isinstance(a, np.ndarray)]
+        arrays = [a for a in (*args, *kwargs.values(), *each_of(out)) if isinstance(a, np.ndarray)]
         with_cupy = any(stride < 0 for array in arrays for stride in array.strides)
         mirrors = {id(array): Mirror(array, with_cupy) for array in arrays}
 
@@ -106,7 +123,7 @@ class Backend:
 
         args = [moved(value) for value in args]
         kwargs = {name: moved(value) for name, value in kwargs.items()}
-        kwargs["out"] = tuple(map(moved, out))
+        kwargs["out"] = tuple(map(moved, out)) if isinstance(out, tuple) else moved(out)
         try:
             with (
                 rowfold.options(instruction_set=self.instruction_set),
@@ -115,27 +132,63 @@ class Backend:
                 function(*args, **kwargs)
             rowfold.check()
         finally:
-            for array in out:
+            for array in each_of(out):
                 mirrors[id(array)].copy_back()
 
     def _forcing(self, function, args, kwargs):
+        if self.strategy is None:
+            return contextlib.nullcontext()
+        name = self.strategy.split(",")[0]
         try:
             with rowfold.options(strategy=self.strategy):
                 planned = rowfold.plan(function, *args, **kwargs).strategy
         except ValueError as error:
-            if f"strategy {self.strategy} needs" not in str(error):
+            if f"strategy {name} needs" not in str(error):
                 raise
             return contextlib.nullcontext()
-        assert self.strategy is None or planned in (self.strategy.split(",")[0], "none")
+        assert planned in (name, "none")
         return rowfold.options(strategy=self.strategy)
 
 
-BACKENDS = [
-    *(Backend("cpu", name) for name in ("portable", "avx2", "avx512")),
-    *(
-        Backend("cuda", None, name)
-        for name in (None, "warp", "block", "cluster", "grid", "ragged", "copy")
-    ),
-    *(Backend("cuda", "sm_80", name) for name in (None, "block", "grid")),
-    Backend("cuda", "sm_75"),
+def forced(*strategies, chip=None):
+    return [Backend("cuda", chip, strategy) for strategy in strategies]
+
+
+UNFORCED = [*(Backend("cpu", name) for name in ("portable", "avx2", "avx512")), Backend("cuda")]
+OLDER_GPUS = [Backend("cuda", "sm_80"), Backend("cuda", "sm_75")]
+
+TOPK_BACKENDS = [
+    *UNFORCED,
+    *forced("warp", "block", "cluster", "grid", "ragged", "copy"),
+    *forced("block", "grid", chip="sm_80"),
+    *OLDER_GPUS,
 ]
+
+# Tiny tiles and fanouts give small inputs the many parts and levels that large ones have.
+REDUCE_BACKENDS = [
+    *UNFORCED,
+    *forced("rows", "rows,lanes=1", "rows,lanes=4", "rows,lanes=128"),
+    *forced("split,parts=3", "cluster,parts=3"),
+    *forced("ragged,tile=8,fanout=4", "ragged,lanes=4"),
+    *forced("columns", "columns,tile=8,fanout=4"),
+    *OLDER_GPUS,
+]
+
+#: popcount has the same strategies.
+AGGREGATE_BACKENDS = [
+    *UNFORCED,
+    *forced("whole", "whole,team=128"),
+    *forced("tiled,tile=8,fanout=4", "tiled,lanes=2,team=8,tile=16"),
+    *OLDER_GPUS,
+]
+
+
+def fixture_over(backends):
+    """A fixture that gives each of the back ends, and skips those that this machine lacks."""
+
+    @pytest.fixture(scope="session", params=backends, ids=str)
+    def backend(request):
+        request.param.require()
+        return request.param
+
+    return backend

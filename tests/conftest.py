@@ -17,7 +17,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 os.environ.setdefault("ROWFOLD_CACHE_DIR", str(BUILD / "kernel-cache"))
 
-from backends import BACKENDS, Backend, require_gpu  # noqa: E402
+from backends import UNFORCED, Backend, fixture_over, require_gpu  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -57,11 +57,9 @@ def gpu(request):
     return request.param
 
 
-@pytest.fixture(scope="session", params=BACKENDS, ids=str)
-def backend(request):
-    """Every instruction set and every forced strategy."""
-    request.param.require()
-    return request.param
+#: For tests of many types, each of which a GPU must compile. Strategies differ by family, so a
+#: family's tests make their own `backend` fixture.
+unforced_backend = fixture_over(UNFORCED)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Element types, and seeded data of the kinds that break selection."""
+"""Element types, and seeded data of the kinds that break selections and folds."""
 
 import ml_dtypes
 import numpy as np
@@ -28,6 +28,18 @@ KINDS = [
     "extremes",
     "blocks",
 ]
+
+#: Of a matrix of at least 64 x 1280.
+VIEWS = {
+    "transposed": lambda a: a.T,
+    "stepped": lambda a: a[::2, 1::3],
+    "reversed": lambda a: a[::-1, ::-1],
+    "repeated rows": lambda a: np.broadcast_to(a[:1], a.shape),
+    "repeated columns": lambda a: np.broadcast_to(a[:, :1], a.shape),
+    "eight dimensions": lambda a: (
+        a[:64, :1280].copy().reshape(2, 2, 2, 2, 2, 2, 2, 640).transpose(6, 1, 0, 3, 2, 5, 4, 7)
+    ),
+}
 
 
 def bits_of(array):
@@ -69,3 +81,52 @@ def make(kind, shape, dtype, rng):
         is_special = rng.random(size) < rng.choice([0.01, 0.5, 0.99])
         flat[is_special] = rng.choice(np.array(special, dtype), is_special.sum(), p=chances)
     return flat.reshape(shape).copy()
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def foldable(op, shape, dtype, rng, length=1):
+    """Data in which one lost or repeated element of about `length` is likely to change the fold.
+
+    A stray zero shows too: a maximum is of negative numbers, and a minimum of positive ones."""
+    dtype = np.dtype(dtype)
+    if op in ("and", "or"):
+        unsigned = np.dtype(f"u{dtype.itemsize}")
+        bits = unsigned.type(1) << rng.integers(0, 8 * dtype.itemsize, shape, unsigned)
+        bits *= rng.random(shape) * length < 4 * dtype.itemsize
+        return (~bits if op == "and" else bits).view(dtype)
+    if dtype in INTEGERS and op not in ("max", "min"):
+        return make("bits", shape, dtype, rng)
+    if op in ("sum", "mean"):  # whole numbers, whose sums are exact in any order
+        return (rng.integers(1, 4, shape) * rng.choice([-1, 1], shape)).astype(dtype)
+    magnitudes = 1 + 99 * rng.random(shape) ** 0.25
+    return (-magnitudes if op == "max" and dtype.kind != "u" else magnitudes).astype(dtype)
+
+
+def spoiler(op, dtype):
+    """An element that would spoil a fold of `foldable` data."""
+    if dtype in FLOATS:
+        return np.nan
+    return 0 if op == "and" else limits(dtype)[op != "min"]
+
+
+def surrounded(array, filler, lead=1, trail=16):
+    """An equal view, with `lead` fillers before each row and `trail` after it."""
+    length = array.shape[-1]
+    memory = np.full((*array.shape[:-1], lead + length + trail), filler, array.dtype)
+    memory[..., lead : lead + length] = array
+    return memory[..., lead : lead + length]
+
+
+def power_law_offsets(rng, segments, giants, start=0):
+    """Mostly short segments, some giants of the given lengths, and runs of empty ones: at both
+    ends, and beside the first giant."""
+    lengths = np.minimum(rng.random(segments) ** (-1 / 1.2), 2000).astype(np.int64)
+    lengths[rng.random(segments) < 0.1] = 0
+    middle, run = segments // 2, segments // 8
+    lengths[:3] = lengths[-3:] = lengths[middle : middle + run] = 0
+    places = [middle + run, *rng.choice(np.arange(3, middle), len(giants) - 1, replace=False)]
+    lengths[places] = giants
+    return np.cumsum([start, *lengths])

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import rowfold
+from backends import require_gpu_memory
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -103,13 +104,8 @@ def test_tensors_on_two_devices_are_refused():
         rowfold.topk(normal(2, 9), 1, row_k=torch.ones(2, dtype=torch.long))
 
 
-def require_memory(gibibytes):
-    if torch.cuda.mem_get_info()[0] < gibibytes << 30:
-        pytest.skip(f"needs {gibibytes} GiB of GPU memory")
-
-
 def test_element_offsets_past_2_to_the_32():
-    require_memory(10)
+    require_gpu_memory(10)
     x = torch.zeros(32769, 131072, dtype=torch.float16, device="cuda")
     x[-1] = normal(131072)
     for strategy in (None, "warp", "ragged"):
@@ -121,7 +117,7 @@ def test_element_offsets_past_2_to_the_32():
 
 
 def test_the_longest_segment():
-    require_memory(4)
+    require_gpu_memory(4)
     longest = 2**31 - 1
     x = torch.zeros(longest + 1, dtype=torch.uint8, device="cuda")[1:]
     x[longest - 2] = 1

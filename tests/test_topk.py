@@ -9,8 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import data
-from backends import Backend, guarded
+from backends import TOPK_BACKENDS, Backend, fixture_over, guarded
+from data import floats
 from topk_reference import check, run
+
+backend = fixture_over(TOPK_BACKENDS)
 
 ORDERS = ["value", "index", "any"]
 INF = np.inf
@@ -20,10 +23,6 @@ RULES = [
     {"order": ORDERS[i % 3], "largest": i % 4 < 2, "ties": ["first", "last"][i % 2]}
     for i in range(12)
 ]
-
-
-def floats(*values):
-    return np.array(values, np.float32)
 
 
 def indices(backend, x, k, **options):
@@ -214,19 +213,7 @@ def test_nothing_beside_a_misaligned_view_is_read(backend, dtype):
         check(backend, x, 20)
 
 
-VIEWS = {
-    "transposed": lambda a: a.T,
-    "stepped": lambda a: a[::2, 1::3],
-    "reversed": lambda a: a[::-1, ::-1],
-    "repeated rows": lambda a: np.broadcast_to(a[:1], a.shape),
-    "repeated columns": lambda a: np.broadcast_to(a[:, :1], a.shape),
-    "eight dimensions": lambda a: (
-        a[:64, :1280].copy().reshape(2, 2, 2, 2, 2, 2, 2, 640).transpose(6, 1, 0, 3, 2, 5, 4, 7)
-    ),
-}
-
-
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("view", data.VIEWS.values(), ids=data.VIEWS)
 def test_any_strides(backend, view):
     rng = np.random.default_rng(9)
     shape = (70, 3000)

@@ -1,0 +1,153 @@
+"""The folds in CUDA graphs and streams, and at sizes that fill a GPU."""
+
+import numpy as np
+import pytest
+import torch
+
+import data
+import rowfold
+from backends import each_of
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+def whole_numbers(*shape, seed=0):
+    """Their float32 sums are exact in any order, so that both devices give the same."""
+    generator = torch.Generator("cuda").manual_seed(seed)
+    return torch.randint(-3, 4, shape, generator=generator, device="cuda", dtype=torch.float32)
+
+
+def assert_as_on_cpu(found, function, *args, **options):
+    def moved(value):
+        return value.cpu() if torch.is_tensor(value) else value
+
+    expected = function(*map(moved, args), **{name: moved(v) for name, v in options.items()})
+    for array, wanted in zip(each_of(found), each_of(expected), strict=True):
+        assert torch.equal(array.cpu(), wanted)
+
+
+def captured(function, *args, **options):
+    """A function that replays the call, and asserts that it gives what the CPU does now."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = function(*args, **options)
+
+    def replay_and_compare():
+        graph.replay()
+        assert_as_on_cpu(found, function, *args, **options)
+
+    return replay_and_compare
+
+
+each_fold = pytest.mark.parametrize(
+    "fold", [{"op": "sum"}, {"op": "max", "return_indices": True}], ids=["sum", "argmax"]
+)
+
+
+def cuts(count, length):
+    """Even segments, skewed ones, none but empty ones, one giant, and even ones again."""
+    for power in (1, 40, None, 10**6, 1):
+        ramp = torch.linspace(0, 1, count + 1, dtype=torch.float64)
+        yield ramp**power * length if power else ramp * 0
+
+
+@each_fold
+@pytest.mark.parametrize(("rows", "length"), [(300, 200), (2, 200000), (1, 1 << 22)])
+def test_a_graph_replays_with_new_data_and_lengths(fold, rows, length):
+    x, lengths = whole_numbers(rows, length), torch.full((rows,), length, device="cuda")
+    replay_and_compare = captured(rowfold.reduce, x, lengths=lengths, **fold)
+    for shorter in (1, 3, length + 1, 1):
+        x.copy_(whole_numbers(rows, length, seed=shorter))
+        lengths.fill_(length // shorter)
+        replay_and_compare()
+
+
+@each_fold
+def test_a_graph_replays_with_new_offsets(fold):
+    x, offsets = whole_numbers(900000), torch.zeros(3001, dtype=torch.int32, device="cuda")
+    replay_and_compare = captured(rowfold.reduce, x, offsets=offsets, **fold)
+    for entries in cuts(3000, len(x)):
+        offsets.copy_(entries)
+        replay_and_compare()
+
+
+@each_fold
+def test_a_graph_replays_with_new_edges(fold):
+    x, row_ptr = whole_numbers(700, 32), torch.zeros(501, dtype=torch.int32, device="cuda")
+    col_idx = torch.zeros(90000, dtype=torch.int32, device="cuda")
+    replay_and_compare = captured(rowfold.aggregate, row_ptr, col_idx, x, **fold)
+    for entries in cuts(500, len(col_idx)):
+        row_ptr.copy_(entries)
+        col_idx.random_(len(x))
+        replay_and_compare()
+
+
+def test_a_replayed_total_starts_from_zero():
+    bitmaps = torch.zeros(4, 1 << 20, dtype=torch.int32, device="cuda")
+    replay_and_compare = captured(rowfold.popcount, bitmaps, total=True)
+    for _ in range(3):
+        bitmaps.random_()
+        replay_and_compare()
+
+
+def test_each_call_sees_all_that_the_last_one_wrote():
+    """With dependent launch, each starts before the last has ended."""
+    x = whole_numbers(20000, 8, 32)
+    row_ptr = (torch.linspace(0, 1, 2001, device="cuda") ** 8 * len(x)).int()
+    offsets = torch.tensor([0, 5, 5, 200, 256], device="cuda")
+
+    def total(x):
+        pooled = rowfold.aggregate(row_ptr.to(x.device), None, x, "sum")
+        columns = rowfold.reduce(pooled, "sum", axis=0)
+        parts = rowfold.reduce(columns.view(-1), "sum", offsets=offsets.to(x.device))
+        return rowfold.reduce(parts, "sum")
+
+    replay_and_compare = captured(total, x)
+    for seed in range(10):
+        x.copy_(whole_numbers(*x.shape, seed=seed))
+        replay_and_compare()
+
+
+@each_fold
+@pytest.mark.parametrize("shape", [(1 << 20, 16), (70001, 80), (4096, 4096), (64, 151936)], ids=str)
+@pytest.mark.parametrize("axis", [-1, 0])
+def test_more_rows_than_run_at_once(fold, shape, axis):
+    x = whole_numbers(*shape)
+    assert_as_on_cpu(rowfold.reduce(x, axis=axis, **fold), rowfold.reduce, x, axis=axis, **fold)
+
+
+@each_fold
+def test_more_segments_and_edges_than_run_at_once(fold):
+    offsets = data.power_law_offsets(np.random.default_rng(0), 500000, [1 << 21, 70000])
+    offsets, x = torch.tensor(offsets, device="cuda"), whole_numbers(int(offsets[-1]))
+    found = rowfold.reduce(x, offsets=offsets, **fold)
+    assert_as_on_cpu(found, rowfold.reduce, x, offsets=offsets, **fold)
+    graph = offsets, torch.randint(9000, x.shape, device="cuda"), whole_numbers(9000, 16)
+    assert_as_on_cpu(rowfold.aggregate(*graph, **fold), rowfold.aggregate, *graph, **fold)
+
+
+def test_the_smallest_popcount_is_one_launch():
+    bitmaps = torch.ones(4, 24, dtype=torch.int32, device="cuda")
+    assert rowfold.plan(rowfold.popcount, bitmaps, dtype="float32").launches == 1
+
+
+def test_aggregate_makes_no_array_of_edges_by_width():
+    edges, width = 1 << 22, 128
+    row_ptr = torch.zeros(1001, dtype=torch.int32, device="cuda")
+    col_idx = torch.zeros(edges, dtype=torch.int32, device="cuda")
+    plan = rowfold.plan(rowfold.aggregate, row_ptr, col_idx, whole_numbers(9, width), "sum")
+    assert plan.workspace_bytes < edges * width * 4 / 16
+
+
+def test_an_uncollected_fault_warns_at_the_next_call():
+    x, row_ptr = whole_numbers(2, 4), torch.tensor([0, 2], device="cuda")
+    rowfold.aggregate(row_ptr, torch.tensor([1, 2], device="cuda"), x, "sum")
+    torch.cuda.synchronize()
+    with pytest.warns(RuntimeWarning, match="aggregate: col_idx must .* got 2 at position 1"):
+        rowfold.reduce(x, "sum")
+    rowfold.check()
+
+
+def test_a_graph_on_the_host_with_features_on_the_gpu_is_refused():
+    with pytest.raises(ValueError, match=r"^aggregate: (x|row_ptr) must be on .* got (cpu|cuda)"):
+        rowfold.aggregate(torch.tensor([0, 2]), None, whole_numbers(2, 4))
