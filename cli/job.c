@@ -34,26 +34,33 @@ void start_job(cli_job *job, const cli_line *line) {
     *job = (cli_job){.line = line};
     job->exec.threads = (int32_t)option_integer(line, "--threads", 0, INT32_MAX, 0);
     job->exec.strategy = option_text(line, "--strategy");
-    const char *dtype = option_text(line, "--dtype");
-    if (dtype && rf_dtype_from_name(dtype, &job->named_dtype) != RF_OK)
-        fail(BAD_USAGE, "--dtype must name a type, such as bfloat16, got '%s'", dtype);
     job->device = choose_device(option_text(line, "--device"));
     require(job, "--device", rf_query_device(job->device, NULL));
 }
 
-/* --dtype names what the file could not. It never converts. */
-static rf_dtype resolve_dtype(const cli_job *job, rf_dtype stored) {
-    const char *path = option_text(job->line, INPUT_FILE);
-    const char *name = option_text(job->line, "--dtype");
+/* The option that can name the type of an input's elements, or NULL. */
+static const char *type_option_of(const char *option) {
+    if (strcmp(option, "--weights") == 0)
+        return "--weights-dtype";
+    return strcmp(option, INPUT_FILE) == 0 ? "--input-dtype" : NULL;
+}
+
+/* Such an option names what the file could not. It never converts. */
+static rf_dtype resolve_dtype(const cli_line *line, const char *option, rf_dtype stored) {
+    const char *type_option = type_option_of(option), *path = option_text(line, option);
+    if (!type_option)
+        return stored;
+    rf_dtype named = option_dtype(line, type_option);
     if (stored.code != NPY_RAW) {
-        if (name && !rf_dtype_equal(stored, job->named_dtype))
-            fail(BAD_RUN, "%s: holds %s, but --dtype says %s", path, rf_dtype_name(stored), name);
+        if (named.bits && !rf_dtype_equal(stored, named))
+            fail(BAD_RUN, "%s: holds %s, but %s says %s", path, rf_dtype_name(stored), type_option,
+                 rf_dtype_name(named));
         return stored;
     }
-    if (stored.bits != job->named_dtype.bits)
-        fail(BAD_RUN, "%s: holds raw %d-byte elements; pass --dtype %s", path, stored.bits / 8,
-             stored.bits == 8 ? "float8_e4m3fn or --dtype float8_e5m2" : "bfloat16");
-    return job->named_dtype;
+    if (stored.bits != named.bits)
+        fail(BAD_RUN, "%s: holds raw %d-byte elements; pass %s %s", path, stored.bits / 8,
+             type_option, stored.bits == 8 ? "float8_e4m3fn or float8_e5m2" : "bfloat16");
+    return named;
 }
 
 /* NumPy's moveaxis. Negative axes count from the end. */
@@ -94,13 +101,8 @@ const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
     if (!input->file_bytes)
         fail_option(job->line, option, array->error);
 
-    bool has_axis = -array->ndim <= axis && axis < array->ndim;
-    if (strcmp(option, INPUT_FILE) == 0) {
-        array->dtype = resolve_dtype(job, array->dtype);
-        if (!has_axis)
-            fail(BAD_RUN, "%s: a %d-D array has no --axis %d", path, array->ndim, axis);
-    }
-    if (has_axis) /* if another input should have had it, the operation will say so */
+    array->dtype = resolve_dtype(job->line, option, array->dtype);
+    if (-array->ndim <= axis && axis < array->ndim)
         move_axis(array, axis, LAST_AXIS);
 
     input->resident = input->host = view_of(array);
@@ -109,15 +111,6 @@ const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
         require(job, option, rf_copy(&input->resident, &input->host, &job->exec));
     }
     return &input->resident;
-}
-
-int segment_shape(const rf_tensor *x, const rf_tensor *offsets, int64_t shape[RF_MAX_DIMS]) {
-    if (offsets) { /* the operation refuses offsets of any other shape */
-        shape[0] = offsets->ndim == 1 && offsets->shape[0] > 0 ? offsets->shape[0] - 1 : 0;
-        return 1;
-    }
-    memcpy(shape, x->shape, (size_t)(x->ndim - 1) * sizeof *shape);
-    return x->ndim - 1;
 }
 
 const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, int ndim,
@@ -155,12 +148,14 @@ static void restore_axis(const cli_job *job, cli_operand *output) {
 }
 
 /* A message from the library names the argument at fault first, and the argument `row_k` came from
- * --row-k. Returns that option, or else the input file. */
+ * --row-k. Returns that option, or else the input file. Only the type of `out` can be wrong. */
 static const char *option_at_fault(const cli_line *line, const char *message) {
     const char *subject = strstr(message, ": ");
     char name[32] = "--";
     if (!subject || sscanf(subject, ": %29[a-z_]", name + 2) != 1)
         return INPUT_FILE;
+    if (strcmp(name, "--out") == 0)
+        return option_text(line, "--dtype") ? "--dtype" : INPUT_FILE;
     for (char *underscore; (underscore = strchr(name, '_'));)
         *underscore = '-';
     for (const cli_option *option = line->command->options; option->name; option++)

@@ -9,11 +9,18 @@
 /* The options that start_job reads. */
 // clang-format off
 #define JOB_OPTIONS                                                                        \
-    {"--dtype", "NAME", "the type of raw elements, such as bfloat16", false},              \
+    {"--input-dtype", "NAME", "the type of raw elements, such as bfloat16", false},        \
     {"--device", "cpu|cuda|cuda:N|auto", "where to run (cpu); auto prefers a GPU", false}, \
     {"--strategy", "S", "force a GPU strategy", false},                                    \
     {"--threads", "N", "the most CPU threads to use (0: all)", false}
 // clang-format on
+
+#define INDEX_DTYPE_OPTION                                                                         \
+    {"--index-dtype", "int64|int32", "the type of the indices (int64)", false}
+
+static inline rf_dtype option_index_dtype(const cli_line *line) {
+    return option_choice(line, "--index-dtype") ? RF_INT32 : RF_INT64;
+}
 
 enum { LAST_AXIS = -1, MAX_OPERANDS = 12 };
 
@@ -30,18 +37,15 @@ typedef struct cli_job {
     const cli_line *line;
     rf_device device;
     rf_exec exec;
-    rf_dtype named_dtype; /* from --dtype, or zero */
     cli_operand operands[MAX_OPERANDS];
     int operand_count;
 } cli_job;
 
 void start_job(cli_job *job, const cli_line *line);
 
-/* The option's file on the job's device, with `axis` moved last; NULL if it was not given. */
+/* The option's file on the job's device, with `axis` moved last; NULL if it was not given. A file
+ * without that axis stays as it is, for the operation to refuse. */
 const rf_tensor *load_input(cli_job *job, const char *option, int axis);
-
-/* Writes the shape of x without its last axis, or [S] with offsets, and returns its rank. */
-int segment_shape(const rf_tensor *x, const rf_tensor *offsets, int64_t shape[RF_MAX_DIMS]);
 
 /* A new tensor on the job's device. In the option's file, its last axis is moved to `axis`. */
 const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, int ndim,

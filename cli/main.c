@@ -7,7 +7,10 @@
 #include "fail.h"
 #include "rowfold.h"
 
-static const cli_command *const commands[] = {&info_command, &topk_command, NULL};
+static const cli_command *const commands[] = {
+    &info_command,   &topk_command,     &reduce_command,    &argmax_command,
+    &argmin_command, &popcount_command, &aggregate_command, NULL,
+};
 
 static void print_overview(void) {
     puts("usage: rowfold COMMAND [ARGUMENT]...\n"

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,10 @@ static bool spells(const char *text, size_t length, const char *word) {
 }
 
 static int find_option(const cli_command *command, const char *name, size_t length) {
+    if (command->alias && spells(name, length, command->alias)) {
+        name = command->alias_of;
+        length = strlen(name);
+    }
     for (int i = 0; command->options[i].name; i++)
         if (spells(name, length, command->options[i].name))
             return i;
@@ -77,7 +82,7 @@ static int print_option(const cli_option *option) {
 }
 
 void print_help(const cli_command *command) {
-    enum { HELP_COLUMN = 30 };
+    enum { HELP_COLUMN = 33 };
     printf("usage: rowfold %s", command->name);
     for (const cli_option *option = command->options; option->name; option++)
         if (option->required)
@@ -88,6 +93,8 @@ void print_help(const cli_command *command) {
         int width = print_option(option);
         printf("%*s  %s\n", HELP_COLUMN - width, "", option->help);
     }
+    if (command->alias)
+        printf("  %-*s  the same as %s\n", HELP_COLUMN - 1, command->alias, command->alias_of);
     printf(" %-*s  print this help\n", HELP_COLUMN, " -h, --help");
 }
 
@@ -124,6 +131,33 @@ int64_t option_integer(const cli_line *line, const char *name, int64_t least, in
         fail(BAD_USAGE, "%s must be an integer from %" PRId64 " to %" PRId64 ", got '%s'", name,
              least, most, text);
     return value;
+}
+
+rf_scalar option_number(const cli_line *line, const char *name) {
+    const char *text = option_text(line, name);
+    if (!text)
+        return (rf_scalar){.kind = RF_SCALAR_UNSET};
+    char *end;
+    errno = 0;
+    rf_scalar number = strchr(text, '-') ? rf_integer(strtoll(text, &end, 10))
+                                         : rf_unsigned(strtoull(text, &end, 10));
+    bool overflows = errno == ERANGE;
+    if (*end) {
+        errno = 0;
+        number = rf_real(strtod(text, &end));
+        overflows = errno == ERANGE && isinf(number.real);
+    }
+    if (*end || overflows)
+        fail(BAD_USAGE, "%s must be a number that fits in 64 bits, got '%s'", name, text);
+    return number;
+}
+
+rf_dtype option_dtype(const cli_line *line, const char *name) {
+    const char *text = option_text(line, name);
+    rf_dtype dtype = {0};
+    if (text && rf_dtype_from_name(text, &dtype) != RF_OK)
+        fail(BAD_USAGE, "%s must name a type, such as bfloat16, got '%s'", name, text);
+    return dtype;
 }
 
 void fail_option(const cli_line *line, const char *name, const char *cause) {

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "rowfold.h"
+
 enum { MAX_OPTIONS = 24 };
 
 /* The name of the one argument that is given by position. */
@@ -24,6 +26,7 @@ typedef struct cli_command {
     const char *summary;
     void (*run)(const cli_line *line);
     cli_option options[MAX_OPTIONS + 1]; /* up to the first without a name */
+    const char *alias, *alias_of; /* optional: a second name that may be typed for one option */
 } cli_command;
 
 struct cli_line {
@@ -43,6 +46,12 @@ int option_choice(const cli_line *line, const char *name);
 
 int64_t option_integer(const cli_line *line, const char *name, int64_t least, int64_t most,
                        int64_t fallback);
+
+/* An integer, exactly, or a real such as 0.5, -inf or nan. Unset if it was not given. */
+rf_scalar option_number(const cli_line *line, const char *name);
+
+/* The type with the name that was given, or zero. */
+rf_dtype option_dtype(const cli_line *line, const char *name);
 
 /* Exits with a failed run, blaming an option: "--mask m.npy: cause", or "x.npy: cause". */
 _Noreturn void fail_option(const cli_line *line, const char *name, const char *cause);

@@ -8,12 +8,15 @@ import signal
 import subprocess
 import time
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+
+from command_line import column, file_options, run_command, snapshot
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "float32", "float64"]
@@ -30,21 +33,7 @@ def scratch_directory(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(command):
-    """Runs the command, checks its exit status, and returns its output, or else its error."""
-
-    def run(arguments, status=0, stdout=subprocess.PIPE, **options):
-        words = [command, *arguments.split()]
-        result = subprocess.run(
-            words, stdout=stdout, stderr=subprocess.PIPE, timeout=120, check=False, **options
-        )
-        assert result.returncode == status, result.stderr
-        if status == 0:
-            assert not result.stderr
-            return result.stdout
-        assert not result.stdout
-        return result.stderr.decode()
-
-    return run
+    return partial(run_command, command)
 
 
 @pytest.fixture
@@ -53,10 +42,7 @@ def topk(run):
 
     def topk(x, arguments, **arrays):
         np.save("x.npy", x)
-        for name, array in arrays.items():
-            np.save(f"{name}.npy", array)
-            arguments += f" --{name.replace('_', '-')} {name}.npy"
-        assert run(f"topk x.npy {arguments} {BOTH_OUTPUTS}") == b""
+        assert run(f"topk x.npy {arguments} {file_options(arrays)} {BOTH_OUTPUTS}") == b""
         return np.load("values.npy"), np.load("indices.npy")
 
     return topk
@@ -80,15 +66,6 @@ def saved(array, save=np.save):
     stream = io.BytesIO()
     save(stream, array)
     return stream.getvalue()
-
-
-def column(table, heading):
-    headings, *lines = (line.split() for line in table.decode().splitlines())
-    return [line[headings.index(heading)] for line in lines]
-
-
-def snapshot():
-    return {path: path.is_file() and path.read_bytes() for path in Path().iterdir()}
 
 
 # Usage
@@ -126,7 +103,7 @@ def test_info_gives_the_version_and_every_back_end(run):
         ("topk x.npy -k 1 --smallest=no", "--smallest"),
         ("topk x.npy -k 1 --order val", "--order must be value|index|any"),
         ("topk x.npy -k 1 --device cuda:", "--device"),
-        ("topk x.npy -k 1 --dtype half", "--dtype"),
+        ("topk x.npy -k 1 --input-dtype half", "--input-dtype"),
         ("topk x.npy -k 1 --threads -1", "--threads"),
         ("topk x.npy -k 1 --values --smallest", "--values"),
         ("topk x.npy -k 1 --values out.npy --indices ./out.npy", "--values and --indices"),
@@ -156,8 +133,8 @@ def test_raw_elements_need_a_dtype_and_are_written_back_raw(run, topk, name):
     x = keys((3, 50), getattr(ml_dtypes, name))
     values, indices = topk(x, f"-k 7 --dtype {name}")
     assert_same((values.view(x.dtype), indices), expected_topk(x, 7))
-    assert f"--dtype {name}" in run("topk x.npy -k 1", status=1)
-    assert f"--dtype {name}" in run("topk x.npy -k 1 --dtype float32", status=1)
+    assert re.search(f"--input-dtype .*{name}", run("topk x.npy -k 1", status=1))
+    assert name in run("topk x.npy -k 1 --input-dtype float32", status=1)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, -1, -3])
@@ -231,7 +208,7 @@ def test_empty_inputs_and_results_keep_their_shape(run, topk, shape, k):
     ("options", "named"),
     [
         ("--axis 1", "--axis"),
-        ("--dtype bfloat16", "--dtype"),
+        ("--input-dtype bfloat16", "--input-dtype"),
         ("--device cuda:999", "--device cuda:999"),
         ("--row-k x.npy", "--row-k x.npy"),
         ("--mask x.npy", "--mask x.npy"),

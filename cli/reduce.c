@@ -1,0 +1,33 @@
+/* `rowfold reduce`: each row or segment folded to one value. */
+#include "commands.h"
+#include "fold.h"
+#include "segments.h"
+
+static void run_reduce(const cli_line *line) {
+    cli_fold fold = read_fold(line);
+    cli_job job;
+    start_job(&job, line);
+    cli_segments segments = load_segments(&job);
+    add_fold_outputs(&job, &fold, segments.x->dtype, segments.ndim, segments.shape);
+
+    rf_reduce_args args = {
+        .op = fold.op, .out = fold.out, .indices = fold.indices, .empty = fold.empty};
+    SET_SEGMENTS(args, segments);
+    finish_job(&job, rf_reduce(&args, &job.exec));
+}
+
+const cli_command reduce_command = {
+    .name = "reduce",
+    .summary = "Fold each row or segment to one value.",
+    .run = run_reduce,
+    .options =
+        {
+            {INPUT_FILE, NULL, "the elements, of any float or integer type", .required = true},
+            {"--op", FOLD_OPS, "the operator; the last three take integers", .required = true},
+            SEGMENT_OPTIONS,
+            FOLD_OPTIONS,
+            JOB_OPTIONS,
+        },
+    .alias = "--values",
+    .alias_of = "--out",
+};

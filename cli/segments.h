@@ -1,0 +1,32 @@
+/* The input file, and the options that cut it into segments. */
+#pragma once
+
+#include "job.h"
+
+/* The options that load_segments reads. */
+// clang-format off
+#define SEGMENT_OPTIONS                                                              \
+    {"--axis", "A", "the axis that rows lie along (-1)", false},                     \
+    {"--offsets", "F", "S + 1 offsets that cut a 1-D array into S segments", false}, \
+    {"--starts", "F", "where each row's window starts", false},                      \
+    {"--lengths", "F", "the length of each row's window", false},                    \
+    {"--mask", "F", "booleans, false where an element is absent", false}
+// clang-format on
+
+typedef struct cli_segments {
+    const rf_tensor *x, *mask; /* with `axis` moved last */
+    const rf_tensor *offsets, *starts, *lengths;
+    int axis;
+    int ndim; /* of one result for each segment; under RF_MAX_DIMS */
+    int64_t shape[RF_MAX_DIMS];
+} cli_segments;
+
+cli_segments load_segments(cli_job *job);
+
+/* Fills in the fields that every operation on segments has. */
+#define SET_SEGMENTS(args, segments)                                                               \
+    ((args).x = (segments).x, (args).mask = (segments).mask, (args).offsets = (segments).offsets,  \
+     (args).starts = (segments).starts, (args).lengths = (segments).lengths)
+
+/* How many segments offsets cut. 0 for a shape that the operation will refuse. */
+int64_t count_segments(const rf_tensor *offsets);
