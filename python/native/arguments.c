@@ -131,6 +131,43 @@ static fill_result read_integer(const argument *given, int64_t *member) {
     return *member == -1 && PyErr_Occurred() ? FAILED : FILLED;
 }
 
+static fill_result read_whole_number(const argument *given, PyObject *number, rf_scalar *member) {
+    int overflow;
+    *member = rf_integer(PyLong_AsLongLongAndOverflow(number, &overflow));
+    if (!overflow)
+        return FILLED;
+    *member = rf_unsigned(PyLong_AsUnsignedLongLong(number));
+    if (!PyErr_Occurred())
+        return FILLED;
+    PyErr_Clear();
+    return refuse(PyExc_ValueError, given, "fit in 64 bits", number);
+}
+
+/* See Framework.scalar in rowfold/_framework.py, which Python's own numbers do not need. */
+static fill_result read_scalar(const argument *given, arguments *call, const array_source *source,
+                               rf_scalar *member) {
+    if (given->value == Py_None)
+        return FILLED;
+    PyObject *value = PyLong_CheckExact(given->value) || PyFloat_CheckExact(given->value)
+                          ? Py_NewRef(given->value)
+                          : PyObject_CallMethod(source->framework, "scalar", "ssOO",
+                                                given->function, given->field->name, given->value,
+                                                given->field->types ? Py_True : Py_False);
+    if (!value)
+        return FAILED;
+    fill_result result = FILLED;
+    if (PyLong_Check(value)) {
+        result = read_whole_number(given, value, member);
+    } else if (PyFloat_Check(value)) {
+        *member = rf_real(PyFloat_AsDouble(value));
+    } else {
+        member->kind = RF_SCALAR_TENSOR;
+        result = read_tensor(given, call, source, &member->tensor);
+    }
+    Py_DECREF(value);
+    return result;
+}
+
 static fill_result read_choice(const argument *given, int32_t *member) {
     const char *const *choices = given->field->choices;
     bool is_text = PyUnicode_Check(given->value);
@@ -157,6 +194,8 @@ static fill_result read_argument(const argument *given, arguments *call,
         return read_integer(given, member);
     case RF_FIELD_CHOICE:
         return read_choice(given, member);
+    case RF_FIELD_SCALAR:
+        return read_scalar(given, call, source, member);
     case RF_FIELD_FLAG:
         break;
     }

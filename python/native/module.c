@@ -161,16 +161,21 @@ static PyObject *dtype_code(PyObject *module, PyObject *name) {
     return Py_BuildValue("ii", dtype.code, dtype.bits);
 }
 
+static const char *kind_of(const rf_field *field) {
+    static const char *const kinds[] = {"tensor", "integer", "flag", "choice", "number"};
+    if (field->kind == RF_FIELD_SCALAR && field->types)
+        return "number or tensor";
+    return field->written ? "output" : kinds[field->kind];
+}
+
 static PyObject *describe_field(const rf_field *field) {
-    static const char *const kinds[] = {"tensor", "integer", "flag", "choice"};
     Py_ssize_t count = 0;
     while (field->choices && field->choices[count])
         count++;
     PyObject *choices = PyTuple_New(count);
     for (Py_ssize_t i = 0; choices && i < count; i++)
         PyTuple_SetItem(choices, i, PyUnicode_FromString(field->choices[i]));
-    return Py_BuildValue("ssN", field->name, field->written ? "output" : kinds[field->kind],
-                         choices);
+    return Py_BuildValue("ssN", field->name, kind_of(field), choices);
 }
 
 static PyObject *describe_operations(void) {

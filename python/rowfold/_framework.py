@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from . import _native
@@ -67,6 +68,18 @@ class Framework(ABC):
     def require_output(self, function: str, name: str, value: Array) -> None:
         """For an array of the caller's that is to be written."""
         self.require_array(function, name, value)
+
+    def scalar(self, function: str, name: str, value: Any, takes_array: bool) -> object:
+        """What an rf_scalar can hold: a Python int or float, or the array itself."""
+        if takes_array and isinstance(value, self.array_type):
+            return value
+        numpy = sys.modules.get("numpy")
+        if numpy is not None and isinstance(value, numpy.generic):
+            value = value.item()  # ml_dtypes' scalars are not registered as numbers
+        if isinstance(value, Real):
+            return int(value) if isinstance(value, Integral) else float(value)
+        wanted = f"a number or a {self.array_name}" if takes_array else "a number"
+        raise TypeError(f"{function}: {name} must be {wanted}, got {type(value).__name__}")
 
     def export(
         self, function: str, name: str, array: Array

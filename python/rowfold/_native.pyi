@@ -1,17 +1,16 @@
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from ._framework import Framework
 from ._options import Options
 
 VERSION: str
 
-# For each operation, its fields in order: name, kind, and a choice's names.
-FIELDS: dict[
-    str,
-    tuple[
-        tuple[str, Literal["tensor", "output", "integer", "flag", "choice"], tuple[str, ...]], ...
-    ],
+_Kind: TypeAlias = Literal[
+    "tensor", "output", "integer", "flag", "choice", "number", "number or tensor"
 ]
+
+# For each operation, its fields in order: name, kind, and a choice's names.
+FIELDS: dict[str, tuple[tuple[str, _Kind, tuple[str, ...]], ...]]
 
 def call(
     operation: str,

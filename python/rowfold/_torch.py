@@ -5,6 +5,7 @@ operation goes through one registered operator. It writes into outputs that the 
 and returns nothing, so no operation needs a fake kernel.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from ._options import current_options, is_planning
 _exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _FAST = (torch.Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
 
+_ABSENT, _IN_TENSORS, _IN_SCALARS = range(3)  # where the operator finds a field's value
 
 # What PyTorch's compiled code allocates with: the same cache, on the current device, without the
 # dispatcher. That saves a microsecond a call. It is private, so it may be absent.
@@ -122,9 +124,9 @@ class Torch(Framework):
 
     def _pack(
         self, operation: str, values: tuple[Any, ...]
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor], list[int]]:
-        """The operator's arguments. Each field has a number: a tensor's is whether it is given."""
-        inputs, outputs, numbers = [], [], []
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor], list[int], list[float]]:
+        """The operator's arguments. Each field has a number: its value, or where that is."""
+        inputs, outputs, numbers, scalars = [], [], [], []
         for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
             if kind == "choice":
                 if value not in choices:
@@ -133,39 +135,56 @@ class Torch(Framework):
                 numbers.append(choices.index(value))
             elif kind in ("integer", "flag"):
                 numbers.append(value if kind == "integer" else int(value))
+            elif value is None:
+                numbers.append(_ABSENT)
+            elif kind == "number" or (kind == "number or tensor" and not torch.is_tensor(value)):
+                numbers.append(_IN_SCALARS)
+                scalars.append(self._number(operation, name, value, kind != "number"))
             else:
-                numbers.append(int(value is not None))
-                if value is not None:
-                    self._require_strided(operation, name, value)
-                    if kind == "output":
-                        outputs.append(value)
-                    else:
-                        inputs.append(value.detach().resolve_neg())
-        return inputs, outputs, numbers
+                numbers.append(_IN_TENSORS)
+                self._require_strided(operation, name, value)
+                if kind == "output":
+                    outputs.append(value)
+                else:
+                    inputs.append(value.detach().resolve_neg())
+        return inputs, outputs, numbers, scalars
+
+    def _number(self, function: str, name: str, value: Any, takes_array: bool) -> Any:
+        if not isinstance(value, int | float | torch.SymInt | torch.SymFloat):
+            value = self.scalar(function, name, value, takes_array)
+        if isinstance(value, int) and not -(2**63) <= value < 2**64:
+            raise ValueError(f"{function}: {name} must fit in 64 bits, got {value}")
+        return value
 
 
 TORCH = Torch()
 
 
 def _run_operator(
-    operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], numbers: list[int]
+    operation: str,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    numbers: list[int],
+    scalars: Sequence[float] = (),
 ) -> None:
-    tensors = {"tensor": iter(inputs), "output": iter(outputs)}
+    next_input, next_output, next_scalar = iter(inputs), iter(outputs), iter(scalars)
     values: list[object] = []
     for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=True):
-        if kind in tensors:
-            tensor = next(tensors[kind]) if number else None
-            if tensor is not None and tensor.is_neg():
+        if kind in ("choice", "integer", "flag"):
+            values.append(choices[number] if kind == "choice" else number)
+        elif number == _IN_TENSORS:
+            tensor = next(next_output if kind == "output" else next_input)
+            if tensor.is_neg():
                 raise ValueError(f"{operation}: {name} must not be a negated view, got one")
             values.append(tensor)
         else:
-            values.append(choices[number] if kind == "choice" else number)
+            values.append(next(next_scalar) if number == _IN_SCALARS else None)
     if not _FAST or not _native.call(operation, tuple(values), TORCH, _FAST, current_options.get()):
         Framework.run(TORCH, operation, tuple(values))
 
 
 def _check_meta(
-    operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], numbers: list[int]
+    operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], *unused: object
 ) -> None:
     """One meta tensor among real ones would otherwise leave the outputs unwritten."""
     if not all(tensor.is_meta for tensor in (*inputs, *outputs)):
@@ -174,7 +193,8 @@ def _check_meta(
 
 _library = torch.library.Library("rowfold", "DEF")
 _library.define(
-    "run(str operation, Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] numbers) -> ()",
+    "run(str operation, Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] numbers, "
+    "Scalar[] scalars=[]) -> ()",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 for _key, _kernel in (
