@@ -8,28 +8,11 @@ import pytest
 import torch
 
 import data
+import libraries
 import rowfold
-from backends import require_gpu
 from topk_reference import reference
 
-
-def library(name):
-    """Functions from a NumPy array to the library's, and back."""
-    if name == "numpy":
-        return np.array, np.asarray
-    if name == "cupy":
-        cupy = pytest.importorskip("cupy")
-        return cupy.asarray, cupy.asnumpy
-    return lambda array: torch.tensor(array, device=name), lambda tensor: tensor.cpu().numpy()
-
-
-@pytest.fixture(
-    params=["numpy", "cpu", "cuda", "cupy"], ids=["numpy", "torch", "torch-cuda", "cupy"]
-)
-def arrays(request):
-    if request.param in ("cuda", "cupy"):
-        require_gpu()
-    return library(request.param)
+arrays = libraries.arrays
 
 
 def normal(*shape):
@@ -120,14 +103,9 @@ BAD_ARGUMENTS = [
 
 @pytest.mark.parametrize(("changes", "error", "message"), BAD_ARGUMENTS)
 def test_a_bad_argument_is_named(arrays, changes, error, message):
-    def converted(value):
-        if isinstance(value, tuple):
-            return tuple(map(converted, value))
-        return arrays[0](value) if isinstance(value, np.ndarray) else value
-
     arguments = {"x": normal(2, 4), "k": 1, **changes}
     with pytest.raises(error, match=f"^topk: {message}"):
-        rowfold.topk(**{name: converted(value) for name, value in arguments.items()})
+        rowfold.topk(**{n: libraries.converted(v, arrays[0]) for n, v in arguments.items()})
 
 
 def test_numpy_arrays_that_would_be_misread_are_refused():

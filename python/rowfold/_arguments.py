@@ -37,9 +37,9 @@ def along_last(
     return arrays.move_last(array, axis)
 
 
-def segment_count(function: str, offsets: Array, arrays: Framework) -> int:
+def segment_count(function: str, name: str, offsets: Array, arrays: Framework) -> int:
     """0 for offsets of a shape that C will refuse."""
-    arrays.require_array(function, "offsets", offsets)
+    arrays.require_array(function, name, offsets)
     return max(offsets.shape[0] - 1, 0) if offsets.ndim == 1 else 0
 
 
@@ -52,6 +52,42 @@ def index_type(function: str, index_dtype: object, arrays: Framework) -> object:
         ) from None
 
 
+def element_type(function: str, dtype: object, arrays: Framework) -> object:
+    found = arrays.dtype_from(dtype)
+    if found is None:
+        raise TypeError(
+            f"{function}: dtype must be a {arrays.array_name}'s type or its name, got {dtype!r}"
+        )
+    return found
+
+
+def require_type(
+    function: str, name: str, array: Array, keyword: str, dtype: object, arrays: Framework
+) -> None:
+    """For an array in `out=` whose type another argument, `keyword`, has also chosen."""
+    if array.dtype != dtype:
+        raise TypeError(
+            f"{function}: {name} must be {arrays.dtype_name(dtype)}, as {keyword} says, "
+            f"got {arrays.dtype_name(array.dtype)}"
+        )
+
+
+def refuse_out(function: str, name: str, out: object) -> None:
+    """For a call whose argument `name` records a gradient."""
+    if out is not None:
+        raise ValueError(
+            f"{function}: out must be None when {name} records a gradient, got {type(out).__name__}"
+        )
+
+
+def reworded(error: Exception, function: str, field: str, name: str) -> Exception:
+    """C's refusal in the caller's words: from `function`, whose `name` became C's `field`."""
+    reason = str(error).partition(": ")[2]
+    if reason.startswith(f"{field} must"):
+        return type(error)(f"{function}: {name}{reason.removeprefix(field)}")
+    return type(error)(f"{function}: {reason}") if " must " in reason else error
+
+
 def values_and_indices(
     function: str, out: object, index_dtype: object, arrays: Framework
 ) -> tuple[Array, Array]:
@@ -62,9 +98,7 @@ def values_and_indices(
     for name, array in zip(("values", "indices"), out, strict=True):
         arrays.require_output(function, f"out's {name}", array)
     values, indices = out
-    if index_dtype is not None and indices.dtype != index_type(function, index_dtype, arrays):
-        raise TypeError(
-            f"{function}: out's indices must be {index_dtype}, as index_dtype says, "
-            f"got {arrays.dtype_name(indices.dtype)}"
-        )
+    if index_dtype is not None:
+        wanted = index_type(function, index_dtype, arrays)
+        require_type(function, "out's indices", indices, "index_dtype", wanted, arrays)
     return values, indices

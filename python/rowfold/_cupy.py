@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 
 from ._framework import CUDA, Array, Framework, Layout
-from ._numpy import INDEX_TYPES
+from ._numpy import INDEX_TYPES, numpy_dtype
 
 
 class CuPy(Framework):
@@ -22,6 +22,9 @@ class CuPy(Framework):
 
     def layout(self, array: Array) -> Layout:
         return array.data.ptr, CUDA, array.device.id, array.shape, array.strides
+
+    def dtype_from(self, spelling: Any) -> object | None:
+        return numpy_dtype(spelling)
 
     def stream(self, device_id: int) -> int:
         return int(cupy.cuda.get_current_stream(device_id).ptr)

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from . import _native
-from ._options import current_options
+from ._options import current_options, is_planning
 
 #: A NumPy, PyTorch or CuPy array. None of them is imported until one of its arrays is seen.
 Array: TypeAlias = Any
@@ -37,6 +37,13 @@ class Framework(ABC):
     def layout(self, array: Array) -> Layout | None:
         """None if the array offers the buffer protocol."""
 
+    @abstractmethod
+    def dtype_from(self, spelling: Any) -> object | None:
+        """The library's type for a name or a type, or None if it has none."""
+
+    def is_integer(self, dtype: Any) -> bool:
+        return dtype.kind in "iu"
+
     def dtype_name(self, dtype: object) -> str:
         return str(dtype)
 
@@ -47,6 +54,10 @@ class Framework(ABC):
     def allocate(self, device_id: int, size: int) -> tuple[int, object]:
         """The address of scratch memory for a GPU's current stream, and the object that owns it."""
         raise NotImplementedError
+
+    def is_planning(self) -> bool:
+        """Whether calls leave their outputs unwritten."""
+        return is_planning()
 
     def records_gradient(self, array: Array) -> bool:
         return False

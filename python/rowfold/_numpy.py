@@ -1,5 +1,6 @@
 """NumPy arrays, with ml_dtypes' bfloat16 and fp8."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -12,6 +13,17 @@ INDEX_TYPES: dict[object, object] = {
     for name in ("int32", "int64")
     for spelling in (name, np.dtype(name), np.dtype(name).type)
 }
+
+
+def numpy_dtype(spelling: Any) -> object | None:
+    if isinstance(spelling, str) and spelling.startswith(("bfloat", "float8")):
+        with contextlib.suppress(ImportError):
+            import ml_dtypes  # noqa: F401 (it teaches NumPy those names)
+    try:
+        dtype: object = np.dtype(spelling)
+    except (TypeError, ValueError):
+        return None
+    return dtype
 
 
 class NumPy(Framework):
@@ -27,6 +39,9 @@ class NumPy(Framework):
 
     def layout(self, array: Array) -> None:
         return None
+
+    def dtype_from(self, spelling: Any) -> object | None:
+        return numpy_dtype(spelling)
 
     def require_array(self, function: str, name: str, value: object) -> None:
         if type(value) is np.ndarray:

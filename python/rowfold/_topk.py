@@ -1,16 +1,18 @@
 """The k best elements of each row or segment."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ._arguments import (
     along_last,
     as_integer,
     axis_of,
     index_type,
+    refuse_out,
     segment_count,
     values_and_indices,
 )
 from ._framework import Array, framework_of
+from ._selected import look_up, with_gradient
 
 
 class TopK(NamedTuple):
@@ -57,13 +59,15 @@ def topk(
     if axis != -1:
         axis = axis_of("topk", x, axis)
     records_gradient = arrays.records_gradient(x)
-    if records_gradient and out is not None:
-        raise ValueError("topk: out must be None when x records a gradient, got arrays")
+    if records_gradient:
+        refuse_out("topk", "x", out)
 
     if out is not None:
         values, indices = values_and_indices("topk", out, index_dtype, arrays)
     else:
-        shape = [*x.shape] if offsets is None else [segment_count("topk", offsets, arrays), 0]
+        shape = [*x.shape]
+        if offsets is not None:
+            shape = [segment_count("topk", "offsets", offsets, arrays), 0]
         if shape:
             shape[axis if offsets is None else -1] = k if k > 0 else 0
         values, indices = arrays.empty(x, shape, x.dtype, index_type("topk", index_dtype, arrays))
@@ -86,26 +90,7 @@ def topk(
     if ids is not None:  # "any" may differ between the two calls, so the ids are looked up again
         positions = indices.new_empty(indices.shape)
         arrays.run("topk", (x, k, values, positions, *fields[4:-1], None))
-        indices.copy_(_look_up(ids, positions, offsets, starts).where(positions >= 0, -1))
+        indices.copy_(look_up(ids, positions, offsets, starts).where(positions >= 0, -1))
     return TopK(
-        _with_gradient(values, x, positions, offsets, starts).movedim(-1, axis), result.indices
+        with_gradient(values, x, positions, offsets, starts).movedim(-1, axis), result.indices
     )
-
-
-def _look_up(source: Any, positions: Any, offsets: Any, starts: Any) -> Any:
-    """A tensor's elements at the positions, by PyTorch's own operations, and 0 for padding."""
-    if source.shape[-1] == 0:
-        return source.sum().to(source.dtype).expand(positions.shape).clone()
-    if offsets is not None:
-        starts = offsets[:-1]
-    found = positions >= 0
-    places = (positions.long() if starts is None else positions + starts.long()[..., None]) * found
-    return (source[places] if offsets is not None else source.gather(-1, places)).where(found, 0)
-
-
-def _with_gradient(values: Any, x: Any, positions: Any, offsets: Any, starts: Any) -> Any:
-    """The values, bit for bit, as a function of x. No element is taken twice."""
-    source = x.float() if x.element_size() == 1 else x  # PyTorch cannot gather fp8
-    taken = _look_up(source, positions, offsets, starts).to(x.dtype)
-    taken.detach().copy_(values)
-    return taken

@@ -5,7 +5,7 @@ operation goes through one registered operator. It writes into outputs that the 
 and returns nothing, so no operation needs a fake kernel.
 """
 
-from collections.abc import Sequence
+import sys
 from typing import Any
 
 import torch
@@ -65,6 +65,13 @@ class Torch(Framework):
     def move_last(self, array: Array, axis: int) -> Array:
         return array.movedim(axis, -1)
 
+    def dtype_from(self, spelling: Any) -> object | None:
+        dtype = getattr(torch, spelling, None) if isinstance(spelling, str) else spelling
+        return dtype if isinstance(dtype, torch.dtype) else None
+
+    def is_integer(self, dtype: Any) -> bool:
+        return not dtype.is_floating_point
+
     def dtype_name(self, dtype: object) -> str:
         return str(dtype).removeprefix("torch.")
 
@@ -80,13 +87,16 @@ class Torch(Framework):
         memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", device_id))
         return memory.data_ptr(), memory
 
+    def is_planning(self) -> bool:
+        return not is_compiling() and is_planning()
+
     def records_gradient(self, array: Array) -> bool:
         """Backward or forward. A call that only plans computes nothing to differentiate."""
         if not (array.requires_grad and torch.is_grad_enabled()) and (
             forward_ad._current_level < 0 or forward_ad.unpack_dual(array).tangent is None
         ):
             return False
-        return is_compiling() or not is_planning()
+        return not self.is_planning()
 
     def require_output(self, function: str, name: str, value: Array) -> None:
         self.require_array(function, name, value)
@@ -113,7 +123,8 @@ class Torch(Framework):
 
     def _require_strided(self, function: str, name: str, value: Any) -> None:
         self.require_array(function, name, value)
-        if value.layout != torch.strided or value.is_nested:
+        # torch.compile takes no sparse tensors, and forbids asking in a backward pass.
+        if value.is_nested or not (is_compiling() or value.layout == torch.strided):
             raise TypeError(
                 f"{function}: {name} must be a dense tensor, got a nested or sparse one"
             )
@@ -150,6 +161,9 @@ class Torch(Framework):
         return inputs, outputs, numbers, scalars
 
     def _number(self, function: str, name: str, value: Any, takes_array: bool) -> Any:
+        numpy = sys.modules.get("numpy")
+        if is_compiling() and numpy and isinstance(value, numpy.ndarray) and value.ndim == 0:
+            return value.item()  # that is how torch.compile sees a NumPy scalar
         if not isinstance(value, int | float | torch.SymInt | torch.SymFloat):
             value = self.scalar(function, name, value, takes_array)
         if isinstance(value, int) and not -(2**63) <= value < 2**64:
@@ -165,9 +179,9 @@ def _run_operator(
     inputs: list[torch.Tensor],
     outputs: list[torch.Tensor],
     numbers: list[int],
-    scalars: Sequence[float] = (),
+    scalars: list[float] | None = None,
 ) -> None:
-    next_input, next_output, next_scalar = iter(inputs), iter(outputs), iter(scalars)
+    next_input, next_output, next_scalar = iter(inputs), iter(outputs), iter(scalars or ())
     values: list[object] = []
     for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=True):
         if kind in ("choice", "integer", "flag"):
@@ -194,7 +208,7 @@ def _check_meta(
 _library = torch.library.Library("rowfold", "DEF")
 _library.define(
     "run(str operation, Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] numbers, "
-    "Scalar[] scalars=[]) -> ()",
+    "Scalar[]? scalars=None) -> ()",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 for _key, _kernel in (

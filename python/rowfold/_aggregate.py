@@ -1,0 +1,85 @@
+"""Folding each node's neighbours in a graph."""
+
+from ._arguments import refuse_out, segment_count
+from ._fold import SELECTING, Op, Reduced, fold_outputs, run_fold
+from ._framework import Array, Framework, framework_of
+from ._transpose import Transpose
+
+
+def aggregate(
+    row_ptr: Array,
+    col_idx: Array | None,
+    x: Array,
+    op: Op = "max",
+    *,
+    weights: Array | None = None,
+    empty: float | None = None,
+    return_indices: bool = False,
+    dtype: object = None,
+    index_dtype: object = None,
+    out: Array | tuple[Array, Array] | None = None,
+) -> Array:
+    """For each destination d, fold the rows x[col_idx[e]] for e in row_ptr[d]:row_ptr[d + 1].
+
+    No array of edges x width is made. In PyTorch, gradients reach x and the weights and repeat bit
+    for bit. Each backward pass transposes the graph, which a `Graph` does once for all.
+
+    row_ptr: [destinations + 1].
+    col_idx: [edges]. None means that edge e comes from source e, which pools the rows of x.
+    x: [sources, ...], of any float or integer type.
+    op: any of `reduce`'s. A "mean" divides by the number of edges.
+    weights: [edges], which multiply the rows of x.
+    empty: what a destination without edges gives: by default the identity, and 0 for "mean".
+    return_indices: for "max" and "min", returns Reduced(values, indices). An index is the first
+        winning edge e, or -1.
+    dtype, index_dtype, out: as for `reduce`.
+    """
+    return fold_neighbours(
+        row_ptr, col_idx, None, x, op, weights, empty, return_indices, dtype, index_dtype, out
+    )
+
+
+def fold_neighbours(
+    row_ptr: Array,
+    col_idx: Array | None,
+    transpose: Transpose | None,
+    x: Array,
+    op: Op,
+    weights: Array | None,
+    empty: float | None,
+    return_indices: bool,
+    dtype: object,
+    index_dtype: object,
+    out: object,
+) -> Array:
+    """`aggregate`, with the transpose that its gradient needs if that is at hand."""
+    arrays = framework_of("aggregate", "row_ptr", row_ptr)
+    arrays.require_array("aggregate", "x", x)
+    if weights is not None:
+        arrays.require_array("aggregate", "weights", weights)
+
+    if arrays.records_gradient(x) or (weights is not None and arrays.records_gradient(weights)):
+        import rowfold._aggregate_gradient
+
+        refuse_out("aggregate", "x" if arrays.records_gradient(x) else "weights", out)
+        if op in SELECTING and not return_indices and index_dtype is None:
+            index_dtype = _narrowest_edge_type(x if col_idx is None else col_idx, arrays)
+        values, indices = rowfold._aggregate_gradient.recorded(
+            x, weights, row_ptr, col_idx, *(transpose or (None, None, None)),
+            op, empty, return_indices or op in SELECTING, dtype, index_dtype,
+        )  # fmt: skip
+    else:
+        shape = [*x.shape] or [0]
+        shape[0] = segment_count("aggregate", "row_ptr", row_ptr, arrays)
+        values, indices = fold_outputs(
+            "aggregate", x, op, shape, return_indices, dtype, index_dtype, out, arrays
+        )
+        fields = (row_ptr, col_idx, x, op, values, indices, weights, empty)
+        run_fold("aggregate", fields, out, arrays)
+    return Reduced(values, indices) if return_indices else values
+
+
+def _narrowest_edge_type(per_edge: Array, arrays: Framework) -> str:
+    """The backward pass reads a winner for each edge and feature, so their width counts."""
+    arrays.require_array("aggregate", "col_idx", per_edge)
+    return "int64" if per_edge.ndim > 0 and per_edge.shape[0] >= 2**31 else "int32"
