@@ -14,7 +14,7 @@ typedef struct rfi_gpu_facts {
     int32_t max_cluster;  /* blocks; 1 without clusters */
 } rfi_gpu_facts;
 
-enum { RFI_MAX_CONSTANTS = 12, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };
+enum { RFI_MAX_CONSTANTS = 10, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };
 
 /* A kernel's parameters are the operation's problem struct, its step's settings, and rfi_context.
  * Its source gets the constants by including "constants.h". */

@@ -40,7 +40,7 @@ static const fold_case cases[] = {
     {GATHER_BACKWARD, RF_OP_MAX, RFI_FLOAT32, 20, 30, 36, .indexed = true,
      .strategy = "tiled," SMALL_TILES},
     {GATHER_BACKWARD, RF_OP_MIN, RFI_FLOAT64, 20, 9, 7, .indexed = true, .weighted = true},
-    {GATHER_BACKWARD, RF_OP_SUM, RFI_FLOAT32, 3, 5000, 4, .weighted = true},
+    {GATHER_BACKWARD, RF_OP_SUM, RFI_FLOAT64, 3, 5000, 4, .weighted = true},
     {POOL_BACKWARD, RF_OP_MAX, RFI_FLOAT32, 20, 9, 133, .indexed = true, .weighted = true},
     {POOL_BACKWARD, RF_OP_MEAN, RFI_FLOAT16, 20, 9, 5, .strategy = NULL},
 };

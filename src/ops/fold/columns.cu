@@ -163,8 +163,7 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
         SPEC_LOOKS_UP != 0,
         SPEC_TILED != 0,
         SPEC_VECTOR,
-        packs_per_lane(SPEC_IN, SPEC_VECTOR),
-        SPEC_IN_FLIGHT};
+        packs_per_lane(SPEC_IN, SPEC_VECTOR)};
     lane_job job = find_job(form, &problem, &settings, &context);
     wait_for_previous_kernel();
     let_next_kernel_start();

@@ -17,7 +17,8 @@ int64_t rfi_choose_width(rfi_rows *planes, fold_matrix *const *matrices, int32_t
 /* The same for a problem's own matrices. */
 void rfi_shape_columns(columns_problem *problem);
 
-/* On the CPU: refuses the first bad entry of a graph's row_ptr, and then of the col_idx in its rows. */
+/* On the CPU: refuses the first bad entry of a graph's row_ptr, and then of the col_idx in its
+ * rows. */
 rf_status rfi_check_row_ptr(const fold_graph *graph, bool indexed, int32_t first_rule);
 rf_status rfi_check_col_idx(const fold_graph *graph);
 
@@ -29,7 +30,7 @@ RFI_DECLARE_CPU_KERNEL(rfi_columns_on_cpu);
 
 /* What a forced strategy of this family may override, for tuning. 0 leaves the policy's value. */
 typedef struct fold_overrides {
-    int32_t lanes, team, threads, parts, tile, fanout, in_flight;
+    int32_t lanes, team, threads, parts, tile, fanout;
 } fold_overrides;
 
 extern const rfi_knob rfi_fold_knobs[];

@@ -4,6 +4,14 @@
 
 #include "ops/fold/lane.h"
 
+/* How many rows a lane asks for at a time. More would cost more in resident warps than they gain.
+ */
+RFI_INLINE int32_t rows_in_flight(columns_form form, int32_t size, int32_t winner_size) {
+    enum { MOST_WORDS = 32 };
+    int32_t words = form.packs * ((form.vector * size + 3) / 4 + form.vector * winner_size / 4);
+    return rfi_clamp(MOST_WORDS / words, 1, MAX_IN_FLIGHT);
+}
+
 typedef struct edge_facts {
     int64_t x_offset, winners_offset; /* of the source's rows, in bytes */
     int64_t number;                   /* before any transposition */
@@ -98,6 +106,7 @@ RFI_INLINE void fold_edges(columns_form form, const lane_job *job, int64_t begin
                            uint32_t position, partial *totals) {
     const columns_problem *problem = job->problem;
     int32_t size = rfi_size_of(form.spec.in);
+    int32_t in_flight = rows_in_flight(form, size, form.winner_size);
     lane_packs x = packs_of(form, job, &problem->x, size), winners = {};
     if (form.winner_size)
         winners = packs_of(form, job, &problem->winners, form.winner_size);
@@ -111,10 +120,10 @@ RFI_INLINE void fold_edges(columns_form form, const lane_job *job, int64_t begin
         uint32_t live = __ballot_sync(ALL_LANES, mine.counts) >> first_lane & own_lanes;
         uint32_t owner = first_lane, at = position + done;
         RFI_ROLLED
-        for (; __any_sync(ALL_LANES, live); live >>= form.in_flight, owner += form.in_flight) {
+        for (; __any_sync(ALL_LANES, live); live >>= in_flight, owner += in_flight) {
             lane_row rows[MAX_IN_FLIGHT], won[MAX_IN_FLIGHT];
 #pragma unroll
-            for (int32_t i = 0; i < form.in_flight; i++) {
+            for (int32_t i = 0; i < in_flight; i++) {
                 rows[i] = gather_row(form, size, &x, from_lane(true, mine.x_offset, owner + i));
                 if (form.winner_size)
                     won[i] = gather_row(form, form.winner_size, &winners,
@@ -122,7 +131,7 @@ RFI_INLINE void fold_edges(columns_form form, const lane_job *job, int64_t begin
             }
             issue_loads();
 #pragma unroll
-            for (int32_t i = 0; i < form.in_flight; i++, at += job->groups)
+            for (int32_t i = 0; i < in_flight; i++, at += job->groups)
                 fold_edge(form, &mine, owner + i, live >> i & 1, &rows[i], &won[i], at, totals);
         }
     }
@@ -142,8 +151,7 @@ RFI_INLINE void fold_sequence(columns_form form, const lane_job *job, row_sequen
                               partial *totals) {
     fold_spec spec = form.spec;
     int32_t size = rfi_size_of(from.type);
-    int32_t words = form.packs * ((form.vector * size + 3) / 4 + form.vector * from.has_winners);
-    int32_t in_flight = rfi_clamp(4 * form.in_flight / words, 1, form.in_flight);
+    int32_t in_flight = rows_in_flight(form, size, 4 * from.has_winners);
     int64_t offset = (from.first + job->group) * from.values.row_step;
     int64_t winners_offset = (from.first + job->group) * from.winners.row_step;
     uint32_t position = from.position + (job->group << from.length_bits);

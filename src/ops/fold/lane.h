@@ -9,7 +9,7 @@
 #include "ops/fold/columns.h"
 #include "ops/fold/device.h"
 
-enum { MAX_PACKS = 4, MAX_ITEMS = 8, MAX_IN_FLIGHT = 8 };
+enum { MAX_PACKS = 4, MAX_ITEMS = 8, MAX_IN_FLIGHT = 4 };
 
 /* All constants. */
 typedef struct columns_form {
@@ -19,7 +19,7 @@ typedef struct columns_form {
     rfi_type weight_type;
     bool looks_up; /* edges have sources or weights of their own */
     bool tiled;
-    int32_t vector, packs, in_flight;
+    int32_t vector, packs;
 } columns_form;
 
 typedef struct lane_job {

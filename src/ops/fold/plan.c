@@ -3,11 +3,11 @@
 
 #include "ops/fold/fold.h"
 
-static const rfi_kernel columns_kernel = {
-    "fold_columns",
-    RFI_EMBEDDED("ops/fold/columns.cu"),
-    {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
-     "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_VECTOR", "SPEC_IN_FLIGHT"}};
+static const rfi_kernel columns_kernel = {"fold_columns",
+                                          RFI_EMBEDDED("ops/fold/columns.cu"),
+                                          {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK",
+                                           "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
+                                           "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_VECTOR"}};
 static const rfi_kernel total_kernel = {
     "fold_total", RFI_EMBEDDED("ops/fold/total.cu"), {"SPEC_OUT"}};
 
@@ -17,33 +17,48 @@ static const char *const strategies[] = {"whole", "tiled", NULL};
 
 #define KNOB(member, ...) {#member, offsetof(fold_overrides, member), __VA_ARGS__}
 const rfi_knob rfi_fold_knobs[] = {
-    KNOB(lanes, 1, 1024, true),   KNOB(team, 1, COLUMNS_MAX_THREADS, true),
-    KNOB(threads, 32, 256, true), KNOB(parts, 2, 1 << 20, false),
-    KNOB(tile, 2, 1 << 20, true), KNOB(fanout, 2, 1024, true),
-    KNOB(in_flight, 1, 8, true),  {0},
+    KNOB(lanes, 1, 1024, true),
+    KNOB(team, 1, COLUMNS_MAX_THREADS, true),
+    KNOB(threads, 32, 256, true),
+    KNOB(parts, 2, 1 << 20, false),
+    KNOB(tile, 2, 1 << 20, true),
+    KNOB(fanout, 2, 1024, true),
+    {0},
 };
 
 /* Edges are counted for each group of lanes, since a team's groups work side by side. */
 static const struct {
-    int32_t threads;         /* in a block of teams no larger than a warp */
-    int32_t words_in_flight; /* that a thread loads before it folds them */
-    int32_t busy_threads;    /* for each multiprocessor; with fewer, teams grow */
-    int32_t group_edges;     /* of a mean row, or its team grows to fill a warp */
-    int32_t whole_edges;     /* a graph no larger is not tiled: even a star ends soon */
+    int32_t threads;      /* in a block of teams no larger than a warp, */
+    int32_t row_threads;  /* unless each is a warp with a row of a graph: a block ends with its
+                             longest */
+    int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow */
+    int32_t group_edges;  /* of a mean row, or its team grows to fill a warp */
+    int32_t whole_edges;  /* a graph no larger is not tiled: even a star ends soon */
     int32_t least_tile, most_tile_edges, tiles; /* tiles grow until there are this few */
-    int32_t dense_edges;                        /* of a tile, where all rows are known to be long */
     int32_t few_tiles;                          /* more are joined in groups first */
+
+    /* Without row_ptr, where every row is known to be long. */
+    int32_t least_dense_edges, most_dense_edges; /* of a tile */
+    int32_t join_lanes;                          /* few, so that many groups share the tiles */
+
+    /* Where each source is read many times, x is cut into slices that stay in L2. */
+    int32_t cached_bytes, slice_bytes, slice_reads;
 } policy = {
-    .threads = 64,
-    .words_in_flight = 32,
+    .threads = 128,
+    .row_threads = 64,
     .busy_threads = 1024,
     .group_edges = 8,
-    .whole_edges = 2048,
+    .whole_edges = 4096,
     .least_tile = 128,
     .most_tile_edges = 256,
     .tiles = 32768,
-    .dense_edges = 32,
     .few_tiles = 128,
+    .least_dense_edges = 16,
+    .most_dense_edges = 128,
+    .join_lanes = 8,
+    .cached_bytes = 32 << 20,
+    .slice_bytes = 128,
+    .slice_reads = 64,
 };
 
 typedef struct planner {
@@ -81,42 +96,33 @@ static int32_t choose_vector(const columns_problem *problem) {
     return vector;
 }
 
-static bool looks_up(const columns_problem *problem) {
-    return problem->graph.col_idx.size || problem->weights.size;
-}
-
-/* Rows that a lane asks for at a time. Even the narrowest load takes a register. */
-static int32_t choose_in_flight(const planner *self, int32_t vector) {
-    const columns_problem *problem = self->problem;
-    int64_t words = rfi_divide_up(vector * rfi_size_of(problem->spec.in), 4) +
-                    vector * problem->winners.planes.size / 4;
-    words *= packs_per_lane(problem->spec.in, vector);
-    int64_t edges = rfi_power_of_two_above(policy.words_in_flight / words + 1) / 2;
-    if (looks_up(problem))
-        edges = rfi_min(edges, self->lanes); /* a group looks up one edge for each lane at a time */
-    else if (!problem->graph.row_ptr.size && problem->graph.edges <= 4)
-        edges = rfi_min(edges, 4);
-    return (int32_t)rfi_or_else(self->forced->in_flight, rfi_clamp(edges, 2, 8));
-}
-
 static rfi_variant choose_variant(const planner *self) {
     const columns_problem *problem = self->problem;
     const fold_spec *spec = &problem->spec;
+    bool looks_up = problem->graph.col_idx.size || problem->weights.size;
     int32_t winners = spec->indexed ? 4 : problem->winners.planes.size;
     return (rfi_variant){&columns_kernel,
                          {problem->purpose, spec->op, spec->in, spec->work, spec->out, winners,
-                          problem->weight_type, looks_up(problem), self->is_tiled, self->vector,
-                          choose_in_flight(self, self->vector)}};
+                          problem->weight_type, looks_up, self->is_tiled, self->vector}};
 }
 
-static void shape_lanes(planner *self) {
+static int64_t choose_lanes(const planner *self) {
     const columns_problem *problem = self->problem;
-    const fold_spec *spec = &problem->spec;
-    int32_t vector = choose_vector(problem);
-    self->vector = vector;
-    self->columns_per_lane = vector * packs_per_lane(spec->in, vector);
-    int64_t needed = rfi_power_of_two_above(rfi_divide_up(problem->width, self->columns_per_lane));
-    self->lanes = rfi_min(rfi_or_else(self->forced->lanes, needed), 32);
+    const fold_graph *graph = &problem->graph;
+    int64_t lanes = rfi_power_of_two_above(rfi_divide_up(problem->width, self->columns_per_lane));
+    int64_t size = problem->x.planes.size,
+            cached = policy.cached_bytes / rfi_max(graph->sources, 1);
+    bool is_reread = graph->col_idx.size && graph->edges / policy.slice_reads >=
+                                                rfi_max(graph->sources, graph->destinations);
+    while (is_reread && cached >= policy.slice_bytes &&
+           lanes * self->columns_per_lane * size > cached)
+        lanes /= 2;
+    return lanes;
+}
+
+static void set_lanes(planner *self, int64_t lanes) {
+    const columns_problem *problem = self->problem;
+    self->lanes = rfi_min(lanes, 32);
     self->slices = rfi_max(rfi_divide_up(problem->width, self->lanes * self->columns_per_lane), 1);
     self->strips = self->slices * problem->planes.count;
 }
@@ -140,8 +146,8 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
     const fold_spec *spec = &self->problem->spec;
     int64_t team = self->lanes * groups;
     int64_t threads =
-        rfi_min(rfi_or_else(self->forced->threads, policy.threads), COLUMNS_MAX_THREADS);
-    threads = team > 32 ? team : threads;
+        team == 32 && self->problem->graph.row_ptr.size ? policy.row_threads : policy.threads;
+    threads = team > 32 ? team : rfi_or_else(self->forced->threads, threads);
     settings.lane_bits = (int8_t)rfi_log2(self->lanes);
     settings.team_bits = (int8_t)rfi_log2(team);
     settings.units = units;
@@ -156,8 +162,13 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
 
 static int64_t choose_tile(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
-    if (!graph->row_ptr.size)
-        return policy.dense_edges * (COLUMNS_MAX_THREADS / self->lanes);
+    if (!graph->row_ptr.size) {
+        int64_t edges = (int64_t)((double)graph->edges * (double)(self->strips * self->lanes) /
+                                  (double)self->busy_threads);
+        return rfi_clamp(rfi_power_of_two_above(edges / 2 + 1), policy.least_dense_edges,
+                         policy.most_dense_edges) *
+               (COLUMNS_MAX_THREADS / self->lanes);
+    }
     int64_t tile = rfi_power_of_two_above(graph->edges / policy.tiles * self->strips);
     return rfi_max(rfi_min(tile, groups * policy.most_tile_edges), policy.least_tile);
 }
@@ -191,7 +202,7 @@ static bool wants_tiles(const planner *self, int64_t groups) {
     if (graph->row_ptr.size)
         return graph->edges > policy.whole_edges * groups;
     bool is_busy = self->strips * self->lanes * groups >= 4 * self->busy_threads;
-    return graph->edges > groups * (is_busy ? policy.whole_edges : 2 * policy.dense_edges);
+    return graph->edges > groups * (is_busy ? policy.whole_edges : 4 * policy.least_dense_edges);
 }
 
 /* A plane of one slice needs no totals, and up to COLUMNS_TOTAL_SLOTS slices each have their own.
@@ -210,7 +221,9 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     const fold_graph *graph = &problem->graph;
     planner self = {problem, forced, plan,
                     .busy_threads = policy.busy_threads * gpu->multiprocessors};
-    shape_lanes(&self);
+    self.vector = choose_vector(problem);
+    self.columns_per_lane = self.vector * packs_per_lane(problem->spec.in, self.vector);
+    set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
     int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
     if (strategy == COLUMNS_UNFORCED)
         strategy = forced->tile || wants_tiles(&self, groups) ? COLUMNS_TILED : COLUMNS_WHOLE;
@@ -220,6 +233,10 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
         (strategy == COLUMNS_TILED && graph->edges > 0) || graph->edges > FOLD_LONGEST_RUN;
     if (self.is_tiled)
         settings = add_tile_launches(&self, settings, groups);
+    if (self.is_tiled && !graph->row_ptr.size && problem->purpose != COLUMNS_TOTAL_BITS) {
+        set_lanes(&self, rfi_min(self.lanes, policy.join_lanes));
+        groups = choose_groups(&self, 1, settings.tiling.tiles);
+    }
     add_launch(&self, settings, graph->destinations, groups);
     if (problem->purpose == COLUMNS_TOTAL_BITS && self.slices > 1) {
         settings.slices = self.slices;

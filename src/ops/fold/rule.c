@@ -7,7 +7,7 @@
 const char *const rfi_op_names[] = {"max", "min", "sum", "mean", "and", "or", "xor", NULL};
 
 static const rfi_op operators[] = {
-    [RF_OP_MAX] = RFI_OP_MAX, [RF_OP_MIN] = RFI_OP_MIN, [RF_OP_SUM] = RFI_OP_SUM,
+    [RF_OP_MAX] = RFI_OP_MAX,  [RF_OP_MIN] = RFI_OP_MIN, [RF_OP_SUM] = RFI_OP_SUM,
     [RF_OP_MEAN] = RFI_OP_SUM, [RF_OP_AND] = RFI_OP_AND, [RF_OP_OR] = RFI_OP_OR,
     [RF_OP_XOR] = RFI_OP_XOR};
 
@@ -17,14 +17,15 @@ static rf_status check_types(const fold_request *request, const fold_spec *spec)
     if (rfi_is_float(spec->in) && spec->op > RFI_OP_SUM)
         return RFI_FAIL(RF_ERROR_TYPE, "x must be of an integer type for op %s, got %s", op, in);
     if ((rfi_is_float(spec->in) || request->op == RF_OP_MEAN) && !rfi_is_float(spec->out))
-        return RFI_FAIL(RF_ERROR_TYPE, "out must be of a float type for the %s of %s, got dtype %s",
-                        op, in, out);
+        return RFI_FAIL(RF_ERROR_TYPE, "out must be of a float type for the %s of %s, got %s", op,
+                        in, out);
     if (!rfi_is_float(spec->in) && request->weights &&
         rfi_is_float(rfi_type_of(request->weights->dtype)))
         return RFI_FAIL(RF_ERROR_TYPE, "weights must be of an integer type for x of %s, got %s", in,
                         rf_dtype_name(request->weights->dtype));
     if (spec->indexed && !rfi_selects(spec->op))
-        return RFI_FAIL(RF_ERROR_VALUE, "indices must be given only for max and min, got op %s", op);
+        return RFI_FAIL(RF_ERROR_VALUE, "indices must be given only for max and min, got op %s",
+                        op);
     return RF_OK;
 }
 
@@ -36,7 +37,8 @@ rfi_type rfi_real_work_type(const rf_tensor *a, const rf_tensor *b, const rf_ten
     return is_float64(a) || is_float64(b) || is_float64(c) ? RFI_FLOAT64 : RFI_FLOAT32;
 }
 
-/* A sum of integers that ends as a float must not wrap. It is exact where 64 bits surely hold it. */
+/* A sum of integers that ends as a float must not wrap. It is exact where 64 bits surely hold it.
+ */
 static rfi_type work_type(const fold_request *request, const fold_spec *spec) {
     if (rfi_is_float(spec->in))
         return rfi_real_work_type(request->x, request->out, NULL);
@@ -65,10 +67,10 @@ rf_status rfi_match_fold(const fold_request *request, fold_spec *spec, fold_endi
                         .masked = request->mask != NULL};
     RFI_TRY(check_types(request, spec));
     spec->work = work_type(request, spec);
-    *ending = (fold_ending){
-        .empty = default_empty(spec),
-        .divides = request->op == RF_OP_MEAN,
-        .copies = rfi_selects(spec->op) && !request->weights && spec->in == spec->out};
+    *ending = (fold_ending){.empty = default_empty(spec),
+                            .divides = request->op == RF_OP_MEAN,
+                            .copies = rfi_selects(spec->op) && !request->weights &&
+                                      spec->in == spec->out};
     if (request->empty.kind == RF_SCALAR_UNSET)
         return RF_OK;
     return rfi_element_of("empty", request->empty, spec->out, &ending->empty);

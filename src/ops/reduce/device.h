@@ -8,6 +8,8 @@
 #include "ops/fold/device.h"
 #include "ops/reduce/params.h"
 
+enum { ELEMENTS_IN_FLIGHT = 8 };
+
 typedef struct team_place {
     uint32_t lane, lanes;
 } team_place;
@@ -38,7 +40,7 @@ RFI_INLINE run open_run(fold_spec spec, int32_t read, bool plain, const reduce_p
 /* In the place of a load past the end, these loops fold the type's identity. That cannot win
  * against an element of the run, since those all come before it. */
 RFI_INLINE partial fold_elements(fold_spec spec, partial so_far, run from, team_place place) {
-    enum { IN_FLIGHT = 8 };
+    enum { IN_FLIGHT = ELEMENTS_IN_FLIGHT };
     const char *x = rfi_at(from.x, place.lane), *mask = rfi_at(from.mask, place.lane);
     int64_t x_step = from.x.step * place.lanes, mask_step = from.mask.step * place.lanes;
     uint32_t position = from.position + place.lane;

@@ -22,8 +22,9 @@ static const struct {
     int32_t least_loads;  /* for each lane, or its team is too large */
     int32_t most_loads;   /* which also keeps a float sum accurate */
     int32_t part_threads, part_loads;
-    int32_t least_vectors; /* a shorter row that is not aligned is read by elements */
-    int32_t cluster_bytes; /* the most in a block's part */
+    int32_t least_vectors;        /* a shorter row that is not aligned is read by elements */
+    int32_t cluster_bytes;        /* the most in a block's part, */
+    int32_t spread_cluster_bytes; /* or this if the clusters leave few multiprocessors idle */
 
     int32_t ragged_threads;
     int32_t lane_elements;  /* of a mean segment, for each lane */
@@ -38,9 +39,10 @@ static const struct {
     .part_loads = 16,
     .least_vectors = 16,
     .cluster_bytes = 64 << 10,
-    .ragged_threads = 64,
+    .spread_cluster_bytes = 192 << 10,
+    .ragged_threads = 128,
     .lane_elements = 8,
-    .short_elements = 24,
+    .short_elements = 32,
     .tile_bytes = 16 << 10,
     .few_tiles = 1024,
 };
@@ -98,9 +100,10 @@ static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int
 static int64_t lanes_for(const planner *self, int64_t teams, int64_t loads, int64_t most) {
     int64_t least_loads = policy.least_loads * (reads_vectors(self->read) ? 1 : 2);
     int64_t lanes = rfi_min(rfi_power_of_two_above(loads / least_loads + 1) / 2, 32);
-    lanes = rfi_max(lanes, loads > 1 ? 2 : 1);
+    lanes = rfi_max(lanes, loads > least_loads ? 2 : 1);
     while (lanes < most && 2 * lanes <= loads &&
-           (teams * lanes < self->busy_threads || loads > lanes * policy.most_loads))
+           (teams * lanes < self->busy_threads || loads > lanes * policy.most_loads ||
+            (lanes < policy.part_threads && loads >= 4 * lanes * least_loads)))
         lanes *= 2;
     return lanes;
 }
@@ -194,7 +197,9 @@ static int32_t choose_strategy(const planner *self) {
     if (loads <= lanes * (is_busy ? policy.most_loads : 2 * policy.least_loads))
         return ROWS;
     int64_t parts = cluster_parts(self);
-    return parts > 1 && loads * 16 <= parts * policy.cluster_bytes ? CLUSTER : SPLIT;
+    bool is_spread = 4 * self->rows * parts >= 3 * self->gpu->multiprocessors;
+    int64_t part_bytes = is_spread ? policy.spread_cluster_bytes : policy.cluster_bytes;
+    return parts > 1 && loads * 16 <= parts * part_bytes ? CLUSTER : SPLIT;
 }
 
 static bool lies_across(const reduce_problem *problem) {

@@ -22,7 +22,7 @@ static rf_status match_types(const rf_popcount_args *args, fold_spec *spec) {
                         .work = size == 8 ? RFI_UINT64 : RFI_UINT32,
                         .out = rfi_type_of(args->out->dtype)};
     if (rfi_is_float(spec->out) && spec->out != RFI_FLOAT32)
-        return RFI_FAIL(RF_ERROR_TYPE, "out must be of an integer type or float32, got dtype %s",
+        return RFI_FAIL(RF_ERROR_TYPE, "out must be of an integer type or float32, got %s",
                         rfi_types[spec->out].name);
     return RF_OK;
 }
@@ -33,7 +33,8 @@ static void shape_totals(const rf_popcount_args *args, columns_problem *problem)
     problem->width = args->bitmaps->shape[planes + 1];
     problem->x.column_step = problem->x.planes.row_stride[planes];
     problem->planes = rfi_rows_of(planes, args->bitmaps->shape);
-    rfi_merge_rows(&problem->planes, (rfi_operand *[]){&problem->x.planes, &problem->out.planes}, 2);
+    rfi_merge_rows(&problem->planes, (rfi_operand *[]){&problem->x.planes, &problem->out.planes},
+                   2);
 }
 
 rf_status rfi_match_popcount(const rf_popcount_args *args, columns_problem *problem) {

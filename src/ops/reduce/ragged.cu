@@ -3,13 +3,16 @@
  * kernel have folded (see ops/fold/tiling.h). */
 #include "ops/reduce/device.h"
 
+/* A warp reads up to this many elements in one round, for less than a walk costs to set up. */
+enum { MEDIUM_LENGTH = ELEMENTS_IN_FLIGHT * WARP_SIZE };
+
 RFI_INLINE partial *slot_partials(const reduce_ragged_settings *settings,
                                   const rfi_context *context, int32_t level) {
     return (partial *)(context->workspace + settings->partials_offset) +
            first_slot(&settings->tiling, level);
 }
 
-/* By a warp, for one window. */
+/* By a warp, for one window. Each lane gets its own share. */
 RFI_INLINE partial walk(fold_spec spec, int32_t read, const reduce_problem *problem,
                         const reduce_ragged_settings *settings, const rfi_context *context,
                         rfi_window window) {
@@ -36,7 +39,7 @@ RFI_INLINE partial walk(fold_spec spec, int32_t read, const reduce_problem *prob
         }
         at = next.end;
     }
-    return join_lanes(spec, folded, WARP_SIZE);
+    return folded;
 }
 
 #include "constants.h"
@@ -81,7 +84,12 @@ reduce_ragged(PARAMETER reduce_problem problem, PARAMETER reduce_ragged_settings
         uint32_t owner = __ffs(left) - 1;
         rfi_window theirs = {__shfl_sync(ALL_LANES, window.start, owner),
                              __shfl_sync(ALL_LANES, window.length, owner)};
-        partial whole = walk(spec, SPEC_READ, &problem, &settings, &context, theirs);
+        partial whole = theirs.length <= MEDIUM_LENGTH
+                            ? fold_elements(spec, start_partial(spec),
+                                            open_run(spec, SPEC_READ, true, &problem, 0, theirs, 0),
+                                            place_in_team(WARP_SIZE))
+                            : walk(spec, SPEC_READ, &problem, &settings, &context, theirs);
+        whole = join_lanes(spec, whole, WARP_SIZE);
         folded = either_partial(spec, lane_index() == owner, whole, folded);
     }
 
