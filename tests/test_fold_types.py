@@ -298,9 +298,9 @@ def test_empty_may_be_nan(default_backend):
 @pytest.mark.parametrize(
     ("error", "message", "x_dtype", "op", "dtype", "empty"),
     [
-        (TypeError, "(out|dtype) must .* got int64", np.int32, "mean", np.int64, None),
-        (TypeError, "(out|dtype) must .* got int32", np.float32, "max", np.int32, None),
-        (TypeError, "(out|dtype) must .* got bool", np.int32, "or", np.bool_, None),
+        (TypeError, "(out|dtype) must .* got .*int64", np.int32, "mean", np.int64, None),
+        (TypeError, "(out|dtype) must .* got .*int32", np.float32, "max", np.int32, None),
+        (TypeError, "(out|dtype) must .* got .*bool", np.int32, "or", np.bool_, None),
         (TypeError, "x must .* got bool", np.bool_, "sum", np.int64, None),
         (TypeError, "(x|op) must .*float32", np.float32, "and", np.float32, None),
         (TypeError, "(x|op) must .*float16", np.float16, "or", np.float16, None),
@@ -311,7 +311,7 @@ def test_empty_may_be_nan(default_backend):
         (ValueError, "empty must .* got 256", np.int32, "max", np.uint8, 256),
         (ValueError, "empty must .* got -1", np.uint64, "max", np.uint64, -1),
         (ValueError, f"empty must .* got {2**63}", np.int64, "max", np.int64, 2**63),
-        (TypeError, "empty must .*none", np.float32, "max", np.float32, "none"),
+        (TypeError, "empty must be a number, got str", np.float32, "max", np.float32, "none"),
     ],
 )
 def test_types_that_do_not_fit_are_refused_by_name(
