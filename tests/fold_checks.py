@@ -8,7 +8,7 @@ import pytest
 
 import fold_reference as reference
 import rowfold
-from backends import assert_untouched_around, assert_unwritten, each_of, guarded
+from backends import OLDER_GPUS, assert_untouched_around, assert_unwritten, each_of, guarded
 from data import FLOATS
 
 
@@ -36,6 +36,17 @@ ARGMIN = Fold(np.dtype(np.int8), "min", True)
 #: Every element size and kind of running result. Tests of every strategy keep to these, since each
 #: other one would add a compile for each strategy.
 FOLDS = [ARGMAX, SUM, MIN, MEAN, ARGMIN]
+
+
+def folds_for(backend):
+    """An older chip compiles every kernel afresh, so it takes fewer still."""
+    return [ARGMAX, SUM, MIN] if backend in OLDER_GPUS else FOLDS
+
+
+def each_fold_on(backends):
+    """Gives a test `backend` and `fold`."""
+    pairs = [(backend, fold) for backend in backends for fold in folds_for(backend)]
+    return pytest.mark.parametrize(("backend", "fold"), pairs, indirect=["backend"], ids=str)
 
 
 def every_fold(dtype):

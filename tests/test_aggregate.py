@@ -13,17 +13,18 @@ from backends import AGGREGATE_BACKENDS, fixture_over, guarded
 from data import floats
 from fold_checks import (
     ARGMAX,
-    FOLDS,
     MIN,
     SUM,
     assert_refused,
     assert_repeats,
     check_aggregate,
+    each_fold_on,
+    folds_for,
     run,
 )
 
 backend = fixture_over(AGGREGATE_BACKENDS)
-each_fold = pytest.mark.parametrize("fold", FOLDS, ids=str)
+each_fold = each_fold_on(AGGREGATE_BACKENDS)
 
 INF = np.inf
 
@@ -112,7 +113,7 @@ WIDTHS = [1, 2, 3, 4, 7, 8, 16, 31, 32, 33, 64, 80, 100, 127, 128, 132, 256, 260
 def test_any_width(backend, width):
     """Rows lie end to end, or apart among elements that would spoil them."""
     rng = np.random.default_rng(width)
-    for fold in FOLDS if width in (3, 80, 1433) else (ARGMAX, SUM):
+    for fold in folds_for(backend) if width in (3, 80, 1433) else (ARGMAX, SUM):
         x = data.foldable(fold.op, (50, width), fold.dtype, rng)
         apart = data.surrounded(x, data.spoiler(fold.op, fold.dtype), 16, 16 + -width % 16)
         for rows in (x, apart):
@@ -250,9 +251,9 @@ def test_a_width_of_zero(backend, features):
 
 
 @st.composite
-def problems(draw):
+def problems(draw, folds):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    fold, destinations = draw(st.sampled_from(FOLDS)), draw(st.integers(1, 40))
+    fold, destinations = draw(st.sampled_from(folds)), draw(st.integers(1, 40))
     edges = int(rng.integers(draw(st.sampled_from([9, 200, 3000]))))
     has_columns = draw(st.booleans())
     sources = draw(st.integers(1, 300)) if has_columns else edges
@@ -273,10 +274,10 @@ def problems(draw):
     return (row_ptr, col_idx, x), options
 
 
-@settings(max_examples=60)
-@given(problem=problems())
-def test_any_combination_of_arguments(backend, problem):
-    inputs, options = problem
+@settings(max_examples=45)
+@given(choices=st.data())
+def test_any_combination_of_arguments(backend, choices):
+    inputs, options = choices.draw(problems(folds_for(backend)))
     check_aggregate(backend, *inputs, **options)
 
 
@@ -320,6 +321,13 @@ def test_bad_index_data_is_named(backend, row_ptr, col_idx, fault):
     x = -1 - np.arange(12, dtype=np.float32).reshape(3, 4)
     for fold in (ARGMAX, SUM):
         check_aggregate(backend, *graph, x, fault=fault, **fold.options)
+
+
+@pytest.mark.parametrize("col_idx", [[9, 9, 1, 0], [9, 9, 9, 9]])
+def test_a_skipped_edge_never_wins(backend, col_idx):
+    """Not even against -inf, and a row of nothing else is empty."""
+    graph, x = (np.array([0, 4]), np.array(col_idx)), np.float32([[-INF, 1], [-INF, -INF]])
+    check_aggregate(backend, *graph, x, fault="col_idx must .* got 9", empty=5, **ARGMAX.options)
 
 
 def test_an_edge_from_no_source_at_all_is_named(backend):

@@ -10,9 +10,11 @@ import pytest
 
 import data
 import rowfold
-from backends import guarded
+from backends import OLDER_GPUS, fixture_over, guarded
 from data import FLOATS, INTEGERS, TYPES, floats
 from fold_checks import assert_refused, check_aggregate, check_reduce, every_fold
+
+older_gpu = fixture_over(OLDER_GPUS)
 
 INF = np.inf
 E4M3, E5M2, BFLOAT16 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.bfloat16
@@ -156,17 +158,27 @@ def test_every_bit_pattern_is_widened_exactly(unforced_backend, dtype):
     check_reduce(unforced_backend, x[None], "sum", axis=0, dtype=np.float32)
 
 
-@pytest.mark.parametrize("wide", [np.float32, np.float64], ids=lambda t: t.__name__)
-@pytest.mark.parametrize("dtype", NARROW_FLOATS, ids=str)
-def test_a_store_rounds_once_to_nearest_even(unforced_backend, dtype, wide):
+def hard_to_round(dtype, wide):
     """At, just under and just over the midpoint of every two neighbours, and past the greatest."""
     with np.errstate(invalid="ignore"):
         steps = every_pattern(dtype).astype(np.float64)
     steps = np.unique(abs(steps[np.isfinite(steps)]))
     middles = (steps + np.diff(steps, append=2 * steps[-1] - steps[-2]) / 2).astype(wide)
     x = np.concatenate([middles, np.nextafter(middles, 0), np.nextafter(middles, INF)])
-    x = np.concatenate([x, -x, np.array([INF, -INF, np.nan, np.finfo(wide).max], wide)])
-    check_reduce(unforced_backend, x[:, None], "sum", dtype=dtype)
+    return np.concatenate([x, -x, np.array([INF, -INF, np.nan, np.finfo(wide).max], wide)])
+
+
+@pytest.mark.parametrize("wide", [np.float32, np.float64], ids=lambda t: t.__name__)
+@pytest.mark.parametrize("dtype", NARROW_FLOATS, ids=str)
+def test_a_store_rounds_once_to_nearest_even(unforced_backend, dtype, wide):
+    check_reduce(unforced_backend, hard_to_round(dtype, wide)[:, None], "sum", dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, E4M3, E5M2], ids=lambda t: t.__name__)
+def test_a_gpu_without_the_conversion_instructions_gives_the_same(older_gpu, dtype):
+    dtype = np.dtype(dtype)
+    check_reduce(older_gpu, every_pattern(dtype)[:, None], "sum", dtype=np.float32)
+    check_reduce(older_gpu, hard_to_round(dtype, np.float32)[:, None], "sum", dtype=dtype)
 
 
 @pytest.mark.parametrize(
@@ -239,6 +251,21 @@ def test_integer_products_are_taken_in_64_bits(unforced_backend):
     assert check_aggregate(unforced_backend, row_ptr, None, x, "sum", **options) == 15 - 2**60
     options |= {"return_indices": True, "dtype": np.int64}
     assert check_aggregate(unforced_backend, row_ptr, None, x, "min", **options) == (-(2**60), 0)
+
+
+@pytest.mark.parametrize(
+    ("x", "weights", "dtype", "expected"),
+    [
+        (np.uint32([3, 2**32 - 1]), np.uint32([1, 2**32 - 1]), np.uint64, (2**32 - 1) ** 2),
+        (np.int64([3, 2**40]), np.int64([1, 2**40]), np.float32, 2.0**80),
+    ],
+)
+def test_a_product_that_the_result_can_hold_does_not_wrap(
+    unforced_backend, x, weights, dtype, expected
+):
+    out = guarded((1,), dtype)
+    unforced_backend.call(rowfold.aggregate, np.array([0, 2]), None, x, weights=weights, out=out)
+    assert out.item() == expected
 
 
 # Empty segments

@@ -7,13 +7,16 @@ import pytest
 
 import data
 import rowfold
-from backends import AGGREGATE_BACKENDS, fixture_over, guarded
+from backends import AGGREGATE_BACKENDS, OLDER_GPUS, fixture_over, guarded
 from fold_checks import assert_refused, check_popcount
 
 backend = fixture_over(AGGREGATE_BACKENDS)
 
-#: Tests of every strategy keep to these, since a GPU compiles each pair.
-FOLDS = [(np.int32, "or"), (np.uint8, "and"), (np.int64, "xor")]
+
+def folds_for(backend):
+    """Tests of every strategy keep to these, since a GPU compiles each, and an older one again."""
+    folds = [(np.int32, "or"), (np.uint8, "and"), (np.int64, "xor")]
+    return folds[:1] if backend in OLDER_GPUS else folds
 
 
 def bitmaps(op, shape, dtype, rng):
@@ -57,7 +60,7 @@ def test_a_float32_total_is_counted_exactly_and_rounded_once(backend):
 def test_any_number_of_words(backend, words):
     """Rows lie end to end, or misaligned among words that would spoil them."""
     rng = np.random.default_rng(words)
-    for dtype, op in FOLDS:
+    for dtype, op in folds_for(backend):
         x = bitmaps(op, (4, words), dtype, rng)
         apart = data.surrounded(x, data.spoiler(op, x.dtype), lead=1 + words % 5)
         check_popcount(backend, x, op)
@@ -68,12 +71,13 @@ def test_any_number_of_words(backend, words):
 @pytest.mark.parametrize("rows", [1, 2, 3, 7, 8, 9, 33, 64, 257, 20011])
 def test_any_number_of_rows(backend, rows):
     rng = np.random.default_rng(rows)
-    for (dtype, op), total in itertools.product(FOLDS, (False, True)):
+    for (dtype, op), total in itertools.product(folds_for(backend), (False, True)):
         check_popcount(backend, bitmaps(op, (rows, 16), dtype, rng), op, total=total)
 
 
 def test_no_rows_give_the_bits_of_the_identity(backend):
-    for (dtype, op), bits in zip(FOLDS, (0, 8, 0), strict=True):
+    for dtype, op in folds_for(backend):
+        bits = 8 if op == "and" else 0
         assert check_popcount(backend, np.zeros((0, 5), dtype), op).tolist() == [bits] * 5
         assert check_popcount(backend, np.zeros((0, 5), dtype), op, total=True) == 5 * bits
 

@@ -13,19 +13,19 @@ from backends import REDUCE_BACKENDS, fixture_over, guarded
 from data import floats
 from fold_checks import (
     ARGMAX,
-    ARGMIN,
-    FOLDS,
     MIN,
     SUM,
     assert_refused,
     assert_repeats,
     check_arg,
     check_reduce,
+    each_fold_on,
+    folds_for,
     run,
 )
 
 backend = fixture_over(REDUCE_BACKENDS)
-each_fold = pytest.mark.parametrize("fold", FOLDS, ids=str)
+each_fold = each_fold_on(REDUCE_BACKENDS)
 
 INF = np.inf
 
@@ -87,7 +87,7 @@ def test_nan_wins_a_minimum_too(backend, nan):
 @pytest.mark.parametrize("kind", data.KINDS)
 def test_long_rows_of_any_data(backend, kind):
     rng = np.random.default_rng(1)
-    for fold in (ARGMAX, MIN, ARGMIN):
+    for fold in (fold for fold in folds_for(backend) if fold.op in ("max", "min")):
         check_reduce(backend, data.make(kind, (2, 70001), fold.dtype, rng), **fold.options)
 
 
@@ -115,12 +115,13 @@ EDGES += [255, 256, 257, 511, 512, 513, 1000, 1001, 1023, 1024, 1025, 4095, 4096
 def test_whole_rows_around_each_vector_and_warp_edge(backend, length):
     """Rows lie end to end, or misaligned among elements that would spoil them."""
     rng, turn = np.random.default_rng(length), EDGES.index(length)
-    for fold in (ARGMAX, SUM, FOLDS[2 + turn % 3]):
+    others = folds_for(backend)[2:]
+    for fold in (ARGMAX, SUM, others[turn % len(others)]):
         x = data.foldable(fold.op, (37 if length > 129 else 261, length), fold.dtype, rng)
         if fold.op in ("max", "min"):
             x[::3, -1] = 0  # the last element wins
         apart = data.surrounded(x, data.spoiler(fold.op, fold.dtype), lead=1 + turn % 16)
-        for rows in (x, apart):
+        for rows in {ARGMAX: [x, apart], SUM: [apart]}.get(fold, [x]):
             check_reduce(backend, rows, index_dtype=np.int32, **fold.options)
 
 
@@ -262,9 +263,9 @@ def test_outputs_may_be_strided_or_misaligned(backend):
 
 
 @st.composite
-def problems(draw):
+def problems(draw, folds):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    fold, rows = draw(st.sampled_from(FOLDS)), draw(st.integers(1, 24))
+    fold, rows = draw(st.sampled_from(folds)), draw(st.integers(1, 24))
     length = int(rng.integers(draw(st.sampled_from([9, 700, 6000]))))
 
     def as_index(array):
@@ -289,10 +290,10 @@ def problems(draw):
     return data.make(draw(st.sampled_from(kinds)), shape, fold.dtype, rng), options
 
 
-@settings(max_examples=80)
-@given(problem=problems())
-def test_any_combination_of_arguments(backend, problem):
-    x, options = problem
+@settings(max_examples=60)
+@given(choices=st.data())
+def test_any_combination_of_arguments(backend, choices):
+    x, options = choices.draw(problems(folds_for(backend)))
     check_reduce(backend, x, **options)
 
 

@@ -171,6 +171,16 @@ def test_gradients_repeat_bit_for_bit_with_a_graph_or_without(device, op):
             assert all(map(torch.equal, gradients(out, x, weights), first))
 
 
+def test_a_weights_gradient_over_very_many_features_does_not_stall(device):
+    """A running float32 total would stay at 2^24. The features do not merge into one width."""
+    x = torch.full((1, 50000, 3), 0.25, device=device)[..., :2]
+    x[0, 0] = 2.0**24
+    weights = torch.ones(1, device=device, requires_grad=True)
+    row_ptr = torch.tensor([0, 1], device=device)
+    rowfold.aggregate(row_ptr, None, x, "sum", weights=weights).sum().backward()
+    assert weights.grad.item() == pytest.approx(2**25 + 25000, abs=32)
+
+
 def test_winners_are_kept_narrow_unless_asked_for_and_x_is_not_kept(device):
     x, graph = leaf(5, 3, device=device), small_graph(device)
 

@@ -22,7 +22,9 @@ typedef struct rf_aggregate_args {
      * A destination then has at most 2^31 - 1 edges. */
     const rf_tensor *indices;
 
-    /* Optional: [edges], which multiply the rows of x. Any type; integers for an integer x. */
+    /* Optional: [edges], which multiply the rows of x. Any type; integers for an integer x. Integer
+     * products are float64 if `out` is a float, and otherwise wrap: as uint64 if x is that or both
+     * are unsigned, else as int64. */
     const rf_tensor *weights;
 
     rf_scalar empty; /* what a destination without edges gives, by default as for rf_reduce */
@@ -30,11 +32,13 @@ typedef struct rf_aggregate_args {
     uint64_t reserved[8];
 } rf_aggregate_args;
 
-/* Makes no array of edges x width. Repeating a call gives the same bits. */
+/* Repeating a call gives the same bits. It makes no array of edges x width: a GPU's workspace holds
+ * a row of partial results for every 128 edges at most. */
 RF_API rf_status rf_aggregate(const rf_aggregate_args *args, const rf_exec *exec);
 
 /* The transpose lists the edges by source, and those of one source in their original order:
- * source s has the entries from source_ptr[s] up to source_ptr[s + 1]. */
+ * source s has the entries from source_ptr[s] up to source_ptr[s + 1]. Entries outside
+ * every source's are unspecified. */
 typedef struct rf_transpose_graph_args {
     /* Optional. Without it each edge is a row of its own, so the call only groups the edges. That
      * turns an edge list into sparse rows: pass the destinations as col_idx, and read `edges`. */

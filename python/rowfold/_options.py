@@ -45,7 +45,9 @@ def _using(chosen: Options) -> Iterator[None]:
 def options(
     *, strategy: str | None = None, threads: int | None = None, instruction_set: str | None = None
 ) -> Iterator[None]:
-    """Change how this thread's calls run within a `with` block. No option changes a result.
+    """Change how this thread's calls run within a `with` block.
+
+    A strategy or instruction set may change the last bits of a float sum, and nothing else.
 
     strategy: forces a GPU strategy, such as "cluster".
     threads: the most CPU threads to use; 0 allows all.

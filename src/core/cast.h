@@ -126,6 +126,14 @@ RFI_INLINE double rfi_to_double(rfi_type from, uint64_t bits) {
     return from == RFI_UINT64 ? (double)bits : (double)rfi_sign_extend(from, bits);
 }
 
+/* The same on the way from a 64-bit integer, whose low bits a double would round away. */
+RFI_INLINE double rfi_to_double_or_odd(rfi_type from, uint64_t bits) {
+    uint64_t magnitude = from == RFI_INT64 && (int64_t)bits < 0 ? 0 - bits : bits, low = 0x7ff;
+    if ((from == RFI_INT64 || from == RFI_UINT64) && magnitude >> 53)
+        bits = (bits | ((bits & low) + low)) & ~low;
+    return rfi_to_double(from, bits);
+}
+
 /* Integers wrap, and floats round to nearest even. A float must not be cast to an integer. */
 RFI_INLINE uint64_t rfi_cast(rfi_type from, rfi_type to, uint64_t bits) {
     if (from == to)
@@ -138,5 +146,5 @@ RFI_INLINE uint64_t rfi_cast(rfi_type from, rfi_type to, uint64_t bits) {
         return rfi_float_bits(rfi_to_float(from, bits));
     bool fits_a_float = from == RFI_FLOAT32 || rfi_size_of(from) < 4;
     return rfi_narrow_short(to, fits_a_float ? rfi_to_float(from, bits)
-                                             : rfi_round_to_odd(rfi_to_double(from, bits)));
+                                             : rfi_round_to_odd(rfi_to_double_or_odd(from, bits)));
 }

@@ -2,14 +2,15 @@
 #include "cpu/lanes.h"
 #include "cpu/tiles.h"
 
-enum { CHAINS = 4, PREFETCH_BYTES = 2048 };
+enum { UNROLL = 4, PREFETCH_BYTES = 2048 };
 
 RFI_INLINE lanes load_and_prefetch(const char *address) {
     __builtin_prefetch(address + PREFETCH_BYTES);
     return lanes_load(address);
 }
 
-/* Every lane gets the row's fold. A long row feeds several chains, to hide the operator's latency. */
+/* Every lane gets the row's fold. Vectors are joined in a tree first, which hides the operator's
+ * latency. */
 RFI_INLINE lanes fold_row(rfi_op op, rfi_type work, const char *row, int32_t length) {
     int32_t size = rfi_size_of(work), per = simd_lanes(size), left = length;
     lanes identity = lanes_splat(work, rfi_identity(op, work));
@@ -17,9 +18,9 @@ RFI_INLINE lanes fold_row(rfi_op op, rfi_type work, const char *row, int32_t len
         return lanes_fold(op, work, lanes_load_first(work, row, left, identity));
     lanes total = load_and_prefetch(row);
     row += sizeof(simd), left -= per;
-    for (; left >= CHAINS * per; row += CHAINS * sizeof(simd), left -= CHAINS * per) {
-        lanes front = lanes_combine(op, work, load_and_prefetch(row),
-                                    load_and_prefetch(row + sizeof(simd)));
+    for (; left >= UNROLL * per; row += UNROLL * sizeof(simd), left -= UNROLL * per) {
+        lanes front =
+            lanes_combine(op, work, load_and_prefetch(row), load_and_prefetch(row + sizeof(simd)));
         lanes back = lanes_combine(op, work, load_and_prefetch(row + 2 * sizeof(simd)),
                                    load_and_prefetch(row + 3 * sizeof(simd)));
         total = lanes_combine(op, work, total, lanes_combine(op, work, front, back));

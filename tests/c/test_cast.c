@@ -46,6 +46,11 @@ static void test_integers_extend_by_their_own_sign_and_wrap(void) {
           rfi_to_float(RFI_INT64, UINT64_MAX) == -1);
     /* Rounding to float32 first would make this a tie, which goes down. */
     CHECK(rfi_cast(RFI_INT32, RFI_BFLOAT16, 0x40400001) == rfi_narrow(RFI_BFLOAT16, 0x40800000));
+    /* And so would rounding to float64. */
+    int64_t over_a_tie = (0x101LL << 54) + 1;
+    CHECK(rfi_cast(RFI_INT64, RFI_BFLOAT16, (uint64_t)over_a_tie) == 0x5e81);
+    CHECK(rfi_cast(RFI_INT64, RFI_BFLOAT16, (uint64_t)-over_a_tie) == 0xde81);
+    CHECK(rfi_cast(RFI_UINT64, RFI_BFLOAT16, (uint64_t)over_a_tie - 1) == 0x5e80);
 }
 
 int main(void) {

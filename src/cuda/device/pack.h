@@ -61,8 +61,8 @@ RFI_INLINE pack filled_pack(int32_t size, uint64_t bits) {
     return filled;
 }
 
-/* Keeps the loads before it there. Left alone, the assembler saves registers by putting each load
- * off until just before its use, which leaves too few in flight to hide the memory's latency. */
+/* Stops the compiler from putting the loads before it off until their use, which would leave too
+ * few in flight. The assembler may still do so when it is short of registers. */
 RFI_INLINE void issue_loads(void) {
     asm volatile("" ::: "memory");
 }

@@ -59,7 +59,7 @@ RFI_INLINE void multiply_tiles(rfi_type work, const char *a, const char *b, char
                                     rfi_load_bits(size, b + i * size)));
 }
 
-static uint64_t dot_with_x(const edges_problem *problem, const piece *at, const char *gradient) {
+static double dot_with_x(const edges_problem *problem, const piece *at, const char *gradient) {
     rfi_type work = problem->work;
     buffer products;
     const char *x = rfi_read_tile(problem->x_type, line_of(problem, &problem->x, at->source, at),
@@ -72,13 +72,13 @@ static uint64_t dot_with_x(const edges_problem *problem, const piece *at, const 
     uint64_t sum;
     rfi_fold_along(RFI_OP_SUM, work, (rfi_tile_rows){products.bytes, 0, 1, at->width}, (char *)&sum,
                    NULL);
-    return rfi_load_bits(rfi_size_of(work), &sum);
+    return rfi_to_double(work, rfi_load_bits(rfi_size_of(work), &sum));
 }
 
 static void differentiate_edge(const edges_problem *problem, piece at) {
     rfi_type work = problem->work;
     bool counts = at.destination >= 0 && in_range(at.source, problem->graph.sources);
-    uint64_t dot = 0;
+    double dot = 0; /* a running float32 total would stall on a very wide row */
     for (at.plane = 0; at.plane < problem->planes.count; at.plane++) {
         for (at.column = 0; at.column < problem->width; at.column += SLICE) {
             at.width = (int32_t)rfi_min(SLICE, problem->width - at.column);
@@ -91,13 +91,13 @@ static void differentiate_edge(const edges_problem *problem, piece at) {
             if (problem->grad_x_type >= 0)
                 write_grad_x(problem, &at, gradient);
             if (problem->grad_weight_type >= 0 && counts)
-                dot = rfi_combine(RFI_OP_SUM, work, dot, dot_with_x(problem, &at, gradient));
+                dot += dot_with_x(problem, &at, gradient);
         }
     }
-    dot = problem->divides && counts ? rfi_divide(work, dot, at.degree) : dot;
+    dot = problem->divides && counts ? dot / (double)at.degree : dot;
     if (problem->grad_weight_type >= 0)
         rfi_store_bits(problem->grad_weights.size, rfi_at(problem->grad_weights, at.edge),
-                       rfi_cast(work, problem->grad_weight_type, dot));
+                       rfi_cast(RFI_FLOAT64, problem->grad_weight_type, rfi_double_bits(dot)));
 }
 
 static void edges_task(void *context, int64_t task, int32_t worker) {
@@ -125,7 +125,8 @@ rf_status RFI_THIS_ISA(rfi_backward_on_cpu)(const rfi_call *call, const void *un
     }
     job work = {edges,
                 rfi_divide_up(TASK_ELEMENTS, edges->width * edges->planes.count + EDGE_OVERHEAD)};
-    int64_t tasks = has_edge_work(edges) ? rfi_divide_up(edges->graph.edges, work.edges_per_task) : 0;
+    int64_t tasks =
+        has_edge_work(edges) ? rfi_divide_up(edges->graph.edges, work.edges_per_task) : 0;
     int32_t threads = (int32_t)rfi_min(rfi_thread_count(call->exec->threads), tasks);
     if (problem->by_source.graph.destinations > 0)
         RFI_TRY(RFI_THIS_ISA(rfi_columns_on_cpu)(call, &problem->by_source));

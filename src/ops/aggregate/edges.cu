@@ -26,10 +26,11 @@ RFI_INLINE uint64_t load_as(rfi_type type, rfi_type work, const fold_matrix *mat
                     rfi_load_bits(rfi_size_of(type), row + column * matrix->column_step));
 }
 
-/* Writes the lane's columns of the edge's grad_x, and adds them to its share of the dot product. */
-RFI_INLINE uint64_t differentiate_plane(edges_form form, const edges_problem *problem, edge_job job,
-                                        int64_t plane, uint32_t lane, uint32_t lanes,
-                                        uint64_t dot) {
+/* Writes the lane's columns of the edge's grad_x, and returns their share of the dot product. That
+ * is a double, since a running float32 total would stall on a very wide row. */
+RFI_INLINE double differentiate_plane(edges_form form, const edges_problem *problem, edge_job job,
+                                      int64_t plane, uint32_t lane, uint32_t lanes) {
+    double dot = 0;
     const rfi_rows *planes = &problem->planes;
     const char *grad_out = matrix_at(planes, &problem->grad_out, plane, job.destination, 0);
     const char *winners = matrix_at(planes, &problem->winners, plane, job.destination, 0);
@@ -37,7 +38,7 @@ RFI_INLINE uint64_t differentiate_plane(edges_form form, const edges_problem *pr
     char *grad_x = matrix_at(planes, &problem->grad_x, plane, job.edge, 0);
     RFI_ROLLED
     for (int64_t first = lane; first < problem->width; first += IN_FLIGHT * lanes) {
-        uint64_t gradients[IN_FLIGHT] = {}, features[IN_FLIGHT] = {};
+        uint64_t gradients[IN_FLIGHT] = {}, features[IN_FLIGHT] = {}, products = 0;
         bool counts[IN_FLIGHT];
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++) {
@@ -58,12 +59,13 @@ RFI_INLINE uint64_t differentiate_plane(edges_form form, const edges_problem *pr
             int64_t column = first + i * lanes;
             uint64_t product = counts[i] ? rfi_multiply(form.work, gradients[i], features[i]) : 0;
             uint64_t scaled = counts[i] ? rfi_multiply(form.work, gradients[i], job.factor) : 0;
-            dot = rfi_combine(RFI_OP_SUM, form.work, dot, product);
+            products = rfi_combine(RFI_OP_SUM, form.work, products, product);
             if (form.grad_x >= 0 && column < problem->width)
                 rfi_store_bits(rfi_size_of(form.grad_x),
                                grad_x + column * problem->grad_x.column_step,
                                rfi_cast(form.work, form.grad_x, scaled));
         }
+        dot += rfi_to_double(form.work, products);
     }
     return dot;
 }
@@ -116,11 +118,12 @@ aggregate_edges(PARAMETER backward_problem whole, PARAMETER edges_settings setti
                         __shfl_sync(ALL_LANES, mine.destination, turn, lanes),
                         __shfl_sync(ALL_LANES, mine.source, turn, lanes),
                         __shfl_sync(ALL_LANES, mine.factor, turn, lanes)};
-        uint64_t dot = 0;
+        double share = 0;
         RFI_ROLLED
         for (int64_t plane = 0; job.edge < problem->graph.edges && plane < problem->planes.count;
              plane++)
-            dot = differentiate_plane(form, problem, job, plane, lane, lanes, dot);
+            share += differentiate_plane(form, problem, job, plane, lane, lanes);
+        uint64_t dot = rfi_cast(RFI_FLOAT64, form.work, rfi_double_bits(share));
         RFI_ROLLED
         for (uint32_t distance = 1; form.x >= 0 && distance < lanes; distance *= 2)
             dot = rfi_combine(RFI_OP_SUM, form.work, dot, swap_with_lane(wide, dot, distance));

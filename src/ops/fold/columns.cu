@@ -82,18 +82,38 @@ RFI_INLINE uint32_t bits_set(columns_form form, partial total) {
     return rfi_size_of(form.spec.in) == 8 ? __popcll(word) : __popc((uint32_t)word);
 }
 
+/* A max or min that is still the identity credits the first edge, which may have been skipped for
+ * its bad source. Returns how many edges were, before the first good one. */
+RFI_INLINE int64_t edges_skipped_first(columns_form form, const lane_job *job, rfi_window window,
+                                       const partial *totals) {
+    const fold_graph *graph = &job->problem->graph;
+    bool is_unbeaten = false;
+#pragma unroll
+    for (int32_t item = 0; item < item_count(form); item++)
+        is_unbeaten |= totals[item].value == rfi_identity(form.spec.op, form.spec.work);
+    int64_t skipped = 0;
+    RFI_ROLLED
+    while (is_unbeaten && skipped < window.length &&
+           !in_range(source_of(graph, window.start + skipped), graph->sources))
+        skipped++;
+    return skipped;
+}
+
 RFI_INLINE void store_results(columns_form form, const lane_job *job, rfi_window window,
                               const partial *totals) {
     const columns_problem *problem = job->problem;
     int32_t size = rfi_size_of(form.spec.out);
+    bool may_skip = form.looks_up && rfi_selects(form.spec.op);
+    int64_t skipped = may_skip ? edges_skipped_first(form, job, window, totals) : 0;
+    int64_t count = window.length - skipped;
     uint64_t results[MAX_ITEMS], winners[MAX_ITEMS];
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++) {
-        results[item] =
-            form.purpose == COLUMNS_COUNT_BITS
-                ? rfi_cast(RFI_INT32, form.spec.out, bits_set(form, totals[item]))
-                : fold_result(form.spec, &problem->ending, totals[item].value, window.length);
-        winners[item] = window.length ? window.start + (uint32_t)totals[item].tag : -1;
+        results[item] = form.purpose == COLUMNS_COUNT_BITS
+                            ? rfi_cast(RFI_INT32, form.spec.out, bits_set(form, totals[item]))
+                            : fold_result(form.spec, &problem->ending, totals[item].value, count);
+        uint32_t position = max((uint32_t)totals[item].tag, (uint32_t)skipped);
+        winners[item] = count ? window.start + position : -1;
     }
     if (!form.spec.indexed || problem->out.planes.size)
         store_row(form, job, size, view_of(form, job, &problem->out, size), job->unit, results);

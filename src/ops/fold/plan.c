@@ -29,8 +29,7 @@ const rfi_knob rfi_fold_knobs[] = {
 /* Edges are counted for each group of lanes, since a team's groups work side by side. */
 static const struct {
     int32_t threads;      /* in a block of teams no larger than a warp, */
-    int32_t row_threads;  /* unless each is a warp with a row of a graph: a block ends with its
-                             longest */
+    int32_t row_threads;  /* or fewer for a graph's rows, as a block lasts as long as its longest */
     int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow */
     int32_t group_edges;  /* of a mean row, or its team grows to fill a warp */
     int32_t whole_edges;  /* a graph no larger is not tiled: even a star ends soon */
@@ -205,8 +204,7 @@ static bool wants_tiles(const planner *self, int64_t groups) {
     return graph->edges > groups * (is_busy ? policy.whole_edges : 4 * policy.least_dense_edges);
 }
 
-/* A plane of one slice needs no totals, and up to COLUMNS_TOTAL_SLOTS slices each have their own.
- */
+/* A plane of one slice needs no totals. Up to COLUMNS_TOTAL_SLOTS slices each have their own. */
 static int64_t add_totals(const planner *self) {
     int64_t planes = self->problem->planes.count;
     if (self->problem->purpose != COLUMNS_TOTAL_BITS || self->slices == 1)

@@ -37,20 +37,25 @@ rfi_type rfi_real_work_type(const rf_tensor *a, const rf_tensor *b, const rf_ten
     return is_float64(a) || is_float64(b) || is_float64(c) ? RFI_FLOAT64 : RFI_FLOAT32;
 }
 
-/* A sum of integers that ends as a float must not wrap. It is exact where 64 bits surely hold it.
- */
+/* Arithmetic on integers that ends as a float must not wrap. A sum is exact where 64 bits surely
+ * hold it. */
 static rfi_type work_type(const fold_request *request, const fold_spec *spec) {
     if (rfi_is_float(spec->in))
         return rfi_real_work_type(request->x, request->out, NULL);
     int32_t size = rfi_size_of(spec->in);
-    bool may_wrap = size == 8 || request->weights || request->longest > INT64_MAX >> 8 * size;
-    if (spec->op == RFI_OP_SUM && rfi_is_float(spec->out) && may_wrap)
+    bool is_signed = rfi_is_signed_integer(spec->in);
+    bool is_long_sum =
+        spec->op == RFI_OP_SUM && (size == 8 || request->longest > INT64_MAX >> 8 * size);
+    bool is_product = request->weights && spec->op <= RFI_OP_SUM;
+    if (rfi_is_float(spec->out) && (is_long_sum || is_product))
         return RFI_FLOAT64;
     if (size == 8)
         return spec->in;
+    if (request->weights && !is_signed && !rfi_is_signed_integer(rfi_type_in(request->weights)))
+        return RFI_UINT64;
     if (spec->op == RFI_OP_SUM || request->weights)
         return RFI_INT64;
-    return rfi_is_signed_integer(spec->in) ? RFI_INT32 : RFI_UINT32;
+    return is_signed ? RFI_INT32 : RFI_UINT32;
 }
 
 static uint64_t default_empty(const fold_spec *spec) {

@@ -180,8 +180,7 @@ static rf_status plan_ragged(const planner *self) {
     int64_t lanes = rfi_power_of_two_above(total / self->rows / policy.lane_elements);
     lanes = rfi_max(lanes, rfi_power_of_two_above(self->busy_threads / self->rows));
     lanes = rfi_min(rfi_or_else(self->forced.lanes, lanes), 32);
-    int64_t short_elements = rfi_or_else(self->forced.parts, policy.short_elements);
-    settings.short_length = lanes < 32 ? (uint32_t)rfi_min(lanes * short_elements, tile) : 0;
+    settings.short_length = lanes < 32 ? (uint32_t)rfi_min(lanes * policy.short_elements, tile) : 0;
     add_ragged(self, settings, self->rows, lanes);
     return RF_OK;
 }
