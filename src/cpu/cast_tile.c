@@ -11,11 +11,23 @@ RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_
     }
 }
 
+/* It asks for the next tile as it goes, so that memory stays busy while this one is worked on. */
+RFI_INLINE void cast_contiguous(rfi_type from, const char *source, rfi_type to, char *destination,
+                                int32_t count) {
+    enum { LINE_BYTES = 64, PREFETCH_BYTES = 4096 };
+    int32_t size = rfi_size_of(from), per_line = LINE_BYTES / size;
+    for (; count >= per_line; count -= per_line) {
+        __builtin_prefetch(source + PREFETCH_BYTES);
+        cast_elements(from, source, size, to, destination, rfi_size_of(to), per_line);
+        source += LINE_BYTES, destination += per_line * rfi_size_of(to);
+    }
+    cast_elements(from, source, size, to, destination, rfi_size_of(to), count);
+}
+
 RFI_INLINE void cast_as(rfi_type from, rfi_line source, rfi_type to, rfi_line destination,
                         int32_t count) {
     if (source.step == rfi_size_of(from) && destination.step == rfi_size_of(to))
-        cast_elements(from, source.first, rfi_size_of(from), to, destination.first, rfi_size_of(to),
-                      count);
+        cast_contiguous(from, source.first, to, destination.first, count);
     else
         cast_elements(from, source.first, source.step, to, destination.first, destination.step,
                       count);

@@ -103,7 +103,7 @@ RFI_INLINE void store_results(columns_form form, const lane_job *job, rfi_window
                               const partial *totals) {
     const columns_problem *problem = job->problem;
     int32_t size = rfi_size_of(form.spec.out);
-    bool may_skip = form.looks_up && rfi_selects(form.spec.op);
+    bool may_skip = form.looks_up && form.spec.indexed;
     int64_t skipped = may_skip ? edges_skipped_first(form, job, window, totals) : 0;
     int64_t count = window.length - skipped;
     uint64_t results[MAX_ITEMS], winners[MAX_ITEMS];

@@ -9,7 +9,9 @@
 enum {
     TILE = 2048, /* elements: it stays in the first-level cache while its winner is looked for */
     BATCH = 256, /* rows */
-    TASK_ELEMENTS = 1 << 17,
+    TASKS = 32,  /* wanted of a small problem, within these sizes: */
+    LEAST_TASK = 1 << 13,
+    MOST_TASK = 1 << 17,
     SEGMENT_OVERHEAD = 32, /* in elements */
 };
 
@@ -41,8 +43,8 @@ static int32_t hide_absent(const fold_spec *spec, const char *tile, rfi_line mas
                            int32_t count) {
     uint64_t identity = rfi_identity(spec->op, spec->work);
     if (mask.step != 1)
-        return hide_absent_as(rfi_size_of(spec->work), tile, mask.first, mask.step, identity, hidden,
-                              count);
+        return hide_absent_as(rfi_size_of(spec->work), tile, mask.first, mask.step, identity,
+                              hidden, count);
     if (rfi_size_of(spec->work) == 4)
         return hide_absent_as(4, tile, mask.first, 1, identity, hidden, count);
     return hide_absent_as(8, tile, mask.first, 1, identity, hidden, count);
@@ -68,7 +70,8 @@ static partial fold_tile(const fold_spec *spec, partial so_far, rfi_line x, rfi_
     return partial_of(value, (uint64_t)(position + winner));
 }
 
-/* The survey has passed the index data, but an output that overlaps it may have changed it since. */
+/* The survey has passed the index data, but an output that overlaps it may have changed it since.
+ */
 static rfi_window window_of(const job *work, int64_t row) {
     rfi_fault ignored;
     return rfi_find_window(work->problem->spec.indexed, &work->problem->segments, row, &ignored);
@@ -81,7 +84,8 @@ static partial fold_part(const job *work, int64_t row, int64_t start, rfi_window
     for (int64_t at = part.start, end = at + part.length; at < end; at += TILE) {
         rfi_line x = reduce_line(work->is_plain, problem, &problem->x, row, start + at);
         rfi_line mask = reduce_line(false, problem, &problem->mask, row, start + at);
-        so_far = fold_tile(&problem->spec, so_far, x, mask, (int32_t)rfi_min(TILE, end - at), at, spare);
+        so_far =
+            fold_tile(&problem->spec, so_far, x, mask, (int32_t)rfi_min(TILE, end - at), at, spare);
     }
     return so_far;
 }
@@ -124,7 +128,8 @@ static rfi_tile_rows read_rows(const reduce_problem *problem, int64_t row, int64
     return (rfi_tile_rows){spare->bytes, length * size, count, length};
 }
 
-static void fold_in_batches(const reduce_problem *problem, int64_t row, int64_t end, buffer *spare) {
+static void fold_in_batches(const reduce_problem *problem, int64_t row, int64_t end,
+                            buffer *spare) {
     const fold_spec *spec = &problem->spec;
     _Alignas(64) char values[BATCH * 8], positions[BATCH * 8];
     while (row < end) {
@@ -160,17 +165,17 @@ static void fold_task(void *context, int64_t task, int32_t worker) {
     }
 }
 
-/* One task for all: there is a partial for every TASK_ELEMENTS elements at most. */
+/* One task for all: there is a partial for every LEAST_TASK elements at most. */
 static void join_task(void *context, int64_t task, int32_t worker) {
     (void)task, (void)worker;
     const job *work = context;
-    for (const fold_share *share = work->shares.list; share < work->shares.list + work->shares.count;
-         share += rfi_max(share->parts, 1))
+    for (const fold_share *share = work->shares.list;
+         share < work->shares.list + work->shares.count; share += rfi_max(share->parts, 1))
         if (share->parts)
-            store_segment(work, share->first,
-                          rfi_join_parts(work->problem->spec, work->partials + share->slot,
-                                         share->parts, 1),
-                          window_of(work, share->first).length);
+            store_segment(
+                work, share->first,
+                rfi_join_parts(work->problem->spec, work->partials + share->slot, share->parts, 1),
+                window_of(work, share->first).length);
 }
 
 /* Refuses bad index data before anything is written. A plan-only call has no data to read. */
@@ -212,11 +217,12 @@ static rf_status plan_and_run(const rfi_call *call, job *work) {
 rf_status RFI_THIS_ISA(rfi_reduce_on_cpu)(const rfi_call *call, const void *untyped) {
     const reduce_problem *problem = untyped;
     int64_t length = problem->segments.row_length;
-    job work = {.problem = problem,
-                .shares = {.part_length = TASK_ELEMENTS,
-                           .share_cost = TASK_ELEMENTS,
-                           .segment_cost = SEGMENT_OVERHEAD},
-                .is_plain = reduce_is_plain(problem)};
+    int64_t elements = length * (problem->segments.offsets.size ? 1 : problem->segments.rows.count);
+    int64_t task = rfi_power_of_two_above(rfi_clamp(elements / TASKS, LEAST_TASK, MOST_TASK));
+    job work = {
+        .problem = problem,
+        .shares = {.part_length = task, .share_cost = task, .segment_cost = SEGMENT_OVERHEAD},
+        .is_plain = reduce_is_plain(problem)};
     work.is_batched = work.is_plain && !problem->mask.size && length > 0 && length <= TILE;
     rf_status status = plan_and_run(call, &work);
     free(work.shares.list);
