@@ -22,10 +22,13 @@ RFI_INLINE uint64_t rfi_identity(rfi_op op, rfi_type type) {
 /* For max and min: whether `a` is strictly ahead of `b`. A NaN is ahead of all but another. */
 RFI_INLINE bool rfi_beats(rfi_op op, rfi_type work, uint64_t a, uint64_t b) {
     uint64_t high = op == RFI_OP_MAX ? a : b, low = op == RFI_OP_MAX ? b : a;
-    if (work == RFI_FLOAT32)
-        return !(rfi_as_float(high) <= rfi_as_float(low)) & (rfi_as_float(b) == rfi_as_float(b));
-    if (work == RFI_FLOAT64)
-        return !(rfi_as_double(high) <= rfi_as_double(low)) & (rfi_as_double(b) == rfi_as_double(b));
+    if (rfi_is_float(work)) {
+        bool is_ahead = work == RFI_FLOAT32 ? !(rfi_as_float(high) <= rfi_as_float(low))
+                                            : !(rfi_as_double(high) <= rfi_as_double(low));
+        bool b_is_a_number = work == RFI_FLOAT32 ? rfi_as_float(b) == rfi_as_float(b)
+                                                 : rfi_as_double(b) == rfi_as_double(b);
+        return is_ahead & b_is_a_number;
+    }
     if (work == RFI_INT32)
         return (int32_t)high > (int32_t)low;
     if (work == RFI_UINT32)

@@ -4,7 +4,8 @@
 
 #include "core/tensor.h"
 
-rf_status rfi_match_line(const char *name, const rf_tensor *tensor, int64_t length, rfi_line *line) {
+rf_status rfi_match_line(const char *name, const rf_tensor *tensor, int64_t length,
+                         rfi_line *line) {
     if (tensor)
         RFI_TRY(rfi_check_shape(name, tensor, 1, &length));
     *line = rfi_whole_line(tensor);
@@ -48,8 +49,9 @@ static rf_status match_offsets(const rf_tensor *x, const rf_tensor *offsets, rfi
     return RF_OK;
 }
 
-rf_status rfi_match_segments(bool indexed, const rf_tensor *x, const rf_tensor *offsets, const rf_tensor *starts,
-                             const rf_tensor *lengths, rfi_segments *segments) {
+rf_status rfi_match_segments(bool indexed, const rf_tensor *x, const rf_tensor *offsets,
+                             const rf_tensor *starts, const rf_tensor *lengths,
+                             rfi_segments *segments) {
     RFI_TRY(rfi_check_dimensions("x", x, 1, RF_MAX_DIMS));
     if (offsets && (starts || lengths))
         return RFI_FAIL(RF_ERROR_VALUE, "%s must not be given with offsets, got both",

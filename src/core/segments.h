@@ -54,7 +54,8 @@ RFI_INLINE rfi_window rfi_find_window(bool indexed, const rfi_segments *segments
     if (!segments->windowed)
         return rfi_window_of(0, segments->row_length);
     if (segments->offsets.size)
-        return rfi_window_from_offsets(indexed, segments->offsets, segments->row_length, row, fault);
+        return rfi_window_from_offsets(indexed, segments->offsets, segments->row_length, row,
+                                       fault);
 
     const rfi_rows *rows = &segments->rows;
     int64_t start = segments->starts.size ? rfi_row_index(rows, &segments->starts, row) : 0;
@@ -73,8 +74,9 @@ RFI_INLINE rfi_window rfi_find_window(bool indexed, const rfi_segments *segments
 #ifndef __CUDACC_RTC__
 /* Checks the shapes of a segment form against x, and fills in `segments`, whose rows are not yet
  * merged. The three index tensors may be NULL. */
-rf_status rfi_match_segments(bool indexed, const rf_tensor *x, const rf_tensor *offsets, const rf_tensor *starts,
-                             const rf_tensor *lengths, rfi_segments *segments);
+rf_status rfi_match_segments(bool indexed, const rf_tensor *x, const rf_tensor *offsets,
+                             const rf_tensor *starts, const rf_tensor *lengths,
+                             rfi_segments *segments);
 
 /* Checks a tensor of offsets, and counts the segments that it cuts. */
 rf_status rfi_match_offsets(const char *name, const rf_tensor *offsets, int64_t *count);

@@ -157,7 +157,8 @@ rf_status rfi_check_writable(const char *name, const rf_tensor *tensor) {
     return RF_OK;
 }
 
-rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least, int32_t most) {
+rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least,
+                               int32_t most) {
     if (tensor->ndim >= least && tensor->ndim <= most)
         return RF_OK;
     return RFI_FAIL(RF_ERROR_VALUE, "%s must have %s%d dimension%s, got %d", name,
@@ -181,7 +182,8 @@ rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndi
 rf_status rfi_check_index_range(const char *name, const rf_tensor *tensor, int64_t greatest) {
     if (!tensor || tensor->dtype.bits == 64 || greatest <= INT32_MAX)
         return RF_OK;
-    return RFI_FAIL(RF_ERROR_TYPE, "%s must be int64 to hold %" PRId64 ", got int32", name, greatest);
+    return RFI_FAIL(RF_ERROR_TYPE, "%s must be int64 to hold %" PRId64 ", got int32", name,
+                    greatest);
 }
 
 static int64_t elements_after(const rf_tensor *tensor, int32_t dim) {

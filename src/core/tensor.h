@@ -19,12 +19,14 @@ rf_status rfi_check_data(const char *name, const rf_tensor *tensor);
 rf_status rfi_check_writable(const char *name, const rf_tensor *tensor);
 
 /* `most` is `least` or RF_MAX_DIMS. */
-rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least, int32_t most);
+rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least,
+                               int32_t most);
 
 rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndim,
                           const int64_t *shape);
 
-/* Refuses an optional index tensor that is int32 but must be able to hold `greatest`, which is not. */
+/* Refuses an optional index tensor that is int32 but must be able to hold `greatest`, which
+ * is not. */
 rf_status rfi_check_index_range(const char *name, const rf_tensor *tensor, int64_t greatest);
 
 void rfi_append_dtype(rfi_text *text, rf_dtype dtype);

@@ -87,9 +87,9 @@ RFI_INLINE lanes lanes_fold(rfi_op op, rfi_type work, lanes values) {
 /* Fewer elements than a vector holds, and `filler` after them. */
 RFI_INLINE lanes lanes_load_first(rfi_type work, const char *address, int32_t count, lanes filler) {
     int32_t size = rfi_size_of(work);
-    lanes present = lanes_greater(size == 4 ? RFI_INT32 : RFI_INT64,
-                                  lanes_splat(work, (uint64_t)count),
-                                  (lanes){simd_lane_numbers(size)});
+    lanes present =
+        lanes_greater(size == 4 ? RFI_INT32 : RFI_INT64, lanes_splat(work, (uint64_t)count),
+                      (lanes){simd_lane_numbers(size)});
     return lanes_choose(work, present, (lanes){simd_load_first(address, count * size)}, filler);
 }
 

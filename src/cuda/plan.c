@@ -33,8 +33,8 @@ int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes) {
     return offset;
 }
 
-/* A cluster cannot span two of the GPU's eight or so processing clusters, and about half a cluster's
- * worth of each goes unused. */
+/* A cluster cannot span two of the GPU's eight or so processing clusters, and about half a
+ * cluster's worth of each goes unused. */
 int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters) {
     enum { LOST_PER_BLOCK = 4 };
     return rfi_min((gpu->multiprocessors + LOST_PER_BLOCK) / (clusters + LOST_PER_BLOCK),

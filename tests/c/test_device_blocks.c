@@ -75,7 +75,9 @@ static void test_on(const char *instruction_set, bool has_clusters) {
     rf_tensor host_out = rf_tensor_of(output, rf_cpu(), RF_UINT32, 2, (int64_t[]){ALL, RESULTS});
     memset(output, 0xff, sizeof output);
     rf_tensor in = copy_to(rf_cuda(0), &host_in), out = copy_to(rf_cuda(0), &host_out);
-    rfi_call call = {.operation = &operation, .exec = &(rf_exec){.instruction_set = instruction_set}, .device = rf_cuda(0)};
+    rfi_call call = {.operation = &operation,
+                     .exec = &(rf_exec){.instruction_set = instruction_set},
+                     .device = rf_cuda(0)};
     EXPECT_OK(rfi_launch(&call, plan_blocks, (void *[]){in.data, out.data}));
     EXPECT_OK(rf_copy(&host_out, &out, NULL));
     for (int thread = 0; thread < ALL; thread++)

@@ -31,7 +31,7 @@ RFI_INLINE uint32_t warp_fold(rfi_op op, uint32_t value) {
 #if RFI_ARCH >= 80
     return op == RFI_OP_SUM   ? __reduce_add_sync(ALL_LANES, value)
            : op == RFI_OP_MAX ? __reduce_max_sync(ALL_LANES, value)
-                            : __reduce_min_sync(ALL_LANES, value);
+                              : __reduce_min_sync(ALL_LANES, value);
 #else
 #pragma unroll
     for (int distance = WARP_SIZE / 2; distance > 0; distance /= 2)

@@ -56,7 +56,8 @@ rf_status rfi_match_aggregate(const rf_aggregate_args *args, columns_problem *pr
     RFI_TRY(rfi_match_fold(&request, &problem->spec, &problem->ending));
     RFI_TRY(rfi_match_line("weights", args->weights, graph->edges, &problem->weights));
     RFI_TRY(rfi_match_features("out", args->out, graph->destinations, x, &problem->out));
-    RFI_TRY(rfi_match_features("indices", args->indices, graph->destinations, x, &problem->indices));
+    RFI_TRY(
+        rfi_match_features("indices", args->indices, graph->destinations, x, &problem->indices));
     RFI_TRY(rfi_check_index_range("indices", args->indices, graph->edges - 1));
     problem->x = rfi_matrix_of(x, 0);
     problem->planes = rfi_rows_of(x->ndim - 1, x->shape + 1);

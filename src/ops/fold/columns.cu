@@ -123,8 +123,8 @@ RFI_INLINE void store_results(columns_form form, const lane_job *job, rfi_window
         store_row(form, job, 8, view_of(form, job, &problem->indices, 8), job->unit, winners);
 }
 
-/* By a warp. Integer sums have no order to keep, so where slices must share a slot they add to it.
- */
+/* By a warp. Integer sums have no order to keep, so where slices must share a slot they add
+ * to it. */
 RFI_INLINE void store_slice_total(columns_form form, const lane_job *job, const partial *totals) {
     const columns_problem *problem = job->problem;
     uint32_t count = 0;

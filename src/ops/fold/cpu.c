@@ -112,8 +112,8 @@ RFI_INLINE const char *read_edge(const columns_problem *problem, const strip *at
     return row;
 }
 
-/* Leaves the folds in the strip's values, and the winners, counted from `start`, in its positions.
- */
+/* Leaves the folds in the strip's values, and the winners, counted from `start`, in
+ * its positions. */
 static void fold_edges(const columns_problem *problem, const strip *at, int64_t start,
                        rfi_window part) {
     const fold_spec *spec = &problem->spec;

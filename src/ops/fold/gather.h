@@ -4,8 +4,8 @@
 
 #include "ops/fold/lane.h"
 
-/* How many rows a lane asks for at a time. More would cost more in resident warps than they gain.
- */
+/* How many rows a lane asks for at a time. More would cost more in resident warps than
+ * they gain. */
 RFI_INLINE int32_t rows_in_flight(columns_form form, int32_t size, int32_t winner_size) {
     enum { MOST_WORDS = 32 };
     int32_t words = form.packs * ((form.vector * size + 3) / 4 + form.vector * winner_size / 4);
@@ -80,8 +80,8 @@ RFI_INLINE uint64_t from_lane(bool wide, uint64_t value, uint32_t lane) {
                 : __shfl_sync(ALL_LANES, (uint32_t)value, lane);
 }
 
-/* Folds the row of the edge that lane `owner` looked up. A gradient counts only where its edge won.
- */
+/* Folds the row of the edge that lane `owner` looked up. A gradient counts only where its
+ * edge won. */
 RFI_INLINE void fold_edge(columns_form form, const edge_facts *mine, uint32_t owner, bool counts,
                           const lane_row *x, const lane_row *winners, uint32_t position,
                           partial *totals) {

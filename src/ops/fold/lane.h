@@ -34,8 +34,8 @@ typedef struct lane_job {
     bool exists; /* the last block may have teams to spare */
 } lane_job;
 
-/* Neighbouring teams take neighbouring units of one slice, so that slice of x tends to stay in L2.
- */
+/* Neighbouring teams take neighbouring units of one slice, so that slice of x tends to stay
+ * in L2. */
 RFI_INLINE lane_job find_job(columns_form form, const columns_problem *problem,
                              const columns_settings *settings, const rfi_context *context) {
     lane_job job = {problem, settings, context};

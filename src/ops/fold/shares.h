@@ -1,5 +1,6 @@
 /* Dividing segments among CPU threads by their lengths: a share is a run of short segments, or a
- * part of a long one. The cuts depend on sizes only, so a sum has the same bits at any thread count. */
+ * part of a long one. The cuts depend on sizes only, so a sum has the same bits at any thread
+ * count. */
 #pragma once
 
 #include "core/segments.h"
@@ -13,14 +14,14 @@ typedef struct fold_share {
 
 /* Set the first three, add the segments in order, finish, and free `list`. */
 typedef struct fold_shares {
-    int64_t part_length;   /* a longer segment is cut into parts of this length */
-    int64_t share_cost;    /* in elements, */
-    int64_t segment_cost;  /* like this overhead of each segment */
+    int64_t part_length;  /* a longer segment is cut into parts of this length */
+    int64_t share_cost;   /* in elements, */
+    int64_t segment_cost; /* like this overhead of each segment */
 
     fold_share *list;
     int64_t count, capacity, slots;
-    int64_t segments;         /* added so far */
-    int64_t open_from, owed;  /* the run that has no share yet, and its cost */
+    int64_t segments;        /* added so far */
+    int64_t open_from, owed; /* the run that has no share yet, and its cost */
     bool out_of_memory;
 } fold_shares;
 

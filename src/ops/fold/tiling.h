@@ -7,8 +7,8 @@
  *
  * A tile's fold does not depend on which segment it is for, and a flag says whether it was made. So
  * nothing is queued or zeroed, the order of a sum is fixed, and bad offsets cannot lose a good
- * segment an element: it is then walked element by element, which is slower and sums less exactly.
- */
+ * segment an element: it is then walked element by element, which is slower and sums
+ * less exactly. */
 #pragma once
 
 #include "core/base.h"

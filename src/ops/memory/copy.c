@@ -70,7 +70,10 @@ static rf_status move_bytes(rfi_gpu *gpu, void *argument) {
 static rf_status copy_directly(const rf_tensor *destination, const rf_tensor *source,
                                const rf_exec *exec) {
     rf_device device = rfi_device_of(rfi_device_of(source).type == RF_CPU ? destination : source);
-    rfi_call call = {.operation = &copy_operation, .args = &(copy_args){destination, source}, .exec = exec, .device = device};
+    rfi_call call = {.operation = &copy_operation,
+                     .args = &(copy_args){destination, source},
+                     .exec = exec,
+                     .device = device};
     copy_problem problem = describe_copy(destination, source);
     if (device.type == RF_CPU) {
         copy_on_cpu(&problem);

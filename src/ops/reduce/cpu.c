@@ -53,10 +53,10 @@ static int32_t hide_absent(const fold_spec *spec, const char *tile, rfi_line mas
 static partial fold_tile(const fold_spec *spec, partial so_far, rfi_line x, rfi_line mask,
                          int32_t count, int64_t position, buffer *spare) {
     const char *tile = rfi_read_tile(spec->in, x, spec->work, count, spare->bytes);
-    int32_t present = spec->masked ? hide_absent(spec, tile, mask, spare->bytes, count) : count;
+    int32_t present = mask.first ? hide_absent(spec, tile, mask, spare->bytes, count) : count;
     if (present == 0)
         return so_far;
-    tile = spec->masked ? spare->bytes : tile;
+    tile = mask.first ? spare->bytes : tile;
     uint64_t folded;
     rfi_fold_along(spec->op, spec->work, (rfi_tile_rows){tile, 0, 1, count}, (char *)&folded, NULL);
     uint64_t value = rfi_load_bits(rfi_size_of(spec->work), &folded);
@@ -65,13 +65,13 @@ static partial fold_tile(const fold_spec *spec, partial so_far, rfi_line x, rfi_
     if (so_far.tag != NO_POSITION && !rfi_beats(spec->op, spec->work, value, so_far.value))
         return so_far;
     int32_t winner = rfi_find_first(spec->work, tile, count, value);
-    while (spec->masked && winner < count - 1 && !*rfi_at(mask, winner))
+    while (mask.first && winner < count - 1 && !*rfi_at(mask, winner))
         winner++; /* the whole tile equals the identity, so its first present element wins */
     return partial_of(value, (uint64_t)(position + winner));
 }
 
-/* The survey has passed the index data, but an output that overlaps it may have changed it since.
- */
+/* The survey has passed the index data, but an output that overlaps it may have changed
+ * it since. */
 static rfi_window window_of(const job *work, int64_t row) {
     rfi_fault ignored;
     return rfi_find_window(work->problem->spec.indexed, &work->problem->segments, row, &ignored);

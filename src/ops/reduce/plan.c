@@ -1,5 +1,5 @@
-/* Chooses a reduction's strategy and how its teams are shaped. docs/architecture.md describes them.
- */
+/* Chooses a reduction's strategy and how its teams are shaped. docs/architecture.md
+ * describes them. */
 #include <inttypes.h>
 #include <stdlib.h>
 

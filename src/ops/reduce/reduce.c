@@ -10,8 +10,9 @@ enum { NUMBERS = RF_TYPES_FLOAT | RF_TYPES_INTEGER };
 #define SEGMENT_FIELDS(type)                                                                       \
     {RFI_FIELD(type, offsets, TENSOR), .types = RF_TYPES_INDEX, .optional = true},                 \
         {RFI_FIELD(type, starts, TENSOR), .types = RF_TYPES_INDEX, .optional = true},              \
-        {RFI_FIELD(type, lengths, TENSOR), .types = RF_TYPES_INDEX, .optional = true},             \
-        {RFI_FIELD(type, mask, TENSOR), .types = RF_TYPES_BOOL, .optional = true}
+        {RFI_FIELD(type, lengths, TENSOR), .types = RF_TYPES_INDEX, .optional = true}, {           \
+        RFI_FIELD(type, mask, TENSOR), .types = RF_TYPES_BOOL, .optional = true                    \
+    }
 
 #define FIELD(member, kind) RFI_FIELD(rf_reduce_args, member, kind)
 static const rf_field reduce_fields[] = {

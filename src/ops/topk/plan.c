@@ -130,7 +130,8 @@ static topk_team shape_team(const planner *self, topk_team team, workload work) 
     team.threads = rfi_or_else(self->forced.threads, threads);
     int64_t tiles =
         rfi_divide_up(part_bytes, team.threads / 32 * rfi_tile_bytes(job->problem->type));
-    team.stages = rfi_or_else(self->forced.stages, rfi_min(row->stages, rfi_power_of_two_above(tiles)));
+    team.stages =
+        rfi_or_else(self->forced.stages, rfi_min(row->stages, rfi_power_of_two_above(tiles)));
 
     team.prefetch_bytes =
         rfi_or_else(self->forced.prefetch_bytes, row->prefetch_bytes) / (team.threads / 32);

@@ -41,7 +41,8 @@ static rf_status match_types(const rf_topk_args *args) {
 static rf_status match_shapes(const rf_topk_args *args, topk_problem *problem) {
     rfi_segments *segments = &problem->segments;
     rfi_rows *rows = &segments->rows;
-    RFI_TRY(rfi_match_segments(true, args->x, args->offsets, args->starts, args->lengths, segments));
+    RFI_TRY(
+        rfi_match_segments(true, args->x, args->offsets, args->starts, args->lengths, segments));
     RFI_TRY(rfi_match_elements("x", args->x, args->x, &problem->x));
     RFI_TRY(rfi_match_elements("mask", args->mask, args->x, &problem->mask));
     RFI_TRY(rfi_match_elements("ids", args->ids, args->x, &problem->ids));

@@ -4,8 +4,8 @@
 #include "cpu/pool.h"
 #include "ops/transpose/transpose.h"
 
-/* An ignored edge may come from anywhere. As in a GPU's sort, those from before the first source and
- * after the last go to the two ends, outside every source's entries. */
+/* An ignored edge may come from anywhere. As in a GPU's sort, those from before the first source
+ * and after the last go to the two ends, outside every source's entries. */
 static int64_t bucket_of(const fold_graph *graph, int64_t edge) {
     return rfi_clamp(rfi_index_at(graph->col_idx, edge), -1, graph->sources) + 1;
 }

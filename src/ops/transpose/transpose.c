@@ -40,7 +40,8 @@ rf_status rfi_match_transpose(const rf_transpose_graph_args *args, transpose_pro
                         rf_dtype_name(args->col_idx->dtype),
                         rf_dtype_name(args->destinations->dtype));
     RFI_TRY(rfi_check_index_range("destinations", args->destinations, graph->destinations - 1));
-    RFI_TRY(rfi_match_line("destinations", args->destinations, graph->edges, &problem->destinations));
+    RFI_TRY(
+        rfi_match_line("destinations", args->destinations, graph->edges, &problem->destinations));
     RFI_TRY(rfi_match_line("edges", args->edges, graph->edges, &problem->edges));
     problem->source_ptr = rfi_whole_line(args->source_ptr);
     rf_topk_args sort = {.x = args->col_idx,
