@@ -1,9 +1,11 @@
 #include "cuda/plan.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "cuda/geometry.h"
 
 enum { WORKSPACE_ALIGNMENT = 128 };
 
@@ -33,6 +35,12 @@ int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes) {
     return offset;
 }
 
+int64_t rfi_blocks_in_shared_memory(const rfi_gpu_facts *gpu, int64_t dynamic_bytes) {
+    enum { SYSTEM_BYTES = 1024 }; /* that the GPU keeps for each block */
+    return (gpu->shared_bytes + SYSTEM_BYTES) /
+           (dynamic_bytes + RFI_STATIC_SHARED_BYTES + SYSTEM_BYTES);
+}
+
 /* A cluster cannot span two of the GPU's eight or so processing clusters, and about half a
  * cluster's worth of each goes unused. */
 int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters) {
@@ -49,6 +57,16 @@ rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks) {
         return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs at most %d blocks, got %" PRId64,
                         gpu->max_cluster, blocks);
     return RF_OK;
+}
+
+/* The guess is a rank that `reached` of the groups reach. */
+double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations) {
+    double all = (double)groups, reached = all * (1 - exp(-(double)k / (double)stride / all));
+    reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
+    reached += reached / RFI_GUESS_SLACK / 2 + 1;
+    if (reached < all)
+        reached += deviations * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
+    return reached < all ? -log(1 - reached / all) * all * (double)stride : INFINITY;
 }
 
 static bool spells(const char *word, size_t length, const char *name) {

@@ -62,11 +62,19 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes);
 
+/* How many blocks a multiprocessor's shared memory has room for. */
+int64_t rfi_blocks_in_shared_memory(const rfi_gpu_facts *gpu, int64_t dynamic_bytes);
+
 /* The most blocks in each of `clusters` clusters that leave every block its own multiprocessor. */
 int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters);
 
 /* Refuses a forced strategy "cluster" that this GPU cannot run. */
 rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks);
+
+/* How many elements may survive device/guess.h's guess at the best k, when `groups` threads sample
+ * one in `stride`, and chance leaves `deviations` more than expected. Infinite if the groups
+ * saturate. */
+double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations);
 
 /* A number in a policy struct that a benchmark may override. */
 typedef struct rfi_knob {

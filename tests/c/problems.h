@@ -1,6 +1,7 @@
 /* Chips and problems for testing the planners without a GPU. */
 #pragma once
 
+#include "cuda/geometry.h"
 #include "ops/topk/topk.h"
 
 /* A T4, an A100, an H100 or a B200. */
@@ -13,10 +14,9 @@ RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
                       : (rfi_gpu_facts){arch, arch, 148, 227 << 10, 8};
 }
 
-/* No kernel has more static shared memory than top-k's. */
 RFI_INLINE bool step_fits(const rfi_step *step, const rfi_gpu_facts *gpu) {
     return step->blocks > 0 && step->threads >= 32 && step->threads <= 1024 &&
-           step->shared_bytes + TOPK_STATIC_SHARED_BYTES <= gpu->shared_bytes &&
+           step->shared_bytes + RFI_STATIC_SHARED_BYTES <= gpu->shared_bytes &&
            (!step->cooperative || step->blocks <= gpu->multiprocessors) &&
            (!step->cluster || (gpu->max_cluster > 1 && step->cluster <= gpu->max_cluster &&
                                step->blocks % step->cluster == 0));

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 #include "cpu/pool.h"
-#include "ops/topk/cpu_scan.h"
+#include "cpu/scan.h"
+#include "ops/topk/segment.h"
 #include "ops/topk/topk.h"
 
 enum {
@@ -50,6 +51,14 @@ RFI_INLINE topk_segment open_checked(const job *work, int64_t row) {
     segment.length = (uint32_t)rfi_min(segment.length, work->longest);
     segment.wanted = (uint32_t)rfi_min(segment.wanted, segment.length);
     return segment;
+}
+
+RFI_INLINE uint64_t scan_range(int32_t width, const topk_problem *problem,
+                               const topk_segment *segment, int64_t begin, int64_t end,
+                               survivors *list) {
+    scan_source source = {problem->type, problem->flip, problem->later_wins,
+                          segment->x,    segment->mask, segment->wanted};
+    return scan_segment(width, &source, begin, end, list);
 }
 
 RFI_INLINE void write_results(int32_t width, int32_t size, const topk_problem *problem,
@@ -99,7 +108,7 @@ RFI_INLINE void select_rows_of_width(int32_t width, const job *work, int64_t tas
             continue;
         }
         survivors list = worker_list(work, worker, false);
-        uint64_t least = scan_segment(width, problem, &segment, 0, segment.length, &list);
+        uint64_t least = scan_range(width, problem, &segment, 0, segment.length, &list);
         finish_segment(width, problem, &segment, list, least, worker_list(work, worker, true));
     }
 }
@@ -108,9 +117,8 @@ RFI_INLINE void scan_part_of_width(int32_t width, const job *work, int64_t task,
     int64_t row = task / work->parts, part = task % work->parts;
     topk_segment segment = open_checked(work, row);
     survivors list = worker_list(work, worker, false);
-    uint64_t least =
-        scan_segment(width, work->problem, &segment, segment.length * part / work->parts,
-                     segment.length * (part + 1) / work->parts, &list);
+    uint64_t least = scan_range(width, work->problem, &segment, segment.length * part / work->parts,
+                                segment.length * (part + 1) / work->parts, &list);
     if (list.count > segment.wanted)
         keep_best(width, &list, least, segment.wanted, segment.wanted, work->problem->later_wins);
     survivors all = list_in(work->row_arrays, row, row_array_bytes(work));

@@ -43,8 +43,7 @@ enum {
     TOPK_WARPS = 4, /* in a block of warp.cu */
     TOPK_MERGE_THREADS = 512,
     TOPK_COPY_THREADS = 256,
-    TOPK_COPY_SLOTS = 8,             /* that each of them moves at a time */
-    TOPK_STATIC_SHARED_BYTES = 2560, /* at most, in team.cu and merge.cu */
+    TOPK_COPY_SLOTS = 8, /* that each of them moves at a time */
 };
 
 /* A k too large to sort on chip leaves its ranks in the workspace, for merge.cu. */

@@ -17,8 +17,6 @@ static const rfi_kernel copy_kernel = {
 
 _Static_assert(sizeof(topk_team_settings) <= RFI_MAX_SETTINGS_BYTES, "the largest must fit a step");
 
-enum { SYSTEM_SHARED_BYTES = 1024 }; /* that the GPU keeps for each block */
-
 void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing routing) {
     bool one_chunk = job->is_plain && job->longest <= 32 * items;
     rfi_variant variant = {&warp_kernel,
@@ -50,25 +48,9 @@ static int64_t shared_bytes(const topk_planning *job, const topk_team *team) {
     return rfi_bucket_bytes((uint32_t)team->threads) + list + rfi_max(list, ring);
 }
 
-static int64_t blocks_in_shared_memory(const topk_planning *job, int64_t dynamic_bytes) {
-    return (job->gpu->shared_bytes + SYSTEM_SHARED_BYTES) /
-           (dynamic_bytes + TOPK_STATIC_SHARED_BYTES + SYSTEM_SHARED_BYTES);
-}
-
 int64_t rfi_topk_resident_blocks(const topk_planning *job, const topk_team *team) {
-    return rfi_min(blocks_in_shared_memory(job, shared_bytes(job, team)),
+    return rfi_min(rfi_blocks_in_shared_memory(job->gpu, shared_bytes(job, team)),
                    TOPK_RESIDENT_THREADS(job->problem->type, team->form) / team->threads);
-}
-
-/* Follows device/guess.h: the guess is a rank that `reached` of the groups reach, and chance may
- * leave `deviations` more survivors than that suggests. Infinite if the groups saturate. */
-static double most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations) {
-    double all = (double)groups, reached = all * (1 - exp(-(double)k / (double)stride / all));
-    reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
-    reached += reached / RFI_GUESS_SLACK / 2 + 1;
-    if (reached < all)
-        reached += deviations * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
-    return reached < all ? -log(1 - reached / all) * all * (double)stride : INFINITY;
 }
 
 bool rfi_topk_fit_list(const topk_planning *job, topk_team *team, int64_t longest, int64_t stride,
@@ -80,10 +62,10 @@ bool rfi_topk_fit_list(const topk_planning *job, topk_team *team, int64_t longes
     team->lists_all = true;
     for (stride = rfi_max(stride, densest);; stride = rfi_max(stride * 3 / 4, densest)) {
         double survivors =
-            fmin(most_survivors(k, stride, team->threads, deviations), (double)longest);
+            fmin(rfi_most_survivors(k, stride, team->threads, deviations), (double)longest);
         team->capacity = rfi_round_up(rfi_max((int64_t)survivors, 2 * team->threads), 32);
         team->sample_stride = stride;
-        if (blocks_in_shared_memory(job, shared_bytes(job, team)) >= resident)
+        if (rfi_blocks_in_shared_memory(job->gpu, shared_bytes(job, team)) >= resident)
             return true;
         if (stride == densest)
             return false;
@@ -152,7 +134,7 @@ void rfi_topk_add_merges(const topk_planning *job) {
     int64_t length = job->spill.row_capacity, threads = TOPK_MERGE_THREADS;
     if (length == 0)
         return;
-    while (blocks_in_shared_memory(job, merge_shared_bytes(job, threads)) == 0)
+    while (rfi_blocks_in_shared_memory(job->gpu, merge_shared_bytes(job, threads)) == 0)
         threads /= 2;
     int64_t chunk = threads * RFI_MERGE_RUN, other = length > chunk ? add_spilled_ranks(job) : -1;
     topk_merge_settings settings = {.from = job->spill};

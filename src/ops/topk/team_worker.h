@@ -12,7 +12,7 @@ typedef struct block_state {
     topk_tally tally;
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
 } block_state;
-static_assert(sizeof(block_state) <= TOPK_STATIC_SHARED_BYTES, "the planner counts on this");
+static_assert(sizeof(block_state) <= RFI_STATIC_SHARED_BYTES, "the planner counts on this");
 
 /* Registers are short, so this holds no addresses that the functions below can work out. */
 typedef struct worker {

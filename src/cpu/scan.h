@@ -6,8 +6,18 @@
  * linear time. */
 #pragma once
 
-#include "ops/topk/cpu_select.h"
-#include "ops/topk/segment.h"
+#include "core/keys.h"
+#include "core/rows.h"
+#include "cpu/select.h"
+
+/* A segment, and how its elements rank. */
+typedef struct scan_source {
+    rfi_type type; /* and `flip`, as in core/keys.h */
+    uint64_t flip;
+    bool later_wins;
+    rfi_line x, mask;
+    int64_t wanted;
+} scan_source;
 
 enum { TILE = 256, MOST_FOR_LANE_BOUND = 24, PREFETCH_BYTES = 4096 };
 
@@ -28,39 +38,39 @@ RFI_INLINE void convert_tile(int32_t width, rfi_type type, const char *restrict 
                   rfi_key(type, rfi_load_bits(rfi_size_of(type), x + i * step), flip));
 }
 
-RFI_INLINE void convert_as(int32_t width, rfi_type type, const topk_problem *problem, const char *x,
+RFI_INLINE void convert_as(int32_t width, rfi_type type, const scan_source *source, const char *x,
                            int32_t count, char *keys) {
-    if (problem->x.step != rfi_size_of(type))
-        convert_tile(width, type, x, problem->x.step, count, problem->flip, keys);
+    if (source->x.step != rfi_size_of(type))
+        convert_tile(width, type, x, source->x.step, count, source->flip, keys);
     else if (count == TILE)
-        convert_tile(width, type, x, rfi_size_of(type), TILE, problem->flip, keys);
+        convert_tile(width, type, x, rfi_size_of(type), TILE, source->flip, keys);
     else
-        convert_tile(width, type, x, rfi_size_of(type), count, problem->flip, keys);
+        convert_tile(width, type, x, rfi_size_of(type), count, source->flip, keys);
 }
 
-RFI_INLINE void make_keys(int32_t width, const topk_problem *problem, const char *x, int32_t count,
+RFI_INLINE void make_keys(int32_t width, const scan_source *source, const char *x, int32_t count,
                           char *keys) {
-    rfi_type type = problem->type;
+    rfi_type type = source->type;
     if (width == 8 && type == RFI_FLOAT64)
-        convert_as(8, RFI_FLOAT64, problem, x, count, keys);
+        convert_as(8, RFI_FLOAT64, source, x, count, keys);
     else if (width == 8)
-        convert_as(8, RFI_UINT64, problem, x, count, keys);
+        convert_as(8, RFI_UINT64, source, x, count, keys);
     else if (type == RFI_FLOAT32)
-        convert_as(4, RFI_FLOAT32, problem, x, count, keys);
+        convert_as(4, RFI_FLOAT32, source, x, count, keys);
     else if (type == RFI_BFLOAT16)
-        convert_as(4, RFI_BFLOAT16, problem, x, count, keys);
+        convert_as(4, RFI_BFLOAT16, source, x, count, keys);
     else if (type == RFI_FLOAT16)
-        convert_as(4, RFI_FLOAT16, problem, x, count, keys);
+        convert_as(4, RFI_FLOAT16, source, x, count, keys);
     else if (type == RFI_FLOAT8_E4M3FN)
-        convert_as(4, RFI_FLOAT8_E4M3FN, problem, x, count, keys);
+        convert_as(4, RFI_FLOAT8_E4M3FN, source, x, count, keys);
     else if (type == RFI_FLOAT8_E5M2)
-        convert_as(4, RFI_FLOAT8_E5M2, problem, x, count, keys);
+        convert_as(4, RFI_FLOAT8_E5M2, source, x, count, keys);
     else if (type == RFI_UINT32)
-        convert_as(4, RFI_UINT32, problem, x, count, keys);
+        convert_as(4, RFI_UINT32, source, x, count, keys);
     else if (type == RFI_UINT16)
-        convert_as(4, RFI_UINT16, problem, x, count, keys);
+        convert_as(4, RFI_UINT16, source, x, count, keys);
     else
-        convert_as(4, RFI_UINT8, problem, x, count, keys);
+        convert_as(4, RFI_UINT8, source, x, count, keys);
 }
 
 /* A key that `wanted` of a tile's keys reach, and usually few more: the wanted-th greatest among
@@ -123,44 +133,43 @@ RFI_INLINE void filter_tile(int32_t width, const char *keys, int32_t count, int6
 }
 
 /* The hardware's own prefetcher stops at each page, and gets no loads while a tile is filtered. */
-RFI_INLINE void prefetch_tile(const topk_segment *segment, int64_t first) {
-    const rfi_line *x = &segment->x;
+RFI_INLINE void prefetch_tile(const scan_source *source, int64_t first) {
+    const rfi_line *x = &source->x;
     uintptr_t ahead = (uintptr_t)rfi_at(*x, first) + PREFETCH_BYTES;
     for (int32_t offset = 0; x->step == x->size && offset < TILE * x->size; offset += 64)
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go past its array */
         __builtin_prefetch((const void *)(ahead + (uintptr_t)offset), 0, 2);
 }
 
-/* Fills an empty list with the best `segment->wanted` of positions [begin, end), and some others.
+/* Fills an empty list with the best `source->wanted` of positions [begin, end), and some others.
  * Returns a key that all in the list reach. */
-RFI_INLINE uint64_t scan_segment(int32_t width, const topk_problem *problem,
-                                 const topk_segment *segment, int64_t begin, int64_t end,
-                                 survivors *list) {
+RFI_INLINE uint64_t scan_segment(int32_t width, const scan_source *source, int64_t begin,
+                                 int64_t end, survivors *list) {
     _Alignas(simd) char keys[(TILE + 4 * SLACK) * 8];
-    const char *mask = segment->mask.first;
-    int64_t wanted = segment->wanted, full = full_list(wanted);
+    const char *mask = source->mask.first;
+    int64_t wanted = source->wanted, full = full_list(wanted);
     uint64_t least = 0, bound = 0;
     survivors found = *list;
     for (int64_t first = begin; first < end && wanted > 0; first += TILE) {
         int32_t count = (int32_t)rfi_min(TILE, end - first);
-        prefetch_tile(segment, first);
-        make_keys(width, problem, rfi_at(segment->x, first), count, keys);
+        prefetch_tile(source, first);
+        make_keys(width, source, rfi_at(source->x, first), count, keys);
         if (count < TILE)
             memset(keys + (int64_t)count * width, 0, (size_t)4 * SLACK * (size_t)width);
         if (first == begin && !mask && wanted <= MOST_FOR_LANE_BOUND && count > 16)
             least = bound = wanted <= 10 ? bound_from_groups(width, 16, keys, count, wanted)
                                          : bound_from_groups(width, 32, keys, count, wanted);
         if (mask || count < TILE)
-            filter_tile(width, keys, count, first, bound, mask, problem->mask.step, &found);
+            filter_tile(width, keys, count, first, bound, mask, source->mask.step, &found);
         else
             filter_tile(width, keys, TILE, first, bound, NULL, 0, &found);
 
         if (found.count >= full && first + TILE < end) {
             least =
-                keep_best(width, &found, least, wanted, wanted + wanted / 8, problem->later_wins);
-            if (!problem->later_wins && least == rfi_all_bits(problem->type))
+                keep_best(width, &found, least, wanted, wanted + wanted / 8, source->later_wins);
+            if (!source->later_wins && least == rfi_all_bits(source->type))
                 break; /* nothing later can win */
-            bound = least + !problem->later_wins;
+            bound = least + !source->later_wins;
         }
     }
     *list = found;
