@@ -11,6 +11,7 @@
 #include "rowfold/memory.h"
 #include "rowfold/reduce.h"
 #include "rowfold/reflect.h"
+#include "rowfold/sample.h"
 #include "rowfold/scalar.h"
 #include "rowfold/status.h"
 #include "rowfold/tensor.h"

@@ -8,6 +8,7 @@ from ._native import VERSION as __version__
 from ._options import Plan, options, plan
 from ._popcount import popcount
 from ._reduce import argmax, argmin, reduce
+from ._sample import Sampled, sample
 from ._topk import TopK, topk
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Graph",
     "Plan",
     "Reduced",
+    "Sampled",
     "TopK",
     "__version__",
     "aggregate",
@@ -26,5 +28,6 @@ __all__ = [
     "plan",
     "popcount",
     "reduce",
+    "sample",
     "topk",
 ]

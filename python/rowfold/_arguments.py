@@ -88,16 +88,22 @@ def reworded(error: Exception, function: str, field: str, name: str) -> Exceptio
     return type(error)(f"{function}: {reason}") if " must " in reason else error
 
 
-def values_and_indices(
-    function: str, out: object, index_dtype: object, arrays: Framework
+def output_pair(
+    function: str, out: object, names: tuple[str, ...], arrays: Framework
 ) -> tuple[Array, Array]:
     """The two arrays of an `out=` argument."""
     if not isinstance(out, tuple | list) or len(out) != 2:
         got = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
-        raise TypeError(f"{function}: out must be a tuple of values and indices, got {got}")
-    for name, array in zip(("values", "indices"), out, strict=True):
+        raise TypeError(f"{function}: out must be a tuple of {names[0]} and {names[1]}, got {got}")
+    for name, array in zip(names, out, strict=True):
         arrays.require_output(function, f"out's {name}", array)
-    values, indices = out
+    return out[0], out[1]
+
+
+def values_and_indices(
+    function: str, out: object, index_dtype: object, arrays: Framework
+) -> tuple[Array, Array]:
+    values, indices = output_pair(function, out, ("values", "indices"), arrays)
     if index_dtype is not None:
         wanted = index_type(function, index_dtype, arrays)
         require_type(function, "out's indices", indices, "index_dtype", wanted, arrays)

@@ -17,6 +17,10 @@ class CuPy(Framework):
         with cupy.cuda.Device(like.device.id):
             return [cupy.empty(shape, dtype) for dtype in dtypes]
 
+    def uniform(self, like: Array, shape: list[int]) -> Array:
+        with cupy.cuda.Device(like.device.id):
+            return cupy.random.random(tuple(shape), cupy.float32)
+
     def move_last(self, array: Array, axis: int) -> Array:
         return cupy.moveaxis(array, axis, -1)
 

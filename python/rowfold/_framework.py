@@ -30,6 +30,10 @@ class Framework(ABC):
         """A new array of each type, on the device of `like`."""
 
     @abstractmethod
+    def uniform(self, like: Array, shape: list[int]) -> Array:
+        """Floats from 0 to 1 on the device of `like`, from the library's global generator."""
+
+    @abstractmethod
     def move_last(self, array: Array, axis: int) -> Array:
         """A view with `axis` moved to the end."""
 
@@ -61,6 +65,15 @@ class Framework(ABC):
 
     def records_gradient(self, array: Array) -> bool:
         return False
+
+    def refuse_gradient(self, function: str, **inputs: object) -> None:
+        """For a float result that is not differentiable."""
+        for name, value in inputs.items():
+            if isinstance(value, self.array_type) and self.records_gradient(value):
+                raise ValueError(
+                    f"{function}: {name} must not record a gradient, since the result has none: "
+                    "detach it, or use torch.no_grad()"
+                )
 
     def mark_written(self, arrays: tuple[Array, ...]) -> None:  # noqa: B027
         """Called after writing arrays that the caller owns."""

@@ -34,6 +34,9 @@ class NumPy(Framework):
     def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
         return [np.empty(shape, dtype) for dtype in dtypes]
 
+    def uniform(self, like: Array, shape: list[int]) -> Array:
+        return np.asarray(np.random.random(shape))
+
     def move_last(self, array: Array, axis: int) -> Array:
         return np.moveaxis(array, axis, -1)
 

@@ -62,6 +62,9 @@ class Torch(Framework):
         sizes = tuple(shape)
         return [_allocate_directly(sizes, strides, dtype) for dtype in dtypes]
 
+    def uniform(self, like: Array, shape: list[int]) -> Array:
+        return torch.rand(shape, dtype=torch.float32, device=like.device)
+
     def move_last(self, array: Array, axis: int) -> Array:
         return array.movedim(axis, -1)
 

@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+#include "core/convert.h"
+#include "core/scalar.h"
+
 static const char *const rules[RFI_FAULT_COUNT] = {
     [RFI_FAULT_NONE] = "index data must be in range",
     [RFI_FAULT_OFFSET_RANGE] = "offsets must lie between 0 and the length of x",
@@ -19,10 +22,21 @@ static const char *const rules[RFI_FAULT_COUNT] = {
     [RFI_FAULT_COL_IDX] = "col_idx must be at least 0 and under the number of sources",
     [RFI_FAULT_DESTINATIONS] = "destinations must be -1 or name a row that has edges",
     [RFI_FAULT_EDGES] = "edges must be at least 0 and under the number of edges",
+    [RFI_FAULT_UNIFORM] = "uniform must lie between 0 and 1",
+    [RFI_FAULT_TEMPERATURE] = "temperature must be at least 0 and finite as a float32",
+    [RFI_FAULT_TOP_P] = "top_p must be at least 0",
+    [RFI_FAULT_MIN_P] = "min_p must lie between 0 and 1",
 };
 
+const char *rfi_fault_rule(int32_t rule) {
+    return rules[rule < RFI_FAULT_COUNT ? rule : RFI_FAULT_NONE];
+}
+
 rf_status rfi_refuse_fault(rfi_fault fault, const char *suffix) {
-    const char *rule = rules[fault.rule < RFI_FAULT_COUNT ? fault.rule : RFI_FAULT_NONE];
-    return RFI_FAIL(RF_ERROR_VALUE, "%s, got %" PRId64 " at position %" PRId64 "%s", rule,
-                    fault.value, fault.position, suffix);
+    rfi_text got = {0};
+    rfi_append_number(&got, fault.rule >= RFI_FAULT_UNIFORM
+                                ? rf_real(rfi_widen(RFI_FLOAT32, (uint32_t)fault.value))
+                                : rf_integer(fault.value));
+    return RFI_FAIL(RF_ERROR_VALUE, "%s, got %s at position %" PRId64 "%s",
+                    rfi_fault_rule(fault.rule), got.chars, fault.position, suffix);
 }

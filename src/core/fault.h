@@ -21,6 +21,10 @@ enum {
     RFI_FAULT_COL_IDX,
     RFI_FAULT_DESTINATIONS,
     RFI_FAULT_EDGES,
+    RFI_FAULT_UNIFORM, /* from here on, the value is the bits of a float32 */
+    RFI_FAULT_TEMPERATURE,
+    RFI_FAULT_TOP_P,
+    RFI_FAULT_MIN_P,
     RFI_FAULT_COUNT
 };
 
@@ -38,6 +42,9 @@ RFI_INLINE void rfi_set_fault(rfi_fault *fault, int32_t rule, int64_t position, 
 
 #ifndef __CUDACC_RTC__
 #include "core/status.h"
+
+/* Such as "offsets must not descend". */
+const char *rfi_fault_rule(int32_t rule);
 
 /* Sets the error message, with `suffix` after it, and returns RF_ERROR_VALUE. */
 rf_status rfi_refuse_fault(rfi_fault fault, const char *suffix);

@@ -1,6 +1,7 @@
 /* The list of operations that rowfold/reflect.h offers. */
 #include "ops/aggregate/aggregate.h"
 #include "ops/reduce/reduce.h"
+#include "ops/sample/sample.h"
 #include "ops/topk/topk.h"
 #include "ops/transpose/transpose.h"
 
@@ -13,6 +14,7 @@ static const rf_operation *const operations[] = {
     &rfi_aggregate_operation,
     &rfi_aggregate_backward_operation,
     &rfi_transpose_graph_operation,
+    &rfi_sample_operation,
 };
 
 const rf_operation *rf_operation_at(int32_t index) {

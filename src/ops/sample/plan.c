@@ -1,0 +1,134 @@
+/* Shapes the teams that sample a row each. docs/architecture.md describes their work. */
+#include <inttypes.h>
+
+#include "cuda/geometry.h"
+#include "ops/sample/sample.h"
+
+static const rfi_kernel team_kernel = {
+    "sample_team", RFI_EMBEDDED("ops/sample/team.cu"), {"SPEC_TYPE", "SPEC_TEAM"}};
+
+enum { BLOCK, CLUSTER, UNFORCED };
+static const char *const strategies[] = {"block", "cluster", NULL};
+
+/* How a block works on one size class. */
+typedef struct block_policy {
+    int32_t length; /* the class: a row is at most this long */
+    int32_t threads, stages, capacity;
+} block_policy;
+
+static const struct {
+    int32_t min_part_bytes; /* a row is split no finer among blocks */
+    int32_t samples, max_stride;
+    int32_t crowded_prefetch_bytes; /* where blocks share a multiprocessor */
+    block_policy classes[4];
+} policy = {
+    .min_part_bytes = 16 << 10,
+    .samples = 1536,
+    .max_stride = 256,
+    .crowded_prefetch_bytes = 64 << 10,
+    .classes = {{1 << 12, 128, 1, 1024},
+                {1 << 15, 256, 2, 2048},
+                {1 << 18, 512, 2, 4096},
+                {SAMPLE_LONGEST_ROW, 1024, 2, 8192}},
+};
+
+/* What a forced strategy may override, for tuning and tests. 0 leaves the policy's value. */
+typedef struct overrides {
+    int32_t blocks, threads, stages, capacity, stride, prefetch_bytes;
+} overrides;
+
+#define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
+static const rfi_knob knobs[] = {
+    KNOB(blocks, 2, 16, false),
+    KNOB(threads, 128, 1024, true),
+    KNOB(stages, 1, RFI_MAX_STAGES, true),
+    KNOB(capacity, 32, 8192, true),
+    KNOB(stride, 2, 1024, false),
+    KNOB(prefetch_bytes, 1, 1 << 20, false),
+    {0},
+};
+
+/* As worker.h lays it out. */
+static int64_t shared_bytes(const sample_problem *problem, block_policy shape) {
+    int64_t tile_bytes = rfi_tile_bytes(problem->type);
+    int64_t list = shape.capacity * (int64_t)rfi_rank_bytes(problem->type);
+    int64_t tiles = problem->length * problem->logits.size / tile_bytes + 2;
+    return rfi_bucket_bytes((uint32_t)shape.threads) + list +
+           rfi_max(list, shape.threads / 32 * shape.stages * tile_bytes) +
+           tiles * (int64_t)sizeof(uint64_t);
+}
+
+static block_policy shape_block(const sample_problem *problem, const rfi_gpu_facts *gpu,
+                                const overrides *forced) {
+    const block_policy *row = policy.classes;
+    while (row->length < (int32_t)problem->length)
+        row++;
+    block_policy shape = {
+        .threads = (int32_t)rfi_min(rfi_or_else(forced->threads, row->threads),
+                                    SAMPLE_RESIDENT_THREADS(problem->type)),
+        .stages = (int32_t)rfi_or_else(forced->stages, gpu->arch >= 90 ? row->stages : 1),
+        .capacity = (int32_t)rfi_or_else(forced->capacity, row->capacity)};
+    while (rfi_blocks_in_shared_memory(gpu, shared_bytes(problem, shape)) == 0) {
+        shape.capacity = (int32_t)rfi_max(shape.capacity / 2, 32);
+        shape.threads = (int32_t)rfi_max(shape.threads / 2, 128);
+        shape.stages = 1;
+    }
+    return shape;
+}
+
+/* Found by doubling, so within a factor of two. */
+static uint32_t most_listed(int64_t length, block_policy shape, int64_t draws) {
+    if (length <= shape.capacity)
+        return (uint32_t)length;
+    int64_t stride = rfi_divide_up(length, draws * shape.threads), k = 0;
+    while (rfi_most_survivors(2 * k + 16, stride, shape.threads, 2) <= shape.capacity)
+        k = 2 * k + 16;
+    return (uint32_t)k;
+}
+
+static sample_settings make_settings(const sample_problem *problem, block_policy shape,
+                                     const overrides *forced, bool is_crowded) {
+    int64_t stride = rfi_clamp(problem->length / policy.samples, 2, policy.max_stride);
+    stride = rfi_or_else(forced->stride, stride);
+    int64_t draws = rfi_max(rfi_divide_up(problem->length, shape.threads * stride), 1);
+    int64_t prefetch =
+        rfi_or_else(forced->prefetch_bytes, is_crowded ? policy.crowded_prefetch_bytes : 0);
+    return (sample_settings){.stages = (uint32_t)shape.stages,
+                             .capacity = (uint32_t)shape.capacity,
+                             .draws = (uint32_t)draws,
+                             .most_listed = most_listed(problem->length, shape, draws),
+                             .prefetch_bytes = (uint32_t)prefetch / (shape.threads / 32)};
+}
+
+rf_status rfi_plan_sample(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
+                          rfi_gpu_plan *plan) {
+    const sample_problem *problem = untyped;
+    int64_t rows = problem->rows.count;
+    int32_t strategy = UNFORCED;
+    overrides forced = {0};
+    RFI_TRY(rfi_read_strategy(text, strategies, knobs, &strategy, &forced));
+    if (rows == 0)
+        return RF_OK;
+
+    int64_t parts = problem->length * problem->logits.size / policy.min_part_bytes;
+    int64_t blocks = rfi_or_else(forced.blocks, rfi_min(rfi_cluster_blocks(gpu, rows), parts));
+    strategy = strategy != UNFORCED ? strategy : blocks > 1 ? CLUSTER : BLOCK;
+    blocks = strategy == CLUSTER ? rfi_max(blocks, 2) : 1;
+    if (strategy == CLUSTER)
+        RFI_TRY(rfi_check_cluster(gpu, blocks));
+    if (strategy == CLUSTER && rows > INT32_MAX / blocks)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy cluster needs under 2^31 blocks, got %" PRId64 " rows", rows);
+
+    block_policy shape = shape_block(problem, gpu, &forced);
+    sample_settings settings =
+        make_settings(problem, shape, &forced, rows > gpu->multiprocessors / blocks);
+    rfi_variant variant = {&team_kernel,
+                           {problem->type, blocks > 1 ? RFI_TEAM_CLUSTER : RFI_TEAM_BLOCK}};
+    rfi_step *step =
+        rfi_add_step(plan, variant, rows * blocks, shape.threads, &settings, sizeof settings);
+    step->shared_bytes = (int32_t)shared_bytes(problem, shape);
+    step->cluster = blocks > 1 ? (int32_t)blocks : 0;
+    plan->strategy = strategies[strategy];
+    return RF_OK;
+}

@@ -1,0 +1,88 @@
+/* A token's weight: its probability relative to the best's, as an integer. For host and device.
+ *
+ * Every step below is one correctly rounded operation, so all back ends get the same weight.
+ * Integer sums are associative, so they also get the same sums, in whatever order they add. */
+#pragma once
+
+#include "core/cast.h"
+
+#ifndef __CUDACC_RTC__
+#include <math.h>
+#endif
+
+/* 2^20 tokens then sum to at most 2^62, and truncating them all loses 2^-22 of the best. */
+#define BEST_WEIGHT 0x1p42F
+enum { WEIGHTLESS_HALVINGS = 43, MOST_HALVINGS = 64 };
+
+#define LOG2_E 1.4426950408889634
+
+RFI_INLINE rfi_type logit_work_type(rfi_type type) {
+    return type == RFI_FLOAT64 ? RFI_FLOAT64 : RFI_FLOAT32;
+}
+
+/* Both are bits of the working type. Logits are halved so that their difference cannot overflow. */
+typedef struct weigher {
+    uint64_t half_best, rate;
+} weigher;
+
+/* `best` is of the working type, and the temperature a normal number. */
+RFI_INLINE weigher make_weigher(rfi_type work, uint64_t best, float temperature) {
+    const double rate = 2 * LOG2_E / MOST_HALVINGS;
+    weigher narrow = {rfi_float_bits(0.5F * rfi_as_float(best)),
+                      rfi_float_bits((float)rate / temperature)};
+    weigher wide = {rfi_double_bits(0.5 * rfi_as_double(best)),
+                    rfi_double_bits(rate / temperature)};
+    return work == RFI_FLOAT32 ? narrow : wide;
+}
+
+/* Clamps to [0, 1], and makes a NaN 0. */
+RFI_INLINE float saturate(float value) {
+#if RFI_ARCH
+    return __saturatef(value);
+#else
+    value = value > 0 ? value : 0;
+    return value < 1 ? value : 1;
+#endif
+}
+
+/* Before truncation: 2^(42 - halvings). Where the best is +inf, its equals differ from it by a NaN,
+ * and so get its weight. The polynomial is within 1.1e-7 of 2^x from -0.5 to 0.5. */
+RFI_INLINE float weigh(rfi_type work, weigher scale, uint64_t logit) {
+    float share_of_most =
+        saturate(work == RFI_FLOAT32
+                     ? fmaf(rfi_as_float(logit), -0.5F, rfi_as_float(scale.half_best)) *
+                           rfi_as_float(scale.rate)
+                     : (float)(fma(rfi_as_double(logit), -0.5, rfi_as_double(scale.half_best)) *
+                               rfi_as_double(scale.rate)));
+    const float rounder = 0x1.8p23F; /* a sum with this has its integer part in the low bits */
+    float whole = fmaf(share_of_most, -MOST_HALVINGS, rounder);
+    float rest = fmaf(share_of_most, -MOST_HALVINGS, rounder - whole);
+    float power = fmaf(rest, 0x1.5bba14p-10F * BEST_WEIGHT, 0x1.3cea88p-7F * BEST_WEIGHT);
+    power = fmaf(rest, power, 0x1.c6b752p-5F * BEST_WEIGHT);
+    power = fmaf(rest, power, 0x1.ebf9bcp-3F * BEST_WEIGHT);
+    power = fmaf(rest, power, 0x1.62e42ap-1F * BEST_WEIGHT);
+    power = fmaf(rest, power, BEST_WEIGHT);
+    return rfi_as_float(rfi_float_bits(power) + (rfi_float_bits(whole) << 23));
+}
+
+/* Whether a row with this greatest logit, where NaN is the greatest, has a token to draw. */
+RFI_INLINE bool can_draw(rfi_type work, uint64_t best) {
+    return work == RFI_FLOAT32 ? rfi_as_float(best) >= -0x1.fffffep127F
+                               : rfi_as_double(best) >= -0x1.fffffffffffffp1023;
+}
+
+/* The weight that the nucleus must reach. `top_p` is under 1. */
+RFI_INLINE uint64_t nucleus_weight(float top_p, uint64_t total) {
+    return (uint64_t)rfi_max((int64_t)ceil((double)top_p * (double)total), 1);
+}
+
+/* The weight that the running sum must reach at the token drawn. */
+RFI_INLINE uint64_t drawn_weight(float uniform, uint64_t total) {
+    return (uint64_t)rfi_min((int64_t)((double)uniform * (double)total) + 1, (int64_t)total);
+}
+
+/* `total` is the row's weight at temperature 1. */
+RFI_INLINE float log_probability(rfi_type work, uint64_t logit, uint64_t best, uint64_t total) {
+    double gap = logit == best ? 0 : rfi_to_double(work, logit) - rfi_to_double(work, best);
+    return (float)(gap - log((double)total / BEST_WEIGHT));
+}
