@@ -73,6 +73,13 @@ def saved(path: Path) -> Fill:
     return fill
 
 
+def model_logits(path: Path | None) -> tuple[Shape, Fill, str | None]:
+    """Return the shape of saved logits and their fill; or stand-ins, and why to skip the row."""
+    if path and path.is_file():
+        return np.load(path, mmap_mode="r").shape, saved(path), None
+    return (256, 50257), normal, "needs --logits, a file from python -m bench.logits"
+
+
 def power_law_offsets(
     total: int, segments: int, generator: torch.Generator, cap: int = 1 << 20
 ) -> torch.Tensor:

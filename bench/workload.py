@@ -39,11 +39,12 @@ class Call:
 Contender = Callable[[], Call]
 
 
-def writing_to(out: torch.Tensor, call: Call) -> Contender:
+def writing_to(out: torch.Tensor | tuple[torch.Tensor, ...], call: Call) -> Contender:
     """Spoil a reused output first, so that no strategy is credited with the last one's answer."""
 
     def contender() -> Call:
-        out.fill_(torch.nan if out.is_floating_point() else -2)
+        for tensor in out if isinstance(out, tuple) else (out,):
+            tensor.fill_(torch.nan if tensor.is_floating_point() else -2)
         return call
 
     return contender

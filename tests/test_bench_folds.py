@@ -13,7 +13,6 @@ pytest.importorskip("torch")
 import torch
 
 from bench import data, graphs, workloads
-from bench.measure import measure
 from bench.peers import aggregate as aggregate_peers
 from bench.peers import popcount as popcount_peer
 from bench.references import aggregate as aggregate_reference
@@ -21,19 +20,10 @@ from bench.references import popcount as popcount_reference
 from bench.references import reduce as reduce_reference
 from bench.workload import Settings, WrongResultError
 from bench.workloads import aggregate, popcount, reduce, sage
+from bench_rows import run_once
 
 POWER_LAW = graphs.Case(50, 600, 5, cap=70, device="cpu")
 STAR = graphs.Case(1, 300, 5, device="cpu")
-
-
-def run_once(workload):
-    def clock(run, copies):
-        run(*copies[-1])
-        return 1
-
-    row = measure(replace(workload, clock=clock), Settings(), [], {})
-    assert [cell for cell in (row.rowfold, *row.peers) if cell.microseconds is None] == []
-    return row
 
 
 def test_names_are_unique_and_a_baseline_comes_before_its_row():

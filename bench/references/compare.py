@@ -40,6 +40,16 @@ def require_near(what: str, found: torch.Tensor, expected: torch.Tensor, share: 
         raise WrongResultError(f"{what} is off by {error:.2g} of its norm, over {share:g}")
 
 
+def require_each(what: str, right: torch.Tensor, found: torch.Tensor, rule: str) -> None:
+    """For a vector whose elements have more than one right value."""
+    _require_shape(what, found, right)
+    if wrong := (~right).nonzero().flatten().tolist():
+        raise WrongResultError(
+            f"{what}[{wrong[0]}] is {found[wrong[0]].item()}, which is not {rule}; "
+            f"{len(wrong)} of {len(right)} are wrong"
+        )
+
+
 def _require_shape(what: str, found: torch.Tensor, expected: torch.Tensor) -> None:
     if found.shape != expected.shape:
         raise WrongResultError(f"{what}: shape {list(found.shape)}, not {list(expected.shape)}")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 import rowfold
@@ -107,13 +106,8 @@ def workloads(settings: Settings) -> Iterator[Workload]:
 
 def _on_model_logits(settings: Settings) -> Iterator[Workload]:
     """The logits laid end to end in the shape of SPARSE_64, and in their own shape."""
-    tiled, own, skipped = SPARSE_64, Case(256, 50257, 50), None
-    if settings.logits and settings.logits.is_file():
-        rows, length = np.load(settings.logits, mmap_mode="r").shape
-        fill = data.saved(settings.logits)
-        tiled, own = replace(tiled, fill=fill), Case(rows, length, own.k, fill=fill)
-    else:
-        skipped = "needs --logits, a file from python -m bench.logits"
+    (rows, length), fill, skipped = data.model_logits(settings.logits)
+    tiled, own = replace(SPARSE_64, fill=fill), Case(rows, length, 50, fill=fill)
     for order in ORDERS:
         target = _times_normal(1.5, order)
         yield replace(_workload(settings, "data-model", tiled, order, target), skipped=skipped)
