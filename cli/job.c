@@ -90,6 +90,15 @@ static rf_tensor allocate_like(const cli_job *job, const char *option, rf_tensor
     return tensor;
 }
 
+static const rf_tensor *make_resident(const cli_job *job, cli_operand *input) {
+    input->resident = input->host;
+    if (job->device.type != RF_CPU) {
+        input->resident = allocate_like(job, input->option, input->host, job->device);
+        require(job, input->option, rf_copy(&input->resident, &input->host, &job->exec));
+    }
+    return &input->resident;
+}
+
 const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
     const char *path = option_text(job->line, option);
     if (!path)
@@ -105,12 +114,23 @@ const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
     if (-array->ndim <= axis && axis < array->ndim)
         move_axis(array, axis, LAST_AXIS);
 
-    input->resident = input->host = view_of(array);
-    if (job->device.type != RF_CPU) {
-        input->resident = allocate_like(job, option, input->host, job->device);
-        require(job, option, rf_copy(&input->resident, &input->host, &job->exec));
-    }
-    return &input->resident;
+    input->host = view_of(array);
+    return make_resident(job, input);
+}
+
+rf_scalar load_scalar(cli_job *job, const char *option) {
+    if (!option_text(job->line, option) || option_is_number(job->line, option))
+        return option_number(job->line, option);
+    return rf_from_tensor(load_input(job, option, LAST_AXIS));
+}
+
+const rf_tensor *adopt_input(cli_job *job, const char *option, void *elements, rf_dtype dtype,
+                             int ndim, const int64_t *shape) {
+    cli_operand *input = &job->operands[job->operand_count++];
+    *input = (cli_operand){.option = option, .file_bytes = elements};
+    memcpy(input->array.shape, shape, (size_t)ndim * sizeof *shape);
+    input->host = rf_tensor_of(elements, rf_cpu(), dtype, ndim, input->array.shape);
+    return make_resident(job, input);
 }
 
 const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, int ndim,

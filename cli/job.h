@@ -47,6 +47,13 @@ void start_job(cli_job *job, const cli_line *line);
  * without that axis stays as it is, for the operation to refuse. */
 const rf_tensor *load_input(cli_job *job, const char *option, int axis);
 
+/* The option's number if it reads as one, or else its file; unset if it was not given. */
+rf_scalar load_scalar(cli_job *job, const char *option);
+
+/* Row-major elements from malloc, on the job's device. The job frees them. */
+const rf_tensor *adopt_input(cli_job *job, const char *option, void *elements, rf_dtype dtype,
+                             int ndim, const int64_t *shape);
+
 /* A new tensor on the job's device. In the option's file, its last axis is moved to `axis`. */
 const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, int ndim,
                             const int64_t *shape, int axis);

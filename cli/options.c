@@ -133,6 +133,15 @@ int64_t option_integer(const cli_line *line, const char *name, int64_t least, in
     return value;
 }
 
+bool option_is_number(const cli_line *line, const char *name) {
+    const char *text = option_text(line, name);
+    if (!text)
+        return false;
+    char *end;
+    (void)strtod(text, &end);
+    return !*end;
+}
+
 rf_scalar option_number(const cli_line *line, const char *name) {
     const char *text = option_text(line, name);
     if (!text)

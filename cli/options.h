@@ -47,6 +47,9 @@ int option_choice(const cli_line *line, const char *name);
 int64_t option_integer(const cli_line *line, const char *name, int64_t least, int64_t most,
                        int64_t fallback);
 
+/* Whether all of what was given reads as a number, of whatever size. */
+bool option_is_number(const cli_line *line, const char *name);
+
 /* An integer, exactly, or a real such as 0.5, -inf or nan. Unset if it was not given. */
 rf_scalar option_number(const cli_line *line, const char *name);
 

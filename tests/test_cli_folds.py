@@ -12,7 +12,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from command_line import column, file_options, run_command, snapshot
+from command_line import (
+    assert_fails_and_keeps_every_file,
+    column,
+    file_options,
+    run_command,
+    snapshot,
+)
 
 assert_same = partial(assert_array_equal, strict=True)
 
@@ -220,14 +226,6 @@ def test_raw_weights_have_a_type_of_their_own(run):
 
 
 # Failures
-
-
-def assert_fails_and_keeps_every_file(run, arguments, *words):
-    Path("out.npy").write_bytes(b"old")
-    before = snapshot()
-    error = run(f"{arguments} --out out.npy", status=1)
-    assert all(word in error for word in words), error
-    assert snapshot() == before
 
 
 @pytest.mark.parametrize(
