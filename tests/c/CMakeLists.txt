@@ -1,7 +1,7 @@
 # Labels: `host` tests also run under the sanitizers, `gpu` ones need a GPU, `nvrtc` ones only NVRTC.
-foreach(program test_abi test_api test_cache test_cast test_device_blocks test_fold_kernels
-                test_fold_plans test_gpu_api test_npy test_pool test_topk_kernels test_topk_plans
-                compile_kernels)
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
+list(TRANSFORM programs REPLACE "\\.c$" "")
+foreach(program ${programs})
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE rowfold_static rowfold_internal m)
 endforeach()
@@ -13,10 +13,10 @@ function(rowfold_test name label)
     ENVIRONMENT "ROWFOLD_THREADS=4;ROWFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
-foreach(name abi api cache cast fold_plans npy pool topk_plans)
+foreach(name abi api cache cast fold_plans npy pool sample_plans sample_weights topk_plans)
   rowfold_test(${name} host test_${name})
 endforeach()
-foreach(family fold topk)
+foreach(family fold sample topk)
   rowfold_test(cpu_${family}_kernels host test_${family}_kernels cpu)
   rowfold_test(gpu_${family}_kernels gpu test_${family}_kernels cuda)
 endforeach()

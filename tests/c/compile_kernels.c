@@ -97,9 +97,19 @@ static void find_fold_variants(const rfi_gpu_facts *gpu) {
     }
 }
 
+static void find_sample_variants(const rfi_gpu_facts *gpu) {
+    for (rfi_type type = 0; rfi_is_float(type); type++) {
+        for (int64_t rows = 1; rows < 9999; rows *= 999) {
+            CHECK(plan_sample_case(rows, 99999, type, NULL, gpu, &plan) == RF_OK);
+            remember_variants(&plan);
+        }
+    }
+}
+
 static void find_variants(const rfi_gpu_facts *gpu) {
     find_topk_variants(gpu);
     find_fold_variants(gpu);
+    find_sample_variants(gpu);
     rfi_clear_plan(&plan);
     CHECK(rfi_plan_copy(&(copy_problem){0}, gpu, NULL, &plan) == RF_OK);
     remember_variants(&plan);

@@ -23,6 +23,12 @@ static inline bool has_gpu(void) {
     return false;
 }
 
+static inline rf_tensor allocated(rf_dtype dtype, int32_t ndim, const int64_t *shape) {
+    rf_tensor tensor = rf_tensor_of(NULL, rf_cpu(), dtype, ndim, shape);
+    EXPECT_OK(rf_alloc(&tensor));
+    return tensor;
+}
+
 /* A row-major copy of a tensor, on another device. */
 static inline rf_tensor copy_to(rf_device device, const rf_tensor *tensor) {
     rf_tensor copy = rf_tensor_of(NULL, device, tensor->dtype, tensor->ndim, tensor->shape);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/geometry.h"
+#include "ops/sample/sample.h"
 #include "ops/topk/topk.h"
 
 /* A T4, an A100, an H100 or a B200. */
@@ -54,4 +55,19 @@ RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gp
     RFI_TRY(rfi_match_topk(&args, &problem));
     rfi_clear_plan(plan);
     return rfi_plan_topk(&problem, gpu, shape.strategy, plan);
+}
+
+RFI_INLINE rf_status plan_sample_case(int64_t rows, int64_t length, rfi_type type,
+                                      const char *strategy, const rfi_gpu_facts *gpu,
+                                      rfi_gpu_plan *plan) {
+    rf_dtype dtype;
+    RFI_TRY(rf_dtype_from_name(rfi_types[type].name, &dtype));
+    int64_t shape[] = {rows, length};
+    rf_tensor logits = rf_tensor_of(NULL, rf_cuda(0), dtype, 2, shape);
+    rf_tensor tokens = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 1, shape);
+    sample_problem problem;
+    RFI_TRY(rfi_match_sample(
+        &(rf_sample_args){.logits = &logits, .uniform = rf_real(0), .out = &tokens}, &problem));
+    rfi_clear_plan(plan);
+    return rfi_plan_sample(&problem, gpu, strategy, plan);
 }

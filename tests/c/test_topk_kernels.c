@@ -37,12 +37,6 @@ static const scenario scenarios[] = {
     {NULL, 1, 300001, 30, TIES, PLAIN, false, NULL},
 };
 
-static rf_tensor allocated(rf_dtype dtype, int32_t ndim, const int64_t *shape) {
-    rf_tensor tensor = rf_tensor_of(NULL, rf_cpu(), dtype, ndim, shape);
-    EXPECT_OK(rf_alloc(&tensor));
-    return tensor;
-}
-
 static void fill_keys(const scenario *test, const rf_tensor *x) {
     for (int64_t i = 0; i < test->rows * test->length; i++) {
         uint64_t bits = test->data == TIES ? random_word() % 5 * 0x3333333333333333 : random_word();

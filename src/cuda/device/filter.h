@@ -41,6 +41,14 @@ RFI_INLINE uint32_t tile_elements(rfi_type type) {
     return rfi_tile_bytes(type) / rfi_size_of(type);
 }
 
+RFI_INLINE uint32_t vectors_per_lane(rfi_type type) {
+    return rfi_tile_bytes(type) / (WARP_SIZE * VECTOR_BYTES);
+}
+
+RFI_INLINE vector lane_vector(tile at, uint32_t index) {
+    return ((const vector *)at.slot)[index * WARP_SIZE + lane_index()];
+}
+
 /* Where in the tile a lane's element lies. Lanes take vectors in turn, free of bank conflicts. */
 RFI_INLINE uint32_t hit_offset(rfi_type type, uint32_t bit) {
     uint32_t per = per_vector(rfi_size_of(type));
@@ -121,8 +129,8 @@ RFI_INLINE uint32_t mark_floats(rfi_type type, bool smallest, uint32_t hits, uin
 RFI_INLINE uint32_t compare_floats(rfi_type type, bool smallest, tile at, uint32_t bound) {
     uint32_t hits = 0, per_word = 4 / rfi_size_of(type);
 #pragma unroll
-    for (uint32_t v = 0; v < rfi_tile_bytes(type) / (WARP_SIZE * VECTOR_BYTES); v++) {
-        vector mine = ((const vector *)at.slot)[v * WARP_SIZE + lane_index()];
+    for (uint32_t v = 0; v < vectors_per_lane(type); v++) {
+        vector mine = lane_vector(at, v);
 #pragma unroll
         for (uint32_t w = 0; w < 4; w++)
             hits = mark_floats(type, smallest, hits, mine.words[w], bound,
@@ -140,8 +148,8 @@ RFI_INLINE uint32_t compare_keys(rfi_type type, const ranked_row *row, tile at, 
         return 0;
     uint32_t hits = 0;
     RFI_ROLLED
-    for (uint32_t v = 0; v < rfi_tile_bytes(type) / (WARP_SIZE * VECTOR_BYTES); v++) {
-        vector mine = ((const vector *)at.slot)[v * WARP_SIZE + lane_index()];
+    for (uint32_t v = 0; v < vectors_per_lane(type); v++) {
+        vector mine = lane_vector(at, v);
         uint32_t passed = 0;
 #pragma unroll
         for (uint32_t i = 0; i < per_vector(size); i++) {
@@ -171,6 +179,10 @@ RFI_INLINE filter make_filter(rfi_type type, const ranked_row *row, rank thresho
     made.above_key = (uint32_t)rfi_key_bits(type, key + 1, row->flip) * repeat;
     made.compares_floats = key - worst_number < 2 * infinity;
     return made;
+}
+
+RFI_INLINE bool is_edge_tile(rfi_type type, const ranked_row *row, tile at) {
+    return at.first < row->elements.begin || at.first + tile_elements(type) > row->elements.end;
 }
 
 RFI_INLINE uint32_t drop_outside_row(rfi_type type, const ranked_row *row, tile at, uint32_t hits) {
@@ -226,7 +238,7 @@ RFI_INLINE uint32_t find_hits(rfi_type type, const ranked_row *row, tile at, con
     else
         hits = compare_floats(type, false, at, bound);
 
-    if (at.first < elements->begin || end > elements->end)
+    if (is_edge_tile(type, row, at))
         hits = drop_outside_row(type, row, at, hits);
     if (first_passes != last_passes)
         hits = drop_below(type, row, at, hits, wanted->threshold);

@@ -42,6 +42,11 @@ RFI_INLINE void *common_memory(const team *crew, void *shared, void *global) {
     return crew->kind == RFI_TEAM_CLUSTER ? in_block(0, shared) : shared;
 }
 
+/* The same shared-memory address in any block of a block or cluster team. */
+RFI_INLINE void *in_member(const team *crew, uint32_t block, void *shared) {
+    return crew->kind == RFI_TEAM_CLUSTER ? in_block(block, shared) : shared;
+}
+
 /* The two halves of a barrier, which must alternate. Work between them overlaps the wait. */
 RFI_INLINE void team_arrive(team *crew) {
     if (crew->kind == RFI_TEAM_CLUSTER)

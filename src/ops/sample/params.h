@@ -5,7 +5,11 @@
 #include "core/rows.h"
 #include "ops/sample/weights.h"
 
-enum { SAMPLE_LONGEST_ROW = 1 << 20 };
+enum {
+    SAMPLE_LONGEST_ROW = 1 << 20,
+    SAMPLE_MOST_BLOCKS = 16, /* in a team */
+    SAMPLE_MOST_SLOTS = 64,  /* in all of a block's rings */
+};
 
 /* The settings that are reals, in the order of their faults. */
 enum { SAMPLE_UNIFORM, SAMPLE_TEMPERATURE, SAMPLE_TOP_P, SAMPLE_MIN_P, SAMPLE_REALS };
@@ -83,11 +87,12 @@ RFI_INLINE void write_no_token(const sample_problem *problem, int64_t row) {
         write_logprob(problem, row, rfi_as_float(0x7fc00000));
 }
 
-/* How many threads of team.cu a multiprocessor has registers for. A macro, for its launch bounds.
- */
+/* How many threads of team.cu a multiprocessor has registers for. A macro, for its
+ * launch bounds. */
 #define SAMPLE_RESIDENT_THREADS(type) ((type) == RFI_FLOAT64 ? 512 : 1024)
 
 typedef struct sample_settings {
+    uint32_t tiles_offset, slots_offset; /* in shared memory */
     uint32_t stages;
     uint32_t capacity;       /* of the list */
     uint32_t draws;          /* for each thread's sample */

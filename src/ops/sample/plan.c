@@ -39,7 +39,7 @@ typedef struct overrides {
 
 #define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
 static const rfi_knob knobs[] = {
-    KNOB(blocks, 2, 16, false),
+    KNOB(blocks, 2, SAMPLE_MOST_BLOCKS, false),
     KNOB(threads, 128, 1024, true),
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(capacity, 32, 8192, true),
@@ -48,14 +48,23 @@ static const rfi_knob knobs[] = {
     {0},
 };
 
-/* As worker.h lays it out. */
+/* Shared memory is laid out as worker.h says. A misaligned row may touch one tile more. */
+static int64_t list_bytes(const sample_problem *problem, block_policy shape) {
+    return shape.capacity * (int64_t)rfi_rank_bytes(problem->type);
+}
+
+static int64_t tiles_offset(const sample_problem *problem, block_policy shape) {
+    return rfi_bucket_bytes((uint32_t)shape.threads) + list_bytes(problem, shape);
+}
+
+static int64_t slots_offset(const sample_problem *problem, block_policy shape) {
+    int64_t tiles = problem->length * problem->logits.size / rfi_tile_bytes(problem->type) + 2;
+    return rfi_round_up(tiles_offset(problem, shape) + tiles * (int64_t)sizeof(uint64_t), 128);
+}
+
 static int64_t shared_bytes(const sample_problem *problem, block_policy shape) {
-    int64_t tile_bytes = rfi_tile_bytes(problem->type);
-    int64_t list = shape.capacity * (int64_t)rfi_rank_bytes(problem->type);
-    int64_t tiles = problem->length * problem->logits.size / tile_bytes + 2;
-    return rfi_bucket_bytes((uint32_t)shape.threads) + list +
-           rfi_max(list, shape.threads / 32 * shape.stages * tile_bytes) +
-           tiles * (int64_t)sizeof(uint64_t);
+    int64_t slots = shape.threads / 32 * shape.stages * (int64_t)rfi_tile_bytes(problem->type);
+    return slots_offset(problem, shape) + rfi_max(slots, list_bytes(problem, shape));
 }
 
 static block_policy shape_block(const sample_problem *problem, const rfi_gpu_facts *gpu,
@@ -68,6 +77,7 @@ static block_policy shape_block(const sample_problem *problem, const rfi_gpu_fac
                                     SAMPLE_RESIDENT_THREADS(problem->type)),
         .stages = (int32_t)rfi_or_else(forced->stages, gpu->arch >= 90 ? row->stages : 1),
         .capacity = (int32_t)rfi_or_else(forced->capacity, row->capacity)};
+    shape.stages = (int32_t)rfi_min(shape.stages, SAMPLE_MOST_SLOTS * 32 / shape.threads);
     while (rfi_blocks_in_shared_memory(gpu, shared_bytes(problem, shape)) == 0) {
         shape.capacity = (int32_t)rfi_max(shape.capacity / 2, 32);
         shape.threads = (int32_t)rfi_max(shape.threads / 2, 128);
@@ -93,7 +103,9 @@ static sample_settings make_settings(const sample_problem *problem, block_policy
     int64_t draws = rfi_max(rfi_divide_up(problem->length, shape.threads * stride), 1);
     int64_t prefetch =
         rfi_or_else(forced->prefetch_bytes, is_crowded ? policy.crowded_prefetch_bytes : 0);
-    return (sample_settings){.stages = (uint32_t)shape.stages,
+    return (sample_settings){.tiles_offset = (uint32_t)tiles_offset(problem, shape),
+                             .slots_offset = (uint32_t)slots_offset(problem, shape),
+                             .stages = (uint32_t)shape.stages,
                              .capacity = (uint32_t)shape.capacity,
                              .draws = (uint32_t)draws,
                              .most_listed = most_listed(problem->length, shape, draws),

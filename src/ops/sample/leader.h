@@ -1,0 +1,173 @@
+/* What the leader does after a pass: it finds the cut among the listed tokens, and then draws,
+ * first a tile and then a token within it. */
+#pragma once
+
+#include "ops/sample/worker.h"
+
+/* More than any row needs. It ends a call whose logits are being overwritten. */
+enum { MOST_TRIES = 100 };
+
+/* A sequence of weights. */
+enum { LISTED_TOKENS, TILES, TOKENS_OF_A_TILE };
+typedef struct weighed_items {
+    int32_t kind; /* a constant */
+    const ranked_row *row;
+    weigher scale;
+    rank least_kept;
+} weighed_items;
+
+RFI_INLINE float weigh_token(rfi_type type, weigher scale, rank token) {
+    return weigh(logit_work_type(type), scale, logit_of(type, token));
+}
+
+RFI_INLINE uint64_t weight_of(rfi_type type, const worker *self, weighed_items items,
+                              uint32_t index) {
+    bool wide = is_wide(type);
+    if (items.kind == LISTED_TOKENS)
+        return (uint64_t)weigh_token(type, items.scale, load_rank(wide, own_list(self), index));
+    if (items.kind == TILES)
+        return sum_of_pair(tile_weights(self)[index]);
+    uint64_t bits = logit_bits(type, items.row, index);
+    float weight = weigh_bits(type, items.scale, bits);
+    bool is_cut = outranks(wide, items.least_kept, rank_element(type, items.row, bits, index));
+    return is_cut || weight < self->state->rule.least_weight ? 0 : (uint64_t)weight;
+}
+
+/* A thread's consecutive share of the items. */
+typedef struct item_run {
+    uint32_t begin;
+    uint64_t weight;
+    wide_scan sums;
+} item_run;
+
+/* Has a barrier. */
+RFI_INLINE item_run scan_items(rfi_type type, const worker *self, weighed_items items,
+                               uint32_t begin, uint32_t end) {
+    uint32_t share = (end - begin + blockDim.x - 1) >> (31 - __clz(blockDim.x));
+    item_run run = {begin + threadIdx.x * share};
+    RFI_ROLLED
+    for (uint32_t index = run.begin; index < min(run.begin + share, end); index++)
+        run.weight += weight_of(type, self, items, index);
+    run.sums = block_scan_wide(run.weight, self->state->scratch.wide);
+    return run;
+}
+
+/* `needed` is from 1 to the total. Has a barrier. */
+RFI_INLINE crossing find_crossing(rfi_type type, const worker *self, weighed_items items,
+                                  item_run run, uint32_t end, uint64_t needed) {
+    crossing at = {run.begin, run.sums.before};
+    if (at.before < needed && needed <= at.before + run.weight) {
+        RFI_ROLLED
+        for (uint64_t weight;
+             at.index < end - 1 &&
+             at.before + (weight = weight_of(type, self, items, at.index)) < needed;
+             at.index++)
+            at.before += weight;
+        self->state->found = at;
+    }
+    __syncthreads();
+    return self->state->found;
+}
+
+/* Adds the list's first tokens to their tiles. Ends with a barrier. */
+RFI_INLINE void keep_listed(rfi_type type, const worker *self, const ranked_row *row, weigher scale,
+                            uint32_t count) {
+    RFI_ROLLED
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
+        rank token = load_rank(is_wide(type), own_list(self), i);
+        float real = weigh_token(type, scale, token);
+        uint64_t weight = real >= self->state->rule.least_weight ? (uint64_t)real : 0;
+        uint32_t element = row->elements.begin + position_of(row->ties, token);
+        uint2 *limbs = tile_weights(self) + element / tile_elements(type);
+        atomicAdd(&limbs->x, limb_of(weight, 0));
+        atomicAdd(&limbs->y, weight >> LIMB_BITS);
+    }
+    __syncthreads();
+}
+
+/* The tiles' weights are those of the tokens that reach `least_kept`. */
+RFI_INLINE uint32_t draw_token(rfi_type type, const worker *self, const ranked_row *row,
+                               weigher scale, rank least_kept) {
+    weighed_items tiles = {TILES}, tokens = {TOKENS_OF_A_TILE, row, scale, least_kept};
+    item_run run = scan_items(type, self, tiles, 0, tile_count(type, row));
+    uint64_t needed = drawn_weight(self->state->rule.uniform, run.sums.total);
+    crossing drawn = find_crossing(type, self, tiles, run, tile_count(type, row), needed);
+
+    const span *elements = &row->elements;
+    uint32_t first = min(drawn.index, tile_count(type, row) - 1) * tile_elements(type);
+    uint32_t begin = max(first, elements->begin) - elements->begin;
+    uint32_t end = min(first + tile_elements(type), elements->end) - elements->begin;
+    run = scan_items(type, self, tokens, begin, end);
+    return min(find_crossing(type, self, tokens, run, end, needed - drawn.before).index, end - 1);
+}
+
+/* When top_p's cut lies outside the window: a Newton step, with the window's mean weight for the
+ * slope. Every fourth try bisects, which bounds their number. Has a barrier. */
+RFI_INLINE uint32_t estimate_again(const worker *self, int64_t missing, uint64_t inside) {
+    block_state *state = self->state;
+    uint32_t above = state->tally.above_count, listed = state->tally.listed;
+    uint32_t fewest = missing > 0 ? max(state->fewest, above + listed + 1) : state->fewest;
+    uint32_t most = missing > 0 ? state->most : min(state->most, above);
+    __syncthreads();
+    if (threadIdx.x == 0)
+        state->fewest = fewest, state->most = most;
+    float newton = above + ceilf(__fdividef(missing, inside) * listed);
+    uint32_t wanted = inside == 0 || state->tries % 4 == 3 ? (fewest + most) / 2 : (uint32_t)newton;
+    return max(min(max(wanted, fewest), most), 1);
+}
+
+RFI_INLINE verdict finish_with(const worker *self, uint32_t token, uint64_t best) {
+    if (threadIdx.x == 0)
+        self->state->token = token;
+    return {FINISHED, 0, best};
+}
+
+/* `lists_best` is a constant: whether the step was LIST_TOP_K. */
+RFI_INLINE verdict conclude(rfi_type type, bool lists_best, const worker *self,
+                            const ranked_row *row) {
+    block_state *state = self->state;
+    const sample_rule *rule = &state->rule;
+    const pass_tally *tally = &state->tally;
+    bool wide = is_wide(type);
+    int32_t step = lists_best ? LIST_TOP_K : state->next.step;
+    if (!lists_best && state->tries == MOST_TRIES)
+        return {FINISHED, 0, state->next.best};
+    uint32_t kept =
+        step == CUT_TOP_K || lists_best ? rule->top_k - tally->above_count : tally->listed;
+    bool has_missed = kept > tally->listed || (kept == 0 && step == CUT_TOP_K);
+    if (has_missed || tally->listed > self->settings->capacity) {
+        if (lists_best)
+            return {SURVEY};
+        return {step, state->guesses[step].wanted, state->next.best};
+    }
+    select_best(wide, own_memory(self), tally->listed, kept, true);
+
+    rank first = load_rank(wide, own_list(self), 0);
+    uint64_t best = lists_best ? logit_of(type, first) : state->next.best;
+    if (!can_draw(logit_work_type(type), best))
+        return {FINISHED, 0, best};
+    if (lists_best && kept == 1)
+        return finish_with(self, position_of(row->ties, first), best);
+
+    weighed_items listed = {LISTED_TOKENS, row, state->scale};
+    if (lists_best)
+        listed.scale = make_weigher(logit_work_type(type), best, rule->temperature);
+    if (rule->top_p < 1) {
+        item_run run = scan_items(type, self, listed, 0, kept);
+        uint64_t above = sum_of_limbs(tally->above), pool = above + run.sums.total;
+        if (step == CUT_TOP_K) {
+            if (threadIdx.x == 0)
+                state->pool = pool;
+            return {CUT_TOP_P, 0, best};
+        }
+        if (step == CUT_TOP_P)
+            pool = rule->top_k < row_length(row) ? state->pool : sum_of_limbs(tally->total);
+        int64_t missing = nucleus_weight(rule->top_p, pool) - above;
+        if (missing <= 0 || missing > run.sums.total)
+            return {CUT_TOP_P, estimate_again(self, missing, run.sums.total), best};
+        kept = find_crossing(type, self, listed, run, kept, missing).index + 1;
+    }
+    keep_listed(type, self, row, listed.scale, kept);
+    rank least_kept = kept ? load_rank(wide, own_list(self), kept - 1) : NO_RANK;
+    return finish_with(self, draw_token(type, self, row, listed.scale, least_kept), best);
+}

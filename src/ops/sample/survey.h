@@ -1,0 +1,293 @@
+/* The first pass over a row whose top_k is off or large. It finds the greatest logit, which weights
+ * need, and counts the logits into buckets, from which it guesses a narrow window of ranks around
+ * each cut. The guesses decide only how much work is left, never the answer. */
+#pragma once
+
+#include "cuda/device/guess.h"
+#include "ops/sample/worker.h"
+
+#define GREATEST_FLOAT 0x1.fffffep127F
+
+/* The buckets are equally wide in the logit, so each has nearly one weight. The first is centred on
+ * `top` and also takes all above, and the last likewise `depth` below. */
+typedef struct bucket_scale {
+    float top, depth;
+} bucket_scale;
+
+RFI_INLINE uint32_t last_bucket(void) {
+    return RFI_BUCKETS_PER_THREAD * blockDim.x - 1;
+}
+
+RFI_INLINE float logit_at_bucket(bucket_scale scale, float bucket) {
+    return scale.top - bucket * __fdividef(scale.depth, last_bucket());
+}
+
+RFI_INLINE float fold_floats(rfi_op op, float value, uint32_t *scratch) {
+    uint32_t key = rfi_narrow_key(RFI_FLOAT32, rfi_float_bits(value), 0);
+    return rfi_as_float(rfi_key_bits(RFI_FLOAT32, block_fold(op, key, scratch), 0));
+}
+
+/* Spans a sample's finite logits and a little more, but none that are too low to weigh anything.
+ * Every block draws the same sample. Has barriers. */
+RFI_INLINE bucket_scale choose_scale(rfi_type type, const worker *self, const ranked_row *row) {
+    float top = -GREATEST_FLOAT, bottom = GREATEST_FLOAT;
+#pragma unroll 4
+    for (uint32_t draw = 0; draw < self->settings->draws; draw++) {
+        uint32_t position =
+            __umulhi((draw * blockDim.x + threadIdx.x) * GOLDEN_STEP, row_length(row));
+        float logit = rfi_to_float(type, logit_bits(type, row, position));
+        if (fabsf(logit) <= GREATEST_FLOAT)
+            top = fmaxf(top, logit), bottom = fminf(bottom, logit);
+    }
+    top = fold_floats(RFI_OP_MAX, top, self->state->scratch.narrow[0]);
+    bottom = fold_floats(RFI_OP_MIN, bottom, self->state->scratch.narrow[1]);
+    float weightless = WEIGHTLESS_HALVINGS / (float)LOG2_E * self->state->rule.temperature;
+    bucket_scale scale = {top,
+                          fminf(fmaxf(fminf(1.25F * (top - bottom), weightless), 1e-30F), 1e37F)};
+    return scale;
+}
+
+RFI_INLINE float rough_exp2(float power) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+    return result;
+}
+
+RFI_INLINE float halvings_per_logit(const worker *self) {
+    return __fdividef(LOG2_E, self->state->rule.temperature);
+}
+
+/* Finishes a started pass. Unless it `counts`, which is a constant, it only finds the best. */
+RFI_INLINE row_summary count_logits(rfi_type type, bool counts, worker *self, const ranked_row *row,
+                                    bucket_scale scale) {
+    rfi_type work = logit_work_type(type);
+    int32_t size = rfi_size_of(type);
+    float per_depth = __fdividef(1, scale.depth), rate = -halvings_per_logit(self), mass = 0;
+    uint64_t best = rfi_types[work].lowest;
+    for (; ring_has_tile(&self->tiles, &row->elements);
+         release_tile(size, &self->tiles, &row->elements)) {
+        tile at = next_tile(type, &self->tiles, row);
+        pad_tile(type, row, at);
+#pragma unroll 2
+        for (uint32_t v = 0; v < vectors_per_lane(type); v++) {
+            vector mine = lane_vector(at, v);
+#pragma unroll
+            for (uint32_t i = 0; i < per_vector(size); i++) {
+                uint64_t logit = widened(type, vector_element(size, &mine, i));
+                best = rfi_select(RFI_OP_MAX, work, best, logit);
+                if (!counts)
+                    continue;
+                float below = scale.top - rfi_to_float(work, logit);
+                mass += rough_exp2(below * rate);
+                /* A subnormal's bits count its steps, so the product needs no conversion. */
+                float bucket = saturate(below * per_depth) * rfi_as_float(last_bucket());
+                atomicAdd((uint32_t *)self->shared + rfi_float_bits(bucket), 1);
+            }
+        }
+    }
+    row_summary summary = {rfi_key(work, best, 0), mass};
+    return summary;
+}
+
+/* Every lane gets the same bits. */
+RFI_INLINE row_summary warp_summary(bool wide, row_summary mine) {
+    mine.best_key = warp_fold_key(wide, RFI_OP_MAX, mine.best_key);
+#pragma unroll
+    for (int32_t distance = WARP_SIZE / 2; distance > 0; distance /= 2)
+        mine.mass += __shfl_xor_sync(ALL_LANES, mine.mass, distance);
+    return mine;
+}
+
+RFI_INLINE row_summary join_summaries(bool wide, const row_summary *summaries, uint32_t count) {
+    row_summary nothing = {};
+    return warp_summary(wide, lane_index() < count ? summaries[lane_index()] : nothing);
+}
+
+/* Has a team barrier. */
+RFI_INLINE row_summary team_summary(bool wide, worker *self, row_summary mine) {
+    block_state *state = self->state;
+    mine = warp_summary(wide, mine);
+    if (lane_index() == 0)
+        state->scratch.warp_summaries[threadIdx.x / WARP_SIZE] = mine;
+    __syncthreads();
+    mine = join_summaries(wide, state->scratch.warp_summaries, warp_count());
+    if (self->crew.kind == RFI_TEAM_CLUSTER && threadIdx.x < self->crew.blocks)
+        *(row_summary *)in_block(threadIdx.x, &state->block_summaries[self->crew.block]) = mine;
+    team_sync(&self->crew);
+    if (self->crew.kind == RFI_TEAM_BLOCK)
+        return mine;
+    return join_summaries(wide, state->block_summaries, self->crew.blocks);
+}
+
+/* Each block adds up a share of the buckets, and gives the sums to all. */
+RFI_INLINE void join_histograms(worker *self) {
+    uint32_t blocks = self->crew.blocks, share = (blockDim.x + blocks - 1) / blocks;
+    uint32_t index = self->crew.block * share + threadIdx.x;
+    if (threadIdx.x < share && index < blockDim.x) {
+        uint4 *counts = (uint4 *)self->shared + index, sums = {};
+#pragma unroll 8
+        for (uint32_t block = 0; block < blocks; block++) {
+            uint4 part = *(uint4 *)in_block(block, counts);
+            sums = make_uint4(sums.x + part.x, sums.y + part.y, sums.z + part.z, sums.w + part.w);
+        }
+        RFI_ROLLED
+        for (uint32_t block = 0; block < blocks; block++)
+            *(uint4 *)in_block(block, counts) = sums;
+    }
+    team_sync(&self->crew);
+}
+
+/* The joined histogram, with a rough weight for each bucket. The two open-ended buckets have no
+ * typical weight: the last gets none, and the first what the others leave of the row's mass. */
+typedef struct histogram {
+    bucket_scale scale;
+    float best, first_weight;
+} histogram;
+
+/* A run of buckets from `number` on, and all that lie above them. */
+typedef struct bucket_run {
+    uint32_t number, above, count;
+    uint64_t weight_above, weight;
+} bucket_run;
+
+RFI_INLINE uint32_t count_in(const worker *self, uint32_t bucket) {
+    return ((const uint32_t *)self->shared)[bucket];
+}
+
+RFI_INLINE uint64_t weight_in(const worker *self, histogram counted, uint32_t bucket) {
+    float halvings =
+        (counted.best - logit_at_bucket(counted.scale, bucket)) * halvings_per_logit(self);
+    float each = bucket < last_bucket() ? saturate(rough_exp2(-halvings)) * BEST_WEIGHT : 0;
+    return (uint64_t)(bucket > 0 ? each * count_in(self, bucket) : counted.first_weight);
+}
+
+/* Sets the first bucket's weight and the row's, and returns this thread's buckets. Has barriers. */
+RFI_INLINE bucket_run total_buckets(const worker *self, histogram *counted, float mass,
+                                    uint64_t *whole) {
+    bucket_run mine = {RFI_BUCKETS_PER_THREAD * threadIdx.x};
+#pragma unroll
+    for (uint32_t i = 0; i < RFI_BUCKETS_PER_THREAD; i++) {
+        mine.count += count_in(self, mine.number + i);
+        mine.weight += weight_in(self, *counted, mine.number + i);
+    }
+    mine.above = block_scan(mine.count, self->state->scratch.narrow[0]).before;
+    wide_scan others = block_scan_wide(mine.weight, self->state->scratch.wide);
+    mass *= rough_exp2((counted->scale.top - counted->best) * halvings_per_logit(self));
+    counted->first_weight = fminf(fmaxf(mass * BEST_WEIGHT - (float)others.total, BEST_WEIGHT),
+                                  max(count_in(self, 0), 1) * BEST_WEIGHT);
+    uint64_t first = (uint64_t)counted->first_weight;
+    mine.weight_above = others.before + (threadIdx.x > 0 ? first : 0);
+    mine.weight += threadIdx.x > 0 ? 0 : first;
+    *whole = others.total + first;
+    return mine;
+}
+
+/* Whether the running count, or the running weight, reaches `needed` within the run. */
+RFI_INLINE bool holds(bool by_weight, bucket_run run, uint64_t needed) {
+    return by_weight ? needed - 1 - run.weight_above < run.weight
+                     : (uint32_t)needed - 1 - run.above < run.count;
+}
+
+/* The one bucket of a thread's that holds it. */
+RFI_INLINE bucket_run find_bucket(bool by_weight, const worker *self, histogram counted,
+                                  bucket_run run, uint64_t needed) {
+    RFI_ROLLED
+    for (;; run.number++, run.above += run.count, run.weight_above += run.weight) {
+        run.count = count_in(self, run.number);
+        run.weight = weight_in(self, counted, run.number);
+        if (holds(by_weight, run, needed))
+            return run;
+    }
+}
+
+/* A window reaches a little past its buckets, for the rounding of their edges. */
+RFI_INLINE void open_window_at(rfi_type type, const worker *self, bucket_scale scale,
+                               bucket_run first, cut_guess *guess) {
+    uint32_t edge = rfi_float_bits(logit_at_bucket(scale, first.number - 0.51F));
+    guess->window.best = first.number > 0 ? rank_bound(type, RFI_FLOAT32, edge, true)
+                                          : best_rank(type, self->state->next.best);
+    guess->above = first.above;
+}
+
+RFI_INLINE void close_window_at(rfi_type type, bucket_scale scale, bucket_run last,
+                                cut_guess *guess) {
+    uint32_t edge = rfi_float_bits(logit_at_bucket(scale, last.number + 0.51F));
+    guess->window.worst =
+        last.number < last_bucket() ? rank_bound(type, RFI_FLOAT32, edge, false) : NO_RANK;
+    guess->reached = last.above + last.count;
+}
+
+/* Returns roughly the weight that top_k leaves. Has a barrier. */
+RFI_INLINE uint64_t guess_top_k(rfi_type type, const worker *self, histogram counted,
+                                bucket_run mine) {
+    block_state *state = self->state;
+    cut_guess *guess = &state->guesses[CUT_TOP_K];
+    uint32_t k = state->rule.top_k;
+    if (holds(false, mine, k)) {
+        bucket_run cut = find_bucket(false, self, counted, mine, k);
+        open_window_at(type, self, counted.scale, cut, guess);
+        close_window_at(type, counted.scale, cut, guess);
+        guess->wanted = k;
+        state->pool =
+            cut.weight_above + (uint64_t)(__fdividef(k - cut.above, cut.count) * cut.weight);
+    }
+    __syncthreads();
+    return state->pool;
+}
+
+/* A bucket's weight may be off by half its width, but those errors mostly cancel. */
+RFI_INLINE void guess_top_p(rfi_type type, const worker *self, histogram counted, bucket_run mine,
+                            uint64_t pool, uint64_t whole) {
+    const sample_rule *rule = &self->state->rule;
+    cut_guess *guess = &self->state->guesses[CUT_TOP_P];
+    int64_t likely = rfi_min(nucleus_weight(rule->top_p, pool), whole);
+    float width = __fdividef(counted.scale.depth, last_bucket()) * halvings_per_logit(self);
+    int64_t margin = (int64_t)(saturate(width / 8 + 1e-5F) * (float)(whole - likely));
+    RFI_ROLLED
+    for (int32_t side = -1; side <= 1; side++) {
+        uint64_t needed = rfi_clamp(likely + side * margin, 1, whole);
+        if (!holds(true, mine, needed))
+            continue;
+        bucket_run cut = find_bucket(true, self, counted, mine, needed);
+        float within = __fdividef(needed - cut.weight_above, cut.weight) * cut.count;
+        if (side < 0)
+            open_window_at(type, self, counted.scale, cut, guess);
+        else if (side > 0)
+            close_window_at(type, counted.scale, cut, guess);
+        else
+            guess->wanted = max(min(cut.above + (uint32_t)ceilf(within), rule->top_k), 1);
+    }
+}
+
+/* By the team. Leaves its verdict, and the guesses, in every block. Ends with a barrier. */
+RFI_INLINE void survey_row(rfi_type type, worker *self, const ranked_row *row) {
+    block_state *state = self->state;
+    rfi_type work = logit_work_type(type);
+    bool has_top_k = state->rule.top_k < row_length(row), has_top_p = state->rule.top_p < 1;
+    bool has_cuts = has_top_k || has_top_p;
+    ((uint4 *)self->shared)[threadIdx.x] = make_uint4(0, 0, 0, 0);
+    bucket_scale scale = {0, 1};
+    if (has_cuts) /* before the pass, whose tiles the sample's loads would queue behind */
+        scale = choose_scale(type, self, row);
+    start_pass(type, &self->crew, &self->tiles, row);
+    __syncthreads();
+    row_summary summary = has_cuts ? count_logits(type, true, self, row, scale)
+                                   : count_logits(type, false, self, row, scale);
+    summary = team_summary(is_wide(type), self, summary);
+
+    uint64_t best = rfi_key_bits(work, summary.best_key, 0);
+    int32_t step = has_top_k ? CUT_TOP_K : has_top_p ? CUT_TOP_P : KEEP_ALL;
+    if (threadIdx.x == 0)
+        state->next = {can_draw(work, best) ? step : FINISHED, 0, best};
+    if (has_cuts && can_draw(work, best)) {
+        if (self->crew.kind == RFI_TEAM_CLUSTER)
+            join_histograms(self);
+        histogram counted = {scale, rfi_to_float(work, best), 0};
+        uint64_t whole;
+        bucket_run mine = total_buckets(self, &counted, summary.mass, &whole);
+        uint64_t pool = has_top_k ? guess_top_k(type, self, counted, mine) : whole;
+        if (has_top_p)
+            guess_top_p(type, self, counted, mine, pool, whole);
+    }
+    __syncthreads();
+}

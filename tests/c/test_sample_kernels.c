@@ -1,0 +1,158 @@
+/* Small sampling cases that reach every pass and fallback, against the portable CPU kernel. Each is
+ * a batch with one row for each setting. Every tensor is an allocation of its exact size, so that
+ * ASan on the CPU and compute-sanitizer on a GPU see any access past it.
+ *
+ *     test_sample_kernels cpu|cuda [CASE] */
+#include <math.h>
+
+#include "core/base.h"
+#include "core/cast.h"
+#include "expect.h"
+#include "random.h"
+
+typedef struct scenario {
+    const char *strategy;
+    int64_t length;
+    enum { PEAKED, FLAT, EQUAL, FEW, MASKED, INFINITE, WITH_NAN } data;
+    rfi_type type;
+    bool strided;
+    const char *gpu_features;
+} scenario;
+
+static const scenario scenarios[] = {
+    {"block", 1, PEAKED, RFI_FLOAT32, false, NULL},
+    {"block", 777, PEAKED, RFI_FLOAT32, false, NULL},
+    {"block", 9001, PEAKED, RFI_FLOAT32, false, NULL},
+    {"block", 5003, FLAT, RFI_FLOAT32, true, NULL},
+    {"block", 9001, EQUAL, RFI_FLOAT32, false, NULL},
+    {"block", 5003, WITH_NAN, RFI_FLOAT32, false, NULL},
+    {"block,threads=128,capacity=32", 5003, FEW, RFI_FLOAT32, false, NULL},
+    {"block", 5003, PEAKED, RFI_FLOAT32, false, "sm_75"},
+    {"block", 5003, PEAKED, RFI_FLOAT64, false, NULL},
+    {"cluster,blocks=3", 20001, PEAKED, RFI_FLOAT32, false, NULL},
+    {"cluster,blocks=3", 9001, MASKED, RFI_FLOAT32, false, NULL},
+    {"cluster,blocks=2", 9001, INFINITE, RFI_FLOAT32, false, NULL},
+    {"cluster,blocks=2", 5003, WITH_NAN, RFI_FLOAT32, false, NULL},
+    {"cluster,blocks=2,threads=128,capacity=64", 5003, FEW, RFI_FLOAT32, false, NULL},
+    {"cluster,blocks=2", 9001, FLAT, RFI_FLOAT8_E4M3FN, false, NULL},
+};
+
+enum { ROWS = 8 };
+enum { LOGITS, UNIFORM, TEMPERATURE, TOP_K, TOP_P, MIN_P, TOKENS, LOGPROBS, TENSORS };
+
+static const float reals[][ROWS] = {[UNIFORM] = {0.3F, 0.9F, 0.5F, 1, 0.71F, 0, 0.99F, 0.42F},
+                                    [TEMPERATURE] = {0, 0.8F, 1, 0.8F, 1, 2, 90, 0.01F},
+                                    [TOP_P] = {1, 0.9F, 1, 0.9F, 1, 0.8F, 0.5F, 0.99F},
+                                    [MIN_P] = {0, 0, 0, 0, 0.05F, 0, 0.9F, 0}};
+static const int32_t top_ks[ROWS] = {0, 50, 0, 0, 0, 3000, 0, 2500};
+
+static float logit_for(const scenario *test) {
+    float noise = (float)(random_below(1000) + random_below(1000) + random_below(1000)) / 500 - 3;
+    switch (test->data) {
+    case FLAT:
+        return noise / 10;
+    case EQUAL:
+        return 1;
+    case FEW:
+        return roundf(noise * 2);
+    case MASKED:
+        return random_below(300) ? -INFINITY : noise;
+    case INFINITE:
+        return random_below(300) ? noise : INFINITY;
+    case WITH_NAN:
+        return random_below(5000) ? noise : NAN;
+    default:
+        return 3 * noise;
+    }
+}
+
+static void run(const scenario *test, const rf_tensor *tensors, const rf_exec *exec) {
+    rf_tensor logits = tensors[LOGITS];
+    const int64_t column_major[] = {1, ROWS};
+    logits.strides = test->strided ? column_major : NULL;
+    rf_sample_args args = {.logits = &logits,
+                           .uniform = rf_from_tensor(&tensors[UNIFORM]),
+                           .tokens = &tensors[TOKENS],
+                           .logprobs = &tensors[LOGPROBS],
+                           .temperature = rf_from_tensor(&tensors[TEMPERATURE]),
+                           .top_k = rf_from_tensor(&tensors[TOP_K]),
+                           .top_p = rf_from_tensor(&tensors[TOP_P]),
+                           .min_p = rf_from_tensor(&tensors[MIN_P])};
+    EXPECT_OK(rf_sample(&args, exec));
+}
+
+static void expect_same(const rf_tensor *found, const rf_tensor *expected) {
+    rf_tensor tokens = copy_to(rf_cpu(), &found[TOKENS]);
+    rf_tensor logprobs = copy_to(rf_cpu(), &found[LOGPROBS]);
+    for (int32_t row = 0; row < ROWS; row++) {
+        int32_t token = ((int32_t *)tokens.data)[row],
+                right = ((int32_t *)expected[TOKENS].data)[row];
+        if (token != right)
+            printf("row %d: token %d, not %d\n", row, token, right);
+        CHECK(token == right);
+        float logprob = ((float *)logprobs.data)[row];
+        CHECK(token < 0 ? isnan(logprob)
+                        : fabsf(logprob - ((float *)expected[LOGPROBS].data)[row]) < 1e-5F);
+    }
+    EXPECT_OK(rf_free(&tokens));
+    EXPECT_OK(rf_free(&logprobs));
+}
+
+static void compare_on(rf_device device, const char *instruction_set, const scenario *test,
+                       const rf_tensor *host) {
+    rf_exec exec = {.strategy = test->strategy, .instruction_set = instruction_set};
+    rf_tensor moved[TENSORS];
+    for (int i = 0; i < TENSORS; i++)
+        moved[i] = copy_to(device, &host[i]);
+    run(test, host, &(rf_exec){.instruction_set = "portable", .threads = 1});
+    run(test, moved, &exec);
+    expect_same(moved, host);
+    EXPECT_OK(rf_check());
+    if (device.type == RF_CUDA && test->length < 9001) {
+        EXPECT_OK(rf_copy(&moved[TOP_P], &host[LOGPROBS], NULL));
+        run(test, moved, &exec);
+        if (test->length > 1)
+            EXPECT_ERROR(rf_check(), VALUE, "rf_sample: top_p must be at least 0");
+    }
+    for (int i = 0; i < TENSORS; i++)
+        EXPECT_OK(rf_free(&moved[i]));
+}
+
+static void test_scenario(const scenario *test, bool on_gpu, const char *best) {
+    int64_t shape[] = {ROWS, test->length};
+    rf_dtype dtype;
+    EXPECT_OK(rf_dtype_from_name(rfi_types[test->type].name, &dtype));
+    rf_tensor host[TENSORS] = {allocated(dtype, 2, shape)};
+    for (int i = UNIFORM; i < TENSORS; i++) {
+        host[i] = allocated(i == TOP_K || i == TOKENS ? RF_INT32 : RF_FLOAT32, 1, shape);
+        memcpy(host[i].data, i == TOP_K || i > MIN_P ? (const void *)top_ks : reals[i],
+               sizeof top_ks);
+    }
+    int32_t size = rfi_size_of(test->type);
+    for (int64_t i = 0; i < ROWS * test->length; i++)
+        rfi_store_bits(size, (char *)host[LOGITS].data + i * size,
+                       rfi_cast(RFI_FLOAT32, test->type, rfi_float_bits(logit_for(test))));
+
+    bool has_clusters = strtol(best + strlen("sm_"), NULL, 10) >= 90;
+    if (!on_gpu) {
+        compare_on(rf_cpu(), NULL, test, host);
+        compare_on(rf_cpu(), strcmp(best, "avx512") == 0 ? "avx2" : "portable", test, host);
+    } else if (has_clusters || !strstr(test->strategy, "cluster")) {
+        compare_on(rf_cuda(0), test->gpu_features, test, host);
+    }
+    for (int i = 0; i < TENSORS; i++)
+        EXPECT_OK(rf_free(&host[i]));
+}
+
+int main(int count, char **words) {
+    CHECK(count >= 2);
+    bool on_gpu = strcmp(words[1], "cuda") == 0;
+    if (on_gpu && !has_gpu())
+        return SKIPPED;
+    rf_device_info info;
+    EXPECT_OK(rf_query_device(on_gpu ? rf_cuda(0) : rf_cpu(), &info));
+    for (long i = 0; i < RFI_COUNT(scenarios); i++)
+        if (count == 2 || i == strtol(words[2], NULL, 10))
+            test_scenario(&scenarios[i], on_gpu, info.instruction_set);
+    return 0;
+}
