@@ -6,7 +6,7 @@ import torch
 
 import data
 import rowfold
-from backends import each_of
+from gpu_checks import assert_as_on_cpu, captured
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -15,28 +15,6 @@ def whole_numbers(*shape, seed=0):
     """Their float32 sums are exact in any order, so that both devices give the same."""
     generator = torch.Generator("cuda").manual_seed(seed)
     return torch.randint(-3, 4, shape, generator=generator, device="cuda", dtype=torch.float32)
-
-
-def assert_as_on_cpu(found, function, *args, **options):
-    def moved(value):
-        return value.cpu() if torch.is_tensor(value) else value
-
-    expected = function(*map(moved, args), **{name: moved(v) for name, v in options.items()})
-    for array, wanted in zip(each_of(found), each_of(expected), strict=True):
-        assert torch.equal(array.cpu(), wanted)
-
-
-def captured(function, *args, **options):
-    """A function that replays the call, and asserts that it gives what the CPU does now."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = function(*args, **options)
-
-    def replay_and_compare():
-        graph.replay()
-        assert_as_on_cpu(found, function, *args, **options)
-
-    return replay_and_compare
 
 
 each_fold = pytest.mark.parametrize(
