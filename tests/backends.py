@@ -182,6 +182,14 @@ AGGREGATE_BACKENDS = [
     *OLDER_GPUS,
 ]
 
+# Tiny lists overflow, which sends ordinary rows down the paths that heavy ties take.
+SAMPLE_BACKENDS = [
+    *UNFORCED,
+    *forced("block", "cluster,blocks=3"),
+    *forced("block,threads=128,capacity=32", "cluster,blocks=2,threads=128,capacity=64"),
+    *OLDER_GPUS,
+]
+
 
 def fixture_over(backends):
     """A fixture that gives each of the back ends, and skips those that this machine lacks."""
