@@ -32,6 +32,32 @@ RFI_INLINE lanes fold_row(rfi_op op, rfi_type work, const char *row, int32_t len
     return lanes_fold(op, work, total);
 }
 
+/* The same for a max or min of floats, in the hardware's own instruction, which may lose a NaN. A
+ * sum on the side shows whether there can have been one. The row is at least a vector long. */
+RFI_INLINE lanes pick_from_row(rfi_op op, rfi_type work, const char *row, int32_t length) {
+    int32_t size = rfi_size_of(work);
+    bool greater = op == RFI_OP_MAX;
+    const char *at = row, *last = row + length * size - sizeof(simd);
+    lanes best = load_and_prefetch(last), sum = best;
+    for (; last - at > (ptrdiff_t)sizeof(simd); at += 2 * sizeof(simd)) {
+        lanes front = load_and_prefetch(at), back = load_and_prefetch(at + sizeof(simd));
+        best.whole = simd_pick_real(size, greater, best.whole,
+                                    simd_pick_real(size, greater, front.whole, back.whole));
+        sum = lanes_combine(RFI_OP_SUM, work, sum, lanes_combine(RFI_OP_SUM, work, front, back));
+    }
+    if (at < last) {
+        lanes front = load_and_prefetch(at);
+        best.whole = simd_pick_real(size, greater, best.whole, front.whole);
+        sum = lanes_combine(RFI_OP_SUM, work, sum, front);
+    }
+    if (lanes_bits(work, lanes_unequal(work, sum, sum)))
+        return fold_row(op, work, row, length);
+#pragma GCC unroll 4
+    for (int32_t bytes = sizeof(simd) / 2; bytes >= size; bytes /= 2)
+        best.whole = simd_pick_real(size, greater, best.whole, simd_swap(bytes, best.whole));
+    return best;
+}
+
 /* `wanted` is the row's max or min, so a NaN in the row is a match. Each group of up to 64 elements
  * is searched without a branch, which would be mispredicted once a row. */
 RFI_INLINE int32_t find_in_row(rfi_type work, const char *row, int32_t length, lanes wanted) {
@@ -76,7 +102,9 @@ RFI_INLINE void fold_along(rfi_op op, rfi_type work, rfi_tile_rows rows, char *v
     int32_t size = rfi_size_of(work);
     for (int64_t i = 0; i < rows.count; i++) {
         const char *row = rows.first + i * rows.stride;
-        lanes total = fold_row(op, work, row, rows.length);
+        bool picks = rfi_selects(op) && rfi_is_float(work) && rows.length >= simd_lanes(size);
+        lanes total = picks ? pick_from_row(op, work, row, rows.length)
+                            : fold_row(op, work, row, rows.length);
         rfi_store_bits(size, values + i * size, lanes_first(work, total));
         if (rfi_selects(op) && positions)
             rfi_store_index(size, positions + i * size, find_in_row(work, row, rows.length, total));

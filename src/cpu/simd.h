@@ -7,6 +7,7 @@
  *   simd_splat(width, value)
  *   simd_lane_numbers(width)          0, 1, 2, ...
  *   simd_add, simd_max                lane by lane
+ *   simd_pick_real(width, greater, a, b)  the greater or lesser floats; either, where one is a NaN
  *   simd_at_least(width, a, b)        the lanes where a >= b
  *   simd_count(lanes)                 how many there are
  *   simd_compress(width, v, lanes)    those lanes moved to the front; the rest hold anything */

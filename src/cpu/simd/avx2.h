@@ -52,6 +52,14 @@ RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
     return (uint32_t)_mm256_movemask_ps(_mm256_castsi256_ps(at_least));
 }
 
+RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
+    if (width == 4)
+        return (simd)(greater ? _mm256_max_ps((__m256)a, (__m256)b)
+                              : _mm256_min_ps((__m256)a, (__m256)b));
+    return (simd)(greater ? _mm256_max_pd((__m256d)a, (__m256d)b)
+                          : _mm256_min_pd((__m256d)a, (__m256d)b));
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }

@@ -54,6 +54,14 @@ RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
     return lanes;
 }
 
+RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
+    if (width == 4)
+        return (simd)(greater ? _mm512_max_ps((__m512)a, (__m512)b)
+                              : _mm512_min_ps((__m512)a, (__m512)b));
+    return (simd)(greater ? _mm512_max_pd((__m512d)a, (__m512d)b)
+                          : _mm512_min_pd((__m512d)a, (__m512d)b));
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }

@@ -4,6 +4,9 @@
 typedef union simd {
     uint32_t narrow[4];
     uint64_t wide[2];
+    float singles __attribute__((vector_size(16)));
+    double doubles __attribute__((vector_size(16)));
+    int64_t bits __attribute__((vector_size(16)));
 } simd;
 
 RFI_INLINE uint64_t portable_lane(int32_t width, const simd *value, int32_t lane) {
@@ -74,6 +77,13 @@ RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
 }
 
 /* A table of sixteen nibbles, since a baseline x86-64 has no popcount. */
+RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
+    simd high = greater ? a : b, low = greater ? b : a, takes_a;
+    takes_a.bits = width == 4 ? (__typeof__(a.bits))(high.singles > low.singles)
+                              : (__typeof__(a.bits))(high.doubles > low.doubles);
+    return (simd){.bits = (takes_a.bits & a.bits) | (~takes_a.bits & b.bits)};
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return (int32_t)(0x4332322132212110 >> (4 * lanes) & 0xf);
 }
