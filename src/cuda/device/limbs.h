@@ -19,6 +19,10 @@ RFI_INLINE uint64_t sum_of_pair(uint2 limbs) {
     return limbs.x + ((uint64_t)limbs.y << LIMB_BITS);
 }
 
+RFI_INLINE uint2 warp_sum_pair(uint2 limbs) {
+    return make_uint2(warp_fold(RFI_OP_SUM, limbs.x), warp_fold(RFI_OP_SUM, limbs.y));
+}
+
 /* Predicated adds, where the compiler would select and then add. */
 RFI_INLINE void add_pair_if(uint32_t is_wanted, uint2 *sum, uint2 limbs) {
     asm("{ .reg .pred wanted; setp.ne.u32 wanted, %4, 0;\n"
@@ -38,8 +42,9 @@ RFI_INLINE uint64_t warp_sum_wide(uint64_t value) {
 /* Up to 2^11 warps may add to one set of limbs. */
 RFI_INLINE void warp_add_to_limbs(uint32_t *limbs, uint64_t value) {
     uint64_t sum = warp_sum_wide(value);
-    if (lane_index() < LIMBS)
-        atomicAdd(&limbs[lane_index()], limb_of(sum, lane_index()));
+    uint32_t lane = lane_index_here();
+    if (lane < LIMBS)
+        atomicAdd(&limbs[lane], limb_of(sum, lane));
 }
 
 typedef struct wide_scan {

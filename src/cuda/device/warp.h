@@ -10,6 +10,13 @@ RFI_INLINE uint32_t lane_index(void) {
     return threadIdx.x % WARP_SIZE;
 }
 
+/* The same, but what is computed from it cannot be hoisted out of a loop, to sit in registers. */
+RFI_INLINE uint32_t lane_index_here(void) {
+    uint32_t lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
 /* Through a shuffle, which tells the compiler that the whole warp agrees: what is computed from
  * this can then live in uniform registers, and branches on it need no reconvergence. */
 RFI_INLINE uint32_t warp_index(void) {

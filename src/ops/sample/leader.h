@@ -69,18 +69,23 @@ RFI_INLINE crossing find_crossing(rfi_type type, const worker *self, weighed_ite
     return self->state->found;
 }
 
+/* Nothing, if min_p drops the token. */
+RFI_INLINE uint2 kept_limbs(rfi_type type, const worker *self, weigher scale, rank token) {
+    float weight = weigh_token(type, scale, token);
+    return limbs_of_weight(weight >= self->state->rule.least_weight ? weight : 0);
+}
+
 /* Adds the list's first tokens to their tiles. Ends with a barrier. */
 RFI_INLINE void keep_listed(rfi_type type, const worker *self, const ranked_row *row, weigher scale,
                             uint32_t count) {
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
         rank token = load_rank(is_wide(type), own_list(self), i);
-        float real = weigh_token(type, scale, token);
-        uint64_t weight = real >= self->state->rule.least_weight ? (uint64_t)real : 0;
+        uint2 limbs = kept_limbs(type, self, scale, token);
         uint32_t element = row->elements.begin + position_of(row->ties, token);
-        uint2 *limbs = tile_weights(self) + element / tile_elements(type);
-        atomicAdd(&limbs->x, limb_of(weight, 0));
-        atomicAdd(&limbs->y, weight >> LIMB_BITS);
+        uint2 *sum = tile_weights(self) + element / tile_elements(type);
+        atomicAdd(&sum->x, limbs.x);
+        atomicAdd(&sum->y, limbs.y);
     }
     __syncthreads();
 }
@@ -99,6 +104,43 @@ RFI_INLINE uint32_t draw_token(rfi_type type, const worker *self, const ranked_r
     uint32_t end = min(first + tile_elements(type), elements->end) - elements->begin;
     run = scan_items(type, self, tokens, begin, end);
     return min(find_crossing(type, self, tokens, run, end, needed - drawn.before).index, end - 1);
+}
+
+enum { FEW_TOKENS = 128 };
+
+/* The usual case: the list's first few tokens are all that are kept. A warp adds up, for each of
+ * them, those at earlier positions. */
+RFI_INLINE void draw_from_list(rfi_type type, const worker *self, const ranked_row *row,
+                               weigher scale, uint32_t count) {
+    uint4 *staged = (uint4 *)self->shared; /* two limbs, and the position */
+    RFI_ROLLED
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
+        rank token = load_rank(is_wide(type), own_list(self), i);
+        uint2 limbs = kept_limbs(type, self, scale, token);
+        staged[i] = make_uint4(limbs.x, limbs.y, position_of(row->ties, token), 0);
+    }
+    __syncthreads();
+    uint4 mine[FEW_TOKENS / WARP_SIZE];
+    uint2 total = {};
+    uint32_t lane = lane_index_here();
+#pragma unroll
+    for (uint32_t i = 0; i < RFI_COUNT(mine); i++) {
+        uint32_t index = i * WARP_SIZE + lane;
+        mine[i] = index < count ? staged[index] : make_uint4(0, 0, 0, 0);
+        add_pair_if(true, &total, make_uint2(mine[i].x, mine[i].y));
+    }
+    uint64_t needed = drawn_weight(self->state->rule.uniform, sum_of_pair(warp_sum_pair(total)));
+    RFI_ROLLED
+    for (uint32_t index = threadIdx.x / WARP_SIZE; index < count; index += warp_count()) {
+        uint4 token = staged[index];
+        uint2 before = {};
+#pragma unroll
+        for (uint32_t i = 0; i < RFI_COUNT(mine); i++)
+            add_pair_if(mine[i].z < token.z, &before, make_uint2(mine[i].x, mine[i].y));
+        uint64_t missing = needed - sum_of_pair(warp_sum_pair(before));
+        if (missing - 1 < sum_of_pair(make_uint2(token.x, token.y)) && lane_index() == 0)
+            self->state->token = token.z;
+    }
 }
 
 /* When top_p's cut lies outside the window: a Newton step, with the window's mean weight for the
@@ -166,6 +208,10 @@ RFI_INLINE verdict conclude(rfi_type type, bool lists_best, const worker *self,
         if (missing <= 0 || missing > run.sums.total)
             return {CUT_TOP_P, estimate_again(self, missing, run.sums.total), best};
         kept = find_crossing(type, self, listed, run, kept, missing).index + 1;
+    }
+    if (kept <= FEW_TOKENS && (lists_best || tally->above_count == 0)) {
+        draw_from_list(type, self, row, listed.scale, kept);
+        return {FINISHED, 0, best};
     }
     keep_listed(type, self, row, listed.scale, kept);
     rank least_kept = kept ? load_rank(wide, own_list(self), kept - 1) : NO_RANK;

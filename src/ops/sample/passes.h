@@ -2,33 +2,20 @@
  * around a cut, with the exact weight of all that rank above it. */
 #pragma once
 
-#include "cuda/device/guess.h"
 #include "ops/sample/worker.h"
 
 /* As top-k does: a sample gives a threshold, and the row streams past it. */
-RFI_INLINE void list_likely_best(rfi_type type, worker *self, const ranked_row *row) {
-    uint32_t length = row_length(row), draws = self->settings->draws;
+RFI_INLINE void list_likely_best(rfi_type type, worker *self, ranked_row row) {
+    uint32_t length = row_length(&row), draws = self->settings->draws;
     bool samples = length > self->settings->capacity;
     rank mine = NO_RANK, guess = NO_RANK;
     if (samples)
-        mine = best_of_draws(
-            type, row,
-            plan_draws(length, draws, threadIdx.x / RFI_SAMPLE_RUN, blockDim.x / RFI_SAMPLE_RUN));
-    start_pass(type, &self->crew, &self->tiles, row);
+        mine = best_of_draws(type, &row, pattern_of_draws(self, &row));
+    start_pass(type, &self->crew, &self->tiles, &row);
     if (samples)
         guess = bisect_threads(
             type, mine, expect_groups(blockDim.x, draws, self->state->rule.top_k, length).most);
-    keep_at_least(type, &self->tiles, row, guess, leaders_list(self));
-}
-
-/* The two limbs of a weight, truncated. Each lands in the fraction of a sum with a power of two,
- * which is several times as fast as a conversion to 64 bits. */
-RFI_INLINE uint2 limbs_of_weight(float weight) {
-    const float low_carrier = 0x1p23F, high_carrier = low_carrier * (1 << LIMB_BITS);
-    float high = __fadd_rz(weight, high_carrier);
-    float low = __fadd_rz(weight - (high - high_carrier), low_carrier);
-    return make_uint2(rfi_float_bits(low) - rfi_float_bits(low_carrier),
-                      rfi_float_bits(high) - rfi_float_bits(high_carrier));
+    keep_at_least(type, &self->tiles, &row, guess, leaders_list(self));
 }
 
 /* Of this lane's elements of a tile. */
@@ -67,35 +54,34 @@ RFI_INLINE uint64_t pad_and_weigh(rfi_type type, const ranked_row *row, tile at,
                : padding * (uint64_t)weigh_bits(type, scale, rfi_types[type].lowest);
 }
 
-RFI_INLINE void weigh_around(rfi_type type, worker *self, const ranked_row *row,
-                             rank_range window) {
+RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_range window) {
     block_state *state = self->state;
-    start_pass(type, &self->crew, &self->tiles, row);
+    if (!state->next.is_started)
+        start_pass(type, &self->crew, &self->tiles, &row);
     if (threadIdx.x == 0) {
         state->scale =
             make_weigher(logit_work_type(type), state->next.best, state->rule.temperature);
-        state->reaching = make_filter(type, row, window.worst);
-        state->exceeding = make_filter(type, row, window.best + 1);
+        state->reaching = make_filter(type, &row, window.worst);
+        state->exceeding = make_filter(type, &row, window.best + 1);
     }
     __syncthreads();
     uint64_t total = 0, above_weight = 0;
     uint32_t above_count = 0;
-    for (; ring_has_tile(&self->tiles, &row->elements);
-         release_tile(rfi_size_of(type), &self->tiles, &row->elements)) {
-        tile at = next_tile(type, &self->tiles, row);
-        uint32_t above = find_hits(type, row, at, &state->exceeding);
-        append_hits(type, row, at, find_hits(type, row, at, &state->reaching) & ~above,
+    for (; ring_has_tile(&self->tiles, &row.elements);
+         release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {
+        tile at = next_tile(type, &self->tiles, &row);
+        uint32_t above = find_hits(type, &row, at, &state->exceeding);
+        append_hits(type, &row, at, find_hits(type, &row, at, &state->reaching) & ~above,
                     leaders_list(self));
         above_count += __popc(above);
         weigher scale = state->scale;
-        total -= pad_and_weigh(type, row, at, scale);
+        total -= pad_and_weigh(type, &row, at, scale);
         float least_weight = state->rule.least_weight;
         lane_weights sums = least_weight > 0
                                 ? weigh_tile(type, true, at, scale, least_weight, above)
                                 : weigh_tile(type, false, at, scale, 0, above);
         total += sum_of_pair(sums.total), above_weight += sum_of_pair(sums.above);
-        uint2 kept =
-            make_uint2(warp_fold(RFI_OP_SUM, sums.kept.x), warp_fold(RFI_OP_SUM, sums.kept.y));
+        uint2 kept = warp_sum_pair(sums.kept);
         if (lane_index() == 0)
             ((uint2 *)in_leader(self, tile_weights(self)))[at.first / tile_elements(type)] = kept;
     }
@@ -106,22 +92,22 @@ RFI_INLINE void weigh_around(rfi_type type, worker *self, const ranked_row *row,
 }
 
 /* For the log-probability: the row's weight at temperature 1. */
-RFI_INLINE void weigh_raw_row(rfi_type type, worker *self, const ranked_row *row) {
-    start_pass(type, &self->crew, &self->tiles, row);
+RFI_INLINE void weigh_raw_row(rfi_type type, worker *self, ranked_row row) {
+    start_pass(type, &self->crew, &self->tiles, &row);
     weigher scale = make_weigher(logit_work_type(type), self->state->next.best, 1);
     uint64_t total = 0;
-    for (; ring_has_tile(&self->tiles, &row->elements);
-         release_tile(rfi_size_of(type), &self->tiles, &row->elements)) {
-        tile at = next_tile(type, &self->tiles, row);
-        total -= pad_and_weigh(type, row, at, scale);
+    for (; ring_has_tile(&self->tiles, &row.elements);
+         release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {
+        tile at = next_tile(type, &self->tiles, &row);
+        total -= pad_and_weigh(type, &row, at, scale);
         total += sum_of_pair(weigh_tile(type, false, at, scale, 0, 0).total);
     }
     warp_add_to_limbs((uint32_t *)in_leader(self, self->state->tally.total), total);
 }
 
-/* A window that the list can hold: the survey's, or else one that top-k's exact passes find around
- * the last token that seems to be kept. */
-RFI_INLINE rank_range choose_window(rfi_type type, worker *self, const ranked_row *row) {
+/* A window that the list can hold: the survey's, or after a miss one that top-k's exact passes find
+ * around the last token that seems to be kept. */
+RFI_INLINE rank_range choose_window(rfi_type type, worker *self, ranked_row row) {
     block_state *state = self->state;
     bool wide = is_wide(type);
     if (state->next.step == KEEP_ALL) {
@@ -130,15 +116,16 @@ RFI_INLINE rank_range choose_window(rfi_type type, worker *self, const ranked_ro
         return below_all;
     }
     const cut_guess *guess = &state->guesses[state->next.step];
-    boundary edge = {{NO_RANK, best_rank(type, state->next.best)}, 0, row_length(row)};
+    if (!state->next.wanted)
+        return guess->reached - guess->above <= self->settings->capacity ? guess->window
+                                                                         : guess->among_ties;
+    boundary edge = {{NO_RANK, best_rank(type, state->next.best)}, 0, row_length(&row)};
     rank_range window = {0, worse_rank(wide, guess->window.best, edge.range.best)};
     window.worst = worse_rank(wide, guess->window.worst, window.best);
-    if (!state->next.wanted && guess->reached - guess->above <= self->settings->capacity)
-        return window;
     histogram_memory memory = {(uint32_t *)self->shared, (uint32_t *)in_leader(self, self->shared),
                                &state->scratch.select.scan};
     for (; edge.inside > self->settings->capacity; window = edge.range)
-        edge = narrow_boundary(type, &self->crew, &self->tiles, row, edge, window,
-                               state->next.wanted ? state->next.wanted : guess->wanted, memory);
+        edge = narrow_boundary(type, &self->crew, &self->tiles, &row, edge, window,
+                               state->next.wanted, memory);
     return edge.range;
 }

@@ -3,7 +3,6 @@
  * each cut. The guesses decide only how much work is left, never the answer. */
 #pragma once
 
-#include "cuda/device/guess.h"
 #include "ops/sample/worker.h"
 
 #define GREATEST_FLOAT 0x1.fffffep127F
@@ -31,10 +30,10 @@ RFI_INLINE float fold_floats(rfi_op op, float value, uint32_t *scratch) {
  * Every block draws the same sample. Has barriers. */
 RFI_INLINE bucket_scale choose_scale(rfi_type type, const worker *self, const ranked_row *row) {
     float top = -GREATEST_FLOAT, bottom = GREATEST_FLOAT;
+    draw_pattern pattern = pattern_of_draws(self, row);
 #pragma unroll 4
-    for (uint32_t draw = 0; draw < self->settings->draws; draw++) {
-        uint32_t position =
-            __umulhi((draw * blockDim.x + threadIdx.x) * GOLDEN_STEP, row_length(row));
+    for (uint32_t draw = 0; draw < pattern.draws; draw++) {
+        uint32_t position = min(position_drawn(pattern, draw), row_length(row) - 1);
         float logit = rfi_to_float(type, logit_bits(type, row, position));
         if (fabsf(logit) <= GREATEST_FLOAT)
             top = fmaxf(top, logit), bottom = fminf(bottom, logit);
@@ -154,10 +153,13 @@ RFI_INLINE uint32_t count_in(const worker *self, uint32_t bucket) {
     return ((const uint32_t *)self->shared)[bucket];
 }
 
+RFI_INLINE float rough_weight(const worker *self, histogram counted, uint32_t bucket) {
+    float below = counted.best - logit_at_bucket(counted.scale, bucket);
+    return saturate(rough_exp2(-below * halvings_per_logit(self))) * BEST_WEIGHT;
+}
+
 RFI_INLINE uint64_t weight_in(const worker *self, histogram counted, uint32_t bucket) {
-    float halvings =
-        (counted.best - logit_at_bucket(counted.scale, bucket)) * halvings_per_logit(self);
-    float each = bucket < last_bucket() ? saturate(rough_exp2(-halvings)) * BEST_WEIGHT : 0;
+    float each = bucket < last_bucket() ? rough_weight(self, counted, bucket) : 0;
     return (uint64_t)(bucket > 0 ? each * count_in(self, bucket) : counted.first_weight);
 }
 
@@ -217,9 +219,22 @@ RFI_INLINE void close_window_at(rfi_type type, bucket_scale scale, bucket_run la
     guess->reached = last.above + last.count;
 }
 
+/* Expects the cut after this `fraction` of a bucket. A crowded one most likely holds a single
+ * value, spread over the row, so that its tokens rank by position. */
+RFI_INLINE void expect_cut(rfi_type type, const worker *self, const ranked_row *row,
+                           bucket_scale scale, bucket_run cut, float fraction, cut_guess *guess) {
+    uint32_t wanted = cut.above + (uint32_t)ceilf(fraction * cut.count);
+    guess->wanted = max(min(wanted, self->state->rule.top_k), 1);
+    uint32_t logit = rfi_float_bits(logit_at_bucket(scale, cut.number)), last = row_length(row) - 1;
+    rank key = rank_bound(type, RFI_FLOAT32, logit, false);
+    float reach = __fdividef(self->settings->capacity / 8, cut.count);
+    guess->among_ties = {key | tie_at(row->ties, ceilf(saturate(fraction + reach) * last)),
+                         key | tie_at(row->ties, saturate(fraction - reach) * last)};
+}
+
 /* Returns roughly the weight that top_k leaves. Has a barrier. */
-RFI_INLINE uint64_t guess_top_k(rfi_type type, const worker *self, histogram counted,
-                                bucket_run mine) {
+RFI_INLINE uint64_t guess_top_k(rfi_type type, const worker *self, const ranked_row *row,
+                                histogram counted, bucket_run mine) {
     block_state *state = self->state;
     cut_guess *guess = &state->guesses[CUT_TOP_K];
     uint32_t k = state->rule.top_k;
@@ -227,67 +242,74 @@ RFI_INLINE uint64_t guess_top_k(rfi_type type, const worker *self, histogram cou
         bucket_run cut = find_bucket(false, self, counted, mine, k);
         open_window_at(type, self, counted.scale, cut, guess);
         close_window_at(type, counted.scale, cut, guess);
+        float fraction = __fdividef(k - cut.above, cut.count);
+        expect_cut(type, self, row, counted.scale, cut, fraction, guess);
         guess->wanted = k;
-        state->pool =
-            cut.weight_above + (uint64_t)(__fdividef(k - cut.above, cut.count) * cut.weight);
+        state->pool = cut.weight_above + (uint64_t)(fraction * cut.weight);
     }
     __syncthreads();
     return state->pool;
 }
 
-/* A bucket's weight may be off by half its width, but those errors mostly cancel. */
-RFI_INLINE void guess_top_p(rfi_type type, const worker *self, histogram counted, bucket_run mine,
-                            uint64_t pool, uint64_t whole) {
+/* A bucket's weight may be off by half its width, but those errors mostly cancel. The last
+ * bucket's is unknown, but if it holds many tokens they are likely to be masked ones. */
+RFI_INLINE void guess_top_p(rfi_type type, const worker *self, const ranked_row *row,
+                            histogram counted, bucket_run mine, uint64_t pool, uint64_t whole) {
     const sample_rule *rule = &self->state->rule;
     cut_guess *guess = &self->state->guesses[CUT_TOP_P];
     int64_t likely = rfi_min(nucleus_weight(rule->top_p, pool), whole);
     float width = __fdividef(counted.scale.depth, last_bucket()) * halvings_per_logit(self);
-    int64_t margin = (int64_t)(saturate(width / 8 + 1e-5F) * (float)(whole - likely));
+    float unknown = min(count_in(self, last_bucket()), self->settings->capacity / 32) *
+                    rough_weight(self, counted, last_bucket());
+    int64_t margin = (int64_t)(saturate(width / 8 + 1e-5F) * (float)(whole - likely) + unknown);
     RFI_ROLLED
     for (int32_t side = -1; side <= 1; side++) {
         uint64_t needed = rfi_clamp(likely + side * margin, 1, whole);
         if (!holds(true, mine, needed))
             continue;
         bucket_run cut = find_bucket(true, self, counted, mine, needed);
-        float within = __fdividef(needed - cut.weight_above, cut.weight) * cut.count;
         if (side < 0)
             open_window_at(type, self, counted.scale, cut, guess);
         else if (side > 0)
             close_window_at(type, counted.scale, cut, guess);
         else
-            guess->wanted = max(min(cut.above + (uint32_t)ceilf(within), rule->top_k), 1);
+            expect_cut(type, self, row, counted.scale, cut,
+                       __fdividef(needed - cut.weight_above, cut.weight), guess);
     }
 }
 
-/* By the team. Leaves its verdict, and the guesses, in every block. Ends with a barrier. */
-RFI_INLINE void survey_row(rfi_type type, worker *self, const ranked_row *row) {
+/* By the team. Leaves its verdict, and the guesses, in every block, and starts the next pass if
+ * there is one. Ends with a barrier. */
+RFI_INLINE void survey_row(rfi_type type, worker *self, ranked_row row) {
     block_state *state = self->state;
     rfi_type work = logit_work_type(type);
-    bool has_top_k = state->rule.top_k < row_length(row), has_top_p = state->rule.top_p < 1;
+    bool has_top_k = state->rule.top_k < row_length(&row), has_top_p = state->rule.top_p < 1;
     bool has_cuts = has_top_k || has_top_p;
     ((uint4 *)self->shared)[threadIdx.x] = make_uint4(0, 0, 0, 0);
     bucket_scale scale = {0, 1};
     if (has_cuts) /* before the pass, whose tiles the sample's loads would queue behind */
-        scale = choose_scale(type, self, row);
-    start_pass(type, &self->crew, &self->tiles, row);
+        scale = choose_scale(type, self, &row);
+    start_pass(type, &self->crew, &self->tiles, &row);
     __syncthreads();
-    row_summary summary = has_cuts ? count_logits(type, true, self, row, scale)
-                                   : count_logits(type, false, self, row, scale);
+    row_summary summary = has_cuts ? count_logits(type, true, self, &row, scale)
+                                   : count_logits(type, false, self, &row, scale);
     summary = team_summary(is_wide(type), self, summary);
 
     uint64_t best = rfi_key_bits(work, summary.best_key, 0);
     int32_t step = has_top_k ? CUT_TOP_K : has_top_p ? CUT_TOP_P : KEEP_ALL;
     if (threadIdx.x == 0)
-        state->next = {can_draw(work, best) ? step : FINISHED, 0, best};
+        state->next = {can_draw(work, best) ? step : FINISHED, 0, best, true};
+    if (can_draw(work, best))
+        start_pass(type, &self->crew, &self->tiles, &row);
     if (has_cuts && can_draw(work, best)) {
         if (self->crew.kind == RFI_TEAM_CLUSTER)
             join_histograms(self);
         histogram counted = {scale, rfi_to_float(work, best), 0};
         uint64_t whole;
         bucket_run mine = total_buckets(self, &counted, summary.mass, &whole);
-        uint64_t pool = has_top_k ? guess_top_k(type, self, counted, mine) : whole;
+        uint64_t pool = has_top_k ? guess_top_k(type, self, &row, counted, mine) : whole;
         if (has_top_p)
-            guess_top_p(type, self, counted, mine, pool, whole);
+            guess_top_p(type, self, &row, counted, mine, pool, whole);
     }
     __syncthreads();
 }

@@ -35,7 +35,6 @@ RFI_INLINE void open_row(rfi_type type, const worker *self, const rfi_context *c
         int32_t step = read_rule(self, context, number);
         if (threadIdx.x == 0) {
             self->state->next = {step, 0, rfi_types[logit_work_type(type)].lowest};
-            self->state->token = -1, self->state->tries = 0;
             self->state->fewest = 1, self->state->most = self->state->rule.top_k;
         }
     }
@@ -44,11 +43,12 @@ RFI_INLINE void open_row(rfi_type type, const worker *self, const rfi_context *c
 
 /* Ends a pass. The leader's verdict goes to every block, with the tally and the ring ready for
  * another. */
-RFI_INLINE void end_pass(rfi_type type, bool lists_best, worker *self, const ranked_row *row) {
+RFI_INLINE void end_pass(rfi_type type, bool lists_best, worker *self) {
     block_state *state = self->state;
     team_sync(&self->crew);
     if (is_leader(&self->crew)) {
-        verdict next = conclude(type, lists_best, self, row);
+        ranked_row row = own_row(self);
+        verdict next = conclude(type, lists_best, self, &row);
         __syncthreads(); /* all have read the last verdict, and the tally */
         if (threadIdx.x < self->crew.blocks)
             *(verdict *)in_member(&self->crew, threadIdx.x, &state->next) = next;
@@ -59,59 +59,67 @@ RFI_INLINE void end_pass(rfi_type type, bool lists_best, worker *self, const ran
     team_sync(&self->crew);
 }
 
-RFI_INLINE void choose_token(rfi_type type, worker *self, const ranked_row *row) {
+RFI_INLINE void choose_token(rfi_type type, worker *self) {
     const verdict *next = &self->state->next;
     if (next->step == LIST_TOP_K) {
-        list_likely_best(type, self, row);
-        end_pass(type, true, self, row);
+        list_likely_best(type, self, own_row(self));
+        end_pass(type, true, self);
     }
     if (next->step == SURVEY)
-        survey_row(type, self, row);
+        survey_row(type, self, own_row(self));
+    RFI_ROLLED
     while (next->step != FINISHED) {
-        weigh_around(type, self, row, choose_window(type, self, row));
-        end_pass(type, false, self, row);
+        rank_range window = choose_window(type, self, own_row(self));
+        weigh_around(type, self, own_row(self), window);
+        end_pass(type, false, self);
     }
 }
 
-RFI_INLINE void sample_row(rfi_type type, worker *self, const ranked_row *row) {
+RFI_INLINE void sample_row(rfi_type type, worker *self) {
     const sample_problem *problem = self->problem;
     const block_state *state = self->state;
     rfi_type work = logit_work_type(type);
-    choose_token(type, self, row);
+    choose_token(type, self);
     if (problem->logprobs.size && can_draw(work, state->next.best)) {
-        weigh_raw_row(type, self, row);
+        weigh_raw_row(type, self, own_row(self));
         team_sync(&self->crew);
     }
     if (!is_leader(&self->crew) || threadIdx.x != 0)
         return;
-    int64_t number = row_number(&self->crew);
-    int32_t token = state->token;
-    if (token < 0) {
-        write_no_token(problem, number);
+    if (state->token < 0) {
+        write_no_token(problem, state->row_number);
         return;
     }
-    write_token(problem, number, token);
+    write_token(problem, state->row_number, state->token);
+    ranked_row row = own_row(self);
     if (problem->logprobs.size)
-        write_logprob(problem, number,
-                      log_probability(work, widened(type, logit_bits(type, row, token)),
+        write_logprob(problem, state->row_number,
+                      log_probability(work, widened(type, logit_bits(type, &row, state->token)),
                                       state->next.best, sum_of_limbs(state->tally.total)));
 }
 
 /* Touches no global memory, but asks L2 for the start of the row. Has a team barrier, after which
  * the blocks may reach into each other. */
-RFI_INLINE void prepare_team(rfi_type type, worker *self, const ranked_row *row) {
+RFI_INLINE void prepare_team(rfi_type type, worker *self, int64_t number) {
+    const sample_problem *problem = self->problem;
     const sample_settings *settings = self->settings;
-    self->tiles = make_ring(self->shared + settings->slots_offset, self->state->barriers,
+    block_state *state = self->state;
+    const char *first = rfi_row_address(&problem->rows, &problem->logits, number);
+    ranked_row row = {span_of(rfi_size_of(type), first, problem->logits.step, problem->length), 0,
+                      tie_rule_for(problem->length, false)};
+    self->tiles = make_ring(self->shared + settings->slots_offset, state->barriers,
                             rfi_tile_bytes(type), settings->stages);
     uint32_t share = settings->prefetch_bytes / VECTOR_BYTES;
-    if (row->elements.step == rfi_size_of(type))
-        prefetch_vectors(rfi_size_of(type), &row->elements,
+    if (row.elements.step == rfi_size_of(type))
+        prefetch_vectors(rfi_size_of(type), &row.elements,
                          (warp_index() * self->crew.blocks + self->crew.block) * share, share);
     RFI_ROLLED
-    for (uint32_t i = threadIdx.x; i < tile_count(type, row); i += blockDim.x)
+    for (uint32_t i = threadIdx.x; i < tile_count(type, &row); i += blockDim.x)
         tile_weights(self)[i] = make_uint2(0, 0);
-    if (threadIdx.x == 0)
-        self->state->tally = {};
+    if (threadIdx.x == 0) {
+        state->row_number = number, state->logits = row.elements, state->ties = row.ties;
+        state->tally = {}, state->token = -1, state->tries = 0;
+    }
     team_sync(&self->crew);
 }
 
@@ -123,19 +131,16 @@ sample_team(PARAMETER sample_problem problem, PARAMETER sample_settings settings
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
     worker self = {&problem, &settings, &state, shared, join_team(SPEC_TEAM, 0, NULL)};
-    int64_t number = row_number(&self.crew);
+    int64_t number = SPEC_TEAM == RFI_TEAM_BLOCK ? block_number() : self.crew.index;
     if (number >= problem.rows.count) {
         wait_for_previous_kernel();
         return;
     }
-    const char *logits = rfi_row_address(&problem.rows, &problem.logits, number);
-    ranked_row row = {span_of(rfi_size_of(SPEC_TYPE), logits, problem.logits.step, problem.length),
-                      0, tie_rule_for(problem.length, false)};
-    prepare_team(SPEC_TYPE, &self, &row);
+    prepare_team(SPEC_TYPE, &self, number);
     if (problem.has_tensors)
         wait_for_previous_kernel();
     open_row(SPEC_TYPE, &self, &context, number);
     wait_for_previous_kernel();
     let_next_kernel_start();
-    sample_row(SPEC_TYPE, &self, &row);
+    sample_row(SPEC_TYPE, &self);
 }

@@ -1,6 +1,7 @@
 /* A block of team.cu, and where its own and its team's memory lie. */
 #pragma once
 
+#include "cuda/device/guess.h"
 #include "cuda/device/kernel.h"
 #include "cuda/device/limbs.h"
 #include "cuda/device/select.h"
@@ -14,11 +15,13 @@ typedef struct verdict {
     int32_t step;
     uint32_t wanted; /* how many tokens the cut seems to keep; 0 to try the survey's window */
     uint64_t best;   /* the greatest logit, in the working type */
+    bool is_started; /* the next pass's first tiles have been asked for */
 } verdict;
 
 /* Where the survey expects a cut. */
 typedef struct cut_guess {
     rank_range window;
+    rank_range among_ties;   /* a better guess if the window is too crowded for the list */
     uint32_t above, reached; /* how many tokens rank above the window, and reach it */
     uint32_t wanted;
 } cut_guess;
@@ -42,6 +45,9 @@ typedef struct crossing {
 
 /* Registers are short, so whatever outlives a pass waits here. */
 typedef struct block_state {
+    int64_t row_number;
+    span logits;
+    tie_rule ties;
     sample_rule rule;
     verdict next;
     cut_guess guesses[2];
@@ -76,6 +82,13 @@ typedef struct worker {
     team crew;
     ring tiles;
 } worker;
+
+/* Each step fetches the row afresh. Otherwise the compiler keeps what it has worked out from the
+ * row for the later steps, until it spills. */
+RFI_INLINE ranked_row own_row(const worker *self) {
+    ranked_row row = {self->state->logits, 0, self->state->ties};
+    return row;
+}
 
 RFI_INLINE rank_list own_list(const worker *self) {
     return rank_list_in(self->shared + rfi_bucket_bytes(blockDim.x), self->settings->capacity);
@@ -118,6 +131,16 @@ RFI_INLINE float weigh_bits(rfi_type type, weigher scale, uint64_t bits) {
     return weigh(logit_work_type(type), scale, widened(type, bits));
 }
 
+/* The two limbs of a weight, truncated. Each lands in the fraction of a sum with a power of two,
+ * which is several times as fast as a conversion to 64 bits. */
+RFI_INLINE uint2 limbs_of_weight(float weight) {
+    const float low_carrier = 0x1p23F, high_carrier = low_carrier * (1 << LIMB_BITS);
+    float high = __fadd_rz(weight, high_carrier);
+    float low = __fadd_rz(weight - (high - high_carrier), low_carrier);
+    return make_uint2(rfi_float_bits(low) - rfi_float_bits(low_carrier),
+                      rfi_float_bits(high) - rfi_float_bits(high_carrier));
+}
+
 RFI_INLINE uint64_t logit_of(rfi_type type, rank token) {
     return widened(type, rfi_key_bits(type, key_of(is_wide(type), token), 0));
 }
@@ -141,8 +164,9 @@ RFI_INLINE uint64_t logit_bits(rfi_type type, const ranked_row *row, uint32_t po
                          elements->origin + (elements->begin + position) * elements->step);
 }
 
-RFI_INLINE int64_t row_number(const team *crew) {
-    return crew->kind == RFI_TEAM_BLOCK ? block_number() : crew->index;
+RFI_INLINE draw_pattern pattern_of_draws(const worker *self, const ranked_row *row) {
+    return plan_draws(row_length(row), self->settings->draws, threadIdx.x / RFI_SAMPLE_RUN,
+                      blockDim.x / RFI_SAMPLE_RUN);
 }
 
 /* Fills what this lane has of a tile outside the row with the type's lowest value, so that loops
