@@ -24,8 +24,7 @@ typedef struct rf_sample_args {
         const rf_tensor *out;
         const rf_tensor *tokens;
     };
-    /* Optional. Written: [rows], float32, the log-softmax of the raw logits at the token,
-     * or NaN. */
+    /* Optional. Written: [rows], float32, the raw logits' log-softmax at the token, or NaN. */
     const rf_tensor *logprobs;
 
     /* All optional. They apply in this order, each to what the last left, and tokens rank as for
