@@ -12,6 +12,7 @@ typedef enum rf_field_kind {
     RF_FIELD_FLAG = 2,    /* bool */
     RF_FIELD_CHOICE = 3,  /* an enum that counts from 0 */
     RF_FIELD_SCALAR = 4,  /* rf_scalar; it may be a tensor if the field has `types` */
+    RF_FIELD_VIEWS = 5,   /* rf_views */
 } rf_field_kind;
 
 /* Families of element types, as bits. */
@@ -30,7 +31,9 @@ typedef struct rf_field {
     const char *const *choices; /* a choice's names, ending in NULL */
     int64_t minimum;            /* an integer's least value */
     bool written;
-    bool optional;
+    bool optional;    /* a tensor that may be left out */
+    bool required;    /* a scalar that may not */
+    uint8_t in_place; /* an output may be the very view of an input that shares one of these bits */
     uint64_t reserved[4];
 } rf_field;
 

@@ -72,8 +72,9 @@ static fill_result read_layout(const argument *given, held_array *array, PyObjec
 
 /* See Framework.export in rowfold/_framework.py. */
 static fill_result read_exported(const argument *given, held_array *array, PyObject *framework) {
-    PyObject *exported = PyObject_CallMethod(framework, "export", "ssO", given->function,
-                                             given->field->name, given->value);
+    PyObject *exported =
+        PyObject_CallMethod(framework, "export", "ssOO", given->function, given->field->name,
+                            given->value, given->field->types ? Py_False : Py_True);
     if (!exported)
         return FAILED;
     unsigned char code, bits;
@@ -99,15 +100,29 @@ static bool may_be_negated(PyObject *tensor) {
 }
 
 /* Outputs are new, or have passed Framework.require_output. What cannot be exported is left to the
- * slow path, which has the better message. */
+ * slow path, which has the better message, and so is what may be lazily conjugated. */
 static fill_result read_exchanged(const argument *given, held_array *array,
                                   const array_source *source) {
+    enum { DLPACK_COMPLEX = 5 };
     if ((PyObject *)Py_TYPE(given->value) == source->fast_type &&
         (given->field->written || !may_be_negated(given->value)) &&
-        source->exchange->view_of(given->value, &array->view) == 0)
+        source->exchange->view_of(given->value, &array->view) == 0 &&
+        array->view.dtype.code != DLPACK_COMPLEX)
         return FILLED;
     PyErr_Clear();
     return NOT_FAST;
+}
+
+static fill_result read_array(const argument *given, held_array *array,
+                              const array_source *source) {
+    array->buffer.obj = NULL;
+    return source->exchange ? read_exchanged(given, array, source)
+                            : read_exported(given, array, source->framework);
+}
+
+static void release_array(held_array *array) {
+    if (array->buffer.obj)
+        PyBuffer_Release(&array->buffer);
 }
 
 static fill_result read_tensor(const argument *given, arguments *call, const array_source *source,
@@ -115,10 +130,61 @@ static fill_result read_tensor(const argument *given, arguments *call, const arr
     if (given->value == Py_None)
         return FILLED;
     held_array *array = &call->arrays[call->array_count++];
-    array->buffer.obj = NULL;
     *member = &array->view;
-    return source->exchange ? read_exchanged(given, array, source)
-                            : read_exported(given, array, source->framework);
+    return read_array(given, array, source);
+}
+
+/* What a view does not share with another, or NULL. */
+static const char *difference(const rf_tensor *a, const rf_tensor *b) {
+    if (a->device.type != b->device.type || a->device.id != b->device.id)
+        return "device";
+    if (!rf_dtype_equal(a->dtype, b->dtype))
+        return "type";
+    bool same_shape = a->ndim == b->ndim, same_strides = true, is_empty = false;
+    for (int32_t dim = 0; same_shape && dim < a->ndim; dim++) {
+        same_shape = a->shape[dim] == b->shape[dim];
+        same_strides &= a->shape[dim] <= 1 || a->strides[dim] == b->strides[dim];
+        is_empty |= a->shape[dim] == 0;
+    }
+    return !same_shape ? "shape" : same_strides || is_empty ? NULL : "strides";
+}
+
+/* The tuple keeps the arrays alive, so only the first is held. */
+static fill_result read_address(const argument *given, Py_ssize_t position,
+                                const array_source *source, const rf_tensor *like, void **address) {
+    held_array array;
+    argument item = {given->function, given->field, PyTuple_GetItem(given->value, position)};
+    fill_result result = read_array(&item, &array, source);
+    const char *differing = result == FILLED ? difference(&array.view, like) : NULL;
+    if (result == FILLED)
+        *address = array.view.data ? (char *)array.view.data + array.view.byte_offset : NULL;
+    release_array(&array);
+    if (!differing)
+        return result;
+    PyErr_Format(strcmp(differing, "type") == 0 ? PyExc_TypeError : PyExc_ValueError,
+                 "%s: %s must all have the %s of the first, got another at position %zd",
+                 given->function, given->field->name, differing, position);
+    return FAILED;
+}
+
+static fill_result read_views(const argument *given, arguments *call, const array_source *source,
+                              rf_views *member) {
+    member->count = PyTuple_Size(given->value);
+    if (member->count <= 0)
+        return member->count < 0 ? FAILED : FILLED;
+    void **addresses = PyMem_Calloc((size_t)member->count, sizeof *addresses);
+    if (!addresses) {
+        PyErr_NoMemory();
+        return FAILED;
+    }
+    member->addresses = call->tables[call->table_count++] = addresses;
+    held_array *like = &call->arrays[call->array_count++];
+    member->like = &like->view;
+    argument first = {given->function, given->field, PyTuple_GetItem(given->value, 0)};
+    fill_result result = read_array(&first, like, source);
+    for (Py_ssize_t i = 0; result == FILLED && i < member->count; i++)
+        result = read_address(given, i, source, member->like, &addresses[i]);
+    return result;
 }
 
 static fill_result read_integer(const argument *given, int64_t *member) {
@@ -196,6 +262,8 @@ static fill_result read_argument(const argument *given, arguments *call,
         return read_choice(given, member);
     case RF_FIELD_SCALAR:
         return read_scalar(given, call, source, member);
+    case RF_FIELD_VIEWS:
+        return read_views(given, call, source, member);
     case RF_FIELD_FLAG:
         break;
     }
@@ -206,7 +274,7 @@ static fill_result read_argument(const argument *given, arguments *call,
 
 fill_result fill_arguments(arguments *call, const rf_operation *operation, PyObject *values,
                            const array_source *source) {
-    call->array_count = 0;
+    call->array_count = call->table_count = 0;
     memset(call->args, 0, operation->args_bytes);
     fill_result result = FILLED;
     for (int32_t i = 0; result == FILLED && i < operation->field_count; i++) {
@@ -218,6 +286,7 @@ fill_result fill_arguments(arguments *call, const rf_operation *operation, PyObj
 
 void release_arguments(arguments *call) {
     for (int32_t i = 0; i < call->array_count; i++)
-        if (call->arrays[i].buffer.obj)
-            PyBuffer_Release(&call->arrays[i].buffer);
+        release_array(&call->arrays[i]);
+    for (int32_t i = 0; i < call->table_count; i++)
+        PyMem_Free(call->tables[i]);
 }

@@ -23,8 +23,9 @@ typedef struct held_array {
 
 typedef struct arguments {
     uint64_t args[MAX_ARGS_BYTES / 8];
-    int32_t array_count;
+    int32_t array_count, table_count;
     held_array arrays[MAX_FIELDS];
+    void **tables[MAX_FIELDS]; /* of addresses */
 } arguments;
 
 typedef enum { FILLED, FAILED, NOT_FAST } fill_result; /* FAILED has set an exception */

@@ -1,7 +1,7 @@
 """Folding each node's neighbours in a graph."""
 
-from ._arguments import refuse_out, segment_count
-from ._fold import SELECTING, Op, Reduced, fold_outputs, run_fold
+from ._arguments import refuse_out, run_into, segment_count
+from ._fold import SELECTING, Op, Reduced, fold_outputs
 from ._framework import Array, Framework, framework_of
 from ._transpose import Transpose
 
@@ -75,7 +75,7 @@ def fold_neighbours(
             "aggregate", x, op, shape, return_indices, dtype, index_dtype, out, arrays
         )
         fields = (row_ptr, col_idx, x, op, values, indices, weights, empty)
-        run_fold("aggregate", fields, out, arrays)
+        run_into("aggregate", fields, out, arrays)
     return Reduced(values, indices) if return_indices else values
 
 

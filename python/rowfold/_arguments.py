@@ -108,3 +108,35 @@ def values_and_indices(
         wanted = index_type(function, index_dtype, arrays)
         require_type(function, "out's indices", indices, "index_dtype", wanted, arrays)
     return values, indices
+
+
+def output_like(
+    function: str,
+    like: Array,
+    dtype: object,
+    out: Array,
+    arrays: Framework,
+    shape: list[int] | None = None,
+) -> Array:
+    """`out`, or else a new array: of the type and shape of `like`, unless those are given."""
+    if dtype is not None:
+        dtype = element_type(function, dtype, arrays)
+    if out is None:
+        shape = [*like.shape] if shape is None else shape
+        return arrays.empty(like, shape, like.dtype if dtype is None else dtype)[0]
+    arrays.require_output(function, "out", out)
+    if dtype is not None:
+        require_type(function, "out", out, "dtype", dtype, arrays)
+    return out
+
+
+def run_into(operation: str, fields: tuple[object, ...], out: Array, arrays: Framework) -> None:
+    """`out` is the caller's argument. Without one, C's `out` has the type that `dtype` chose."""
+    if out is not None:
+        arrays.run(operation, fields)
+        arrays.mark_written(tuple(out) if isinstance(out, tuple | list) else (out,))
+        return
+    try:
+        arrays.run(operation, fields)
+    except TypeError as error:
+        raise reworded(error, operation, "out", "dtype") from None

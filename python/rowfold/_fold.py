@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from ._arguments import element_type, index_type, require_type, reworded, values_and_indices
+from ._arguments import element_type, index_type, require_type, values_and_indices
 from ._framework import Array, Framework
 
 Op: TypeAlias = Literal["max", "min", "sum", "mean", "and", "or", "xor"]
@@ -55,15 +55,3 @@ def fold_outputs(
         return arrays.empty(x, shape, dtype)[0], None
     values, indices = arrays.empty(x, shape, dtype, indices_type)
     return values, indices
-
-
-def run_fold(operation: str, fields: tuple[object, ...], out: Array, arrays: Framework) -> None:
-    """`out` is the caller's argument. Without one, C's `out` has the type that `dtype` chose."""
-    if out is not None:
-        arrays.run(operation, fields)
-        arrays.mark_written(tuple(out) if isinstance(out, tuple | list) else (out,))
-        return
-    try:
-        arrays.run(operation, fields)
-    except TypeError as error:
-        raise reworded(error, operation, "out", "dtype") from None

@@ -15,6 +15,7 @@ Array: TypeAlias = Any
 Layout: TypeAlias = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
 
 CPU, CUDA = 1, 2
+_COMPLEX_CODE, _FIRST_FOREIGN_CODE = 5, 64  # DLPack's, and one past all that it has
 
 
 class Framework(ABC):
@@ -24,6 +25,7 @@ class Framework(ABC):
 
     def __init__(self) -> None:
         self._codes: dict[object, tuple[int, int] | None] = {}
+        self._foreign: dict[object, int] = {}
 
     @abstractmethod
     def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
@@ -105,8 +107,17 @@ class Framework(ABC):
         wanted = f"a number or a {self.array_name}" if takes_array else "a number"
         raise TypeError(f"{function}: {name} must be {wanted}, got {type(value).__name__}")
 
+    def _code_of_foreign(self, dtype: Any) -> tuple[int, int] | None:
+        """For a type that can only be moved. Each gets a code of its own, so that C can compare."""
+        if getattr(dtype, "hasobject", False) or len(self._foreign) > 255 - _FIRST_FOREIGN_CODE:
+            return None
+        if self.dtype_name(dtype) in ("complex64", "complex128"):
+            return _COMPLEX_CODE, 8 * dtype.itemsize
+        code = self._foreign.setdefault(dtype, _FIRST_FOREIGN_CODE + len(self._foreign))
+        return code, 8 * dtype.itemsize
+
     def export(
-        self, function: str, name: str, array: Array
+        self, function: str, name: str, array: Array, takes_any_type: bool
     ) -> tuple[tuple[int, int], Layout | None]:
         """Describe an argument to the extension: DLPack's type code and bits, and the layout."""
         self.require_array(function, name, array)
@@ -114,6 +125,8 @@ class Framework(ABC):
         if dtype not in self._codes:
             self._codes[dtype] = _native.dtype_code(self.dtype_name(dtype))
         code = self._codes[dtype]
+        if code is None and takes_any_type and dtype.itemsize in (1, 2, 4, 8, 16):
+            code = self._code_of_foreign(dtype)
         if code is None:
             raise TypeError(
                 f"{function}: {name} must be of a type that rowfold knows, in the machine's byte "

@@ -6,7 +6,15 @@ from ._options import Options
 VERSION: str
 
 _Kind: TypeAlias = Literal[
-    "tensor", "output", "integer", "flag", "choice", "number", "number or tensor"
+    "tensor",
+    "output",
+    "integer",
+    "flag",
+    "choice",
+    "number",
+    "number or tensor",
+    "tensors",
+    "outputs",
 ]
 
 # For each operation, its fields in order: name, kind, and a choice's names.

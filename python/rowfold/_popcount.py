@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from ._fold import fold_outputs, run_fold
+from ._arguments import run_into
+from ._fold import fold_outputs
 from ._framework import Array, framework_of
 
 
@@ -27,5 +28,5 @@ def popcount(
     if dtype is None and out is None:
         dtype = "int64"
     counts, _ = fold_outputs("popcount", bitmaps, op, shape, False, dtype, None, out, arrays)
-    run_fold("popcount", (bitmaps, op, total, counts), out, arrays)
+    run_into("popcount", (bitmaps, op, total, counts), out, arrays)
     return counts

@@ -1,7 +1,15 @@
 """Folding each row or segment to one value, or to the position of its winner."""
 
-from ._arguments import along_last, axis_of, index_type, refuse_out, require_type, segment_count
-from ._fold import SELECTING, Op, Reduced, fold_outputs, run_fold
+from ._arguments import (
+    along_last,
+    axis_of,
+    index_type,
+    refuse_out,
+    require_type,
+    run_into,
+    segment_count,
+)
+from ._fold import SELECTING, Op, Reduced, fold_outputs
 from ._framework import Array, Framework, framework_of
 from ._selected import with_gradient
 
@@ -55,7 +63,7 @@ def reduce(
     values, indices = fold_outputs(
         "reduce", x, op, shape, return_indices or records_gradient, dtype, index_dtype, out, arrays
     )
-    run_fold("reduce", (x, op, values, indices, empty, offsets, starts, lengths, mask), out, arrays)
+    run_into("reduce", (x, op, values, indices, empty, offsets, starts, lengths, mask), out, arrays)
     if records_gradient:
         values = with_gradient(values[..., None], x, indices[..., None], offsets, starts)[..., 0]
     return Reduced(values, indices) if return_indices else values
@@ -119,7 +127,7 @@ def _winners(
         if index_dtype is not None:
             require_type(function, "out", out, "index_dtype", dtype, arrays)
         indices = out
-    run_fold(function, (x, indices, offsets, starts, lengths, mask), out, arrays)
+    run_into(function, (x, indices, offsets, starts, lengths, mask), out, arrays)
     return indices
 
 

@@ -6,6 +6,7 @@ and returns nothing, so no operation needs a fake kernel.
 """
 
 import sys
+from itertools import islice
 from typing import Any
 
 import torch
@@ -39,6 +40,12 @@ def _can_allocate_directly(like: torch.Tensor) -> bool:
         and like.get_device() == torch._C._cuda_getDevice()
         and not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
     )
+
+
+def _as_stored(tensor: torch.Tensor) -> torch.Tensor:
+    """A lazily negated or conjugated view's memory does not hold its values."""
+    resolved = tensor.detach().resolve_neg()
+    return resolved.resolve_conj() if resolved.is_complex() else resolved
 
 
 class Torch(Framework):
@@ -105,8 +112,9 @@ class Torch(Framework):
         self.require_array(function, name, value)
         if self.records_gradient(value):
             raise ValueError(f"{function}: {name} must not record a gradient, but does")
-        if not is_compiling() and value.is_neg():
-            raise ValueError(f"{function}: {name} must not be a negated view, but is")
+        if not is_compiling() and (value.is_neg() or value.is_conj()):
+            kind = "negated" if value.is_neg() else "conjugated"
+            raise ValueError(f"{function}: {name} must not be a {kind} view, but is")
 
     def mark_written(self, arrays: tuple[Array, ...]) -> None:
         if not is_compiling():
@@ -139,7 +147,7 @@ class Torch(Framework):
     def _pack(
         self, operation: str, values: tuple[Any, ...]
     ) -> tuple[list[torch.Tensor], list[torch.Tensor], list[int], list[float]]:
-        """The operator's arguments. Each field has a number: its value, or where that is."""
+        """The operator's arguments. Each field has a number: its value, length or place."""
         inputs, outputs, numbers, scalars = [], [], [], []
         for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
             if kind == "choice":
@@ -149,6 +157,14 @@ class Torch(Framework):
                 numbers.append(choices.index(value))
             elif kind in ("integer", "flag"):
                 numbers.append(value if kind == "integer" else int(value))
+            elif kind in ("tensors", "outputs"):
+                numbers.append(len(value))
+                for tensor in value:
+                    self._require_strided(operation, name, tensor)
+                    if kind == "outputs":
+                        outputs.append(tensor)
+                    else:
+                        inputs.append(_as_stored(tensor))
             elif value is None:
                 numbers.append(_ABSENT)
             elif kind == "number" or (kind == "number or tensor" and not torch.is_tensor(value)):
@@ -160,7 +176,7 @@ class Torch(Framework):
                 if kind == "output":
                     outputs.append(value)
                 else:
-                    inputs.append(value.detach().resolve_neg())
+                    inputs.append(_as_stored(value))
         return inputs, outputs, numbers, scalars
 
     def _number(self, function: str, name: str, value: Any, takes_array: bool) -> Any:
@@ -189,6 +205,8 @@ def _run_operator(
     for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=True):
         if kind in ("choice", "integer", "flag"):
             values.append(choices[number] if kind == "choice" else number)
+        elif kind in ("tensors", "outputs"):
+            values.append(tuple(islice(next_output if kind == "outputs" else next_input, number)))
         elif number == _IN_TENSORS:
             tensor = next(next_output if kind == "output" else next_input)
             if tensor.is_neg():

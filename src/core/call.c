@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/scalar.h"
+#include "rowfold/move.h"
 
 static const void *member(const rfi_call *call, const rf_field *field) {
     return (const char *)call->args + field->offset;
@@ -11,10 +12,8 @@ static const void *member(const rfi_call *call, const rf_field *field) {
 
 /* NULL unless the field holds a tensor. */
 static const rf_tensor *tensor_in(const rfi_call *call, const rf_field *field) {
-    if (field->kind == RF_FIELD_SCALAR) {
-        const rf_scalar *scalar = member(call, field);
-        return scalar->kind == RF_SCALAR_TENSOR ? scalar->tensor : NULL;
-    }
+    if (field->kind == RF_FIELD_SCALAR)
+        return rfi_tensor_of_scalar(*(const rf_scalar *)member(call, field));
     return field->kind == RF_FIELD_TENSOR ? *(const rf_tensor *const *)member(call, field) : NULL;
 }
 
@@ -32,7 +31,10 @@ static rf_status check_reserved(const char *name, const uint64_t *words, size_t 
 static rf_status check_reserved_args(const rfi_call *call) {
     const rf_operation *operation = call->operation;
     const rf_field *last = &operation->fields[operation->field_count - 1];
-    size_t used = last->offset / 8 + (last->kind == RF_FIELD_SCALAR ? sizeof(rf_scalar) / 8 : 1);
+    size_t size = last->kind == RF_FIELD_SCALAR  ? sizeof(rf_scalar)
+                  : last->kind == RF_FIELD_VIEWS ? sizeof(rf_views)
+                                                 : 8;
+    size_t used = last->offset / 8 + size / 8;
     return check_reserved("args", (const uint64_t *)call->args + used,
                           operation->args_bytes / 8 - used);
 }
@@ -46,13 +48,9 @@ rf_status rfi_check_exec(const rf_exec **exec) {
     return check_reserved("exec", (*exec)->reserved, RFI_COUNT(defaults.reserved));
 }
 
-static rf_status check_tensor(rfi_call *call, const rf_field *field) {
-    const rf_tensor *tensor = tensor_in(call, field);
-    if (!tensor && field->optional)
-        return RF_OK;
+/* All but its data. */
+static rf_status check_layout(rfi_call *call, const rf_field *field, const rf_tensor *tensor) {
     RFI_TRY(rfi_check_view(field->name, tensor, field->types));
-    if (!call->exec->plan)
-        RFI_TRY(rfi_check_data(field->name, tensor));
     if (field->written)
         RFI_TRY(rfi_check_writable(field->name, tensor));
 
@@ -68,6 +66,30 @@ static rf_status check_tensor(rfi_call *call, const rf_field *field) {
     rfi_append(&devices, " like %s, got ", call->first_tensor);
     rfi_append_device(&devices, device);
     return RFI_FAIL(RF_ERROR_VALUE, "%s must be on %s", field->name, devices.chars);
+}
+
+static rf_status check_tensor(rfi_call *call, const rf_field *field) {
+    const rf_tensor *tensor = tensor_in(call, field);
+    if (!tensor && field->optional)
+        return RF_OK;
+    RFI_TRY(check_layout(call, field, tensor));
+    return call->exec->plan ? RF_OK : rfi_check_data(field->name, tensor);
+}
+
+static rf_status check_views(rfi_call *call, const rf_field *field) {
+    const rf_views *views = member(call, field);
+    if (views->count < 0)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have a count of at least 0, got %" PRId64,
+                        field->name, views->count);
+    if (views->count == 0)
+        return RF_OK;
+    RFI_TRY(check_layout(call, field, views->like));
+    if (views->on_device && call->device.type == RF_CPU)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must be on a GPU to have a table there, got cpu",
+                        field->name);
+    if (!views->addresses && !call->exec->plan)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have addresses, got NULL", field->name);
+    return RF_OK;
 }
 
 static rf_status check_integer(const rfi_call *call, const rf_field *field) {
@@ -97,6 +119,8 @@ static rf_status check_scalar(rfi_call *call, const rf_field *field) {
     if (kind < RF_SCALAR_UNSET || kind > RF_SCALAR_TENSOR)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must have a kind that rf_scalar_kind names, got %d",
                         field->name, kind);
+    if (kind == RF_SCALAR_UNSET && field->required)
+        return RFI_FAIL(RF_ERROR_TYPE, "%s must be given, got none", field->name);
     if (kind != RF_SCALAR_TENSOR)
         return RF_OK;
     if (!field->types)
@@ -114,10 +138,19 @@ static rf_status check_field(rfi_call *call, const rf_field *field) {
         return check_choice(call, field);
     case RF_FIELD_SCALAR:
         return check_scalar(call, field);
+    case RF_FIELD_VIEWS:
+        return check_views(call, field);
     case RF_FIELD_FLAG:
         break;
     }
     return RF_OK;
+}
+
+static bool is_same_view(const rf_tensor *a, const rf_tensor *b) {
+    bool same = a->ndim == b->ndim && rfi_element_size(a) == rfi_element_size(b);
+    for (int32_t dim = 0; same && dim < a->ndim; dim++)
+        same = a->shape[dim] == b->shape[dim] && rfi_stride(a, dim) == rfi_stride(b, dim);
+    return same;
 }
 
 static rf_status check_unaliased(const rfi_call *call, const rf_field *written) {
@@ -127,10 +160,14 @@ static rf_status check_unaliased(const rfi_call *call, const rf_field *written) 
     for (int32_t index = 0; index < call->operation->field_count; index++) {
         const rf_field *field = &call->operation->fields[index];
         const rf_tensor *other = tensor_in(call, field);
-        if (other && field != written && rfi_first_byte(other) == rfi_first_byte(output) &&
-            rfi_element_count(other) > 0 && rfi_element_count(output) > 0)
-            return RFI_FAIL(RF_ERROR_VALUE, "%s must have its own memory, got the address of %s",
-                            written->name, field->name);
+        if (!other || field == written || rfi_first_byte(other) != rfi_first_byte(output) ||
+            rfi_element_count(other) == 0 || rfi_element_count(output) == 0)
+            continue;
+        bool may_overwrite = !field->written && (field->in_place & written->in_place);
+        if (!may_overwrite || !is_same_view(output, other))
+            return RFI_FAIL(RF_ERROR_VALUE, "%s must have its own memory%s, got the address of %s",
+                            written->name, may_overwrite ? " or the input's very layout" : "",
+                            field->name);
     }
     return RF_OK;
 }
@@ -141,7 +178,7 @@ rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const vo
     if (!args)
         return RFI_FAIL(RF_ERROR_TYPE, "args must be given, got NULL");
     RFI_TRY(rfi_check_exec(&exec));
-    *call = (rfi_call){.operation = operation, .args = args, .exec = exec};
+    *call = (rfi_call){.operation = operation, .args = args, .exec = exec, .device = rf_cpu()};
     RFI_TRY(check_reserved_args(call));
     for (int32_t index = 0; index < operation->field_count; index++)
         RFI_TRY(check_field(call, &operation->fields[index]));
@@ -158,6 +195,8 @@ static void append_field(rfi_text *line, const rfi_call *call, const rf_field *f
         rfi_append(line, " %s=", field->name);
         rfi_append_dtype(line, tensor->dtype);
         rfi_append_shape(line, tensor->ndim, tensor->shape);
+    } else if (field->kind == RF_FIELD_VIEWS) {
+        rfi_append(line, " %s=%" PRId64, field->name, ((const rf_views *)value)->count);
     } else if (field->kind == RF_FIELD_INTEGER) {
         rfi_append(line, " %s=%" PRId64, field->name, *(const int64_t *)value);
     } else if (field->kind == RF_FIELD_CHOICE) {

@@ -67,7 +67,6 @@ RFI_INLINE float rfi_widen_short(rfi_type type, uint32_t bits) {
 #endif
     int32_t fraction_bits = rfi_types[type].fraction_bits;
     uint32_t sign = bits & (uint32_t)rfi_sign_bit(type), magnitude = bits ^ sign;
-    /* NOLINTNEXTLINE(clang-analyzer-core.BitwiseShift): it cannot read the type table */
     uint32_t carrier = rfi_subnormal_carrier(type), shifted = magnitude << (23 - fraction_bits);
     uint32_t subnormal = rfi_float_bits(rfi_as_float(carrier + magnitude) - rfi_as_float(carrier));
     uint32_t widened = magnitude >> fraction_bits ? shifted + rfi_exponent_gap(type) : subnormal;

@@ -22,6 +22,12 @@ static const char *const rules[RFI_FAULT_COUNT] = {
     [RFI_FAULT_COL_IDX] = "col_idx must be at least 0 and under the number of sources",
     [RFI_FAULT_DESTINATIONS] = "destinations must be -1 or name a row that has edges",
     [RFI_FAULT_EDGES] = "edges must be at least 0 and under the number of edges",
+    [RFI_FAULT_IDS] = "ids must be -1 or name a row of the table",
+    [RFI_FAULT_SLOTS] = "slots must be -1 or name a slot of the cache",
+    [RFI_FAULT_SLOT_RUN] = "slots must start a run that lies within the cache",
+    [RFI_FAULT_SOURCES] = "sources must have addresses that are aligned and not null",
+    [RFI_FAULT_DESTINATION_BLOCKS] =
+        "destinations must have addresses that are aligned and not null",
     [RFI_FAULT_UNIFORM] = "uniform must lie between 0 and 1",
     [RFI_FAULT_TEMPERATURE] = "temperature must be at least 0 and finite as a float32",
     [RFI_FAULT_TOP_P] = "top_p must be at least 0",

@@ -28,6 +28,13 @@ rfi_line rfi_whole_line(const rf_tensor *tensor) {
     return (rfi_line){operand.data, operand.step, operand.size};
 }
 
+uint64_t rfi_offsets_of(const rfi_rows *rows, const rfi_operand *operand) {
+    uint64_t offsets = (uintptr_t)operand->data;
+    for (int32_t dim = 0; dim < rows->dims; dim++)
+        offsets |= (uint64_t)operand->row_stride[dim];
+    return offsets;
+}
+
 void rfi_merge_rows(rfi_rows *rows, rfi_operand *const *operands, int32_t operand_count) {
     int32_t kept = 0;
     for (int32_t dim = 0; dim < rows->dims; dim++) {

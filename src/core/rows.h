@@ -5,7 +5,7 @@
 
 #include "core/base.h"
 
-enum { RFI_MAX_ROW_DIMS = 7 };
+enum { RFI_MAX_ROW_DIMS = 8 };
 
 typedef struct rfi_rows {
     int64_t count;
@@ -87,6 +87,10 @@ rfi_operand rfi_operand_of(const rf_tensor *tensor, int32_t row_dims);
 
 /* `tensor` has one dimension, or is NULL. */
 rfi_line rfi_whole_line(const rf_tensor *tensor);
+
+/* The address and the row strides ORed together, so that its low bits show every
+ * row's alignment. */
+uint64_t rfi_offsets_of(const rfi_rows *rows, const rfi_operand *operand);
 
 void rfi_merge_rows(rfi_rows *rows, rfi_operand *const *operands, int32_t operand_count);
 #endif

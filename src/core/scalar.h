@@ -7,6 +7,16 @@
 
 double rfi_real_of(rf_scalar number);
 
+/* `otherwise` if the scalar is unset. */
+RFI_INLINE double rfi_real_or(rf_scalar number, double otherwise) {
+    return number.kind == RF_SCALAR_UNSET ? otherwise : rfi_real_of(number);
+}
+
+/* NULL for a number. */
+RFI_INLINE const rf_tensor *rfi_tensor_of_scalar(rf_scalar scalar) {
+    return scalar.kind == RF_SCALAR_TENSOR ? scalar.tensor : NULL;
+}
+
 /* The number as an element. A float type rounds it, but keeps an infinity if it has one; an integer
  * type must hold it exactly. */
 rf_status rfi_element_of(const char *name, rf_scalar number, rfi_type type, uint64_t *bits);

@@ -23,7 +23,7 @@ rf_status rfi_match_elements(const char *name, const rf_tensor *tensor, const rf
 rf_status rfi_match_rows(const char *name, const rf_tensor *tensor, const rfi_rows *rows,
                          const int64_t *width, rfi_operand *operand) {
     if (tensor) {
-        int64_t shape[RF_MAX_DIMS];
+        int64_t shape[RFI_MAX_ROW_DIMS + 1];
         memcpy(shape, rows->extent, sizeof rows->extent);
         shape[rows->dims] = width ? *width : 0;
         RFI_TRY(rfi_check_shape(name, tensor, rows->dims + (width != NULL), shape));

@@ -179,6 +179,25 @@ rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndi
     return RFI_FAIL(RF_ERROR_VALUE, "%s must have shape %s", name, shapes.chars);
 }
 
+rf_status rfi_check_like(const char *name, const rf_tensor *tensor, const char *model_name,
+                         const rf_tensor *model) {
+    if (!tensor || !model || rf_dtype_equal(tensor->dtype, model->dtype))
+        return RF_OK;
+    rfi_text types = {0};
+    rfi_append_dtype(&types, model->dtype);
+    rfi_append(&types, " like %s, got ", model_name);
+    rfi_append_dtype(&types, tensor->dtype);
+    return RFI_FAIL(RF_ERROR_TYPE, "%s must be %s", name, types.chars);
+}
+
+rf_status rfi_check_together(const char *name, const void *argument, const char *other_name,
+                             const void *other) {
+    if (!argument == !other)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_TYPE, "%s must be given with %s, got none",
+                    argument ? other_name : name, argument ? name : other_name);
+}
+
 rf_status rfi_check_index_range(const char *name, const rf_tensor *tensor, int64_t greatest) {
     if (!tensor || tensor->dtype.bits == 64 || greatest <= INT32_MAX)
         return RF_OK;
@@ -208,4 +227,12 @@ bool rfi_is_row_major(const rf_tensor *tensor) {
         if (tensor->shape[dim] > 1 && rfi_stride(tensor, dim) != elements_after(tensor, dim))
             return false;
     return true;
+}
+
+static bool is_float64(const rf_tensor *tensor) {
+    return tensor && rf_dtype_equal(tensor->dtype, RF_FLOAT64);
+}
+
+rfi_type rfi_real_work_type(const rf_tensor *a, const rf_tensor *b, const rf_tensor *c) {
+    return is_float64(a) || is_float64(b) || is_float64(c) ? RFI_FLOAT64 : RFI_FLOAT32;
 }

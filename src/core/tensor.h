@@ -25,6 +25,14 @@ rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_
 rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndim,
                           const int64_t *shape);
 
+/* Refuses a tensor that is not of the model's type. Either may be NULL. */
+rf_status rfi_check_like(const char *name, const rf_tensor *tensor, const char *model_name,
+                         const rf_tensor *model);
+
+/* Refuses one of two optional arguments without the other. */
+rf_status rfi_check_together(const char *name, const void *argument, const char *other_name,
+                             const void *other);
+
 /* Refuses an optional index tensor that is int32 but must be able to hold `greatest`, which
  * is not. */
 rf_status rfi_check_index_range(const char *name, const rf_tensor *tensor, int64_t greatest);
@@ -43,6 +51,9 @@ int64_t rfi_element_count(const rf_tensor *tensor);
 int64_t rfi_stride(const rf_tensor *tensor, int32_t dim);
 
 bool rfi_is_row_major(const rf_tensor *tensor);
+
+/* float64 if any of them is, and otherwise float32. Any may be NULL. */
+rfi_type rfi_real_work_type(const rf_tensor *a, const rf_tensor *b, const rf_tensor *c);
 
 /* -1 for an absent tensor. */
 RFI_INLINE rfi_type rfi_type_in(const rf_tensor *tensor) {

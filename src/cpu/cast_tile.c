@@ -61,6 +61,8 @@ void rfi_cast_tile(rfi_type from, rfi_line source, rfi_type to, rfi_line destina
         CASE(INT16, UINT32);
         CASE(UINT8, UINT32);
         CASE(UINT16, UINT32);
+        CASE(UINT8, UINT8);
+        CASE(UINT16, UINT16);
         CASE(UINT32, UINT32);
         CASE(UINT32, UINT8);
         CASE(UINT32, UINT16);

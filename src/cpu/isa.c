@@ -1,6 +1,7 @@
 #include "cpu/isa.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/settings.h"
 #include "cpu/pool.h"
@@ -62,6 +63,37 @@ bool rfi_announce_cpu_plan(const rfi_call *call, const char *strategy, int32_t t
     if (call->exec->plan)
         *call->exec->plan = (rf_plan){.strategy = strategy};
     return !call->exec->plan;
+}
+
+typedef struct scratch_job {
+    rfi_scratch_task *run;
+    const void *context;
+    char *scratch;
+    int64_t worker_bytes;
+} scratch_job;
+
+static void run_with_scratch(void *context, int64_t task, int32_t worker) {
+    const scratch_job *job = context;
+    job->run(job->context, task, job->scratch ? job->scratch + worker * job->worker_bytes : NULL);
+}
+
+rf_status rfi_run_cpu_tasks(const rfi_call *call, const char *strategy, int64_t tasks,
+                            int64_t worker_bytes, rfi_scratch_task *run, const void *context) {
+    int32_t threads = (int32_t)rfi_min(rfi_thread_count(call->exec->threads), tasks);
+    if (!rfi_announce_cpu_plan(call, tasks ? strategy : "none", threads) || tasks == 0)
+        return RF_OK;
+    scratch_job job = {run, context, NULL, rfi_round_up(worker_bytes, 64)};
+    if (worker_bytes)
+        RFI_TRY(rfi_allocate_scratch(threads * job.worker_bytes, &job.scratch));
+    rfi_parallel_for(threads, tasks, run_with_scratch, &job);
+    free(job.scratch);
+    return RF_OK;
+}
+
+int64_t rfi_units_per_task(int64_t units, int64_t cost) {
+    enum { ENOUGH_TASKS = 256, LEAST_ELEMENTS = 1 << 14, MOST_ELEMENTS = 1 << 19 };
+    return rfi_clamp(units / ENOUGH_TASKS, rfi_divide_up(LEAST_ELEMENTS, cost),
+                     rfi_divide_up(MOST_ELEMENTS, cost));
 }
 
 static void read_cpu_name(char *name, size_t size) {

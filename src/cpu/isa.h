@@ -30,4 +30,14 @@ rf_status rfi_run_on_cpu(const rfi_call *call, rfi_cpu_kernel *const *kernels, c
  * fills in the plan and returns false. */
 bool rfi_announce_cpu_plan(const rfi_call *call, const char *strategy, int32_t threads);
 
+typedef void rfi_scratch_task(const void *context, int64_t task, char *scratch);
+
+/* All that is left for a kernel of one stage: it announces the plan, and runs the tasks with
+ * `worker_bytes` of scratch each, aligned for any vector. */
+rf_status rfi_run_cpu_tasks(const rfi_call *call, const char *strategy, int64_t tasks,
+                            int64_t worker_bytes, rfi_scratch_task *run, const void *context);
+
+/* How many units, of `cost` elements each, make a task that is worth a thread's while. */
+int64_t rfi_units_per_task(int64_t units, int64_t cost);
+
 rf_status rfi_query_cpu(rf_device_info *info);

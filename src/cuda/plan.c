@@ -35,6 +35,12 @@ int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes) {
     return offset;
 }
 
+int32_t rfi_fit_vector(int32_t vector, int32_t size, int64_t step, uint64_t offsets) {
+    while (size && vector > 1 && (step != size || offsets % (uint64_t)rfi_min(vector * size, 16)))
+        vector /= 2;
+    return vector;
+}
+
 int64_t rfi_blocks_in_shared_memory(const rfi_gpu_facts *gpu, int64_t dynamic_bytes) {
     enum { SYSTEM_BYTES = 1024 }; /* that the GPU keeps for each block */
     return (gpu->shared_bytes + SYSTEM_BYTES) /

@@ -62,6 +62,10 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes);
 
+/* The most elements, up to `vector`, that one access can take from rows whose rfi_offsets_of is
+ * `offsets`. An absent tensor has the size 0. */
+int32_t rfi_fit_vector(int32_t vector, int32_t size, int64_t step, uint64_t offsets);
+
 /* How many blocks a multiprocessor's shared memory has room for. */
 int64_t rfi_blocks_in_shared_memory(const rfi_gpu_facts *gpu, int64_t dynamic_bytes);
 

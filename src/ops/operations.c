@@ -1,5 +1,9 @@
 /* The list of operations that rowfold/reflect.h offers. */
 #include "ops/aggregate/aggregate.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/heads/heads.h"
+#include "ops/move/move.h"
+#include "ops/norm/norm.h"
 #include "ops/reduce/reduce.h"
 #include "ops/sample/sample.h"
 #include "ops/topk/topk.h"
@@ -15,6 +19,15 @@ static const rf_operation *const operations[] = {
     &rfi_aggregate_backward_operation,
     &rfi_transpose_graph_operation,
     &rfi_sample_operation,
+    &rfi_gather_rows_operation,
+    &rfi_kv_cache_write_operation,
+    &rfi_copy_blocks_operation,
+    &rfi_convert_operation,
+    &rfi_add_operation,
+    &rfi_silu_mul_operation,
+    &rfi_rms_norm_operation,
+    &rfi_rope_operation,
+    &rfi_qkv_prepare_operation,
 };
 
 const rf_operation *rf_operation_at(int32_t index) {

@@ -8,7 +8,6 @@
 #include "cuda/compile.h"
 #include "cuda/nvrtc.h"
 #include "fold_problems.h"
-#include "ops/memory/copy.h"
 #include "problems.h"
 #include "random.h"
 
@@ -110,9 +109,6 @@ static void find_variants(const rfi_gpu_facts *gpu) {
     find_topk_variants(gpu);
     find_fold_variants(gpu);
     find_sample_variants(gpu);
-    rfi_clear_plan(&plan);
-    CHECK(rfi_plan_copy(&(copy_problem){0}, gpu, NULL, &plan) == RF_OK);
-    remember_variants(&plan);
 }
 
 static void save_cubin(const char *folder, const char *label, rfi_blob cubin) {

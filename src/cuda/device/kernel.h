@@ -15,6 +15,15 @@ RFI_INLINE int64_t block_number(void) {
     return (uint64_t)blockIdx.y * gridDim.x + blockIdx.x;
 }
 
+/* Takes the lowest digit, in base `count`, off a thread's or team's number. */
+RFI_INLINE int64_t take_digit(int64_t *number, int64_t count) {
+    int64_t whole = *number;
+    if (count == 1)
+        return 0;
+    *number = whole < count ? 0 : (uint64_t)whole / (uint64_t)count;
+    return whole - *number * count;
+}
+
 /* With dependent launch a kernel starts while the one before it still runs. Every thread calls this
  * before any global read or write, and before it returns. Kernels must not use `const __restrict__`
  * or other non-coherent loads, which the compiler would move above the wait. */

@@ -7,26 +7,12 @@
 #include "ops/fold/partial.h"
 #include "ops/fold/tiling.h"
 
-RFI_INLINE uint64_t swap_with_lane(bool wide, uint64_t value, uint32_t distance) {
-    return wide ? __shfl_xor_sync(ALL_LANES, value, distance)
-                : __shfl_xor_sync(ALL_LANES, (uint32_t)value, distance);
-}
-
 /* Joins with the lane whose number differs by the bit `distance`. Both get the same bits. */
 RFI_INLINE partial join_with_lane(fold_spec spec, partial mine, uint32_t distance) {
     partial theirs = {swap_with_lane(rfi_size_of(spec.work) == 8, mine.value, distance), 0};
     if (spec.indexed || spec.masked)
         theirs.tag = swap_with_lane(!spec.indexed, mine.tag, distance);
     return join_partials(spec, mine, theirs);
-}
-
-/* Takes the lowest digit, in base `count`, off a thread's or team's number. */
-RFI_INLINE int64_t take_digit(int64_t *number, int64_t count) {
-    int64_t whole = *number;
-    if (count == 1)
-        return 0;
-    *number = whole < count ? 0 : (uint64_t)whole / (uint64_t)count;
-    return whole - *number * count;
 }
 
 /* By a warp: whether no offset lies strictly between `begin` and `end`, and some lie on both sides.

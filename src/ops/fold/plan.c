@@ -70,29 +70,23 @@ typedef struct planner {
     int64_t lanes, columns_per_lane, slices, strips;
 } planner;
 
-static bool packs_are_aligned(const columns_problem *problem, const fold_matrix *matrix,
-                              int32_t vector) {
+static int32_t fit_matrix(int32_t vector, const columns_problem *problem,
+                          const fold_matrix *matrix) {
     const rfi_operand *planes = &matrix->planes;
-    if (!planes->size)
-        return true;
-    uint64_t offsets = (uintptr_t)planes->data | (uint64_t)planes->step;
-    for (int32_t dim = 0; dim < problem->planes.dims; dim++)
-        offsets |= (uint64_t)planes->row_stride[dim];
-    return matrix->column_step == planes->size &&
-           offsets % (uint64_t)rfi_min(vector * planes->size, 16) == 0;
+    return rfi_fit_vector(vector, planes->size, matrix->column_step,
+                          rfi_offsets_of(&problem->planes, planes) | (uint64_t)planes->step);
 }
 
 /* The most neighbouring columns that every matrix can move in one access. */
 static int32_t choose_vector(const columns_problem *problem) {
     int32_t vector = (int32_t)rfi_min(16 / rfi_size_of(problem->spec.in), 8);
-    bool has_rows_out = problem->purpose != COLUMNS_TOTAL_BITS;
-    while (vector > 1 &&
-           (problem->width % vector != 0 || !packs_are_aligned(problem, &problem->x, vector) ||
-            !packs_are_aligned(problem, &problem->indices, vector) ||
-            !packs_are_aligned(problem, &problem->winners, vector) ||
-            (has_rows_out && !packs_are_aligned(problem, &problem->out, vector))))
+    while (problem->width % vector != 0)
         vector /= 2;
-    return vector;
+    vector = fit_matrix(vector, problem, &problem->x);
+    vector = fit_matrix(vector, problem, &problem->indices);
+    vector = fit_matrix(vector, problem, &problem->winners);
+    return problem->purpose == COLUMNS_TOTAL_BITS ? vector
+                                                  : fit_matrix(vector, problem, &problem->out);
 }
 
 static rfi_variant choose_variant(const planner *self) {

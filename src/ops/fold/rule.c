@@ -29,14 +29,6 @@ static rf_status check_types(const fold_request *request, const fold_spec *spec)
     return RF_OK;
 }
 
-static bool is_float64(const rf_tensor *tensor) {
-    return tensor && rf_dtype_equal(tensor->dtype, RF_FLOAT64);
-}
-
-rfi_type rfi_real_work_type(const rf_tensor *a, const rf_tensor *b, const rf_tensor *c) {
-    return is_float64(a) || is_float64(b) || is_float64(c) ? RFI_FLOAT64 : RFI_FLOAT32;
-}
-
 /* Arithmetic on integers that ends as a float must not wrap. A sum is exact where 64 bits surely
  * hold it. */
 static rfi_type work_type(const fold_request *request, const fold_spec *spec) {

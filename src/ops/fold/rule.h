@@ -15,6 +15,3 @@ typedef struct fold_request {
 } fold_request;
 
 rf_status rfi_match_fold(const fold_request *request, fold_spec *spec, fold_ending *ending);
-
-/* float64 if any of the tensors is, and otherwise float32. Each may be NULL. */
-rfi_type rfi_real_work_type(const rf_tensor *a, const rf_tensor *b, const rf_tensor *c);

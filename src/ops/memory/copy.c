@@ -1,8 +1,6 @@
 /* rf_copy. Between the host and a GPU only row-major memory moves, so a strided side is staged. */
-#include "ops/memory/copy.h"
-
 #include "cuda/gpu.h"
-#include "cuda/launch.h"
+#include "ops/map/map.h"
 #include "rowfold/memory.h"
 
 typedef struct copy_args {
@@ -17,42 +15,6 @@ static const rf_field fields[] = {
 /* For the log alone: the tensors may be on two devices, which the common checks refuse. */
 static const rf_operation copy_operation = {"copy", NULL, sizeof(copy_args), fields,
                                             RFI_COUNT(fields)};
-
-static copy_problem describe_copy(const rf_tensor *destination, const rf_tensor *source) {
-    int32_t row_dims = (int32_t)rfi_max(source->ndim - 1, 0);
-    copy_problem problem = {.rows = rfi_rows_of(row_dims, source->shape),
-                            .row_length = source->ndim ? source->shape[row_dims] : 1,
-                            .destination = rfi_operand_of(destination, row_dims),
-                            .source = rfi_operand_of(source, row_dims)};
-    rfi_merge_rows(&problem.rows, (rfi_operand *[]){&problem.destination, &problem.source}, 2);
-    return problem;
-}
-
-static void copy_on_cpu(const copy_problem *problem) {
-    const rfi_operand *destination = &problem->destination, *source = &problem->source;
-    bool whole_rows = destination->step == source->size && source->step == source->size;
-    int64_t run = whole_rows ? problem->row_length : 1;
-    for (int64_t row = 0; row < problem->rows.count; row++) {
-        char *to = rfi_row_address(&problem->rows, destination, row);
-        const char *from = rfi_row_address(&problem->rows, source, row);
-        for (int64_t i = 0; i < problem->row_length; i += run)
-            memmove(to + i * destination->step, from + i * source->step,
-                    (size_t)(run * source->size));
-    }
-}
-
-rf_status rfi_plan_copy(const void *untyped, const rfi_gpu_facts *gpu, const char *strategy,
-                        rfi_gpu_plan *plan) {
-    (void)gpu, (void)strategy;
-    static const rfi_kernel kernel = {"strided_copy", RFI_EMBEDDED("ops/memory/copy.cu"), {0}};
-    const copy_problem *problem = untyped;
-    int32_t no_settings = 0;
-    plan->strategy = "strided";
-    rfi_add_step(plan, (rfi_variant){.kernel = &kernel},
-                 rfi_divide_up(problem->rows.count * problem->row_length, 256), 256, &no_settings,
-                 sizeof no_settings);
-    return RF_OK;
-}
 
 static rf_status move_bytes(rfi_gpu *gpu, void *argument) {
     (void)gpu;
@@ -74,14 +36,10 @@ static rf_status copy_directly(const rf_tensor *destination, const rf_tensor *so
                      .args = &(copy_args){destination, source},
                      .exec = exec,
                      .device = device};
-    copy_problem problem = describe_copy(destination, source);
-    if (device.type == RF_CPU) {
-        copy_on_cpu(&problem);
-        return RF_OK;
-    }
-    if (rfi_is_row_major(destination) && rfi_is_row_major(source))
+    if (device.type == RF_CUDA && rfi_is_row_major(destination) && rfi_is_row_major(source))
         return rfi_on_gpu(device.id, move_bytes, &call);
-    return rfi_launch(&call, rfi_plan_copy, &problem);
+    map_problem problem = rfi_copy_map(source, 0, destination, 0);
+    return rfi_run_map(&call, &problem);
 }
 
 /* Unless the tensor is row-major, allocates one that is on the same device. */
@@ -113,13 +71,7 @@ static rf_status check_copy(const rf_tensor *destination, const rf_tensor *sourc
     RFI_TRY(rfi_check_data("destination", destination));
     RFI_TRY(rfi_check_writable("destination", destination));
     RFI_TRY(rfi_check_shape("destination", destination, source->ndim, source->shape));
-    if (!rf_dtype_equal(destination->dtype, source->dtype)) {
-        rfi_text types = {0};
-        rfi_append_dtype(&types, source->dtype);
-        rfi_append(&types, " like source, got ");
-        rfi_append_dtype(&types, destination->dtype);
-        return RFI_FAIL(RF_ERROR_TYPE, "destination must be %s", types.chars);
-    }
+    RFI_TRY(rfi_check_like("destination", destination, "source", source));
     rf_device to = rfi_device_of(destination), from = rfi_device_of(source);
     if (to.type == RF_CUDA && from.type == RF_CUDA && to.id != from.id)
         return RFI_FAIL(RF_ERROR_VALUE,

@@ -65,9 +65,7 @@ static int32_t choose_read(const reduce_problem *problem) {
     if (x->step != x->size)
         return REDUCE_READ_ELEMENTS;
     int64_t bytes = problem->segments.row_length * x->size;
-    uint64_t offsets = (uintptr_t)x->data | (uint64_t)bytes;
-    for (int32_t dim = 0; dim < problem->segments.rows.dims; dim++)
-        offsets |= (uint64_t)x->row_stride[dim];
+    uint64_t offsets = rfi_offsets_of(&problem->segments.rows, x) | (uint64_t)bytes;
     if (offsets % 16 == 0 && !problem->segments.windowed)
         return REDUCE_READ_ALIGNED;
     return bytes >= 16 * policy.least_vectors ? REDUCE_READ_VECTORS : REDUCE_READ_ELEMENTS;

@@ -1,8 +1,6 @@
 /* Sampling on the CPU, a row to a thread. The tokens that top_k leaves stay in index order while
  * they are weighed, the weights of those that the other filters drop become 0, and the draw walks
  * what is left. */
-#include <stdlib.h>
-
 #include "cpu/pool.h"
 #include "cpu/scan.h"
 #include "cpu/tiles.h"
@@ -17,7 +15,6 @@ enum { LOGITS, POSITIONS, WEIGHTS, KEYS, SPARE, ARRAYS };
 typedef struct job {
     const sample_problem *problem;
     int64_t rows_per_task, array_bytes;
-    char *scratch;
     rfi_fault fault;
 } job;
 
@@ -84,7 +81,8 @@ RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t
     if (problem->length == 0 || read_rule(problem, number, &rule).rule != RFI_FAULT_NONE)
         return false;
     rfi_type work = work_of_width(width);
-    rfi_line row = rfi_line_of(&problem->rows, &problem->logits, number, 0);
+    const rfi_operand *logits = &problem->logits;
+    rfi_line row = {rfi_row_address(&problem->rows, logits, number), logits->step, logits->size};
     token_list tokens = apply_top_k(width, problem, row, rule.top_k, arrays);
     uint64_t folded;
     rfi_fold_along(RFI_OP_MAX, work, (rfi_tile_rows){tokens.logits, 0, 1, (int32_t)tokens.count},
@@ -112,12 +110,12 @@ RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t
     return true;
 }
 
-static void sample_rows(void *context, int64_t task, int32_t worker) {
+static void sample_rows(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const sample_problem *problem = work->problem;
     char *arrays[ARRAYS];
     for (int32_t i = 0; i < ARRAYS; i++)
-        arrays[i] = work->scratch + (worker * ARRAYS + i) * work->array_bytes;
+        arrays[i] = scratch + i * work->array_bytes;
     int64_t first = task * work->rows_per_task;
     for (int64_t row = first; row < rfi_min(first + work->rows_per_task, problem->rows.count);
          row++)
@@ -140,18 +138,12 @@ rf_status RFI_THIS_ISA(rfi_sample_on_cpu)(const rfi_call *call, const void *unty
     job work = {.problem = problem,
                 .rows_per_task = rfi_divide_up(TASK_ELEMENTS, problem->length + ROW_OVERHEAD),
                 .array_bytes = rfi_round_up(problem->length + SLACK, 16) *
-                               rfi_size_of(logit_work_type(problem->type))};
+                               rfi_size_of(rfi_work_type_of(problem->type))};
     if (problem->has_tensors && !call->exec->plan)
         rfi_parallel_for(1, 1, survey_settings, &work);
     if (work.fault.rule != RFI_FAULT_NONE)
         return rfi_refuse_fault(work.fault, "");
 
-    int64_t tasks = rfi_divide_up(problem->rows.count, work.rows_per_task);
-    int32_t threads = (int32_t)rfi_min(rfi_thread_count(call->exec->threads), tasks);
-    if (!rfi_announce_cpu_plan(call, tasks ? "rows" : "none", threads) || tasks == 0)
-        return RF_OK;
-    RFI_TRY(rfi_allocate_scratch(threads * ARRAYS * work.array_bytes, &work.scratch));
-    rfi_parallel_for(threads, tasks, sample_rows, &work);
-    free(work.scratch);
-    return RF_OK;
+    return rfi_run_cpu_tasks(call, "rows", rfi_divide_up(problem->rows.count, work.rows_per_task),
+                             ARRAYS * work.array_bytes, sample_rows, &work);
 }

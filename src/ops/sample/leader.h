@@ -17,7 +17,7 @@ typedef struct weighed_items {
 } weighed_items;
 
 RFI_INLINE float weigh_token(rfi_type type, weigher scale, rank token) {
-    return weigh(logit_work_type(type), scale, logit_of(type, token));
+    return weigh(rfi_work_type_of(type), scale, logit_of(type, token));
 }
 
 RFI_INLINE uint64_t weight_of(rfi_type type, const worker *self, weighed_items items,
@@ -186,14 +186,14 @@ RFI_INLINE verdict conclude(rfi_type type, bool lists_best, const worker *self,
 
     rank first = load_rank(wide, own_list(self), 0);
     uint64_t best = lists_best ? logit_of(type, first) : state->next.best;
-    if (!can_draw(logit_work_type(type), best))
+    if (!can_draw(rfi_work_type_of(type), best))
         return {FINISHED, 0, best};
     if (lists_best && kept == 1)
         return finish_with(self, position_of(row->ties, first), best);
 
     weighed_items listed = {LISTED_TOKENS, row, state->scale};
     if (lists_best)
-        listed.scale = make_weigher(logit_work_type(type), best, rule->temperature);
+        listed.scale = make_weigher(rfi_work_type_of(type), best, rule->temperature);
     if (rule->top_p < 1) {
         item_run run = scan_items(type, self, listed, 0, kept);
         uint64_t above = sum_of_limbs(tally->above), pool = above + run.sums.total;

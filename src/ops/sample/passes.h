@@ -60,7 +60,7 @@ RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_r
         start_pass(type, &self->crew, &self->tiles, &row);
     if (threadIdx.x == 0) {
         state->scale =
-            make_weigher(logit_work_type(type), state->next.best, state->rule.temperature);
+            make_weigher(rfi_work_type_of(type), state->next.best, state->rule.temperature);
         state->reaching = make_filter(type, &row, window.worst);
         state->exceeding = make_filter(type, &row, window.best + 1);
     }
@@ -94,7 +94,7 @@ RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_r
 /* For the log-probability: the row's weight at temperature 1. */
 RFI_INLINE void weigh_raw_row(rfi_type type, worker *self, ranked_row row) {
     start_pass(type, &self->crew, &self->tiles, &row);
-    weigher scale = make_weigher(logit_work_type(type), self->state->next.best, 1);
+    weigher scale = make_weigher(rfi_work_type_of(type), self->state->next.best, 1);
     uint64_t total = 0;
     for (; ring_has_tile(&self->tiles, &row.elements);
          release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {

@@ -11,7 +11,7 @@
 #define FIELD(member, kind) RFI_FIELD(rf_sample_args, member, kind)
 static const rf_field fields[] = {
     {FIELD(logits, TENSOR), .types = RF_TYPES_FLOAT},
-    {FIELD(uniform, SCALAR), .types = RF_TYPES_FLOAT},
+    {FIELD(uniform, SCALAR), .types = RF_TYPES_FLOAT, .required = true},
     {FIELD(out, TENSOR), .types = RF_TYPES_INDEX, .written = true},
     {FIELD(logprobs, TENSOR), .types = RF_TYPES_FLOAT, .written = true, .optional = true},
     {FIELD(temperature, SCALAR), .types = RF_TYPES_FLOAT},
@@ -50,8 +50,6 @@ static rf_status match_real(int32_t setting, rf_scalar given, sample_problem *pr
 }
 
 static rf_status match_settings(const rf_sample_args *args, sample_problem *problem) {
-    if (args->uniform.kind == RF_SCALAR_UNSET)
-        return RFI_FAIL(RF_ERROR_TYPE, "uniform must be given, got none");
     RFI_TRY(match_real(SAMPLE_UNIFORM, args->uniform, problem));
     RFI_TRY(match_real(SAMPLE_TEMPERATURE, args->temperature, problem));
     RFI_TRY(match_real(SAMPLE_TOP_P, args->top_p, problem));

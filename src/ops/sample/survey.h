@@ -59,7 +59,7 @@ RFI_INLINE float halvings_per_logit(const worker *self) {
 /* Finishes a started pass. Unless it `counts`, which is a constant, it only finds the best. */
 RFI_INLINE row_summary count_logits(rfi_type type, bool counts, worker *self, const ranked_row *row,
                                     bucket_scale scale) {
-    rfi_type work = logit_work_type(type);
+    rfi_type work = rfi_work_type_of(type);
     int32_t size = rfi_size_of(type);
     float per_depth = __fdividef(1, scale.depth), rate = -halvings_per_logit(self), mass = 0;
     uint64_t best = rfi_types[work].lowest;
@@ -282,7 +282,7 @@ RFI_INLINE void guess_top_p(rfi_type type, const worker *self, const ranked_row 
  * there is one. Ends with a barrier. */
 RFI_INLINE void survey_row(rfi_type type, worker *self, ranked_row row) {
     block_state *state = self->state;
-    rfi_type work = logit_work_type(type);
+    rfi_type work = rfi_work_type_of(type);
     bool has_top_k = state->rule.top_k < row_length(&row), has_top_p = state->rule.top_p < 1;
     bool has_cuts = has_top_k || has_top_p;
     ((uint4 *)self->shared)[threadIdx.x] = make_uint4(0, 0, 0, 0);

@@ -34,7 +34,7 @@ RFI_INLINE void open_row(rfi_type type, const worker *self, const rfi_context *c
     if (threadIdx.x < WARP_SIZE) {
         int32_t step = read_rule(self, context, number);
         if (threadIdx.x == 0) {
-            self->state->next = {step, 0, rfi_types[logit_work_type(type)].lowest};
+            self->state->next = {step, 0, rfi_types[rfi_work_type_of(type)].lowest};
             self->state->fewest = 1, self->state->most = self->state->rule.top_k;
         }
     }
@@ -78,7 +78,7 @@ RFI_INLINE void choose_token(rfi_type type, worker *self) {
 RFI_INLINE void sample_row(rfi_type type, worker *self) {
     const sample_problem *problem = self->problem;
     const block_state *state = self->state;
-    rfi_type work = logit_work_type(type);
+    rfi_type work = rfi_work_type_of(type);
     choose_token(type, self);
     if (problem->logprobs.size && can_draw(work, state->next.best)) {
         weigh_raw_row(type, self, own_row(self));

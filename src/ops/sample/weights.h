@@ -4,21 +4,13 @@
  * Integer sums are associative, so they also get the same sums, in whatever order they add. */
 #pragma once
 
-#include "core/cast.h"
-
-#ifndef __CUDACC_RTC__
-#include <math.h>
-#endif
+#include "core/real.h"
 
 /* 2^20 tokens then sum to at most 2^62, and truncating them all loses 2^-22 of the best. */
 #define BEST_WEIGHT 0x1p42F
 enum { WEIGHTLESS_HALVINGS = 43, MOST_HALVINGS = 64 };
 
 #define LOG2_E 1.4426950408889634
-
-RFI_INLINE rfi_type logit_work_type(rfi_type type) {
-    return type == RFI_FLOAT64 ? RFI_FLOAT64 : RFI_FLOAT32;
-}
 
 /* Both are bits of the working type. Logits are halved so that their difference cannot overflow. */
 typedef struct weigher {

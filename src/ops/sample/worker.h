@@ -124,11 +124,11 @@ RFI_INLINE common_list leaders_list(const worker *self) {
 }
 
 RFI_INLINE uint64_t widened(rfi_type type, uint64_t bits) {
-    return rfi_cast(type, logit_work_type(type), bits);
+    return rfi_cast(type, rfi_work_type_of(type), bits);
 }
 
 RFI_INLINE float weigh_bits(rfi_type type, weigher scale, uint64_t bits) {
-    return weigh(logit_work_type(type), scale, widened(type, bits));
+    return weigh(rfi_work_type_of(type), scale, widened(type, bits));
 }
 
 /* The two limbs of a weight, truncated. Each lands in the fraction of a sum with a power of two,
@@ -153,7 +153,7 @@ RFI_INLINE rank rank_bound(rfi_type type, rfi_type from, uint64_t logit, bool gr
 
 /* No token ranks above this. A cast to fp8 would saturate an infinite `best`. */
 RFI_INLINE rank best_rank(rfi_type type, uint64_t best) {
-    rfi_type work = logit_work_type(type);
+    rfi_type work = rfi_work_type_of(type);
     return best == rfi_types[work].highest ? rank_bound(type, type, rfi_types[type].highest, true)
                                            : rank_bound(type, work, best, true);
 }

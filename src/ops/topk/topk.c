@@ -30,9 +30,7 @@ static const rf_field fields[] = {
 RFI_DEFINE_OPERATION(topk, fields);
 
 static rf_status match_types(const rf_topk_args *args) {
-    if (!rf_dtype_equal(args->values->dtype, args->x->dtype))
-        return RFI_FAIL(RF_ERROR_TYPE, "values must be %s like x, got %s",
-                        rf_dtype_name(args->x->dtype), rf_dtype_name(args->values->dtype));
+    RFI_TRY(rfi_check_like("values", args->values, "x", args->x));
     if (args->ids && args->ids->dtype.bits > args->indices->dtype.bits)
         return RFI_FAIL(RF_ERROR_TYPE, "ids must be no wider than the int32 indices, got int64");
     return RF_OK;

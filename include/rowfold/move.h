@@ -1,0 +1,62 @@
+/* Moving elements of any type of 1, 2, 4, 8 or 16 bytes, bit for bit. Pass packed sub-byte data as
+ * bytes. Index tensors are int32 or int64. */
+#ifndef ROWFOLD_MOVE_H
+#define ROWFOLD_MOVE_H
+
+#include "exec.h"
+#include "scalar.h"
+
+typedef struct rf_gather_rows_args {
+    const rf_tensor *table; /* [rows, ...] */
+    rf_scalar ids;          /* an integer, or a tensor of any shape; -1 gives zeros */
+    const rf_tensor *out;   /* written: the shape of ids, and then that of a row; of table's type */
+
+    uint64_t reserved[8];
+} rf_gather_rows_args;
+
+/* out = table[ids]. On a GPU, an id out of range gives zeros and is reported. */
+RF_API rf_status rf_gather_rows(const rf_gather_rows_args *args, const rf_exec *exec);
+
+/* A cache is [pages, page_size, kv_heads, dim] with any strides, so a head-major one is a view with
+ * one page. Slot s is row s % page_size of page s / page_size. */
+typedef struct rf_kv_cache_write_args {
+    const rf_tensor *k, *v;             /* [tokens, kv_heads, dim]; each has its own dim and type */
+    const rf_tensor *k_cache, *v_cache; /* written */
+
+    /* A tensor, [tokens], where -1 skips a token. Or the first of consecutive slots: an integer, or
+     * a tensor without dimensions. */
+    rf_scalar slots;
+
+    /* Positive; 1 by default. The cache gets k times the float32 1 / k_scale. That needs floats,
+     * unless the types are equal and the scale is 1, which copies the bits. */
+    rf_scalar k_scale, v_scale;
+
+    uint64_t reserved[8];
+} rf_kv_cache_write_args;
+
+RF_API rf_status rf_kv_cache_write(const rf_kv_cache_write_args *args, const rf_exec *exec);
+
+/* Views that differ only in their address. */
+typedef struct rf_views {
+    const rf_tensor *like;  /* the device, type, shape and strides of each; `data` is not used */
+    void *const *addresses; /* of each view's first element */
+    int64_t count;
+
+    /* The table lies in the memory of the views' GPU, which reads it as it runs. Otherwise it lies
+     * on the host, and is copied before the call returns. */
+    bool on_device;
+} rf_views;
+
+typedef struct rf_copy_blocks_args {
+    rf_views sources;
+    rf_views
+        destinations; /* written: as many, of the same shape and type, with their own strides */
+
+    uint64_t reserved[8];
+} rf_copy_blocks_args;
+
+/* Copies each source to its destination. A GPU moves 200 blocks a launch, or all of them if both
+ * tables are on it. There a null or misaligned address is skipped, and reported. */
+RF_API rf_status rf_copy_blocks(const rf_copy_blocks_args *args, const rf_exec *exec);
+
+#endif

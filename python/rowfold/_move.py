@@ -1,0 +1,67 @@
+"""Moving rows and blocks of any type, bit for bit."""
+
+from collections.abc import Sequence
+
+from ._arguments import output_like, run_into
+from ._framework import Array, framework_of
+
+
+def gather_rows(table: Array, ids: int | Array, *, out: Array | None = None) -> Array:
+    """Return table[ids], for a table and ids of any shapes. An id of -1 gives zeros.
+
+    ids: an int, or an int32 or int64 array.
+    """
+    arrays = framework_of("gather_rows", "table", table)
+    arrays.refuse_gradient("gather_rows", table=table)
+    is_array = isinstance(ids, arrays.array_type)
+    shape = [*(getattr(ids, "shape", ()) if is_array else ()), *table.shape[1:]]
+    rows = output_like("gather_rows", table, None, out, arrays, shape)
+    run_into("gather_rows", (table, ids, rows), out, arrays)
+    return rows
+
+
+def kv_cache_write(
+    k: Array,
+    v: Array,
+    k_cache: Array,
+    v_cache: Array,
+    slots: int | Array,
+    *,
+    k_scale: float = 1.0,
+    v_scale: float = 1.0,
+) -> None:
+    """Write each token's keys and values, [tokens, kv_heads, dim], to its slot of the caches.
+
+    k_cache, v_cache: [pages, page_size, kv_heads, dim], with any strides. Slot s is row
+        s % page_size of page s // page_size.
+    slots: one for each token, where -1 skips it. Or the first of consecutive slots: an int, or an
+        array without dimensions.
+    k_scale, v_scale: the cache gets k times the float32 1 / k_scale. Equal types at scale 1 are
+        copied bit for bit, and need not be floats.
+    """
+    arrays = framework_of("kv_cache_write", "k", k)
+    arrays.refuse_gradient("kv_cache_write", k=k, v=v)
+    arrays.require_output("kv_cache_write", "k_cache", k_cache)
+    arrays.require_output("kv_cache_write", "v_cache", v_cache)
+    arrays.run("kv_cache_write", (k, v, k_cache, v_cache, slots, k_scale, v_scale))
+    arrays.mark_written((k_cache, v_cache))
+
+
+def copy_blocks(sources: Sequence[Array], destinations: Sequence[Array]) -> None:
+    """Copy each source to its destination, hundreds in one launch.
+
+    All are of one shape and type. The sources share their strides, and so do the destinations.
+    """
+    for name, views in (("sources", sources), ("destinations", destinations)):
+        if not isinstance(views, list | tuple):
+            raise TypeError(f"copy_blocks: {name} must be a list, got {type(views).__name__}")
+    if not sources and not destinations:
+        return
+    arrays = framework_of("copy_blocks", "sources", (sources or destinations)[0])
+    for source in sources:
+        arrays.refuse_gradient("copy_blocks", sources=source)
+    for destination in destinations:
+        arrays.require_output("copy_blocks", "destinations", destination)
+    written = tuple(destinations)
+    arrays.run("copy_blocks", (tuple(sources), written))
+    arrays.mark_written(written)

@@ -1,0 +1,65 @@
+/* Arithmetic on the bits of float32 or float64, beyond core/fold.h's. For host and device. */
+#pragma once
+
+#include "core/fold.h"
+
+#ifndef __CUDACC_RTC__
+#include <math.h>
+#endif
+
+RFI_INLINE rfi_type rfi_work_type_of(rfi_type type) {
+    return type == RFI_FLOAT64 ? RFI_FLOAT64 : RFI_FLOAT32;
+}
+
+RFI_INLINE uint64_t rfi_add(rfi_type work, uint64_t a, uint64_t b) {
+    return rfi_combine(RFI_OP_SUM, work, a, b);
+}
+
+RFI_INLINE uint64_t rfi_negate(rfi_type work, uint64_t a) {
+    return work == RFI_FLOAT32 ? rfi_float_bits(-rfi_as_float(a))
+                               : rfi_double_bits(-rfi_as_double(a));
+}
+
+/* a * b + c, fused only on a GPU: not every CPU has the instruction. */
+RFI_INLINE uint64_t rfi_multiply_add(rfi_type work, uint64_t a, uint64_t b, uint64_t c) {
+#if RFI_ARCH
+    if (work == RFI_FLOAT32)
+        return rfi_float_bits(fmaf(rfi_as_float(a), rfi_as_float(b), rfi_as_float(c)));
+    return rfi_double_bits(fma(rfi_as_double(a), rfi_as_double(b), rfi_as_double(c)));
+#else
+    return rfi_add(work, rfi_multiply(work, a, b), c);
+#endif
+}
+
+/* What a root-mean-square norm multiplies by: 1 / sqrt(squares * per_element + eps). */
+typedef struct rfi_norm_rule {
+    uint64_t per_element, eps;
+} rfi_norm_rule;
+
+RFI_INLINE uint64_t rfi_norm_factor(rfi_type work, rfi_norm_rule rule, uint64_t squares) {
+    uint64_t mean = rfi_multiply_add(work, squares, rule.per_element, rule.eps);
+#if RFI_ARCH
+    return work == RFI_FLOAT32 ? rfi_float_bits(rsqrtf(rfi_as_float(mean)))
+                               : rfi_double_bits(rsqrt(rfi_as_double(mean)));
+#else
+    return rfi_cast(RFI_FLOAT64, work, rfi_double_bits(1 / sqrt(rfi_to_double(work, mean))));
+#endif
+}
+
+/* e^x within 2 units in the last place, for x up to 0. On a CPU it is free of branches and calls,
+ * so that a loop over it vectorises. */
+RFI_INLINE float rfi_exp_to_one(float x) {
+#if RFI_ARCH
+    return expf(x);
+#else
+    const float rounder = 0x1.8p23F; /* a sum with this has its integer part in the low bits */
+    x = x < -110 ? -110 : x;
+    float rounded = x * 0x1.715476p0F + rounder, halvings = rounded - rounder;
+    float rest = x - halvings * 0x1.62e4p-1F - halvings * 0x1.7f7d1cp-20F;
+    float series = 1.0F / 720 + rest * (1.0F / 5040);
+    series = 0.5F + rest * (1.0F / 6 + rest * (1.0F / 24 + rest * (1.0F / 120 + rest * series)));
+    /* Scaled in two steps, so that a subnormal result comes out right. */
+    float power = rfi_as_float((rfi_float_bits(rounded) + 127 + 64) << 23);
+    return (1 + (rest + rest * rest * series)) * power * 0x1p-64F;
+#endif
+}

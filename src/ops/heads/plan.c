@@ -1,0 +1,83 @@
+/* Shapes the one launch of a problem on heads. */
+#include "ops/heads/heads.h"
+
+static const rfi_kernel kernel = {
+    "prepare_heads",
+    RFI_EMBEDDED("ops/heads/teams.cu"),
+    {"SPEC_TYPE", "SPEC_WEIGHT", "SPEC_CACHE", "SPEC_ROTATION", "SPEC_VECTOR"}};
+
+static const char *const strategies[] = {"heads", NULL};
+
+static const struct {
+    int32_t threads;
+} policy = {.threads = 128};
+
+typedef struct overrides {
+    int32_t threads, lanes;
+} overrides;
+
+static const rfi_knob knobs[] = {
+    {"threads", offsetof(overrides, threads), 32, HEADS_MOST_THREADS, true},
+    {"lanes", offsetof(overrides, lanes), 1, 32, true},
+    {0},
+};
+
+static int32_t fit_view(int32_t vector, rfi_type type, const heads_view *view, int64_t page_step) {
+    if (!view->step && !view->data)
+        return vector;
+    return rfi_fit_vector(vector, rfi_size_of(type), view->step,
+                          heads_offsets(view) | (uint64_t)page_step);
+}
+
+static int32_t choose_vector(const heads_problem *problem) {
+    const heads_spec *spec = &problem->spec;
+    int64_t widest =
+        rfi_max(rfi_size_of(spec->type), spec->cache < 0 ? 2 : rfi_size_of(spec->cache));
+    widest = rfi_max(widest, spec->weight < 0 ? 2 : rfi_size_of(spec->weight) / 2);
+    int32_t vector = 16 / (int32_t)rfi_max(widest, 2);
+    for (const heads_part *part = problem->parts; part < problem->parts + HEADS_MOST_PARTS;
+         part++) {
+        if (!part->heads)
+            continue;
+        while ((part->dim | part->pairs) % vector)
+            vector /= 2;
+        vector = rfi_fit_vector(vector, rfi_size_of(spec->type), part->in.step,
+                                heads_offsets(&part->in));
+        vector = fit_view(vector, spec->type, &part->out, 0);
+        vector = fit_view(vector, spec->cache, &part->cache, part->page_step);
+        vector = rfi_fit_vector(vector, part->weight.size, part->weight.step,
+                                (uintptr_t)part->weight.first);
+    }
+    return vector;
+}
+
+rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
+                         rfi_gpu_plan *plan) {
+    (void)gpu;
+    const heads_problem *problem = untyped;
+    const heads_spec *spec = &problem->spec;
+    int32_t strategy = 0;
+    overrides forced = {0};
+    RFI_TRY(rfi_read_strategy(text, strategies, knobs, &strategy, &forced));
+    if (problem->tokens == 0 || problem->heads == 0)
+        return RF_OK;
+
+    int32_t vector = choose_vector(problem);
+    int64_t units = 0;
+    for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
+        units = rfi_max(units, rfi_divide_up(problem->parts[i].dim, 2 * vector));
+    int64_t lanes = rfi_or_else(forced.lanes, rfi_min(rfi_power_of_two_above(units), 32));
+    int64_t threads = rfi_or_else(forced.threads, policy.threads), teams = threads / lanes;
+    heads_settings settings = {(uint32_t)rfi_log2(lanes), (uint32_t)rfi_divide_up(units, lanes)};
+    rfi_variant variant = {&kernel,
+                           {spec->type, spec->weight, spec->cache, spec->rotation, vector}};
+    rfi_step *step =
+        rfi_add_step(plan, variant, rfi_divide_up(problem->tokens * problem->heads, teams),
+                     (int32_t)threads, &settings, sizeof settings);
+    int64_t tokens = rfi_divide_up(teams - 1, problem->heads) + 1; /* that a block may span */
+    if (spec->rotation != HEADS_UNTURNED)
+        step->shared_bytes =
+            (int32_t)(tokens * lanes * vector * 2 * rfi_size_of(rfi_work_type_of(spec->type)));
+    plan->strategy = strategies[strategy];
+    return RF_OK;
+}

@@ -1,0 +1,79 @@
+/* Stating a map, and picking the back end. */
+#include "ops/map/map.h"
+
+#include <stdlib.h>
+
+#include "cuda/launch.h"
+
+static void swap_with_previous(int64_t *entries, int32_t index) {
+    int64_t entry = entries[index];
+    entries[index] = entries[index - 1];
+    entries[index - 1] = entry;
+}
+
+void rfi_shape_map(map_problem *problem) {
+    rfi_rows *rows = &problem->rows;
+    rfi_operand *operands[] = {&problem->a, &problem->b, &problem->out};
+    const int64_t *strides = problem->out.row_stride;
+    for (int32_t sorted = 1; sorted < rows->dims; sorted++) {
+        for (int32_t dim = sorted; dim > 0 && llabs(strides[dim - 1]) < llabs(strides[dim]);
+             dim--) {
+            swap_with_previous(rows->extent, dim);
+            for (int32_t i = 0; i < RFI_COUNT(operands); i++)
+                swap_with_previous(operands[i]->row_stride, dim);
+        }
+    }
+    rfi_merge_rows(rows, operands, RFI_COUNT(operands));
+
+    int32_t last = rows->dims - 1;
+    problem->length = last >= 0 ? rows->extent[last] : 1;
+    for (int32_t i = 0; i < RFI_COUNT(operands); i++)
+        operands[i]->step = last >= 0 ? operands[i]->row_stride[last] : operands[i]->size;
+    *rows = rfi_rows_of((int32_t)rfi_max(last, 0), rows->extent);
+}
+
+static rfi_operand operand_from(const rf_tensor *tensor, int32_t first) {
+    rfi_operand operand = rfi_operand_of(tensor, tensor->ndim);
+    memmove(operand.row_stride, operand.row_stride + first,
+            (size_t)(tensor->ndim - first) * sizeof *operand.row_stride);
+    return operand;
+}
+
+map_problem rfi_copy_map(const rf_tensor *source, int32_t source_from, const rf_tensor *destination,
+                         int32_t destination_from) {
+    rfi_type word = rfi_unsigned_of_size((int32_t)rfi_min(rfi_element_size(source), 8));
+    int32_t dims = source->ndim - source_from;
+    map_problem problem = {.spec = {MAP_COPY, word, -1, word, word},
+                           .items = 1,
+                           .rows = rfi_rows_of(dims, dims ? source->shape + source_from : NULL),
+                           .a = operand_from(source, source_from),
+                           .out = operand_from(destination, destination_from)};
+    rfi_shape_map(&problem);
+    return problem;
+}
+
+static rf_status run(const rfi_call *call, const map_problem *problem) {
+    if (call->device.type == RF_CPU)
+        return rfi_run_on_cpu(call, RFI_CPU_KERNELS(rfi_map_on_cpu), problem);
+    return rfi_launch(call, rfi_plan_map, problem);
+}
+
+/* An element of 16 bytes is copied as two halves: in a row twice as long, or else in two runs. */
+rf_status rfi_run_map(const rfi_call *call, map_problem *problem) {
+    enum { HALF = 8 };
+    if (problem->a.size <= HALF)
+        return run(call, problem);
+    map_problem whole = *problem;
+    problem->a.size = problem->out.size = HALF;
+    bool is_contiguous = whole.a.step == 2 * HALF && whole.out.step == 2 * HALF;
+    if (is_contiguous)
+        problem->length *= 2, problem->a.step = problem->out.step = HALF;
+    rf_status status = run(call, problem);
+    if (status == RF_OK && !is_contiguous && whole.out.data && !call->exec->plan) {
+        problem->a.data = whole.a.data ? whole.a.data + HALF : NULL;
+        problem->out.data += HALF;
+        status = run(call, problem);
+    }
+    *problem = whole;
+    return status;
+}

@@ -1,0 +1,110 @@
+/* rf_copy_blocks: checks the arguments, and states them as a map for each launch. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "ops/map/map.h"
+#include "ops/move/move.h"
+#include "rowfold/move.h"
+
+static const rf_field fields[] = {
+    {RFI_FIELD(rf_copy_blocks_args, sources, VIEWS)},
+    {RFI_FIELD(rf_copy_blocks_args, destinations, VIEWS), .written = true},
+};
+
+RFI_DEFINE_OPERATION(copy_blocks, fields);
+
+static rf_status check_addresses(const rf_views *views, int32_t rule) {
+    for (int64_t i = 0; !views->on_device && i < views->count; i++) {
+        uintptr_t address = (uintptr_t)views->addresses[i];
+        if (!is_usable_address(address, rfi_element_size(views->like)))
+            return rfi_refuse_fault((rfi_fault){rule, i, (int64_t)address}, "");
+    }
+    return RF_OK;
+}
+
+/* In an open hash table of 2^bits addresses: this one's place, or the empty one that it
+ * would take. */
+static void **place_of(void **table, int32_t bits, void *address) {
+    uint64_t place = (uintptr_t)address * 0x9e3779b97f4a7c15 >> (64 - bits);
+    while (table[place] && table[place] != address)
+        place = (place + 1) & (((uint64_t)1 << bits) - 1);
+    return &table[place];
+}
+
+static rf_status check_unaliased(const rf_views *sources, const rf_views *destinations) {
+    if (sources->on_device || destinations->on_device)
+        return RF_OK;
+    int32_t bits = rfi_log2(rfi_power_of_two_above(sources->count)) + 1;
+    void **table = calloc((size_t)1 << bits, sizeof *table);
+    if (!table)
+        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for %" PRId64 " addresses", sources->count);
+    for (int64_t i = 0; i < sources->count; i++)
+        *place_of(table, bits, sources->addresses[i]) = sources->addresses[i];
+    int64_t at = 0;
+    while (at < sources->count && !*place_of(table, bits, destinations->addresses[at]))
+        at++;
+    free(table);
+    if (at == sources->count)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE,
+                    "destinations must have their own memory, got the address of a source at "
+                    "position %" PRId64,
+                    at);
+}
+
+static rf_status match_blocks(const rfi_call *call, const rf_views *sources,
+                              const rf_views *destinations) {
+    const rf_tensor *like = sources->like;
+    RFI_TRY(rfi_check_like("destinations", destinations->like, "sources", like));
+    RFI_TRY(rfi_check_shape("destinations", destinations->like, like->ndim, like->shape));
+    if (call->exec->plan || rfi_element_count(like) == 0)
+        return RF_OK;
+    RFI_TRY(check_addresses(sources, RFI_FAULT_SOURCES));
+    RFI_TRY(check_addresses(destinations, RFI_FAULT_DESTINATION_BLOCKS));
+    return check_unaliased(sources, destinations);
+}
+
+/* The operands need some aligned address to count from. */
+static _Alignas(16) char origin[16];
+
+static rf_status copy_some(const rfi_call *call, const rf_views *const *sides, int64_t first,
+                           int64_t count, blocks_problem *problem) {
+    problem->first = first;
+    problem->map.items = count;
+    for (int32_t side = 0; side < 2; side++) {
+        char *const *table =
+            sides[side]->addresses ? (char *const *)sides[side]->addresses + first : NULL;
+        bool is_readable = sides[side]->on_device || call->device.type == RF_CPU;
+        problem->tables[side] = is_readable ? table : NULL;
+        problem->origins[side] = (uintptr_t)origin;
+        if (!is_readable && table)
+            memcpy(problem->addresses[side], table, (size_t)count * sizeof *table);
+    }
+    return rfi_run_map(call, &problem->map);
+}
+
+rf_status rf_copy_blocks(const rf_copy_blocks_args *args, const rf_exec *exec) {
+    rfi_call call;
+    RFI_TRY(rfi_begin_call(&call, &rfi_copy_blocks_operation, args, exec));
+    const rf_views *sources = &args->sources, *destinations = &args->destinations;
+    if (destinations->count != sources->count)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "destinations must be as many as the %" PRId64 " sources, got %" PRId64,
+                        sources->count, destinations->count);
+    blocks_problem problem = {0};
+    if (sources->count == 0)
+        return rfi_run_map(&call, &problem.map);
+    RFI_TRY(match_blocks(&call, sources, destinations));
+
+    problem.map = rfi_copy_map(sources->like, 0, destinations->like, 0);
+    problem.map.route = MAP_BLOCKS;
+    problem.map.a.data = problem.map.out.data = origin;
+    bool at_once = call.device.type == RF_CPU || (sources->on_device && destinations->on_device);
+    int64_t most = at_once ? sources->count : MAP_MOST_BLOCKS;
+    for (int64_t first = 0; first < sources->count; first += most)
+        RFI_TRY(copy_some(&call, (const rf_views *[]){sources, destinations}, first,
+                          rfi_min(most, sources->count - first), &problem));
+    if (call.exec->plan)
+        call.exec->plan->launches *= (int32_t)rfi_divide_up(sources->count, most);
+    return RF_OK;
+}

@@ -1,0 +1,6 @@
+/* The operations that move rows and blocks, for the list of all. */
+#pragma once
+
+#include "rowfold/reflect.h"
+
+extern const rf_operation rfi_gather_rows_operation, rfi_copy_blocks_operation;

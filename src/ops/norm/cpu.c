@@ -1,0 +1,90 @@
+/* Normalisation on the CPU, a row to a thread. A row of one tile, the usual kind, is read once. */
+#include "cpu/tiles.h"
+#include "ops/norm/norm.h"
+
+enum { TILE = 1 << 14, ROW_OVERHEAD = 64 /* in elements */ };
+
+typedef struct job {
+    const norm_problem *problem;
+    int64_t rows_per_task, tile_bytes;
+} job;
+
+typedef struct buffers {
+    char *values, *spare, *weights;
+} buffers;
+
+static rfi_line line_of(const norm_problem *problem, const rfi_operand *operand, int64_t row,
+                        int64_t first) {
+    return rfi_line_of(&problem->rows, operand, row, first);
+}
+
+static const char *read_values(const norm_problem *problem, int64_t row, int64_t first,
+                               int32_t count, buffers memory) {
+    const norm_spec *spec = &problem->spec;
+    const char *x = rfi_read_tile(spec->x, line_of(problem, &problem->x, row, first), spec->work,
+                                  count, memory.values);
+    if (spec->residual < 0)
+        return x;
+    const char *residual =
+        rfi_read_tile(spec->residual, line_of(problem, &problem->residual, row, first), spec->work,
+                      count, memory.spare);
+    rfi_add_tiles(spec->work, x, residual, memory.values, count);
+    return memory.values;
+}
+
+static const char *read_weights(const norm_problem *problem, int64_t first, int32_t count,
+                                buffers memory) {
+    if (problem->spec.weight < 0)
+        return NULL;
+    return rfi_read_tile(problem->spec.weight, rfi_line_from(problem->weight, first),
+                         problem->spec.work, count, memory.weights);
+}
+
+/* `weights` are those of the first tile. */
+static void normalise_row(const norm_problem *problem, int64_t row, const char *weights,
+                          buffers memory) {
+    const norm_spec *spec = &problem->spec;
+    const char *values = NULL;
+    double squares = 0;
+    for (int64_t first = 0; first < problem->width; first += TILE) {
+        int32_t count = (int32_t)rfi_min(TILE, problem->width - first);
+        values = read_values(problem, row, first, count, memory);
+        squares += rfi_sum_squares(spec->work, values, count);
+    }
+    uint64_t factor = rfi_norm_factor(spec->work, problem->rule,
+                                      rfi_cast(RFI_FLOAT64, spec->work, rfi_double_bits(squares)));
+    for (int64_t first = 0; first < problem->width; first += TILE) {
+        int32_t count = (int32_t)rfi_min(TILE, problem->width - first);
+        if (problem->width > TILE) {
+            values = read_values(problem, row, first, count, memory);
+            weights = read_weights(problem, first, count, memory);
+        }
+        rfi_line out = line_of(problem, &problem->out, row, first);
+        char *results = rfi_tile_for(spec->out, out, spec->work, memory.spare);
+        rfi_weigh_tile(spec->work, values, factor, weights, results, count);
+        rfi_write_tile(spec->work, results, spec->out, out, count);
+        if (spec->residual >= 0)
+            rfi_write_tile(spec->work, values, spec->residual,
+                           line_of(problem, &problem->residual_out, row, first), count);
+    }
+}
+
+static void normalise_rows(const void *context, int64_t task, char *scratch) {
+    const job *work = context;
+    const norm_problem *problem = work->problem;
+    buffers memory = {scratch, scratch + work->tile_bytes, scratch + 2 * work->tile_bytes};
+    const char *weights = read_weights(problem, 0, (int32_t)rfi_min(TILE, problem->width), memory);
+    int64_t first = task * work->rows_per_task;
+    for (int64_t row = first; row < rfi_min(first + work->rows_per_task, problem->rows.count);
+         row++)
+        normalise_row(problem, row, weights, memory);
+}
+
+rf_status RFI_THIS_ISA(rfi_norm_on_cpu)(const rfi_call *call, const void *untyped) {
+    const norm_problem *problem = untyped;
+    int64_t rows = problem->width ? problem->rows.count : 0;
+    job work = {problem, rfi_units_per_task(rows, problem->width + ROW_OVERHEAD),
+                rfi_round_up(rfi_min(problem->width, TILE) * rfi_size_of(problem->spec.work), 64)};
+    return rfi_run_cpu_tasks(call, "rows", rfi_divide_up(rows, work.rows_per_task),
+                             3 * work.tile_bytes, normalise_rows, &work);
+}

@@ -1,0 +1,60 @@
+/* rf_rms_norm: checks the arguments, then picks the back end. */
+#include "ops/norm/norm.h"
+
+#include "core/convert.h"
+#include "core/scalar.h"
+#include "core/segments.h"
+#include "cuda/launch.h"
+
+#define FLOATS(member) RFI_FIELD(rf_rms_norm_args, member, TENSOR), .types = RF_TYPES_FLOAT
+static const rf_field fields[] = {
+    {FLOATS(x), .in_place = 1},
+    {FLOATS(weight), .optional = true},
+    {FLOATS(out), .in_place = 1, .written = true},
+    {RFI_FIELD(rf_rms_norm_args, eps, SCALAR)},
+    {FLOATS(residual), .in_place = 1, .optional = true},
+    {FLOATS(residual_out), .in_place = 1, .optional = true, .written = true},
+};
+
+RFI_DEFINE_OPERATION(rms_norm, fields);
+
+rf_status rfi_match_norm_rule(rf_scalar eps, int64_t width, rfi_type work, rfi_norm_rule *rule) {
+    double value = rfi_real_or(eps, 1e-6);
+    *rule =
+        (rfi_norm_rule){rfi_narrow(work, 1 / (double)rfi_max(width, 1)), rfi_narrow(work, value)};
+    if (value >= 0 && rule->eps != rfi_types[work].highest)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE, "eps must be at least 0 and finite, got %.9g", value);
+}
+
+rf_status rfi_match_norm(const rf_rms_norm_args *args, norm_problem *problem) {
+    const rf_tensor *x = args->x;
+    RFI_TRY(rfi_check_dimensions("x", x, 1, RF_MAX_DIMS));
+    RFI_TRY(rfi_check_together("residual", args->residual, "residual_out", args->residual_out));
+    RFI_TRY(rfi_check_like("residual_out", args->residual_out, "residual", args->residual));
+    *problem = (norm_problem){
+        .spec = {rfi_type_in(x), rfi_type_in(args->residual), rfi_type_in(args->weight),
+                 rfi_real_work_type(x, args->residual, args->out), rfi_type_in(args->out)},
+        .width = x->shape[x->ndim - 1],
+        .rows = rfi_rows_of(x->ndim - 1, x->shape)};
+    RFI_TRY(rfi_match_norm_rule(args->eps, problem->width, problem->spec.work, &problem->rule));
+    RFI_TRY(rfi_match_line("weight", args->weight, problem->width, &problem->weight));
+    RFI_TRY(rfi_match_elements("x", x, x, &problem->x));
+    RFI_TRY(rfi_match_elements("residual", args->residual, x, &problem->residual));
+    RFI_TRY(rfi_match_elements("out", args->out, x, &problem->out));
+    RFI_TRY(rfi_match_elements("residual_out", args->residual_out, x, &problem->residual_out));
+    rfi_operand *operands[] = {&problem->x, &problem->residual, &problem->out,
+                               &problem->residual_out};
+    rfi_merge_rows(&problem->rows, operands, RFI_COUNT(operands));
+    return RF_OK;
+}
+
+rf_status rf_rms_norm(const rf_rms_norm_args *args, const rf_exec *exec) {
+    rfi_call call;
+    norm_problem problem;
+    RFI_TRY(rfi_begin_call(&call, &rfi_rms_norm_operation, args, exec));
+    RFI_TRY(rfi_match_norm(args, &problem));
+    if (call.device.type == RF_CPU)
+        return rfi_run_on_cpu(&call, RFI_CPU_KERNELS(rfi_norm_on_cpu), &problem);
+    return rfi_launch(&call, rfi_plan_norm, &problem);
+}

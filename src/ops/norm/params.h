@@ -1,0 +1,25 @@
+/* The normalisation problem, for host and device. */
+#pragma once
+
+#include "core/real.h"
+#include "core/rows.h"
+
+/* A kernel makes all of it constant. An absent tensor has the type -1. */
+typedef struct norm_spec {
+    rfi_type x, residual, weight, work, out;
+} norm_spec;
+
+typedef struct norm_problem {
+    norm_spec spec;
+    rfi_norm_rule rule;
+    int64_t width;
+    rfi_rows rows;
+    rfi_operand x, residual, out, residual_out;
+    rfi_line weight;
+} norm_problem;
+
+enum { NORM_MOST_THREADS = 1024 };
+
+typedef struct norm_settings {
+    uint32_t lanes; /* that share a row: a power of two within a warp, or else the whole block */
+} norm_settings;

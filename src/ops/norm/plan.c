@@ -1,0 +1,66 @@
+/* Shapes a normalisation's one launch. */
+#include "ops/norm/norm.h"
+
+static const rfi_kernel kernel = {"rms_norm",
+                                  RFI_EMBEDDED("ops/norm/rows.cu"),
+                                  {"SPEC_X", "SPEC_RESIDUAL", "SPEC_WEIGHT", "SPEC_WORK",
+                                   "SPEC_OUT", "SPEC_VECTOR", "SPEC_PACKS"}};
+
+static const char *const strategies[] = {"rows", NULL};
+
+static const struct {
+    int32_t threads;       /* in a block of teams no larger than a warp */
+    int32_t packs, single; /* that a thread holds, of a vector or of a single element */
+} policy = {.threads = 128, .packs = 2, .single = 4};
+
+typedef struct overrides {
+    int32_t lanes, packs;
+} overrides;
+
+static const rfi_knob knobs[] = {
+    {"lanes", offsetof(overrides, lanes), 1, NORM_MOST_THREADS, true},
+    {"packs", offsetof(overrides, packs), 1, 4, true},
+    {0},
+};
+
+/* The widest or none, which keeps the variants few. */
+static int32_t choose_vector(const norm_problem *problem) {
+    const rfi_operand *operands[] = {&problem->x, &problem->residual, &problem->out,
+                                     &problem->residual_out};
+    const rfi_line *weight = &problem->weight;
+    int32_t widest = (int32_t)rfi_max(2, weight->size / 2);
+    for (int32_t i = 0; i < RFI_COUNT(operands); i++)
+        widest = (int32_t)rfi_max(widest, operands[i]->size);
+    int32_t most = 16 / widest;
+    int32_t vector = rfi_fit_vector(most, weight->size, weight->step, (uintptr_t)weight->first);
+    for (int32_t i = 0; i < RFI_COUNT(operands); i++)
+        vector = rfi_fit_vector(vector, operands[i]->size, operands[i]->step,
+                                rfi_offsets_of(&problem->rows, operands[i]));
+    return vector == most && problem->width % most == 0 ? vector : 1;
+}
+
+rf_status rfi_plan_norm(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
+                        rfi_gpu_plan *plan) {
+    (void)gpu;
+    const norm_problem *problem = untyped;
+    const norm_spec *spec = &problem->spec;
+    int32_t strategy = 0;
+    overrides forced = {0};
+    RFI_TRY(rfi_read_strategy(text, strategies, knobs, &strategy, &forced));
+    if (problem->rows.count == 0 || problem->width == 0)
+        return RF_OK;
+
+    int32_t vector = choose_vector(problem);
+    int32_t packs = (int32_t)rfi_or_else(forced.packs, vector > 1 ? policy.packs : policy.single);
+    int64_t lanes = rfi_min(rfi_divide_up(problem->width, vector * packs), NORM_MOST_THREADS);
+    lanes = rfi_or_else(forced.lanes,
+                        lanes > 32 ? rfi_round_up(lanes, 32) : rfi_power_of_two_above(lanes));
+    int64_t threads = lanes > 32 ? lanes : policy.threads;
+    norm_settings settings = {(uint32_t)lanes};
+    rfi_variant variant = {
+        &kernel, {spec->x, spec->residual, spec->weight, spec->work, spec->out, vector, packs}};
+    rfi_add_step(plan, variant, rfi_divide_up(problem->rows.count, threads / lanes),
+                 (int32_t)threads, &settings, sizeof settings);
+    plan->strategy = strategies[strategy];
+    return RF_OK;
+}

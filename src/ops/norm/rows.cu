@@ -1,0 +1,155 @@
+/* A team normalises a row: part of a warp, or a block. It holds the start of the row in registers,
+ * which is usually all of it, and reads only the rest twice. A thread writes just the elements that
+ * it has read, so the row may be overwritten. */
+#include "cuda/device/block.h"
+#include "cuda/device/kernel.h"
+#include "cuda/device/reals.h"
+#include "ops/norm/params.h"
+
+enum { MOST_PACKS = 4 };
+
+/* All constants. */
+typedef struct norm_form {
+    norm_spec spec;
+    int32_t vector, packs;
+} norm_form;
+
+/* The lines start at this thread's first element, and `left` more follow it. */
+typedef struct row_share {
+    rfi_line x, residual, weight, out, residual_out;
+    int64_t left;
+    uint32_t stride; /* elements from pack to pack */
+} row_share;
+
+/* A thread's packs from some element on. Those past the row hold zeros. */
+typedef struct norm_turn {
+    pack x[MOST_PACKS], residual[MOST_PACKS], weight[MOST_PACKS];
+} norm_turn;
+
+RFI_INLINE norm_turn load_turn(norm_form form, const row_share *row, int64_t first, bool weighs) {
+    norm_spec spec = form.spec;
+    norm_turn turn = {};
+#pragma unroll
+    for (int32_t i = 0; i < form.packs; i++) {
+        int64_t at = first + i * row->stride;
+        turn.x[i] = load_reals_if(at < row->left, spec.x, form.vector, row->x, at);
+        turn.residual[i] =
+            load_reals_if(at < row->left, spec.residual, form.vector, row->residual, at);
+        if (weighs)
+            turn.weight[i] =
+                load_reals_if(at < row->left, spec.weight, form.vector, row->weight, at);
+    }
+    issue_loads();
+    return turn;
+}
+
+RFI_INLINE uint64_t value_in(norm_spec spec, const norm_turn *turn, int32_t pack, int32_t index) {
+    uint64_t value = real_in(spec.x, spec.work, &turn->x[pack], index);
+    if (spec.residual < 0)
+        return value;
+    return rfi_add(spec.work, value,
+                   real_in(spec.residual, spec.work, &turn->residual[pack], index));
+}
+
+RFI_INLINE uint64_t sum_squares(norm_form form, const norm_turn *turn) {
+    uint64_t sum = 0;
+#pragma unroll
+    for (int32_t pack = 0; pack < form.packs; pack++) {
+        uint64_t squares = 0;
+#pragma unroll
+        for (int32_t i = 0; i < form.vector; i++) {
+            uint64_t value = value_in(form.spec, turn, pack, i);
+            squares = rfi_multiply_add(form.spec.work, value, value, squares);
+        }
+        sum = pack ? rfi_add(form.spec.work, sum, squares) : squares;
+    }
+    return sum;
+}
+
+RFI_INLINE void store_turn(norm_form form, const row_share *row, int64_t first,
+                           const norm_turn *turn, uint64_t factor) {
+    norm_spec spec = form.spec;
+#pragma unroll
+    for (int32_t pack = 0; pack < form.packs; pack++) {
+        int64_t at = first + pack * row->stride;
+        uint64_t sums[MOST_REALS], results[MOST_REALS];
+#pragma unroll
+        for (int32_t i = 0; i < form.vector; i++) {
+            sums[i] = value_in(spec, turn, pack, i);
+            results[i] = rfi_multiply(spec.work, sums[i], factor);
+            if (spec.weight >= 0)
+                results[i] = rfi_multiply(spec.work, results[i],
+                                          real_in(spec.weight, spec.work, &turn->weight[pack], i));
+        }
+        if (at >= row->left)
+            break;
+        store_reals(spec.work, spec.out, form.vector, row->out, at, results);
+        if (spec.residual >= 0)
+            store_reals(spec.work, spec.residual, form.vector, row->residual_out, at, sums);
+    }
+}
+
+RFI_INLINE uint64_t sum_over_team(rfi_type work, uint64_t value, uint32_t lanes) {
+    __shared__ uint64_t of_warps[WARP_SIZE];
+    value = sum_over_lanes(work, value, lanes);
+    if (lanes <= WARP_SIZE)
+        return value;
+    if (lane_index() == 0)
+        of_warps[threadIdx.x / WARP_SIZE] = value;
+    __syncthreads();
+    return sum_over_lanes(work, lane_index() < warp_count() ? of_warps[lane_index()] : 0,
+                          WARP_SIZE);
+}
+
+RFI_INLINE rfi_line own_line(const norm_problem *problem, const rfi_operand *operand, int64_t row,
+                             int64_t first) {
+    rfi_line line = rfi_line_of(&problem->rows, operand, row, first);
+    line.first = pinned(line.first);
+    return line;
+}
+
+RFI_INLINE row_share find_share(norm_form form, const norm_problem *problem, uint32_t lanes) {
+    bool is_block = lanes > WARP_SIZE;
+    int64_t row = is_block ? block_number()
+                           : (block_number() * blockDim.x + threadIdx.x) >> (31 - __clz(lanes));
+    uint32_t first = (is_block ? threadIdx.x : threadIdx.x & (lanes - 1)) * form.vector;
+    row_share share = {own_line(problem, &problem->x, row, first)};
+    share.weight = rfi_line_from(problem->weight, first);
+    share.out = own_line(problem, &problem->out, row, first);
+    if (form.spec.residual >= 0) {
+        share.residual = own_line(problem, &problem->residual, row, first);
+        share.residual_out = own_line(problem, &problem->residual_out, row, first);
+    }
+    share.left = row < problem->rows.count ? problem->width - first : 0;
+    share.stride = lanes * form.vector;
+    return share;
+}
+
+#include "constants.h"
+
+KERNEL(NORM_MOST_THREADS, 1)
+rms_norm(PARAMETER norm_problem problem, PARAMETER norm_settings settings, PARAMETER rfi_context) {
+    const norm_form form = {
+        {SPEC_X, SPEC_RESIDUAL, SPEC_WEIGHT, SPEC_WORK, SPEC_OUT}, SPEC_VECTOR, SPEC_PACKS};
+    row_share row = find_share(form, &problem, settings.lanes);
+    uint32_t span = row.stride * form.packs;
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+
+    uint64_t squares = 0;
+    RFI_ROLLED
+    for (int64_t first = span; first < row.left; first += span) {
+        norm_turn turn = load_turn(form, &row, first, false);
+        squares = rfi_add(SPEC_WORK, squares, sum_squares(form, &turn));
+    }
+    norm_turn held = load_turn(form, &row, 0, true);
+    squares = rfi_add(SPEC_WORK, squares, sum_squares(form, &held));
+    uint64_t factor =
+        rfi_norm_factor(SPEC_WORK, problem.rule, sum_over_team(SPEC_WORK, squares, settings.lanes));
+    store_turn(form, &row, 0, &held, factor);
+    RFI_ROLLED
+    for (int64_t first = span; first < row.left; first += span) {
+        norm_turn turn = load_turn(form, &row, first, true);
+        store_turn(form, &row, first, &turn, factor);
+    }
+}
