@@ -13,14 +13,15 @@ function(rowfold_test name label)
     ENVIRONMENT "ROWFOLD_THREADS=4;ROWFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
-foreach(name abi api cache cast fold_plans npy pool sample_plans sample_weights topk_plans)
+foreach(name abi api cache cast fold_plans layer_plans npy pool sample_plans sample_weights topk_plans)
   rowfold_test(${name} host test_${name})
 endforeach()
-foreach(family fold sample topk)
+foreach(family block fold layer sample topk)
   rowfold_test(cpu_${family}_kernels host test_${family}_kernels cpu)
   rowfold_test(gpu_${family}_kernels gpu test_${family}_kernels cuda)
 endforeach()
 rowfold_test(gpu_api gpu test_gpu_api)
+rowfold_test(constants gpu test_constants)
 rowfold_test(device_blocks gpu test_device_blocks)
 
 # Every variant for the tuned chip, and a sample for the others.

@@ -8,10 +8,11 @@
 #include "cuda/compile.h"
 #include "cuda/nvrtc.h"
 #include "fold_problems.h"
+#include "layer_problems.h"
 #include "problems.h"
 #include "random.h"
 
-enum { MAX_VARIANTS = 1024, FOLD_PROBLEMS = 150 };
+enum { MAX_VARIANTS = 1024, FOLD_PROBLEMS = 150, LAYER_PROBLEMS = 100 };
 
 static rfi_variant variants[MAX_VARIANTS];
 static int variant_count;
@@ -72,6 +73,12 @@ static bool has_a_new_pair(const rfi_variant *variant) {
     return false;
 }
 
+static void remember_new_pairs(void) {
+    for (int32_t step = 0; step < plan.step_count; step++)
+        if (has_a_new_pair(&plan.steps[step].variant))
+            remember_variant(&plan.steps[step].variant);
+}
+
 /* The folds have thousands of variants. Of those that a spread of problems asks for, these cover
  * every pair of constants. */
 static void find_fold_variants(const rfi_gpu_facts *gpu) {
@@ -90,9 +97,7 @@ static void find_fold_variants(const rfi_gpu_facts *gpu) {
                           random_below(3) == 0,
                           NULL};
         CHECK(plan_fold_case(made_valid(test), gpu, &plan) == RF_OK);
-        for (int32_t step = 0; step < plan.step_count; step++)
-            if (has_a_new_pair(&plan.steps[step].variant))
-                remember_variant(&plan.steps[step].variant);
+        remember_new_pairs();
     }
 }
 
@@ -109,6 +114,10 @@ static void find_variants(const rfi_gpu_facts *gpu) {
     find_topk_variants(gpu);
     find_fold_variants(gpu);
     find_sample_variants(gpu);
+    for (int32_t i = 0; i < LAYER_PROBLEMS; i++) {
+        CHECK(plan_random_layer(i, gpu, &plan) == RF_OK);
+        remember_new_pairs();
+    }
 }
 
 static void save_cubin(const char *folder, const char *label, rfi_blob cubin) {

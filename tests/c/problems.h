@@ -5,6 +5,10 @@
 #include "ops/sample/sample.h"
 #include "ops/topk/topk.h"
 
+RFI_INLINE rf_dtype dtype_of(rfi_type type) {
+    return rf_dtype_of((uint8_t)rfi_types[type].dlpack_code, (uint8_t)(8 * rfi_size_of(type)));
+}
+
 /* A T4, an A100, an H100 or a B200. */
 RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
     if (arch == 75)
@@ -34,8 +38,7 @@ typedef struct topk_case {
 /* With int32 indices. */
 RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gpu_facts *gpu,
                                     rfi_gpu_plan *plan) {
-    rf_dtype dtype;
-    RFI_TRY(rf_dtype_from_name(rfi_types[type].name, &dtype));
+    rf_dtype dtype = dtype_of(type);
     int64_t in[] = {shape.rows, shape.length}, out[] = {shape.rows, shape.k};
     int64_t flat = shape.rows * shape.length, cuts = shape.rows + 1;
     rf_tensor x = shape.has_offsets ? rf_tensor_of(NULL, rf_cuda(0), dtype, 1, &flat)
@@ -60,8 +63,7 @@ RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gp
 RFI_INLINE rf_status plan_sample_case(int64_t rows, int64_t length, rfi_type type,
                                       const char *strategy, const rfi_gpu_facts *gpu,
                                       rfi_gpu_plan *plan) {
-    rf_dtype dtype;
-    RFI_TRY(rf_dtype_from_name(rfi_types[type].name, &dtype));
+    rf_dtype dtype = dtype_of(type);
     int64_t shape[] = {rows, length};
     rf_tensor logits = rf_tensor_of(NULL, rf_cuda(0), dtype, 2, shape);
     rf_tensor tokens = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 1, shape);

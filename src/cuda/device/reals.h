@@ -45,11 +45,20 @@ RFI_INLINE pack pack_reals(rfi_type work, rfi_type type, int32_t count, const ui
 }
 
 /* Over each group of `lanes` neighbours, a power of two. All of them get the same bits. */
-RFI_INLINE uint64_t sum_over_lanes(rfi_type work, uint64_t value, uint32_t lanes) {
+RFI_INLINE void sum_each_over_lanes(rfi_type work, int32_t count, uint64_t *values,
+                                    uint32_t lanes) {
+    RFI_ROLLED
+    for (uint32_t distance = 1; distance < lanes; distance *= 2)
+#pragma unroll
+        for (int32_t i = 0; i < count; i++)
+            values[i] =
+                rfi_add(work, values[i], swap_with_lane(work == RFI_FLOAT64, values[i], distance));
+}
+
+RFI_INLINE uint64_t sum_over_warp(rfi_type work, uint64_t value) {
 #pragma unroll
     for (uint32_t distance = 1; distance < WARP_SIZE; distance *= 2)
-        if (distance < lanes)
-            value = rfi_add(work, value, swap_with_lane(work == RFI_FLOAT64, value, distance));
+        value = rfi_add(work, value, swap_with_lane(work == RFI_FLOAT64, value, distance));
     return value;
 }
 

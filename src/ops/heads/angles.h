@@ -2,6 +2,7 @@
  * worked out once, in shared memory. */
 #pragma once
 
+#include "cuda/device/kernel.h"
 #include "cuda/device/reals.h"
 #include "ops/heads/params.h"
 
@@ -21,39 +22,55 @@ RFI_INLINE void store_cosine_and_sine(rfi_type work, float angle, char *entry) {
     }
 }
 
-/* For a few tokens, the pairs that a team's lanes take in one turn. Neighbouring entries belong to
- * neighbouring lanes, so that reading them is free of bank conflicts. */
+/* For a few tokens, the pairs that a team's lanes take in one turn. Each lane's lie together, and
+ * then a gap, so that reading them is free of bank conflicts. */
 typedef struct angle_table {
     char *entries;
     int64_t first_token;
     uint32_t tokens, lane_bits;
 } angle_table;
 
+RFI_INLINE angle_table make_table(const heads_problem *problem, const heads_settings *settings,
+                                  char *entries) {
+    uint32_t teams = blockDim.x >> settings->lane_bits;
+    angle_table table = {entries, block_number() * teams, 0, settings->lane_bits};
+    int64_t per_token = settings->teams_before[HEADS_MOST_PARTS];
+    int64_t last = take_digit(&table.first_token, per_token) + teams - 1;
+    take_digit(&last, per_token);
+    table.tokens = rfi_clamp(problem->tokens - table.first_token, 0, last + 1);
+    return table;
+}
+
+/* `holder` counts the lanes of the table's tokens. */
+RFI_INLINE char *angle_entry(rfi_type work, int32_t vector, angle_table table, uint32_t holder,
+                             uint32_t index) {
+    return table.entries + holder * lane_angle_bytes(work, vector) + index * 2 * rfi_size_of(work);
+}
+
 /* By the block, with no barrier. */
 RFI_INLINE void fill_angles(rfi_type work, int32_t vector, const heads_problem *problem,
                             angle_table table, uint32_t turn) {
-    uint32_t lanes = 1u << table.lane_bits;
+    uint32_t span = vector << table.lane_bits;
     RFI_ROLLED
-    for (uint32_t i = threadIdx.x; i < table.tokens * vector * lanes; i += blockDim.x) {
-        uint32_t line = i >> table.lane_bits;
-        uint32_t pair = (turn * lanes + (i & (lanes - 1))) * vector + line % vector;
+    for (uint32_t i = threadIdx.x; i < table.tokens * span; i += blockDim.x) {
+        uint32_t pair = turn * span + (i & (span - 1)), holder = i / vector;
         if (pair < problem->pairs) {
-            float position = token_number(&problem->positions, table.first_token + line / vector);
-            store_cosine_and_sine(work, position * inverse_frequency(problem, pair),
-                                  table.entries + i * 2 * rfi_size_of(work));
+            float frequency = inverse_frequency(problem, pair);
+            float position =
+                token_number(&problem->positions, table.first_token + (holder >> table.lane_bits));
+            store_cosine_and_sine(work, position * frequency,
+                                  angle_entry(work, vector, table, holder, i % vector));
         }
     }
 }
 
-/* `line` is the token's number in the table times the vector, plus the pair's in the lane. */
-RFI_INLINE void turn_by_table(rfi_type work, angle_table table, uint32_t line, uint32_t lane,
-                              uint64_t *first, uint64_t *second) {
-    uint32_t index = (line << table.lane_bits) + lane;
-    if (work == RFI_FLOAT32) {
-        uint2 narrow = ((const uint2 *)table.entries)[index];
-        turn_pair(work, narrow.x, narrow.y, first, second);
-    } else {
-        ulonglong2 wide = ((const ulonglong2 *)table.entries)[index];
-        turn_pair(work, wide.x, wide.y, first, second);
-    }
+RFI_INLINE void turn_by_table(rfi_type work, int32_t vector, angle_table table, int64_t token,
+                              uint32_t lane, int32_t index, uint64_t *first, uint64_t *second) {
+    uint32_t holder = ((uint32_t)(token - table.first_token) << table.lane_bits) + lane;
+    const char *entry = angle_entry(work, vector, table, holder, index);
+    if (work == RFI_FLOAT32)
+        turn_pair(work, ((const uint2 *)entry)->x, ((const uint2 *)entry)->y, first, second);
+    else
+        turn_pair(work, ((const ulonglong2 *)entry)->x, ((const ulonglong2 *)entry)->y, first,
+                  second);
 }

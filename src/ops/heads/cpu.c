@@ -106,7 +106,7 @@ static void prepare_head(const worker *self, int64_t token, int64_t head, int64_
         transform_head(self, part, prepared, out);
         prepared = out;
     }
-    if (part->cache.data && slot >= 0)
+    if (part->is_cached && slot >= 0)
         write_to_cache(self, part, prepared,
                        head_in_cache(problem, part, rfi_size_of(problem->spec.cache), slot, head));
 }

@@ -43,6 +43,7 @@ static rf_status match_cache(const heads_request *request, heads_problem *proble
     RFI_TRY(rfi_check_dimensions(request->cache_name, cache, 4, 4));
     const int64_t shape[] = {cache->shape[0], cache->shape[1], part->heads, part->dim};
     RFI_TRY(rfi_check_shape(request->cache_name, cache, 4, shape));
+    part->is_cached = true;
     part->cache = view_of(cache);
     part->page_step = shape[0] > 1 ? rfi_operand_of(cache, 0).step : 0;
     problem->page_size = shape[1];

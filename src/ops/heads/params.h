@@ -35,7 +35,7 @@ typedef struct heads_part {
     uint64_t cache_factor; /* in the working type */
     int64_t heads;
     int32_t dim, pairs;
-    bool copies; /* to the cache, bit for bit */
+    bool is_cached, copies; /* to the cache, bit for bit */
 } heads_part;
 
 /* Positions or slots: a tensor's entries, or a run from `first` or from a tensor's one entry. */
@@ -92,6 +92,8 @@ RFI_INLINE rfi_line head_in_cache(const heads_problem *problem, const heads_part
 }
 
 RFI_INLINE float inverse_frequency(const heads_problem *problem, int64_t pair) {
+    if (problem->inv_freq_type == RFI_FLOAT32)
+        return *(const float *)rfi_at(problem->inv_freq, pair);
     return rfi_to_float(problem->inv_freq_type,
                         rfi_load_bits(problem->inv_freq.size, rfi_at(problem->inv_freq, pair)));
 }
@@ -103,9 +105,16 @@ RFI_INLINE void turn_pair(rfi_type work, uint64_t cosine, uint64_t sine, uint64_
     *second = rfi_multiply_add(work, y, cosine, rfi_multiply(work, x, sine));
 }
 
-enum { HEADS_MOST_THREADS = 512 };
+enum { HEADS_MOST_THREADS = 256, HEADS_MOST_PER_TEAM = 4 };
 
 typedef struct heads_settings {
-    uint32_t lane_bits; /* 2^lane_bits threads share a head, */
-    uint32_t turns;     /* and each takes two packs of it this many times */
+    uint32_t lane_bits; /* a team is 2^lane_bits threads, */
+    uint32_t turns;     /* and each takes two packs of a head this many times */
+    int64_t teams_before[HEADS_MOST_PARTS + 1]; /* each part, among those of a token */
 } heads_settings;
+
+/* In the table of angles.h. */
+RFI_INLINE uint32_t lane_angle_bytes(rfi_type work, int32_t vector) {
+    uint32_t bytes = (uint32_t)(vector * 2 * rfi_size_of(work));
+    return bytes > 16 ? bytes + 16 : bytes;
+}

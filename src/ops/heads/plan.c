@@ -4,21 +4,24 @@
 static const rfi_kernel kernel = {
     "prepare_heads",
     RFI_EMBEDDED("ops/heads/teams.cu"),
-    {"SPEC_TYPE", "SPEC_WEIGHT", "SPEC_CACHE", "SPEC_ROTATION", "SPEC_VECTOR"}};
+    {"SPEC_TYPE", "SPEC_WEIGHT", "SPEC_CACHE", "SPEC_ROTATION", "SPEC_VECTOR", "SPEC_HEADS"}};
 
 static const char *const strategies[] = {"heads", NULL};
 
 static const struct {
     int32_t threads;
-} policy = {.threads = 128};
+    int32_t busy_threads; /* for each multiprocessor; with fewer, a team takes one head */
+    int32_t heads;        /* of a team, which then share its set-up */
+} policy = {.threads = 128, .busy_threads = 512, .heads = 4};
 
 typedef struct overrides {
-    int32_t threads, lanes;
+    int32_t threads, lanes, heads;
 } overrides;
 
 static const rfi_knob knobs[] = {
     {"threads", offsetof(overrides, threads), 32, HEADS_MOST_THREADS, true},
     {"lanes", offsetof(overrides, lanes), 1, 32, true},
+    {"heads", offsetof(overrides, heads), 1, HEADS_MOST_PER_TEAM, true},
     {0},
 };
 
@@ -53,7 +56,6 @@ static int32_t choose_vector(const heads_problem *problem) {
 
 rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
                          rfi_gpu_plan *plan) {
-    (void)gpu;
     const heads_problem *problem = untyped;
     const heads_spec *spec = &problem->spec;
     int32_t strategy = 0;
@@ -67,17 +69,27 @@ rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const ch
     for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
         units = rfi_max(units, rfi_divide_up(problem->parts[i].dim, 2 * vector));
     int64_t lanes = rfi_or_else(forced.lanes, rfi_min(rfi_power_of_two_above(units), 32));
+    heads_settings settings = {
+        (uint32_t)rfi_log2(lanes), (uint32_t)rfi_divide_up(units, lanes), {0}};
+    bool is_busy =
+        problem->heads >= policy.heads && problem->tokens * problem->heads * lanes / policy.heads >=
+                                              policy.busy_threads * gpu->multiprocessors;
+    int32_t heads =
+        settings.turns > 1 ? 1 : (int32_t)rfi_or_else(forced.heads, is_busy ? policy.heads : 1);
+    for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
+        settings.teams_before[i + 1] =
+            settings.teams_before[i] + rfi_divide_up(problem->parts[i].heads, heads);
+
     int64_t threads = rfi_or_else(forced.threads, policy.threads), teams = threads / lanes;
-    heads_settings settings = {(uint32_t)rfi_log2(lanes), (uint32_t)rfi_divide_up(units, lanes)};
+    int64_t per_token = settings.teams_before[HEADS_MOST_PARTS];
     rfi_variant variant = {&kernel,
-                           {spec->type, spec->weight, spec->cache, spec->rotation, vector}};
-    rfi_step *step =
-        rfi_add_step(plan, variant, rfi_divide_up(problem->tokens * problem->heads, teams),
-                     (int32_t)threads, &settings, sizeof settings);
-    int64_t tokens = rfi_divide_up(teams - 1, problem->heads) + 1; /* that a block may span */
+                           {spec->type, spec->weight, spec->cache, spec->rotation, vector, heads}};
+    rfi_step *step = rfi_add_step(plan, variant, rfi_divide_up(problem->tokens * per_token, teams),
+                                  (int32_t)threads, &settings, sizeof settings);
+    int64_t tokens = rfi_divide_up(teams - 1, per_token) + 1; /* that a block may span */
     if (spec->rotation != HEADS_UNTURNED)
         step->shared_bytes =
-            (int32_t)(tokens * lanes * vector * 2 * rfi_size_of(rfi_work_type_of(spec->type)));
+            (int32_t)(tokens * lanes * lane_angle_bytes(rfi_work_type_of(spec->type), vector));
     plan->strategy = strategies[strategy];
     return RF_OK;
 }

@@ -1,46 +1,49 @@
-/* A few lanes take one head of q, k or v. In each turn a lane has two packs, which hold both
- * features of its pairs, so no lane needs another's and a head may be overwritten. The first turn,
- * usually the only one, stays in registers while the head's norm and the block's angles are worked
- * out. */
-#include "cuda/device/kernel.h"
+/* A few lanes take some heads of one token's q, k or v. In each turn a lane has two packs of each
+ * head, which hold both features of its pairs, so no lane needs another's and a head may be
+ * overwritten. The first turn, usually the only one, stays in registers while the heads' norms and
+ * the block's angles are worked out. */
 #include "ops/heads/angles.h"
 
 /* All constants. */
 typedef struct heads_form {
     heads_spec spec;
     rfi_type work;
-    int32_t vector;
+    int32_t vector, heads;
 } heads_form;
 
 typedef struct lane_job {
     const heads_part *part;
     int64_t token, head;
-    rfi_line in, out;
+    rfi_line in, out; /* of the first head */
     uint32_t lane, lanes;
-    uint32_t dim; /* 0 for a team to spare */
+    uint32_t heads; /* 0 for a team to spare */
 } lane_job;
 
 typedef struct lane_unit {
     uint32_t at[2];
-    pack features[2], weights[2];
+    pack features[HEADS_MOST_PER_TEAM][2], weights[2];
     bool turns;
 } lane_unit;
 
-RFI_INLINE lane_job find_job(heads_form form, const heads_problem *problem, uint32_t lane_bits) {
-    lane_job job = {problem->parts, (block_number() * blockDim.x + threadIdx.x) >> lane_bits};
-    job.head = take_digit(&job.token, problem->heads);
-#pragma unroll
-    for (int32_t i = 1; i < HEADS_MOST_PARTS; i++) {
-        int64_t heads = problem->parts[i - 1].heads;
-        if (job.part == &problem->parts[i - 1] && job.head >= heads)
-            job.head -= heads, job.part++;
-    }
+RFI_INLINE lane_job find_job(heads_form form, const heads_problem *problem,
+                             const heads_settings *settings) {
+    lane_job job = {problem->parts,
+                    (block_number() * blockDim.x + threadIdx.x) >> settings->lane_bits};
+    int64_t team = take_digit(&job.token, settings->teams_before[HEADS_MOST_PARTS]);
+    uint32_t part = (team >= settings->teams_before[1]) + (team >= settings->teams_before[2]);
+    job.part += part;
+    job.head = (team - settings->teams_before[part]) * form.heads;
     job.in = head_in(&job.part->in, rfi_size_of(form.spec.type), job.token, job.head);
     job.out = head_in(&job.part->out, rfi_size_of(form.spec.type), job.token, job.head);
     job.in.first = pinned(job.in.first), job.out.first = pinned(job.out.first);
-    job.lanes = 1u << lane_bits, job.lane = threadIdx.x & (job.lanes - 1);
-    job.dim = job.token < problem->tokens ? job.part->dim : 0;
+    job.lanes = 1u << settings->lane_bits, job.lane = threadIdx.x & (job.lanes - 1);
+    job.heads = job.token < problem->tokens ? rfi_min(job.part->heads - job.head, form.heads) : 0;
     return job;
+}
+
+RFI_INLINE rfi_line later_head(rfi_line first, const heads_view *view, int32_t head) {
+    first.first += head * view->head_step;
+    return first;
 }
 
 RFI_INLINE bool has_norm(heads_form form, const lane_job *job) {
@@ -48,76 +51,85 @@ RFI_INLINE bool has_norm(heads_form form, const lane_job *job) {
 }
 
 RFI_INLINE lane_unit load_unit(heads_form form, const lane_job *job, uint32_t turn) {
-    uint32_t first = (turn * job->lanes + job->lane) * form.vector, pairs = job->part->pairs;
+    const heads_part *part = job->part;
+    uint32_t span = job->lanes * form.vector, first = turn * span + job->lane * form.vector;
     lane_unit unit = {{2 * first, 2 * first + form.vector}};
-    unit.turns = form.spec.rotation != HEADS_UNTURNED && first < pairs && job->dim;
+    unit.turns = form.spec.rotation != HEADS_UNTURNED && first < part->pairs && job->heads;
     if (form.spec.rotation == HEADS_IN_HALVES && unit.turns)
-        unit.at[0] = first, unit.at[1] = first + pairs;
-    if (form.spec.rotation == HEADS_UNTURNED) /* then neighbours may have neighbouring packs */
-        unit.at[0] = first + turn * job->lanes * form.vector,
-        unit.at[1] = unit.at[0] + job->lanes * form.vector;
+        unit.at[0] = first, unit.at[1] = first + part->pairs;
+    if (!part->pairs) /* then neighbouring lanes can have neighbouring packs */
+        unit.at[0] = first + turn * span, unit.at[1] = unit.at[0] + span;
 #pragma unroll
     for (int32_t i = 0; i < 2; i++) {
-        bool exists = unit.at[i] < job->dim;
-        unit.features[i] = load_reals_if(exists, form.spec.type, form.vector, job->in, unit.at[i]);
+        bool exists = unit.at[i] < part->dim;
+#pragma unroll
+        for (int32_t head = 0; head < form.heads; head++)
+            unit.features[head][i] =
+                load_reals_if(exists & (head < job->heads), form.spec.type, form.vector,
+                              later_head(job->in, &part->in, head), unit.at[i]);
         unit.weights[i] = load_reals_if(exists & has_norm(form, job), form.spec.weight, form.vector,
-                                        job->part->weight, unit.at[i]);
+                                        part->weight, unit.at[i]);
     }
     issue_loads();
     return unit;
 }
 
-RFI_INLINE uint64_t feature_of(heads_form form, const lane_unit *unit, int32_t index) {
-    return real_in(form.spec.type, form.work, &unit->features[index / form.vector],
-                   index % form.vector);
+/* Of a unit's two packs. */
+RFI_INLINE uint64_t real_of(heads_form form, rfi_type type, const pack *packs, int32_t index) {
+    return real_in(type, form.work, &packs[index / form.vector], index % form.vector);
 }
 
-RFI_INLINE uint64_t add_squares(heads_form form, const lane_unit *unit, uint64_t sum) {
+RFI_INLINE uint64_t sum_squares(heads_form form, const pack *features) {
     uint64_t squares = 0;
 #pragma unroll
-    for (int32_t i = 0; i < 2 * form.vector; i++)
-        squares = rfi_multiply_add(form.work, feature_of(form, unit, i), feature_of(form, unit, i),
-                                   squares);
-    return rfi_add(form.work, sum, squares);
+    for (int32_t i = 0; i < 2 * form.vector; i++) {
+        uint64_t feature = real_of(form, form.spec.type, features, i);
+        squares = rfi_multiply_add(form.work, feature, feature, squares);
+    }
+    return squares;
 }
 
-/* By a warp. */
-RFI_INLINE uint64_t find_norm_factor(heads_form form, const heads_problem *problem,
-                                     const lane_job *job, const lane_unit *first, uint32_t turns) {
-    uint64_t squares = add_squares(form, first, 0);
+/* By a warp. A team that takes several turns has one head. */
+RFI_INLINE void find_norm_factors(heads_form form, const heads_problem *problem,
+                                  const lane_job *job, const lane_unit *first, uint32_t turns,
+                                  uint64_t *factors) {
+#pragma unroll
+    for (int32_t head = 0; head < form.heads; head++)
+        factors[head] = sum_squares(form, first->features[head]);
     RFI_ROLLED
     for (uint32_t turn = 1; turn < turns; turn++) {
         lane_unit unit = load_unit(form, job, turn);
-        squares = add_squares(form, &unit, squares);
+        factors[0] = rfi_add(form.work, factors[0], sum_squares(form, unit.features[0]));
     }
-    return rfi_norm_factor(form.work, problem->rule,
-                           sum_over_lanes(form.work, squares, job->lanes));
+    sum_each_over_lanes(form.work, form.heads, factors, job->lanes);
+#pragma unroll
+    for (int32_t head = 0; head < form.heads; head++)
+        factors[head] = rfi_norm_factor(form.work, problem->rule, factors[head]);
 }
 
 /* Features that are neither normalised nor turned keep their bits. */
-RFI_INLINE void transform_unit(heads_form form, const lane_job *job, angle_table angles,
-                               uint64_t factor, lane_unit *unit) {
+RFI_INLINE void transform_head(heads_form form, const lane_job *job, const lane_unit *unit,
+                               angle_table angles, uint64_t factor, pack *features) {
     if (!has_norm(form, job) && !unit->turns)
         return;
     int32_t vector = form.vector;
     uint64_t values[2 * MOST_REALS];
 #pragma unroll
     for (int32_t i = 0; i < 2 * vector; i++) {
-        values[i] = feature_of(form, unit, i);
+        values[i] = real_of(form, form.spec.type, features, i);
         if (has_norm(form, job))
-            values[i] = rfi_multiply(
-                form.work, rfi_multiply(form.work, values[i], factor),
-                real_in(form.spec.weight, form.work, &unit->weights[i / vector], i % vector));
+            values[i] = rfi_multiply(form.work, rfi_multiply(form.work, values[i], factor),
+                                     real_of(form, form.spec.weight, unit->weights, i));
     }
     bool in_halves = form.spec.rotation == HEADS_IN_HALVES;
-    uint32_t line = (uint32_t)(job->token - angles.first_token) * vector;
     if (unit->turns)
 #pragma unroll
         for (int32_t i = 0; i < vector; i++)
-            turn_by_table(form.work, angles, line + i, job->lane, &values[in_halves ? i : 2 * i],
+            turn_by_table(form.work, vector, angles, job->token, job->lane, i,
+                          &values[in_halves ? i : 2 * i],
                           &values[in_halves ? vector + i : 2 * i + 1]);
-    unit->features[0] = pack_reals(form.work, form.spec.type, vector, values);
-    unit->features[1] = pack_reals(form.work, form.spec.type, vector, values + vector);
+    features[0] = pack_reals(form.work, form.spec.type, vector, values);
+    features[1] = pack_reals(form.work, form.spec.type, vector, values + vector);
 }
 
 RFI_INLINE void write_to_cache(heads_form form, const heads_part *part, rfi_line cached,
@@ -136,24 +148,29 @@ RFI_INLINE void write_to_cache(heads_form form, const heads_part *part, rfi_line
     store_reals(work, spec.cache, form.vector, cached, at, values);
 }
 
-RFI_INLINE void store_unit(heads_form form, const lane_job *job, rfi_line cached,
-                           const lane_unit *unit) {
+RFI_INLINE void store_head(heads_form form, const lane_job *job, const lane_unit *unit,
+                           int32_t head, rfi_line cached) {
+    const heads_part *part = job->part;
     rfi_type type = form.spec.type;
 #pragma unroll
     for (int32_t i = 0; i < 2; i++) {
-        if (unit->at[i] < job->dim && job->part->out.data)
-            store_pack(rfi_size_of(type), form.vector,
-                       pack_in(type, form.vector, job->out, unit->at[i]), &unit->features[i]);
-        if (unit->at[i] < job->dim && form.spec.cache >= 0 && cached.first)
-            write_to_cache(form, job->part, cached, unit->at[i], &unit->features[i]);
+        bool exists = head < job->heads && unit->at[i] < part->dim;
+        if (exists && part->out.data)
+            store_pack(
+                rfi_size_of(type), form.vector,
+                pack_in(type, form.vector, later_head(job->out, &part->out, head), unit->at[i]),
+                &unit->features[head][i]);
+        if (exists && form.spec.cache >= 0 && cached.first)
+            write_to_cache(form, part, later_head(cached, &part->cache, head), unit->at[i],
+                           &unit->features[head][i]);
     }
 }
 
-/* The head's place in the cache, which starts at NULL if it has none. */
+/* The first head's place in the cache, which starts at NULL if it has none. */
 RFI_INLINE rfi_line find_cached(heads_form form, const heads_problem *problem,
                                 const rfi_context *context, const lane_job *job) {
     rfi_line none = {};
-    if (form.spec.cache < 0 || !job->dim || !job->part->cache.step)
+    if (form.spec.cache < 0 || !job->heads || !job->part->is_cached)
         return none;
     rfi_fault fault = {};
     int64_t slot = find_slot(problem, job->token, &fault);
@@ -165,16 +182,6 @@ RFI_INLINE rfi_line find_cached(heads_form form, const heads_problem *problem,
                : head_in_cache(problem, job->part, rfi_size_of(form.spec.cache), slot, job->head);
 }
 
-RFI_INLINE angle_table make_table(const heads_problem *problem, uint32_t lane_bits, char *entries) {
-    uint32_t teams = blockDim.x >> lane_bits;
-    angle_table table = {entries, block_number() * teams, 0, lane_bits};
-    int64_t last = table.first_token + teams - 1;
-    take_digit(&table.first_token, problem->heads);
-    take_digit(&last, problem->heads);
-    table.tokens = rfi_max(rfi_min(last + 1, problem->tokens) - table.first_token, 0);
-    return table;
-}
-
 #include "constants.h"
 
 KERNEL(HEADS_MOST_THREADS, 1)
@@ -183,10 +190,12 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
     extern __shared__ __align__(16) char shared[];
     const heads_form form = {{SPEC_TYPE, SPEC_WEIGHT, SPEC_CACHE, SPEC_ROTATION},
                              rfi_work_type_of(SPEC_TYPE),
-                             SPEC_VECTOR};
+                             SPEC_VECTOR,
+                             SPEC_HEADS};
     const bool has_angles = SPEC_ROTATION != HEADS_UNTURNED;
-    lane_job job = find_job(form, &problem, settings.lane_bits);
-    angle_table angles = make_table(&problem, settings.lane_bits, shared);
+    uint32_t turns = SPEC_HEADS > 1 ? 1 : settings.turns;
+    lane_job job = find_job(form, &problem, &settings);
+    angle_table angles = make_table(&problem, &settings, shared);
     wait_for_previous_kernel();
     let_next_kernel_start();
 
@@ -194,15 +203,19 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
     rfi_line cached = find_cached(form, &problem, &context, &job);
     if (has_angles)
         fill_angles(form.work, form.vector, &problem, angles, 0);
-    uint64_t factor =
-        SPEC_WEIGHT < 0 ? 0 : find_norm_factor(form, &problem, &job, &unit, settings.turns);
+    uint64_t factors[HEADS_MOST_PER_TEAM] = {};
+    if (SPEC_WEIGHT >= 0)
+        find_norm_factors(form, &problem, &job, &unit, turns, factors);
     RFI_ROLLED
     for (uint32_t turn = 1;; turn++) {
         if (has_angles)
             __syncthreads();
-        transform_unit(form, &job, angles, factor, &unit);
-        store_unit(form, &job, cached, &unit);
-        if (turn == settings.turns)
+#pragma unroll
+        for (int32_t head = 0; head < form.heads; head++) {
+            transform_head(form, &job, &unit, angles, factors[head], unit.features[head]);
+            store_head(form, &job, &unit, head, cached);
+        }
+        if (turn == turns)
             return;
         unit = load_unit(form, &job, turn);
         if (has_angles) {

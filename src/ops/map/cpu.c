@@ -22,7 +22,7 @@ RFI_INLINE void map_tile_as(int32_t op, rfi_type work, const char *a, const char
 #pragma GCC ivdep
     for (int64_t i = 0; i < count; i++)
         rfi_store_bits(size, out + i * size,
-                       map_element(op, work, work, rfi_load_bits(size, a + i * size),
+                       map_element(op, work, rfi_load_bits(size, a + i * size),
                                    rfi_load_bits(size, b + i * size)));
 }
 

@@ -54,7 +54,7 @@ RFI_INLINE pack map_pack(map_form form, int32_t count, const pack *a, const pack
     uint64_t results[MOST_REALS];
 #pragma unroll
     for (int32_t i = 0; i < count; i++)
-        results[i] = map_element(spec.op, spec.work, spec.out, real_in(spec.a, spec.work, a, i),
+        results[i] = map_element(spec.op, spec.work, real_in(spec.a, spec.work, a, i),
                                  form.b_varies ? real_in(spec.b, spec.work, b, i) : number);
     return pack_reals(spec.work, spec.out, count, results);
 }

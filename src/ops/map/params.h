@@ -91,27 +91,27 @@ RFI_INLINE map_item find_block(const blocks_problem *problem, int64_t item, rfi_
 }
 
 /* From e^-|gate|, which cannot overflow. A gate of -inf gives -0, as its limit is. */
-RFI_INLINE uint64_t silu_of(rfi_type work, bool is_rough, uint64_t bits) {
+RFI_INLINE uint64_t silu_of(rfi_type work, uint64_t bits) {
     if (work == RFI_FLOAT64) {
         double gate = rfi_as_double(bits), small = exp(-fabs(gate));
         return rfi_double_bits((gate < 0 ? (small > 0 ? gate : -1) * small : gate) / (1 + small));
     }
     float gate = rfi_as_float(bits), finite = gate < -200 ? -200 : gate;
+    float small = rfi_exp_to_one(-fabsf(gate)), numerator = gate < 0 ? finite * small : gate;
 #if RFI_ARCH
-    float small = is_rough ? __expf(-fabsf(gate)) : rfi_exp_to_one(-fabsf(gate));
-    return rfi_float_bits(__fdividef(gate < 0 ? finite * small : gate, 1 + small));
+    float reciprocal; /* of a number from 1 to 2, which needs no guard */
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(1 + small));
+    return rfi_float_bits(numerator * reciprocal);
 #else
-    (void)is_rough;
-    float small = rfi_exp_to_one(-fabsf(gate));
-    return rfi_float_bits((gate < 0 ? finite * small : gate) / (1 + small));
+    return rfi_float_bits(numerator / (1 + small));
 #endif
 }
 
 /* All in the working type. */
-RFI_INLINE uint64_t map_element(int32_t op, rfi_type work, rfi_type out, uint64_t a, uint64_t b) {
+RFI_INLINE uint64_t map_element(int32_t op, rfi_type work, uint64_t a, uint64_t b) {
     if (op == MAP_ADD)
         return rfi_add(work, a, b);
-    return rfi_multiply(work, op == MAP_SILU_MUL ? silu_of(work, rfi_size_of(out) < 4, a) : a, b);
+    return rfi_multiply(work, op == MAP_SILU_MUL ? silu_of(work, a) : a, b);
 }
 
 enum { MAP_THREADS = 256, MAP_MOST_TURNS = 4 };

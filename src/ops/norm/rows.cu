@@ -91,14 +91,15 @@ RFI_INLINE void store_turn(norm_form form, const row_share *row, int64_t first,
 
 RFI_INLINE uint64_t sum_over_team(rfi_type work, uint64_t value, uint32_t lanes) {
     __shared__ uint64_t of_warps[WARP_SIZE];
-    value = sum_over_lanes(work, value, lanes);
-    if (lanes <= WARP_SIZE)
+    if (lanes <= WARP_SIZE) {
+        sum_each_over_lanes(work, 1, &value, lanes);
         return value;
+    }
+    value = sum_over_warp(work, value);
     if (lane_index() == 0)
         of_warps[threadIdx.x / WARP_SIZE] = value;
     __syncthreads();
-    return sum_over_lanes(work, lane_index() < warp_count() ? of_warps[lane_index()] : 0,
-                          WARP_SIZE);
+    return sum_over_warp(work, lane_index() < warp_count() ? of_warps[lane_index()] : 0);
 }
 
 RFI_INLINE rfi_line own_line(const norm_problem *problem, const rfi_operand *operand, int64_t row,

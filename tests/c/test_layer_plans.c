@@ -1,0 +1,16 @@
+/* Every plan of a layer kernel is one launch that fits every chip, with no workspace. */
+#include "expect.h"
+#include "layer_problems.h"
+#include "problems.h"
+
+int main(void) {
+    static rfi_gpu_plan plan;
+    const rfi_gpu_facts chips[] = {chip(75), chip(80), chip(90), chip(100)};
+    for (int32_t i = 0; i < 100000; i++) {
+        const rfi_gpu_facts *gpu = &chips[random_below(RFI_COUNT(chips))];
+        EXPECT_OK(plan_random_layer(i, gpu, &plan));
+        CHECK(plan.step_count == 1 && plan.workspace_bytes == 0 && step_fits(plan.steps, gpu));
+        CHECK(plan.steps[0].threads % 32 == 0);
+    }
+    return 0;
+}
