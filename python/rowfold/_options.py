@@ -47,7 +47,7 @@ def options(
 ) -> Iterator[None]:
     """Change how this thread's calls run within a `with` block.
 
-    A strategy or instruction set may change the last bits of a float sum, and nothing else.
+    A strategy or instruction set may change the last bits of float arithmetic, and nothing else.
 
     strategy: forces a GPU strategy, such as "cluster".
     threads: the most CPU threads to use; 0 allows all.
