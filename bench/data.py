@@ -10,7 +10,7 @@ import torch
 Shape = tuple[int, ...]
 Fill = Callable[[Shape, torch.Generator], torch.Tensor]
 
-TYPE_NAMES = {torch.float32: "f32", torch.bfloat16: "bf16"}
+TYPE_NAMES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float8_e4m3fn: "e4m3"}
 
 
 def normal(shape: Shape, generator: torch.Generator) -> torch.Tensor:
@@ -98,6 +98,10 @@ def uniform_lengths(rows: int, least: int, most: int, generator: torch.Generator
 def uniform_indices(count: int, limit: int, generator: torch.Generator) -> torch.Tensor:
     device = generator.device
     return torch.randint(limit, (count,), generator=generator, device=device, dtype=torch.int32)
+
+
+def shuffled_indices(count: int, generator: torch.Generator) -> torch.Tensor:
+    return torch.randperm(count, generator=generator, device=generator.device).int()
 
 
 def sparse_bitmaps(rows: int, words: int, generator: torch.Generator) -> torch.Tensor:

@@ -32,6 +32,15 @@ def require_equal(what: str, found: torch.Tensor, expected: torch.Tensor) -> Non
     _require_none(what, found != expected, found, expected)
 
 
+def require_close(
+    what: str, found: torch.Tensor, expected: torch.Tensor, share: float, slack: float
+) -> None:
+    """Require each difference to be at most this share of its reference, plus `slack`."""
+    _require_shape(what, found, expected)
+    close = (found - expected).abs_() <= expected.abs().mul_(share).add_(slack)
+    _require_none(what, ~close, found, expected)
+
+
 def require_near(what: str, found: torch.Tensor, expected: torch.Tensor, share: float) -> None:
     """Require the difference's norm to be at most this share of the reference's."""
     _require_shape(what, found, expected)
