@@ -94,10 +94,12 @@ RFI_INLINE uint32_t rfi_narrow_short(rfi_type type, float value) {
     int32_t dropped = 23 - rfi_types[type].fraction_bits;
     uint32_t bits = rfi_float_bits(value), magnitude = bits & INT32_MAX;
     uint32_t gap = rfi_exponent_gap(type), carrier = rfi_subnormal_carrier(type);
-    uint32_t half_up = (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
+    uint32_t half_up = (1U << (dropped - 1)) - 1 + (bits >> dropped & 1);
+    if (type == RFI_BFLOAT16) /* which has float32's sign and exponent */
+        return (value != value ? INT32_MAX : bits + half_up) >> dropped;
     uint32_t subnormal = rfi_float_bits(rfi_as_float(magnitude) + rfi_as_float(carrier)) - carrier;
     uint32_t rounded =
-        gap && magnitude < gap + (1U << 23) ? subnormal : (magnitude - gap + half_up) >> dropped;
+        magnitude < gap + (1U << 23) ? subnormal : (magnitude - gap + half_up) >> dropped;
     uint32_t limit = (uint32_t)rfi_rounding_limit(type), sign = (uint32_t)rfi_sign_bit(type);
     rounded = (rounded < limit ? rounded : limit) | (bits >> (32 - 8 * rfi_size_of(type)) & sign);
     return magnitude > 0x7f800000 ? sign - 1 : rounded;

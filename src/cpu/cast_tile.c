@@ -11,15 +11,17 @@ RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_
     }
 }
 
-/* It asks for the next tile as it goes, so that memory stays busy while this one is worked on. */
+/* A cast that widens reads the caller's memory. It asks for the next tile as it goes, so that
+ * memory stays busy while this one is worked on. */
 RFI_INLINE void cast_contiguous(rfi_type from, const char *source, rfi_type to, char *destination,
                                 int32_t count) {
-    enum { LINE_BYTES = 64, PREFETCH_BYTES = 4096 };
-    int32_t size = rfi_size_of(from), per_line = LINE_BYTES / size;
-    for (; count >= per_line; count -= per_line) {
-        __builtin_prefetch(source + PREFETCH_BYTES);
-        cast_elements(from, source, size, to, destination, rfi_size_of(to), per_line);
-        source += LINE_BYTES, destination += per_line * rfi_size_of(to);
+    enum { LINE_BYTES = 64, PREFETCH_BYTES = 4096, RUN = 128 };
+    int32_t size = rfi_size_of(from);
+    for (; count >= RUN; count -= RUN, source += RUN * size, destination += RUN * rfi_size_of(to)) {
+        for (int32_t offset = 0; size < rfi_size_of(to) && offset < RUN * size;
+             offset += LINE_BYTES)
+            __builtin_prefetch(source + PREFETCH_BYTES + offset);
+        cast_elements(from, source, size, to, destination, rfi_size_of(to), RUN);
     }
     cast_elements(from, source, size, to, destination, rfi_size_of(to), count);
 }
