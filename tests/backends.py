@@ -40,10 +40,17 @@ def guarded(shape, dtype):
     return memory[GUARD_BYTES : GUARD_BYTES + size].view(dtype).reshape(shape)
 
 
+def guarded_copy(array):
+    """For a call that writes in place."""
+    copy = guarded(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def assert_untouched_around(view):
     """Whatever its strides, nothing outside a view of a `guarded` array has changed."""
     kept = view.copy()
-    view[...] = np.full(view.itemsize, POISON, np.uint8).view(view.dtype)[0]
+    view[...] = np.full(view.itemsize, POISON, np.uint8).view(view.dtype).reshape(())
     assert (owner_of(view) == POISON).all(), "bytes outside an output were written"
     view[...] = kept
 
@@ -57,15 +64,23 @@ def each_of(out):
     return out if isinstance(out, tuple) else (out,)
 
 
-class Mirror:
-    """The whole allocation under a NumPy view, copied to the GPU, and the same view of that."""
+def arrays_in(value):
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
 
-    def __init__(self, view, with_cupy):
+
+class Mirror:
+    """The whole allocation under a NumPy view, copied to the GPU, and the same view of that.
+
+    `memory` is that copy, if another view's mirror has made it."""
+
+    def __init__(self, view, with_cupy, memory=None):
         import torch
 
         owner = owner_of(view)
         self.host = owner.ravel(order="K").view(np.uint8)
-        self.memory = torch.tensor(self.host, device="cuda")
+        self.memory = torch.tensor(self.host, device="cuda") if memory is None else memory
         offset = view.ctypes.data - owner.ctypes.data if view.size else 0
         if with_cupy:
             cupy = pytest.importorskip("cupy")
@@ -114,16 +129,21 @@ class Backend:
                 function(*args, out=out, **kwargs)
             return
 
-        arrays = [a for a in (*args, *kwargs.values(), *each_of(out)) if isinstance(a, np.ndarray)]
+        arrays = arrays_in([args, [*kwargs.values()], out])
         with_cupy = any(stride < 0 for array in arrays for stride in array.strides)
-        mirrors = {id(array): Mirror(array, with_cupy) for array in arrays}
+        mirrors, memories = {}, {}
+        for array in arrays:
+            owner = id(owner_of(array))
+            mirrors[id(array)] = Mirror(array, with_cupy, memories.get(owner))
+            memories[owner] = mirrors[id(array)].memory
 
         def moved(value):
+            if isinstance(value, list | tuple):
+                return type(value)(map(moved, value))
             return mirrors[id(value)].view if isinstance(value, np.ndarray) else value
 
-        args = [moved(value) for value in args]
-        kwargs = {name: moved(value) for name, value in kwargs.items()}
-        kwargs["out"] = tuple(map(moved, out)) if isinstance(out, tuple) else moved(out)
+        args = moved(args)
+        kwargs = {name: moved(value) for name, value in (kwargs | {"out": out}).items()}
         try:
             with (
                 rowfold.options(instruction_set=self.instruction_set),
@@ -132,7 +152,7 @@ class Backend:
                 function(*args, **kwargs)
             rowfold.check()
         finally:
-            for array in each_of(out):
+            for array in {id(owner_of(array)): array for array in each_of(out)}.values():
                 mirrors[id(array)].copy_back()
 
     def _forcing(self, function, args, kwargs):
@@ -189,6 +209,9 @@ SAMPLE_BACKENDS = [
     *forced("block,threads=128,capacity=32", "cluster,blocks=2,threads=128,capacity=64"),
     *OLDER_GPUS,
 ]
+
+# Unforced, a thread takes one pack of a small input, and several only of a large one.
+MAP_BACKENDS = [*UNFORCED, *forced("rows,turns=4", "rows,turns=2,threads=32")]
 
 
 def fixture_over(backends):

@@ -62,6 +62,13 @@ def gpu(request):
 unforced_backend = fixture_over(UNFORCED)
 
 
+@pytest.fixture
+def cpu_backend(unforced_backend):
+    if unforced_backend.device != "cpu":
+        pytest.skip("a GPU would compile a kernel for each case")
+    return unforced_backend
+
+
 @pytest.fixture(scope="session")
 def default_backend(device):
     return Backend(device)

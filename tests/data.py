@@ -16,6 +16,8 @@ FLOATS = [
 ]
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 TYPES = FLOATS + INTEGERS
+NARROW_FLOATS = [dtype for dtype in FLOATS if dtype.itemsize <= 2]
+E4M3, E5M2, BFLOAT16 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.bfloat16
 
 KINDS = [
     "normal",
@@ -55,6 +57,20 @@ def limits(dtype):
 
 def random_bits(rng, size, dtype):
     return rng.integers(0, 256, size * dtype.itemsize, np.uint8).view(dtype)
+
+
+def every_pattern(dtype):
+    return np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
+
+
+def hard_to_round(dtype, wide):
+    """At, just under and just over the midpoint of every two neighbours, and past the greatest."""
+    with np.errstate(invalid="ignore"):
+        steps = every_pattern(dtype).astype(np.float64)
+    steps = np.unique(abs(steps[np.isfinite(steps)]))
+    middles = (steps + np.diff(steps, append=2 * steps[-1] - steps[-2]) / 2).astype(wide)
+    x = np.concatenate([middles, np.nextafter(middles, 0), np.nextafter(middles, np.inf)])
+    return np.concatenate([x, -x, np.array([np.inf, -np.inf, np.nan, np.finfo(wide).max], wide)])
 
 
 def make(kind, shape, dtype, rng):

@@ -1,10 +1,10 @@
-"""A fixture that runs a test with each array library."""
+"""A fixture that runs a test with each array library, and arrays of those libraries."""
 
 import numpy as np
 import pytest
 import torch
 
-from backends import require_gpu
+from backends import require_gpu, require_gpu_memory
 
 
 def library(name):
@@ -24,6 +24,14 @@ def arrays(request):
     if request.param in ("cuda", "cupy"):
         require_gpu()
     return library(request.param)
+
+
+def zeros(device, *shape):
+    """Bytes. On the CPU a page takes no memory until it is written."""
+    if device == "cpu":
+        return torch.from_numpy(np.zeros(shape, np.int8))
+    require_gpu_memory(1 + (int(np.prod(shape)) >> 30))
+    return torch.zeros(shape, dtype=torch.int8, device=device)
 
 
 def converted(value, to):

@@ -1,21 +1,12 @@
 """Folds whose positions and counts pass 2^31."""
 
-import numpy as np
 import pytest
 import torch
 
 import rowfold
-from backends import require_gpu_memory
+from libraries import zeros
 
 LONG = 2**31 + 5
-
-
-def zeros(device, *shape):
-    """Bytes. On the CPU a page takes no memory until it is written."""
-    if device == "cpu":
-        return torch.from_numpy(np.zeros(shape, np.int8))
-    require_gpu_memory(1 + (int(np.prod(shape)) >> 30))
-    return torch.zeros(shape, dtype=torch.int8, device=device)
 
 
 def test_a_gather_from_element_2_to_the_31(device):

@@ -4,20 +4,29 @@ A GPU compiles a kernel for each, so shapes are few and no strategy is forced.""
 
 import itertools
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import data
 import rowfold
 from backends import OLDER_GPUS, fixture_over, guarded
-from data import FLOATS, INTEGERS, TYPES, floats
+from data import (
+    BFLOAT16,
+    E4M3,
+    E5M2,
+    FLOATS,
+    INTEGERS,
+    NARROW_FLOATS,
+    TYPES,
+    every_pattern,
+    floats,
+    hard_to_round,
+)
 from fold_checks import assert_refused, check_aggregate, check_reduce, every_fold
 
 older_gpu = fixture_over(OLDER_GPUS)
 
 INF = np.inf
-E4M3, E5M2, BFLOAT16 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.bfloat16
 
 ROW_PTR = np.array([0, 1, 1, 4, 44, 46, 46, 60])
 COL_IDX = np.random.default_rng(0).integers(0, 23, 60)
@@ -44,13 +53,6 @@ def test_every_operator_aggregates_every_type(unforced_backend, dtype):
     for fold in every_fold(dtype):
         for x in samples(fold, (23, 80), 10, rng):
             check_aggregate(unforced_backend, ROW_PTR, COL_IDX, x, **fold.options)
-
-
-@pytest.fixture
-def cpu_backend(unforced_backend):
-    if unforced_backend.device != "cpu":
-        pytest.skip("a GPU would compile a kernel for each case")
-    return unforced_backend
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
@@ -144,28 +146,12 @@ def test_64_bit_integers_are_compared_in_full(unforced_backend, dtype):
 
 # Rounding
 
-NARROW_FLOATS = [dtype for dtype in FLOATS if dtype.itemsize <= 2]
-
-
-def every_pattern(dtype):
-    return np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
-
 
 @pytest.mark.parametrize("dtype", NARROW_FLOATS, ids=str)
 def test_every_bit_pattern_is_widened_exactly(unforced_backend, dtype):
     x = every_pattern(dtype)
     check_reduce(unforced_backend, x[:, None], "sum", dtype=np.float32)
     check_reduce(unforced_backend, x[None], "sum", axis=0, dtype=np.float32)
-
-
-def hard_to_round(dtype, wide):
-    """At, just under and just over the midpoint of every two neighbours, and past the greatest."""
-    with np.errstate(invalid="ignore"):
-        steps = every_pattern(dtype).astype(np.float64)
-    steps = np.unique(abs(steps[np.isfinite(steps)]))
-    middles = (steps + np.diff(steps, append=2 * steps[-1] - steps[-2]) / 2).astype(wide)
-    x = np.concatenate([middles, np.nextafter(middles, 0), np.nextafter(middles, INF)])
-    return np.concatenate([x, -x, np.array([INF, -INF, np.nan, np.finfo(wide).max], wide)])
 
 
 @pytest.mark.parametrize("wide", [np.float32, np.float64], ids=lambda t: t.__name__)
