@@ -39,6 +39,21 @@ static rfi_operand operand_from(const rf_tensor *tensor, int32_t first) {
     return operand;
 }
 
+/* Elements of 16 bytes are copied as two halves, which make a row of their own if there are gaps.
+ */
+static void halve_elements(map_problem *problem) {
+    rfi_operand *a = &problem->a, *out = &problem->out;
+    rfi_rows *rows = &problem->rows;
+    if (a->step != a->size || out->step != out->size) {
+        a->row_stride[rows->dims] = a->step, out->row_stride[rows->dims] = out->step;
+        rows->extent[rows->dims] = problem->length;
+        *rows = rfi_rows_of(rows->dims + 1, rows->extent);
+        problem->length = 1;
+    }
+    problem->length *= 2;
+    a->step = out->step = a->size = out->size = 8;
+}
+
 map_problem rfi_copy_map(const rf_tensor *source, int32_t source_from, const rf_tensor *destination,
                          int32_t destination_from) {
     rfi_type word = rfi_unsigned_of_size((int32_t)rfi_min(rfi_element_size(source), 8));
@@ -49,31 +64,13 @@ map_problem rfi_copy_map(const rf_tensor *source, int32_t source_from, const rf_
                            .a = operand_from(source, source_from),
                            .out = operand_from(destination, destination_from)};
     rfi_shape_map(&problem);
+    if (problem.a.size > 8)
+        halve_elements(&problem);
     return problem;
 }
 
-static rf_status run(const rfi_call *call, const map_problem *problem) {
+rf_status rfi_run_map(const rfi_call *call, const map_problem *problem) {
     if (call->device.type == RF_CPU)
         return rfi_run_on_cpu(call, RFI_CPU_KERNELS(rfi_map_on_cpu), problem);
     return rfi_launch(call, rfi_plan_map, problem);
-}
-
-/* An element of 16 bytes is copied as two halves: in a row twice as long, or else in two runs. */
-rf_status rfi_run_map(const rfi_call *call, map_problem *problem) {
-    enum { HALF = 8 };
-    if (problem->a.size <= HALF)
-        return run(call, problem);
-    map_problem whole = *problem;
-    problem->a.size = problem->out.size = HALF;
-    bool is_contiguous = whole.a.step == 2 * HALF && whole.out.step == 2 * HALF;
-    if (is_contiguous)
-        problem->length *= 2, problem->a.step = problem->out.step = HALF;
-    rf_status status = run(call, problem);
-    if (status == RF_OK && !is_contiguous && whole.out.data && !call->exec->plan) {
-        problem->a.data = whole.a.data ? whole.a.data + HALF : NULL;
-        problem->out.data += HALF;
-        status = run(call, problem);
-    }
-    *problem = whole;
-    return status;
 }

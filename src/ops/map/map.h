@@ -15,7 +15,7 @@ map_problem rfi_copy_map(const rf_tensor *source, int32_t source_from, const rf_
                          int32_t destination_from);
 
 /* `problem` may start a gather_problem or a blocks_problem. */
-rf_status rfi_run_map(const rfi_call *call, map_problem *problem);
+rf_status rfi_run_map(const rfi_call *call, const map_problem *problem);
 
 rfi_planner rfi_plan_map;
 RFI_DECLARE_CPU_KERNEL(rfi_map_on_cpu);
