@@ -1,6 +1,9 @@
-/* One job runs at a time. The caller offers seats, and a helper that takes one claims tasks from a
- * shared counter until none is left. The caller works too and then withdraws the empty seats, so it
- * never waits for a helper that is still waking up. */
+/* One job runs at a time. The caller offers seats, and a helper that takes one claims tasks until
+ * none is left. The caller works too and then withdraws the empty seats, so it never waits for a
+ * helper that is still waking up.
+ *
+ * Each thread starts on the same share of the tasks in every job, which its own cache may still
+ * hold from the last one, and then helps with the other shares. */
 #include "cpu/pool.h"
 
 #include <fenv.h>
@@ -19,14 +22,20 @@
 
 enum {
     MAX_THREADS = 1024,
+    MAX_SHARES = 64,
     SPINS_BEFORE_SLEEP = 2000, /* some 50 us: calls in a loop find their helpers awake */
 };
+
+typedef struct share {
+    _Alignas(64) _Atomic int64_t next_task; /* on a cache line of its own */
+    int64_t end;
+} share;
 
 typedef struct job {
     rfi_task *run;
     void *context;
-    int64_t tasks;
-    _Atomic int64_t next_task;
+    share *shares;
+    int32_t share_count;
 } job;
 
 typedef struct pool_state {
@@ -35,6 +44,7 @@ typedef struct pool_state {
     atomic_bool busy;
     atomic_int seats;
     atomic_int working; /* helpers that hold a seat, or are about to ask for one */
+    atomic_int started; /* helpers that have numbered themselves; the caller is thread 0 */
     int32_t helpers;    /* this and `job` belong to the caller that set `busy` */
     job *job;
 } pool_state;
@@ -82,23 +92,26 @@ rf_status rfi_allocate_scratch(int64_t bytes, char **scratch) {
     return RF_OK;
 }
 
-static void run_tasks(job *work, int32_t worker) {
-    for (int64_t task; (task = atomic_fetch_add(&work->next_task, 1)) < work->tasks;)
-        work->run(work->context, task, worker);
+static void run_tasks(const job *work, int32_t thread, int32_t worker) {
+    for (int32_t i = 0; i < work->share_count; i++) {
+        share *from = &work->shares[(thread + i) % work->share_count];
+        for (int64_t task; from->next_task < from->end && (task = from->next_task++) < from->end;)
+            work->run(work->context, task, worker);
+    }
 }
 
-static void run_in_default_float_mode(job *work, int32_t worker) {
+static void run_in_default_float_mode(const job *work, int32_t thread, int32_t worker) {
 #ifdef __x86_64__
     enum { DEFAULT_MXCSR = 0x1f80 }; /* fesetenv would also reset the x87, ten times slower */
     unsigned callers_mode = _mm_getcsr();
     _mm_setcsr(DEFAULT_MXCSR);
-    run_tasks(work, worker);
+    run_tasks(work, thread, worker);
     _mm_setcsr(callers_mode);
 #else
     fenv_t callers_mode;
     fegetenv(&callers_mode);
     fesetenv(FE_DFL_ENV);
-    run_tasks(work, worker);
+    run_tasks(work, thread, worker);
     fesetenv(&callers_mode);
 #endif
 }
@@ -124,12 +137,13 @@ static void wait_for_seats(void) {
 }
 
 static void *help(void *unused) {
+    int32_t thread = ++pool.started;
     for (;;) {
         wait_for_seats();
         pool.working++; /* first, so that the caller cannot miss a helper with a seat */
         int seat = pool.seats;
         if (seat > 0 && atomic_compare_exchange_strong(&pool.seats, &seat, seat - 1))
-            run_in_default_float_mode(pool.job, seat);
+            run_in_default_float_mode(pool.job, thread, seat);
         pool.working--;
     }
     return unused;
@@ -147,10 +161,15 @@ static void start_helpers(int32_t wanted) {
 }
 
 void rfi_parallel_for(int32_t threads, int64_t tasks, rfi_task *run, void *context) {
-    job work = {.run = run, .context = context, .tasks = tasks};
     int32_t seats = (int32_t)rfi_min(threads, tasks) - 1;
+    share shares[MAX_SHARES];
+    job work = {run, context, shares, (int32_t)rfi_clamp(seats + 1, 1, MAX_SHARES)};
+    for (int32_t i = 0; i < work.share_count; i++) {
+        atomic_init(&shares[i].next_task, tasks * i / work.share_count);
+        shares[i].end = tasks * (i + 1) / work.share_count;
+    }
     if (seats <= 0 || atomic_exchange(&pool.busy, true)) {
-        run_in_default_float_mode(&work, 0);
+        run_in_default_float_mode(&work, 0, 0);
         return;
     }
     if (pool.helpers < seats)
@@ -161,7 +180,7 @@ void rfi_parallel_for(int32_t threads, int64_t tasks, rfi_task *run, void *conte
     pthread_mutex_unlock(&pool.mutex);
     pthread_cond_broadcast(&pool.seats_offered);
 
-    run_in_default_float_mode(&work, 0);
+    run_in_default_float_mode(&work, 0, 0);
     pool.seats = 0;
     for (int64_t spin = 0; pool.working > 0; spin++) {
         if (spin < SPINS_BEFORE_SLEEP)
