@@ -14,10 +14,6 @@ from fold_reference import Expected, rounded
 #: correctly rounded, and a half each for a sum and two products.
 SILU_ERROR = 5.5
 
-#: For a result under 32 bits a GPU uses its rough exponential, which CUDA documents to err by this
-#: much more for each unit of its argument.
-ROUGH_EXPONENTIAL_ERROR = 1.173
-
 
 def working_type(*operands):
     wide = any(isinstance(x, np.ndarray) and x.dtype == np.float64 for x in operands)
@@ -71,7 +67,7 @@ def check_add(backend, a, b, dtype=None, *, out=None):
     return out
 
 
-def silu_mul_bounds(gate, up, out, is_rough):
+def silu_mul_bounds(gate, up, out):
     """The least and greatest that may be stored, for a finite `up`."""
     work = working_type(gate, up, out)
     facts = np.finfo(work)
@@ -79,7 +75,7 @@ def silu_mul_bounds(gate, up, out, is_rough):
     gate = np.maximum(gate, -20000)  # where the result is 0 in any type
     exact = gate / (1 + np.exp(-gate)) * up
     depth = np.clip(-gate, 0, 1000)
-    error = abs(exact) * facts.eps * (SILU_ERROR + is_rough * ROUGH_EXPONENTIAL_ERROR * depth)
+    error = abs(exact) * facts.eps * SILU_ERROR
     # An exponential or a quotient that is subnormal has lost bits before it is multiplied.
     error += 2 * (1 + depth) * abs(up) * facts.smallest_subnormal
     error = np.where(np.isfinite(exact), error, 0)
@@ -90,7 +86,7 @@ def silu_mul_bounds(gate, up, out, is_rough):
 def check_silu_mul(backend, gate, up, dtype=None, *, out=None):
     out = output_for(gate, dtype, out)
     with np.errstate(all="ignore"):
-        expected = silu_mul_bounds(gate, up, out, backend.device == "cuda" and out.itemsize < 4)
+        expected = silu_mul_bounds(gate, up, out)
     run(backend, rowfold.silu_mul, gate, up, out=out)
     assert_within(out, expected, f"silu_mul({describe(gate, up, out=out)})")
     return out
