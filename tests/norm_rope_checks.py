@@ -18,7 +18,7 @@ F32, BF16, F16, F64, E4M3, E5M2 = data.FLOATS
 # So few lanes and threads make a small input take several turns and blocks. These settings add
 # few kernels, but each type, rotation and vector width does: their tests keep to a few types.
 NORM_BACKENDS = [*UNFORCED, *forced("rows,lanes=4", "rows,lanes=64,packs=4")]
-HEADS_BACKENDS = [*UNFORCED, *forced("heads,lanes=2", "heads,threads=32")]
+HEADS_BACKENDS = [*UNFORCED, *forced("heads,lanes=2", "heads,threads=32,heads=2")]
 
 #: Older GPUs narrow to bfloat16 and fp8 without the instructions for it.
 EVERY_CHIP = [*UNFORCED, *OLDER_GPUS]

@@ -18,7 +18,7 @@ typedef struct scenario {
 } scenario;
 
 static const scenario scenarios[] = {
-    {RFI_BFLOAT16, RFI_BFLOAT16, 5, 6, 128, 64, false, "turns=4", NULL, "heads=4"},
+    {RFI_BFLOAT16, RFI_BFLOAT16, 5, 6, 128, 64, false, "turns=4", NULL, "heads=2"},
     {RFI_BFLOAT16, RFI_FLOAT8_E4M3FN, 19, 1, 80, 16, true, NULL, "lanes=4", NULL},
     {RFI_FLOAT32, RFI_FLOAT32, 3, 3, 77, 35, false, "turns=2", NULL, "lanes=8"},
     {RFI_FLOAT64, RFI_FLOAT16, 2, 2, 300, 150, false, NULL, "lanes=64", NULL},

@@ -105,7 +105,7 @@ RFI_INLINE void turn_pair(rfi_type work, uint64_t cosine, uint64_t sine, uint64_
     *second = rfi_multiply_add(work, y, cosine, rfi_multiply(work, x, sine));
 }
 
-enum { HEADS_MOST_THREADS = 256, HEADS_MOST_PER_TEAM = 4 };
+enum { HEADS_MOST_THREADS = 256, HEADS_MOST_PER_TEAM = 2 };
 
 typedef struct heads_settings {
     uint32_t lane_bits; /* a team is 2^lane_bits threads, */

@@ -11,8 +11,8 @@ static const char *const strategies[] = {"heads", NULL};
 static const struct {
     int32_t threads;
     int32_t busy_threads; /* for each multiprocessor; with fewer, a team takes one head */
-    int32_t heads;        /* of a team, which then share its set-up */
-} policy = {.threads = 128, .busy_threads = 512, .heads = 4};
+    int32_t heads;        /* of a team, which then share its angles and weights */
+} policy = {.threads = 128, .busy_threads = 512, .heads = 2};
 
 typedef struct overrides {
     int32_t threads, lanes, heads;
@@ -54,6 +54,12 @@ static int32_t choose_vector(const heads_problem *problem) {
     return vector;
 }
 
+static int32_t choose_heads(const heads_problem *problem, const rfi_gpu_facts *gpu, int64_t lanes) {
+    bool can_share = problem->spec.rotation != HEADS_UNTURNED || problem->spec.weight >= 0;
+    int64_t threads = problem->tokens * (problem->heads / policy.heads) * lanes;
+    return can_share && threads >= policy.busy_threads * gpu->multiprocessors ? policy.heads : 1;
+}
+
 rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
                          rfi_gpu_plan *plan) {
     const heads_problem *problem = untyped;
@@ -71,11 +77,9 @@ rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const ch
     int64_t lanes = rfi_or_else(forced.lanes, rfi_min(rfi_power_of_two_above(units), 32));
     heads_settings settings = {
         (uint32_t)rfi_log2(lanes), (uint32_t)rfi_divide_up(units, lanes), {0}};
-    bool is_busy =
-        problem->heads >= policy.heads && problem->tokens * problem->heads * lanes / policy.heads >=
-                                              policy.busy_threads * gpu->multiprocessors;
-    int32_t heads =
-        settings.turns > 1 ? 1 : (int32_t)rfi_or_else(forced.heads, is_busy ? policy.heads : 1);
+    int32_t heads = settings.turns > 1
+                        ? 1
+                        : (int32_t)rfi_or_else(forced.heads, choose_heads(problem, gpu, lanes));
     for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
         settings.teams_before[i + 1] =
             settings.teams_before[i] + rfi_divide_up(problem->parts[i].heads, heads);

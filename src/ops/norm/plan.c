@@ -9,9 +9,9 @@ static const rfi_kernel kernel = {"rms_norm",
 static const char *const strategies[] = {"rows", NULL};
 
 static const struct {
-    int32_t threads;       /* in a block of teams no larger than a warp */
-    int32_t packs, single; /* that a thread holds, of a vector or of a single element */
-} policy = {.threads = 128, .packs = 2, .single = 4};
+    int32_t threads;    /* in a block of teams no larger than a warp */
+    int32_t held_packs; /* for each thread, of x and the residual together */
+} policy = {.threads = 128, .held_packs = 4};
 
 typedef struct overrides {
     int32_t lanes, packs;
@@ -39,9 +39,18 @@ static int32_t choose_vector(const norm_problem *problem) {
     return vector == most && problem->width % most == 0 ? vector : 1;
 }
 
+/* A few rows end soonest with as many threads as can be had. */
+static int32_t choose_packs(const norm_problem *problem, const rfi_gpu_facts *gpu, int32_t vector) {
+    if (vector == 1)
+        return policy.held_packs;
+    if (problem->rows.count <= gpu->multiprocessors && problem->width <= vector * NORM_MOST_THREADS)
+        return 1;
+    bool is_short = problem->width < 32 * vector; /* its lanes must still fill cache lines */
+    return problem->residual.size || is_short ? policy.held_packs / 2 : policy.held_packs;
+}
+
 rf_status rfi_plan_norm(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
                         rfi_gpu_plan *plan) {
-    (void)gpu;
     const norm_problem *problem = untyped;
     const norm_spec *spec = &problem->spec;
     int32_t strategy = 0;
@@ -51,7 +60,7 @@ rf_status rfi_plan_norm(const void *untyped, const rfi_gpu_facts *gpu, const cha
         return RF_OK;
 
     int32_t vector = choose_vector(problem);
-    int32_t packs = (int32_t)rfi_or_else(forced.packs, vector > 1 ? policy.packs : policy.single);
+    int32_t packs = (int32_t)rfi_or_else(forced.packs, choose_packs(problem, gpu, vector));
     int64_t lanes = rfi_min(rfi_divide_up(problem->width, vector * packs), NORM_MOST_THREADS);
     lanes = rfi_or_else(forced.lanes,
                         lanes > 32 ? rfi_round_up(lanes, 32) : rfi_power_of_two_above(lanes));
