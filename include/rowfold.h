@@ -9,6 +9,7 @@
 #include "rowfold/device.h"
 #include "rowfold/elementwise.h"
 #include "rowfold/exec.h"
+#include "rowfold/gemm.h"
 #include "rowfold/memory.h"
 #include "rowfold/move.h"
 #include "rowfold/norm.h"

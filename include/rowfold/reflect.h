@@ -7,12 +7,13 @@
 #include "scalar.h"
 
 typedef enum rf_field_kind {
-    RF_FIELD_TENSOR = 0,  /* const rf_tensor * */
-    RF_FIELD_INTEGER = 1, /* int64_t */
-    RF_FIELD_FLAG = 2,    /* bool */
-    RF_FIELD_CHOICE = 3,  /* an enum that counts from 0 */
-    RF_FIELD_SCALAR = 4,  /* rf_scalar; it may be a tensor if the field has `types` */
-    RF_FIELD_VIEWS = 5,   /* rf_views */
+    RF_FIELD_TENSOR = 0,   /* const rf_tensor * */
+    RF_FIELD_INTEGER = 1,  /* int64_t */
+    RF_FIELD_FLAG = 2,     /* bool */
+    RF_FIELD_CHOICE = 3,   /* an enum that counts from 0 */
+    RF_FIELD_SCALAR = 4,   /* rf_scalar; it may be a tensor if the field has `types` */
+    RF_FIELD_VIEWS = 5,    /* rf_views */
+    RF_FIELD_MATRICES = 6, /* rf_matrices */
 } rf_field_kind;
 
 /* Families of element types, as bits. */

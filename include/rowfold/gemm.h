@@ -1,0 +1,76 @@
+/* Matrix products. The right-hand matrix has a row for each column of the result, as a layer's
+ * weight does. Each tensor has its own float type, and sums are float32, or float64 if an input
+ * matrix or the result is. */
+#ifndef ROWFOLD_GEMM_H
+#define ROWFOLD_GEMM_H
+
+#include "exec.h"
+
+typedef struct rf_linear_args {
+    const rf_tensor *x;      /* [..., K] */
+    const rf_tensor *weight; /* [N, K] */
+    const rf_tensor *bias;   /* optional: [N] */
+    const rf_tensor *out;    /* written: [..., N] */
+
+    uint64_t reserved[8];
+} rf_linear_args;
+
+/* out = x @ weight.T + bias */
+RF_API rf_status rf_linear(const rf_linear_args *args, const rf_exec *exec);
+
+typedef struct rf_linear_argmax_args {
+    const rf_tensor *x;       /* [..., K] */
+    const rf_tensor *weight;  /* [N, K], with N under 2^31 */
+    const rf_tensor *values;  /* written: [...]; float32, or float64 if x or weight is */
+    const rf_tensor *indices; /* written: [...]; int32 or int64 */
+
+    uint64_t reserved[8];
+} rf_linear_argmax_args;
+
+/* The greatest of each row of x @ weight.T, which is never stored, ranked as rf_argmax ranks. With
+ * N of 0 that is -inf, at -1. */
+RF_API rf_status rf_linear_argmax(const rf_linear_argmax_args *args, const rf_exec *exec);
+
+typedef struct rf_grouped_gemm_args {
+    const rf_tensor *a;       /* [M, K] */
+    const rf_tensor *b;       /* [G, N, K] */
+    const rf_tensor *offsets; /* [G + 1]; int32 or int64 */
+    const rf_tensor *out;     /* written: [M, N] */
+
+    uint64_t reserved[8];
+} rf_grouped_gemm_args;
+
+/* Multiplies a's rows from offsets[g] up to offsets[g + 1] by b[g].T. Other rows give zeros. */
+RF_API rf_status rf_grouped_gemm(const rf_grouped_gemm_args *args, const rf_exec *exec);
+
+typedef struct rf_matrix {
+    void *data;
+    int64_t rows, columns;
+    int64_t row_stride, column_stride; /* in elements */
+} rf_matrix;
+
+/* Matrices of one type on one device, each with its own size. */
+typedef struct rf_matrices {
+    const rf_matrix *table;
+    int64_t count;
+    rf_device device;
+    rf_dtype dtype;
+
+    /* The table lies in the memory of the matrices' GPU, which reads it as it runs. Otherwise it
+     * lies on the host, and is copied before the call returns. */
+    bool on_device;
+} rf_matrices;
+
+typedef struct rf_grouped_gemm_lists_args {
+    rf_matrices a;   /* each [M, K], with its own M and K */
+    rf_matrices b;   /* as many, each [N, K] */
+    rf_matrices out; /* written: as many, each [M, N] */
+
+    uint64_t reserved[8];
+} rf_grouped_gemm_lists_args;
+
+/* out[g] = a[g] @ b[g].T. A GPU takes 28 groups a launch, or all of them if the three tables are on
+ * it. With any table there, a group with a bad size or address is skipped, and reported. */
+RF_API rf_status rf_grouped_gemm_lists(const rf_grouped_gemm_lists_args *args, const rf_exec *exec);
+
+#endif
