@@ -7,7 +7,7 @@ function(rowfold_cpu_kernels objects_variable)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
     list(APPEND isas avx2 avx512)
   endif()
-  set(flags_avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  set(flags_avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
   set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
                    -mprefer-vector-width=512)
 

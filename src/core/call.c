@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/scalar.h"
+#include "rowfold/gemm.h"
 #include "rowfold/move.h"
 
 static const void *member(const rfi_call *call, const rf_field *field) {
@@ -31,9 +32,10 @@ static rf_status check_reserved(const char *name, const uint64_t *words, size_t 
 static rf_status check_reserved_args(const rfi_call *call) {
     const rf_operation *operation = call->operation;
     const rf_field *last = &operation->fields[operation->field_count - 1];
-    size_t size = last->kind == RF_FIELD_SCALAR  ? sizeof(rf_scalar)
-                  : last->kind == RF_FIELD_VIEWS ? sizeof(rf_views)
-                                                 : 8;
+    size_t size = last->kind == RF_FIELD_SCALAR     ? sizeof(rf_scalar)
+                  : last->kind == RF_FIELD_VIEWS    ? sizeof(rf_views)
+                  : last->kind == RF_FIELD_MATRICES ? sizeof(rf_matrices)
+                                                    : 8;
     size_t used = last->offset / 8 + size / 8;
     return check_reserved("args", (const uint64_t *)call->args + used,
                           operation->args_bytes / 8 - used);
@@ -76,20 +78,36 @@ static rf_status check_tensor(rfi_call *call, const rf_field *field) {
     return call->exec->plan ? RF_OK : rfi_check_data(field->name, tensor);
 }
 
-static rf_status check_views(rfi_call *call, const rf_field *field) {
-    const rf_views *views = member(call, field);
-    if (views->count < 0)
+/* `like` stands for the views that the table lists. */
+static rf_status check_table(rfi_call *call, const rf_field *field, const rf_tensor *like,
+                             const void *table, int64_t count, bool on_device) {
+    if (count < 0)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must have a count of at least 0, got %" PRId64,
-                        field->name, views->count);
-    if (views->count == 0)
+                        field->name, count);
+    if (count == 0)
         return RF_OK;
-    RFI_TRY(check_layout(call, field, views->like));
-    if (views->on_device && call->device.type == RF_CPU)
+    RFI_TRY(check_layout(call, field, like));
+    if (on_device && call->device.type == RF_CPU)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must be on a GPU to have a table there, got cpu",
                         field->name);
-    if (!views->addresses && !call->exec->plan)
+    if (!table && !call->exec->plan)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must have addresses, got NULL", field->name);
+    if ((uintptr_t)table % 8 != 0)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have a table aligned to 8 bytes, got address %p",
+                        field->name, table);
     return RF_OK;
+}
+
+static rf_status check_views(rfi_call *call, const rf_field *field) {
+    const rf_views *views = member(call, field);
+    return check_table(call, field, views->like, (const void *)views->addresses, views->count,
+                       views->on_device);
+}
+
+static rf_status check_matrices(rfi_call *call, const rf_field *field) {
+    const rf_matrices *list = member(call, field);
+    rf_tensor like = {.device = list->device, .dtype = list->dtype};
+    return check_table(call, field, &like, list->table, list->count, list->on_device);
 }
 
 static rf_status check_integer(const rfi_call *call, const rf_field *field) {
@@ -140,6 +158,8 @@ static rf_status check_field(rfi_call *call, const rf_field *field) {
         return check_scalar(call, field);
     case RF_FIELD_VIEWS:
         return check_views(call, field);
+    case RF_FIELD_MATRICES:
+        return check_matrices(call, field);
     case RF_FIELD_FLAG:
         break;
     }
@@ -197,6 +217,8 @@ static void append_field(rfi_text *line, const rfi_call *call, const rf_field *f
         rfi_append_shape(line, tensor->ndim, tensor->shape);
     } else if (field->kind == RF_FIELD_VIEWS) {
         rfi_append(line, " %s=%" PRId64, field->name, ((const rf_views *)value)->count);
+    } else if (field->kind == RF_FIELD_MATRICES) {
+        rfi_append(line, " %s=%" PRId64, field->name, ((const rf_matrices *)value)->count);
     } else if (field->kind == RF_FIELD_INTEGER) {
         rfi_append(line, " %s=%" PRId64, field->name, *(const int64_t *)value);
     } else if (field->kind == RF_FIELD_CHOICE) {

@@ -76,6 +76,10 @@ RFI_INLINE lanes lanes_combine(rfi_op op, rfi_type work, lanes a, lanes b) {
     return (lanes){simd_add(rfi_size_of(work), a.whole, b.whole)};
 }
 
+RFI_INLINE lanes lanes_multiply_add(rfi_type work, lanes a, lanes b, lanes c) {
+    return (lanes){simd_multiply_add(rfi_size_of(work), a.whole, b.whole, c.whole)};
+}
+
 /* Every lane gets the fold of them all. */
 RFI_INLINE lanes lanes_fold(rfi_op op, rfi_type work, lanes values) {
 #pragma GCC unroll 4

@@ -8,12 +8,14 @@
  *   simd_lane_numbers(width)          0, 1, 2, ...
  *   simd_add, simd_max                lane by lane
  *   simd_pick_real(width, greater, a, b)  the greater or lesser floats; either, where one is a NaN
+ *   simd_multiply_add(width, a, b, c)  of floats, fused where the instruction set can
+ *   simd_widen(type, address)         a vector of float32 from as many float16 or bfloat16
  *   simd_at_least(width, a, b)        the lanes where a >= b
  *   simd_count(lanes)                 how many there are
  *   simd_compress(width, v, lanes)    those lanes moved to the front; the rest hold anything */
 #pragma once
 
-#include "core/base.h"
+#include "core/cast.h"
 
 #if defined(RFI_ISA_IS_avx512)
 #include "cpu/simd/avx512.h"

@@ -16,3 +16,18 @@ typedef struct rfi_context {
     rfi_fault_record *faults;
     uint32_t operation; /* a number that the host can turn back into the operation's name */
 } rfi_context;
+
+enum { RFI_MAX_MAPS = 2 };
+
+/* A plan's tensor maps, in the driver's own form. */
+typedef struct rfi_encoded_map {
+#ifdef __CUDACC_RTC__
+    alignas(128) uint64_t words[16];
+#else
+    _Alignas(128) uint64_t words[16];
+#endif
+} rfi_encoded_map;
+
+typedef struct rfi_encoded_maps {
+    rfi_encoded_map of[RFI_MAX_MAPS];
+} rfi_encoded_maps;

@@ -25,6 +25,9 @@ enum {
     RFI_CU_MEM_LOCATION_TYPE_DEVICE = 1,
     RFI_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
     RFI_CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1,
+    RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1,
+    RFI_CU_TENSOR_MAP_SWIZZLE_128B = 3,
+    RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B = 3,
 };
 
 typedef struct rfi_cu_launch_attribute {
@@ -68,6 +71,10 @@ typedef struct rfi_cu_pool_properties {
     X(cuFuncSetAttribute, (void *function, int attribute, int value))                              \
     X(cuLaunchKernelEx,                                                                            \
       (const rfi_cu_launch_config *config, void *function, void **arguments, void **extra))        \
+    X(cuTensorMapEncodeTiled,                                                                      \
+      (void *map, int type, uint32_t rank, void *first, const int64_t *extents,                    \
+       const int64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,         \
+       int swizzle, int promotion, int fill))                                                      \
     X(cuMemAlloc, (void **address, size_t bytes))                                                  \
     X(cuMemFree, (void *address))                                                                  \
     X(cuMemHostAlloc, (void **address, size_t bytes, unsigned flags))                              \

@@ -12,6 +12,7 @@ typedef struct launch {
     const void *problem;
     rfi_gpu_facts facts;
     rfi_gpu_plan plan;
+    rfi_encoded_maps maps;
     rfi_found_kernel kernels[RFI_MAX_STEPS];
 } launch;
 
@@ -60,12 +61,21 @@ static rf_status enqueue_step(launch *job, int32_t index, rfi_context *context) 
                                    .stream = job->call->exec->stream,
                                    .attributes = attributes,
                                    .attribute_count = count};
-    void *arguments[] = {(void *)job->problem, step->settings, context};
+    void *arguments[] = {(void *)(step->problem ? step->problem : job->problem), step->settings,
+                         context, &job->maps};
     return RFI_DRIVER(cuLaunchKernelEx, &config, job->kernels[index].function, arguments, NULL);
+}
+
+static rf_status encode_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
+    return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
+                      map->first, map->extents, map->strides, map->box, (uint32_t[]){1, 1, 1}, 0,
+                      RFI_CU_TENSOR_MAP_SWIZZLE_128B, RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
 }
 
 static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, void *workspace) {
     rfi_context context = {workspace, gpu->faults, rfi_operation_number(job->call->operation)};
+    for (int32_t index = 0; index < job->plan.map_count; index++)
+        RFI_TRY(encode_map(&job->plan.maps[index], &job->maps.of[index]));
     if (job->plan.zeroed_bytes)
         RFI_TRY(RFI_DRIVER(cuMemsetD8Async, workspace, 0, (size_t)job->plan.zeroed_bytes,
                            job->call->exec->stream));

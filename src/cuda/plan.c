@@ -12,7 +12,7 @@ enum { WORKSPACE_ALIGNMENT = 128 };
 /* Leaves the steps alone: they are several kilobytes, and this runs on every call. */
 void rfi_clear_plan(rfi_gpu_plan *plan) {
     plan->strategy = "none";
-    plan->workspace_bytes = plan->zeroed_bytes = plan->step_count = 0;
+    plan->workspace_bytes = plan->zeroed_bytes = plan->map_count = plan->step_count = 0;
 }
 
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
@@ -21,6 +21,23 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
     *step = (rfi_step){.variant = variant, .blocks = blocks, .threads = threads};
     memcpy(step->settings, settings, settings_bytes);
     return step;
+}
+
+bool rfi_can_map(const rfi_tensor_map *map) {
+    const int64_t longest = INT32_MAX / 2; /* a box's coordinates are int32, even past the end */
+    bool can = (uintptr_t)map->first % 16 == 0;
+    for (int32_t dim = 0; dim < 3; dim++)
+        can &= map->extents[dim] > 0 && map->extents[dim] <= longest;
+    for (int32_t dim = 0; can && dim < 2; dim++) {
+        int64_t stride = map->strides[dim], inner = dim ? map->strides[0] : 2;
+        can = stride % 16 == 0 && stride < (int64_t)1 << 40 && stride / map->extents[dim] >= inner;
+    }
+    return can;
+}
+
+void rfi_add_map(rfi_gpu_plan *plan, rfi_tensor_map map, int32_t box_width, int32_t box_rows) {
+    memcpy(map.box, (int32_t[]){box_width, box_rows, 1}, sizeof map.box);
+    plan->maps[plan->map_count++] = map;
 }
 
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes) {

@@ -4,6 +4,7 @@
 
 #include "core/base.h"
 #include "core/status.h"
+#include "cuda/context.h"
 
 /* A GPU, or the older one that it is asked to act as. */
 typedef struct rfi_gpu_facts {
@@ -16,8 +17,8 @@ typedef struct rfi_gpu_facts {
 
 enum { RFI_MAX_CONSTANTS = 10, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };
 
-/* A kernel's parameters are the operation's problem struct, its step's settings, and rfi_context.
- * Its source gets the constants by including "constants.h". */
+/* A kernel's parameters are the operation's problem struct, its step's settings, rfi_context, and
+ * if it wants them, rfi_encoded_maps. Its source gets the constants by including "constants.h". */
 typedef struct rfi_kernel {
     const char *name;
     const char *source;
@@ -34,18 +35,29 @@ typedef struct rfi_variant {
 
 typedef struct rfi_step {
     rfi_variant variant;
-    int64_t blocks; /* see block_number in device/kernel.h */
+    const void *problem; /* in place of the operation's, for a kernel of another's */
+    int64_t blocks;      /* see block_number in device/kernel.h */
     int32_t threads, shared_bytes;
     int32_t cluster;  /* blocks per cluster; 0 for none */
     bool cooperative; /* all blocks are resident at once */
     _Alignas(8) char settings[RFI_MAX_SETTINGS_BYTES];
 } rfi_step;
 
+/* A stack of matrices of 16-bit elements, from which sm_90 copies boxes to shared memory. A box has
+ * rows of 128 bytes, which arrive swizzled, and zeros where it overhangs. */
+typedef struct rfi_tensor_map {
+    void *first;
+    int64_t extents[3]; /* innermost first */
+    int64_t strides[2]; /* in bytes, of the outer two */
+    uint32_t box[3];
+} rfi_tensor_map;
+
 typedef struct rfi_gpu_plan {
     const char *strategy;
     int64_t workspace_bytes;
     int64_t zeroed_bytes; /* at the start of the workspace, before the first step */
-    int32_t step_count;
+    int32_t map_count, step_count;
+    rfi_tensor_map maps[RFI_MAX_MAPS];
     rfi_step steps[RFI_MAX_STEPS];
 } rfi_gpu_plan;
 
@@ -57,6 +69,10 @@ void rfi_clear_plan(rfi_gpu_plan *plan);
 
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
                        const void *settings, size_t settings_bytes);
+
+/* Whether the hardware can take its address, extents and strides. */
+bool rfi_can_map(const rfi_tensor_map *map);
+void rfi_add_map(rfi_gpu_plan *plan, rfi_tensor_map map, int32_t box_width, int32_t box_rows);
 
 /* Appends `bytes` to the workspace, and returns their offset. Zeroed parts must be added first. */
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);

@@ -1,6 +1,7 @@
 /* The list of operations that rowfold/reflect.h offers. */
 #include "ops/aggregate/aggregate.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gemm/gemm.h"
 #include "ops/heads/heads.h"
 #include "ops/move/move.h"
 #include "ops/norm/norm.h"
@@ -28,6 +29,10 @@ static const rf_operation *const operations[] = {
     &rfi_rms_norm_operation,
     &rfi_rope_operation,
     &rfi_qkv_prepare_operation,
+    &rfi_linear_operation,
+    &rfi_linear_argmax_operation,
+    &rfi_grouped_gemm_operation,
+    &rfi_grouped_gemm_lists_operation,
 };
 
 const rf_operation *rf_operation_at(int32_t index) {

@@ -60,6 +60,17 @@ RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
                           : _mm256_min_pd((__m256d)a, (__m256d)b));
 }
 
+RFI_INLINE simd simd_multiply_add(int32_t width, simd a, simd b, simd c) {
+    return width == 4 ? (simd)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)c)
+                      : (simd)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
+}
+
+RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
+    __m128i halves = _mm_loadu_si128((const __m128i *)address);
+    return type == RFI_FLOAT16 ? (simd)_mm256_cvtph_ps(halves)
+                               : _mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }

@@ -62,6 +62,17 @@ RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
                           : _mm512_min_pd((__m512d)a, (__m512d)b));
 }
 
+RFI_INLINE simd simd_multiply_add(int32_t width, simd a, simd b, simd c) {
+    return width == 4 ? (simd)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c)
+                      : (simd)_mm512_fmadd_pd((__m512d)a, (__m512d)b, (__m512d)c);
+}
+
+RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
+    __m256i halves = _mm256_loadu_si256((const __m256i *)address);
+    return type == RFI_FLOAT16 ? (simd)_mm512_cvtph_ps(halves)
+                               : _mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }

@@ -84,6 +84,19 @@ RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
     return (simd){.bits = (takes_a.bits & a.bits) | (~takes_a.bits & b.bits)};
 }
 
+RFI_INLINE simd simd_multiply_add(int32_t width, simd a, simd b, simd c) {
+    return width == 4 ? (simd){.singles = a.singles * b.singles + c.singles}
+                      : (simd){.doubles = a.doubles * b.doubles + c.doubles};
+}
+
+RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
+    simd widened;
+    for (int32_t lane = 0; lane < 4; lane++)
+        widened.narrow[lane] =
+            rfi_float_bits(rfi_widen_short(type, ((const uint16_t *)address)[lane]));
+    return widened;
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return (int32_t)(0x4332322132212110 >> (4 * lanes) & 0xf);
 }

@@ -82,7 +82,8 @@ static rfi_variant variant_of(const planner *self, const rfi_kernel *kernel, int
  * variant for each way to. */
 static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int64_t lanes) {
     lanes = rfi_min(lanes, REDUCE_MAX_THREADS);
-    int64_t part_length = rfi_round_up(rfi_divide_up(self->length, parts), self->per_load);
+    int64_t part_length =
+        rfi_round_up(rfi_divide_up(self->length, rfi_max(parts, 1)), self->per_load);
     reduce_rows_settings settings = {(uint32_t)lanes, (uint32_t)rfi_log2(lanes), (uint32_t)parts,
                                      (uint32_t)part_length};
     bool joins = stage == REDUCE_JOIN;
@@ -127,6 +128,19 @@ static void plan_split(const planner *self) {
     rfi_add_workspace(self->plan, self->rows * parts * (int64_t)sizeof(partial));
     add_rows(self, REDUCE_PARTS, parts, row_lanes(self, parts, policy.part_threads));
     add_rows(self, REDUCE_JOIN, parts, lanes_for(self, self->rows, parts, REDUCE_MAX_THREADS));
+}
+
+void rfi_add_join(const reduce_problem *problem, const rfi_gpu_facts *gpu, int64_t parts,
+                  int64_t part_length, rfi_gpu_plan *plan) {
+    planner self = {.problem = problem,
+                    .gpu = gpu,
+                    .plan = plan,
+                    .rows = problem->segments.rows.count,
+                    .length = parts * part_length,
+                    .busy_threads = policy.busy_threads * gpu->multiprocessors,
+                    .per_load = 1};
+    int64_t lanes = lanes_for(&self, self.rows, parts, REDUCE_MAX_THREADS);
+    add_rows(&self, REDUCE_JOIN, parts, lanes)->problem = problem;
 }
 
 static int64_t cluster_parts(const planner *self) {

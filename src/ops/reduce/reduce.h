@@ -25,4 +25,9 @@ typedef union reduce_launch {
 rf_status rfi_choose_reduce_planner(const reduce_problem *problem, const char *strategy,
                                     reduce_launch *chosen, rfi_planner **planner);
 
+/* Adds the step that finishes whole rows from partials that another operation's kernel left at the
+ * start of the workspace: `parts` for each row, with positions counted from each part's start. */
+void rfi_add_join(const reduce_problem *problem, const rfi_gpu_facts *gpu, int64_t parts,
+                  int64_t part_length, rfi_gpu_plan *plan);
+
 RFI_DECLARE_CPU_KERNEL(rfi_reduce_on_cpu);

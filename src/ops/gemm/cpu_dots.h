@@ -1,0 +1,70 @@
+/* The CPU's inner loop: dot products of a few rows with a few others, summed in registers. */
+#pragma once
+
+#include "cpu/lanes.h"
+
+/* As many as leave registers for the operands: 32 with AVX-512, and otherwise 16. */
+enum { DOT_ROWS = sizeof(simd) == 64 ? 4 : 3, DOT_COLUMNS = sizeof(simd) == 64 ? 6 : 4 };
+
+/* Whole vectors of `length` elements. a's are of the working type. */
+typedef struct dot_operands {
+    const char *a[DOT_ROWS], *b[DOT_COLUMNS];
+    int32_t length;
+} dot_operands;
+
+RFI_INLINE lanes load_widened(rfi_type type, const char *address) {
+    if (rfi_size_of(type) == 2)
+        return (lanes){simd_widen(type, address)};
+    return lanes_load(address);
+}
+
+/* Adds to the `rows` x DOT_COLUMNS sums at `sums`, whose rows are `stride` bytes apart. */
+RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
+                            char *sums, int64_t stride) {
+    int32_t size = rfi_size_of(work);
+    lanes dots[DOT_ROWS][DOT_COLUMNS];
+#pragma GCC unroll 24
+    for (int32_t i = 0; i < rows * DOT_COLUMNS; i++)
+        dots[i / DOT_COLUMNS][i % DOT_COLUMNS] = lanes_splat(work, 0);
+    for (int64_t at = 0; at < from->length; at += simd_lanes(size)) {
+        simd a[DOT_ROWS];
+#pragma GCC unroll 4
+        for (int32_t row = 0; row < rows; row++)
+            a[row] = simd_load(from->a[row] + at * size);
+#pragma GCC unroll 6
+        for (int32_t column = 0; column < DOT_COLUMNS; column++) {
+            lanes b = load_widened(b_type, from->b[column] + at * rfi_size_of(b_type));
+#pragma GCC unroll 4
+            for (int32_t row = 0; row < rows; row++)
+                dots[row][column] = lanes_multiply_add(work, (lanes){a[row]}, b, dots[row][column]);
+        }
+    }
+#pragma GCC unroll 24
+    for (int32_t i = 0; i < rows * DOT_COLUMNS; i++) {
+        int32_t row = i / DOT_COLUMNS, column = i % DOT_COLUMNS;
+        uint64_t dot = lanes_first(work, lanes_fold(RFI_OP_SUM, work, dots[row][column]));
+        char *sum = sums + row * stride + column * size;
+        rfi_store_bits(size, sum, rfi_combine(RFI_OP_SUM, work, rfi_load_bits(size, sum), dot));
+    }
+}
+
+RFI_INLINE void add_dots_of(rfi_type work, rfi_type b_type, bool is_one_row,
+                            const dot_operands *from, char *sums, int64_t stride) {
+    if (is_one_row)
+        add_dots_as(work, b_type, 1, from, sums, stride);
+    else
+        add_dots_as(work, b_type, DOT_ROWS, from, sums, stride);
+}
+
+/* `b_type` is the working type, or a 16-bit one with float32 sums. */
+static void add_dots(rfi_type b_type, bool is_one_row, const dot_operands *from, char *sums,
+                     int64_t stride) {
+    if (b_type == RFI_FLOAT32)
+        add_dots_of(RFI_FLOAT32, RFI_FLOAT32, is_one_row, from, sums, stride);
+    else if (b_type == RFI_BFLOAT16)
+        add_dots_of(RFI_FLOAT32, RFI_BFLOAT16, is_one_row, from, sums, stride);
+    else if (b_type == RFI_FLOAT16)
+        add_dots_of(RFI_FLOAT32, RFI_FLOAT16, is_one_row, from, sums, stride);
+    else
+        add_dots_of(RFI_FLOAT64, RFI_FLOAT64, is_one_row, from, sums, stride);
+}

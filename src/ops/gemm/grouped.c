@@ -1,0 +1,113 @@
+/* rf_grouped_gemm and rf_grouped_gemm_lists: they check the arguments, and state them as groups. */
+#include <inttypes.h>
+
+#include "ops/gemm/gemm.h"
+
+#define FLOATS(type, member, kind) RFI_FIELD(type, member, kind), .types = RF_TYPES_FLOAT
+static const rf_field stacked_fields[] = {
+    {FLOATS(rf_grouped_gemm_args, a, TENSOR)},
+    {FLOATS(rf_grouped_gemm_args, b, TENSOR)},
+    {RFI_FIELD(rf_grouped_gemm_args, offsets, TENSOR), .types = RF_TYPES_INDEX},
+    {FLOATS(rf_grouped_gemm_args, out, TENSOR), .written = true},
+};
+
+static const rf_field list_fields[] = {
+    {FLOATS(rf_grouped_gemm_lists_args, a, MATRICES)},
+    {FLOATS(rf_grouped_gemm_lists_args, b, MATRICES)},
+    {FLOATS(rf_grouped_gemm_lists_args, out, MATRICES), .written = true},
+};
+
+RFI_DEFINE_OPERATION(grouped_gemm, stacked_fields);
+RFI_DEFINE_OPERATION(grouped_gemm_lists, list_fields);
+
+_Static_assert(sizeof(gemm_entry) == sizeof(rf_matrix), "a kernel reads the caller's tables");
+
+/* Of its last two dimensions. */
+static gemm_matrix matrix_in(const rf_tensor *tensor) {
+    rfi_operand operand = rfi_operand_of(tensor, tensor->ndim - 1);
+    return (gemm_matrix){operand.data, operand.row_stride[tensor->ndim - 2], operand.step};
+}
+
+rf_status rfi_match_grouped_gemm(const rf_grouped_gemm_args *args, gemm_job *job) {
+    const rf_tensor *a = args->a, *b = args->b, *out = args->out;
+    RFI_TRY(rfi_check_dimensions("a", a, 2, 2));
+    RFI_TRY(rfi_check_dimensions("b", b, 3, 3));
+    int64_t segments = b->shape[0], rows = a->shape[0], columns = b->shape[1], depth = a->shape[1];
+    RFI_TRY(rfi_check_shape("b", b, 3, (int64_t[]){segments, columns, depth}));
+    RFI_TRY(rfi_check_shape("out", out, 2, (int64_t[]){rows, columns}));
+    job->problem = (gemm_problem){
+        .spec = {GEMM_OFFSETS, rfi_type_in(a), rfi_type_in(b), -1, rfi_real_work_type(a, b, out),
+                 rfi_type_in(out)},
+        .groups = segments + 2,
+        .whole = {matrix_in(a), matrix_in(b), matrix_in(out), rows, columns, depth, 0},
+        .b_stride = rfi_stride(b, 0) * rfi_element_size(b)};
+    return rfi_match_line("offsets", args->offsets, segments + 1, &job->problem.offsets);
+}
+
+rf_status rf_grouped_gemm(const rf_grouped_gemm_args *args, const rf_exec *exec) {
+    rfi_call call;
+    gemm_job job;
+    RFI_TRY(rfi_begin_call(&call, &rfi_grouped_gemm_operation, args, exec));
+    RFI_TRY(rfi_match_grouped_gemm(args, &job));
+    return rfi_run_gemm(&call, &job);
+}
+
+static rf_status check_count(const char *name, const rf_matrices *list, int64_t count) {
+    if (list->count == count)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must have %" PRId64 " matrices like a, got %" PRId64, name,
+                    count, list->count);
+}
+
+static gemm_spec spec_of_lists(const rf_grouped_gemm_lists_args *args) {
+    rfi_type a = rfi_type_of(args->a.dtype), b = rfi_type_of(args->b.dtype),
+             out = rfi_type_of(args->out.dtype);
+    bool is_wide = a == RFI_FLOAT64 || b == RFI_FLOAT64 || out == RFI_FLOAT64;
+    return (gemm_spec){GEMM_LISTS, a, b, -1, is_wide ? RFI_FLOAT64 : RFI_FLOAT32, out};
+}
+
+static rf_status check_host_tables(const rf_matrices *const *sides, gemm_job *job) {
+    for (int32_t side = 0; side < GEMM_SIDES; side++)
+        job->problem.tables[side] = (const gemm_entry *)sides[side]->table;
+    rfi_fault fault = {0};
+    for (int64_t group = 0; group < sides[0]->count && !fault.rule; group++)
+        gemm_listed_group(job->problem.spec, job, group, &fault);
+    return fault.rule ? rfi_refuse_fault(fault, "") : RF_OK;
+}
+
+static rf_status multiply_some(const rfi_call *call, const rf_matrices *const *sides, int64_t first,
+                               int64_t count, gemm_job *job) {
+    job->problem.first_listed = first;
+    job->problem.groups = count;
+    for (int32_t side = 0; side < GEMM_SIDES && !call->exec->plan; side++) {
+        const gemm_entry *table = (const gemm_entry *)sides[side]->table + first;
+        bool is_readable = sides[side]->on_device || call->device.type == RF_CPU;
+        job->problem.tables[side] = is_readable ? table : NULL;
+        if (!is_readable)
+            memcpy(job->listed[side], table, (size_t)count * sizeof *table);
+    }
+    return rfi_run_gemm(call, job);
+}
+
+rf_status rf_grouped_gemm_lists(const rf_grouped_gemm_lists_args *args, const rf_exec *exec) {
+    rfi_call call;
+    RFI_TRY(rfi_begin_call(&call, &rfi_grouped_gemm_lists_operation, args, exec));
+    int64_t count = args->a.count;
+    RFI_TRY(check_count("b", &args->b, count));
+    RFI_TRY(check_count("out", &args->out, count));
+    gemm_job job = {0};
+    if (count == 0)
+        return rfi_run_gemm(&call, &job);
+
+    job.problem.spec = spec_of_lists(args);
+    const rf_matrices *sides[] = {&args->a, &args->b, &args->out};
+    int32_t on_device = args->a.on_device + args->b.on_device + args->out.on_device;
+    if (on_device == 0 && !call.exec->plan)
+        RFI_TRY(check_host_tables(sides, &job));
+    int64_t most = call.device.type == RF_CPU || on_device == GEMM_SIDES ? count : GEMM_MOST_LISTED;
+    for (int64_t first = 0; first < count; first += most)
+        RFI_TRY(multiply_some(&call, sides, first, rfi_min(most, count - first), &job));
+    if (call.exec->plan)
+        call.exec->plan->launches *= (int32_t)rfi_divide_up(count, most);
+    return RF_OK;
+}

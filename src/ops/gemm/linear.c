@@ -1,0 +1,103 @@
+/* rf_linear and rf_linear_argmax: they check the arguments, and state them as a batch of groups. */
+#include <inttypes.h>
+
+#include "cuda/launch.h"
+#include "ops/gemm/gemm.h"
+#include "ops/reduce/reduce.h"
+
+#define FLOATS(type, member) RFI_FIELD(type, member, TENSOR), .types = RF_TYPES_FLOAT
+static const rf_field linear_fields[] = {
+    {FLOATS(rf_linear_args, x)},
+    {FLOATS(rf_linear_args, weight)},
+    {FLOATS(rf_linear_args, bias), .optional = true},
+    {FLOATS(rf_linear_args, out), .written = true},
+};
+
+static const rf_field argmax_fields[] = {
+    {FLOATS(rf_linear_argmax_args, x)},
+    {FLOATS(rf_linear_argmax_args, weight)},
+    {FLOATS(rf_linear_argmax_args, values), .written = true},
+    {RFI_FIELD(rf_linear_argmax_args, indices, TENSOR), .types = RF_TYPES_INDEX, .written = true},
+};
+
+RFI_DEFINE_OPERATION(linear, linear_fields);
+RFI_DEFINE_OPERATION(linear_argmax, argmax_fields);
+
+/* Makes the innermost of the merged dimensions the rows, and leaves the others as the batch. */
+static void split_batch(gemm_problem *problem) {
+    rfi_rows *batch = &problem->batch;
+    rfi_operand *a = &problem->a_batch, *out = &problem->out_batch;
+    rfi_merge_rows(batch, (rfi_operand *[]){a, out}, 2);
+    int32_t inner = batch->dims - 1;
+    gemm_group *whole = &problem->whole;
+    whole->rows = inner < 0 ? 1 : batch->extent[inner];
+    whole->a = (gemm_matrix){a->data, inner < 0 ? 0 : a->row_stride[inner], a->step};
+    whole->out = (gemm_matrix){out->data, inner < 0 ? 0 : out->row_stride[inner], out->step};
+    problem->groups = whole->rows ? batch->count / whole->rows : 0;
+    batch->dims = inner < 0 ? 0 : inner;
+}
+
+/* `out` may be NULL here. */
+rf_status rfi_match_linear(const rf_linear_args *args, gemm_job *job) {
+    const rf_tensor *x = args->x, *weight = args->weight;
+    RFI_TRY(rfi_check_dimensions("x", x, 1, RF_MAX_DIMS));
+    RFI_TRY(rfi_check_dimensions("weight", weight, 2, 2));
+    int64_t columns = weight->shape[0], depth = x->shape[x->ndim - 1];
+    RFI_TRY(rfi_check_shape("weight", weight, 2, (int64_t[]){columns, depth}));
+    rfi_operand b = rfi_operand_of(weight, 1);
+    gemm_problem *problem = &job->problem;
+    *problem = (gemm_problem){
+        .spec = {GEMM_BATCH, rfi_type_in(x), rfi_type_in(weight), rfi_type_in(args->bias),
+                 rfi_real_work_type(x, weight, args->out), rfi_type_in(args->out)},
+        .whole = {.b = {b.data, b.row_stride[0], b.step}, .columns = columns, .depth = depth},
+        .batch = rfi_rows_of(x->ndim - 1, x->shape),
+        .a_batch = rfi_operand_of(x, x->ndim - 1)};
+    RFI_TRY(rfi_match_line("bias", args->bias, columns, &problem->bias));
+    RFI_TRY(rfi_match_rows("out", args->out, &problem->batch, &columns, &problem->out_batch));
+    split_batch(problem);
+    return RF_OK;
+}
+
+rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *job) {
+    const rf_tensor *x = args->x;
+    RFI_TRY(rfi_match_linear(&(rf_linear_args){.x = x, .weight = args->weight}, job));
+    rfi_type work = job->problem.spec.work, given = rfi_type_in(args->values);
+    int64_t columns = job->problem.whole.columns;
+    if (columns > rfi_longest_segment(true))
+        return RFI_FAIL(RF_ERROR_VALUE, "weight must have under 2^31 rows, got %" PRId64, columns);
+    if (given != work)
+        return RFI_FAIL(RF_ERROR_TYPE, "values must be %s, got %s", rfi_types[work].name,
+                        rfi_types[given].name);
+    RFI_TRY(rfi_check_shape("values", args->values, x->ndim - 1, x->shape));
+
+    int64_t shape[RF_MAX_DIMS];
+    memcpy(shape, x->shape, (size_t)x->ndim * sizeof *shape);
+    shape[x->ndim - 1] = columns;
+    rf_tensor sums = {.ndim = x->ndim, .dtype = args->values->dtype, .shape = shape};
+    return rfi_match_reduce(
+        &(rf_reduce_args){
+            .x = &sums, .op = RF_OP_MAX, .out = args->values, .indices = args->indices},
+        &job->ranking);
+}
+
+rf_status rfi_run_gemm(const rfi_call *call, const gemm_job *job) {
+    if (call->device.type == RF_CPU)
+        return rfi_run_on_cpu(call, RFI_CPU_KERNELS(rfi_gemm_on_cpu), job);
+    return rfi_launch(call, rfi_plan_gemm, job);
+}
+
+rf_status rf_linear(const rf_linear_args *args, const rf_exec *exec) {
+    rfi_call call;
+    gemm_job job;
+    RFI_TRY(rfi_begin_call(&call, &rfi_linear_operation, args, exec));
+    RFI_TRY(rfi_match_linear(args, &job));
+    return rfi_run_gemm(&call, &job);
+}
+
+rf_status rf_linear_argmax(const rf_linear_argmax_args *args, const rf_exec *exec) {
+    rfi_call call;
+    gemm_job job;
+    RFI_TRY(rfi_begin_call(&call, &rfi_linear_argmax_operation, args, exec));
+    RFI_TRY(rfi_match_linear_argmax(args, &job));
+    return rfi_run_gemm(&call, &job);
+}

@@ -1,0 +1,133 @@
+/* The problem of matrix products, and its kernels' settings, for host and device. Every operation
+ * is some number of groups, each one product of plain matrices. */
+#pragma once
+
+#include "core/real.h"
+#include "ops/reduce/params.h"
+
+/* Where the groups come from. */
+enum {
+    GEMM_BATCH,   /* those of x's leading dimensions that do not merge into its rows */
+    GEMM_OFFSETS, /* the segments, and one group each for the rows before and after them */
+    GEMM_LISTS,
+};
+
+/* A kernel makes all of it constant. An absent tensor has the type -1. */
+typedef struct gemm_spec {
+    int32_t form;
+    rfi_type a, b, bias, work;
+    rfi_type out; /* without one, each row's sums are ranked */
+} gemm_spec;
+
+/* Strides are in bytes. */
+typedef struct gemm_matrix {
+    char *first;
+    int64_t row_stride, step;
+} gemm_matrix;
+
+/* out[rows, columns] = a[rows, depth] times b[columns, depth] */
+typedef struct gemm_group {
+    gemm_matrix a, b, out;
+    int64_t rows, columns, depth;
+    int64_t first_row; /* among all of a's; 0 for lists */
+} gemm_group;
+
+/* The same layout as rf_matrix. */
+typedef struct gemm_entry {
+    char *data;
+    int64_t rows, columns, row_stride, column_stride;
+} gemm_entry;
+
+enum { GEMM_A, GEMM_B, GEMM_OUT, GEMM_SIDES, GEMM_MOST_LISTED = 28 };
+
+typedef struct gemm_problem {
+    gemm_spec spec;
+    int64_t groups;
+    gemm_group whole; /* the first of a batch, or what the offsets cut */
+    rfi_line bias;
+
+    rfi_rows batch;
+    rfi_operand a_batch, out_batch;
+
+    rfi_line offsets;
+    int64_t b_stride; /* from one segment's matrix to the next */
+
+    const gemm_entry *tables[GEMM_SIDES]; /* NULL for one that is in gemm_job */
+    int64_t first_listed;                 /* this launch's place in the caller's lists */
+} gemm_problem;
+
+/* A kernel that needs only the problem declares only that, and is quicker to launch. */
+typedef struct gemm_job {
+    gemm_problem problem;
+    union {
+        gemm_entry listed[GEMM_SIDES][GEMM_MOST_LISTED];
+        reduce_problem ranking; /* the argmax of the sums, as if they had been stored */
+    };
+} gemm_job;
+
+RFI_INLINE bool gemm_ranks(gemm_spec spec) {
+    return spec.out < 0;
+}
+
+RFI_INLINE fold_spec gemm_ranking_spec(gemm_spec spec) {
+    fold_spec ranking = {RFI_OP_MAX, spec.work, spec.work, spec.work, true, false};
+    return ranking;
+}
+
+RFI_INLINE rfi_line gemm_row(rfi_type type, gemm_matrix matrix, int64_t row, int64_t start) {
+    rfi_line line = {matrix.first + row * matrix.row_stride + start * matrix.step, matrix.step,
+                     rfi_size_of(type)};
+    return line;
+}
+
+/* Whether its rows can be read 16 bytes at a time. */
+RFI_INLINE bool gemm_is_aligned(rfi_type type, gemm_matrix matrix) {
+    return matrix.step == rfi_size_of(type) &&
+           ((uintptr_t)matrix.first | (uint64_t)matrix.row_stride) % 16 == 0;
+}
+
+/* Tensor cores take only what they can multiply exactly: every fp8 is a float16 and a bfloat16. */
+RFI_INLINE bool gemm_fits_tensor_cores(gemm_spec spec) {
+    return spec.work == RFI_FLOAT32 && rfi_size_of(spec.a) == 2 &&
+           (spec.b == spec.a || rfi_size_of(spec.b) == 1);
+}
+
+/* Every GPU kernel holds its sums in fragments of this many columns and rows of the result. */
+enum { GEMM_FRAGMENT_COLUMNS = 16, GEMM_FRAGMENT_ROWS = 8, GEMM_FRAGMENT_BYTES = 512 };
+
+enum { GEMM_STREAM_MOST_WARPS = 16 };
+
+/* The elements that a lane loads together: 16 bytes of b, and at most 32 of a. */
+RFI_INLINE int32_t gemm_stream_run(gemm_spec spec, bool aligned) {
+    return aligned ? (int32_t)rfi_min(16 / rfi_size_of(spec.b), 32 / rfi_size_of(spec.a)) : 1;
+}
+
+RFI_INLINE bool gemm_streams_to_tensor_cores(gemm_spec spec, int32_t arch, bool aligned) {
+    return arch >= 80 && aligned && gemm_fits_tensor_cores(spec);
+}
+
+enum { GEMM_TILE_COLUMNS = 128, GEMM_TILE_ROWS = 64, GEMM_TILE_THREADS = 256 };
+
+/* That a multiprocessor has registers for. */
+RFI_INLINE int32_t gemm_tile_blocks(gemm_spec spec) {
+    return spec.work == RFI_FLOAT64 ? 1 : 2;
+}
+
+enum {
+    GEMM_BULK_COLUMNS = 128,
+    GEMM_BULK_DEPTH = 64, /* of a stage: 128 bytes, the widest swizzle */
+    GEMM_BULK_THREADS = 384,
+    GEMM_BULK_MOST_STAGES = 8,
+    GEMM_BULK_OUTLET_BYTES = 32 << 10, /* through which results are turned into rows */
+    GEMM_BULK_ALIGNMENT = 1024,
+};
+
+RFI_INLINE int32_t gemm_bulk_stage_bytes(int32_t rows) {
+    return (GEMM_BULK_COLUMNS + rows) * GEMM_BULK_DEPTH * 2;
+}
+
+typedef struct gemm_settings {
+    int32_t stages;
+    int32_t splits;      /* blocks that share a tile's depth */
+    int64_t sums_offset; /* in the workspace, of their fragments; ranked ones are at its start */
+} gemm_settings;
