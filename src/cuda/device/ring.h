@@ -11,6 +11,7 @@
  * A slot holds anything outside the row. Every ring that is started must be read to its end. */
 #pragma once
 
+#include "cuda/device/bulk.h"
 #include "cuda/device/vector.h"
 #include "cuda/device/warp.h"
 
@@ -23,48 +24,6 @@ typedef struct ring {
     uint32_t first;  /* the current tile's first element */
     uint32_t stride; /* elements from one of this warp's tiles to its next */
 } ring;
-
-#if RFI_ARCH >= 90
-RFI_INLINE uint32_t shared_address(const void *shared) {
-    return (uint32_t)__cvta_generic_to_shared(shared);
-}
-
-RFI_INLINE void init_barrier(uint64_t *barrier) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier))
-                 : "memory");
-}
-
-/* Orders this thread's ordinary shared-memory writes before later bulk copies. */
-RFI_INLINE void fence_before_bulk_copy(void) {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-/* Completes the barrier's phase once the bytes have landed. All of it is aligned to 16. */
-RFI_INLINE void bulk_copy(void *shared, const void *global, uint32_t bytes, uint64_t *barrier) {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
-        "r"(bytes)
-        : "memory");
-    if (bytes > 0)
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
-                     "[%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
-                     "l"(global), "r"(bytes), "r"(shared_address(barrier))
-                     : "memory");
-}
-
-RFI_INLINE void wait_for_phase(uint64_t *barrier, uint32_t parity) {
-    asm volatile("{ .reg .pred done;\n"
-                 "  again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                 "  @!done bra again; }" ::"r"(shared_address(barrier)),
-                 "r"(parity)
-                 : "memory");
-}
-#else
-RFI_INLINE void init_barrier(uint64_t *) {}
-RFI_INLINE void fence_before_bulk_copy(void) {}
-RFI_INLINE void bulk_copy(void *, const void *, uint32_t, uint64_t *) {}
-RFI_INLINE void wait_for_phase(uint64_t *, uint32_t) {}
-#endif
 
 /* By a warp. Asks L2 for those of `count` vectors from `first` that lie wholly within the row. */
 RFI_INLINE void prefetch_vectors(int32_t size, const span *row, uint32_t first, uint32_t count) {
@@ -88,7 +47,7 @@ RFI_INLINE ring make_ring(char *slots, uint64_t *barriers, uint32_t tile_bytes, 
     uint32_t mine = warp_index() * stages;
     ring tiles = {slots + mine * tile_bytes, barriers + mine, tile_bytes, stages, 0, 0, 0};
     if (lane_index() < stages)
-        init_barrier(&tiles.barriers[lane_index()]);
+        init_barrier(&tiles.barriers[lane_index()], 1);
     fence_before_bulk_copy();
     __syncwarp();
     return tiles;

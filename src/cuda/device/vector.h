@@ -61,11 +61,15 @@ RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     return gathered;
 }
 
+RFI_INLINE void prefetch_line(const char *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /* By a warp. Asks L2 for the lines at `first` and every 128 bytes on. */
 RFI_INLINE void prefetch_lines(const char *first, uint32_t bytes) {
     enum { LINE_BYTES = 128 };
     RFI_ROLLED
     for (uint32_t offset = lane_index() * LINE_BYTES; offset < bytes;
          offset += WARP_SIZE * LINE_BYTES)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + offset));
+        prefetch_line(first + offset);
 }

@@ -87,8 +87,9 @@ RFI_INLINE bool gemm_is_aligned(rfi_type type, gemm_matrix matrix) {
 }
 
 /* Tensor cores take only what they can multiply exactly: every fp8 is a float16 and a bfloat16. */
-RFI_INLINE bool gemm_fits_tensor_cores(gemm_spec spec) {
-    return spec.work == RFI_FLOAT32 && rfi_size_of(spec.a) == 2 &&
+RFI_INLINE bool gemm_fits_tensor_cores(gemm_spec spec, int32_t arch) {
+    return spec.work == RFI_FLOAT32 &&
+           (spec.a == RFI_FLOAT16 || (spec.a == RFI_BFLOAT16 && arch >= 80)) &&
            (spec.b == spec.a || rfi_size_of(spec.b) == 1);
 }
 
@@ -102,11 +103,10 @@ RFI_INLINE int32_t gemm_stream_run(gemm_spec spec, bool aligned) {
     return aligned ? (int32_t)rfi_min(16 / rfi_size_of(spec.b), 32 / rfi_size_of(spec.a)) : 1;
 }
 
-RFI_INLINE bool gemm_streams_to_tensor_cores(gemm_spec spec, int32_t arch, bool aligned) {
-    return arch >= 80 && aligned && gemm_fits_tensor_cores(spec);
-}
-
 enum { GEMM_TILE_COLUMNS = 128, GEMM_TILE_ROWS = 64, GEMM_TILE_THREADS = 256 };
+
+/* Of a row in shared memory. The padding puts neighbouring rows in different banks. */
+enum { GEMM_TILE_SLICE_BYTES = 128, GEMM_TILE_STRIDE = GEMM_TILE_SLICE_BYTES + 16 };
 
 /* That a multiprocessor has registers for. */
 RFI_INLINE int32_t gemm_tile_blocks(gemm_spec spec) {
@@ -127,6 +127,7 @@ RFI_INLINE int32_t gemm_bulk_stage_bytes(int32_t rows) {
 }
 
 typedef struct gemm_settings {
+    int32_t ahead; /* bytes of each row that a warp asks L2 for, before the kernel may start */
     int32_t stages;
     int32_t splits;      /* blocks that share a tile's depth */
     int64_t sums_offset; /* in the workspace, of their fragments; ranked ones are at its start */

@@ -1,4 +1,5 @@
 /* Chooses a matrix product's strategy and tiles. docs/architecture.md describes them. */
+#include "cuda/geometry.h"
 #include "ops/gemm/gemm.h"
 #include "ops/reduce/reduce.h"
 
@@ -17,10 +18,11 @@ enum { STREAM, TILES, BULK, UNFORCED };
 static const char *const strategies[] = {"stream", "tiles", "bulk", NULL};
 
 static const struct {
-    int32_t stream_rows;      /* the most that stream b once, */
-    int32_t few_tiles_rows;   /* and that stream it again sooner than leave the GPU to few tiles */
-    int32_t stream_warps;     /* for each multiprocessor */
-    int32_t least_warps;      /* in a block */
+    int32_t stream_rows;    /* the most that stream b once, */
+    int32_t few_tiles_rows; /* and that stream it again sooner than leave the GPU to few tiles */
+    int32_t stream_warps;   /* for each multiprocessor */
+    int32_t least_warps;    /* in a block */
+    int32_t ahead;
     int32_t least_group_rows; /* in a tile, since one group may be far above the mean */
     int32_t cluster_rows;     /* from these, two blocks share their loads of a */
     int32_t split_stages;     /* the least in a split */
@@ -29,17 +31,19 @@ static const struct {
             .few_tiles_rows = 64,
             .stream_warps = 24,
             .least_warps = 4,
+            .ahead = 512,
             .least_group_rows = 64,
             .cluster_rows = 128,
             .split_stages = 8,
             .join_threads = 256};
 
 typedef struct overrides {
-    int32_t warps, rows, cluster, splits;
+    int32_t warps, ahead, rows, cluster, splits;
 } overrides;
 
 static const rfi_knob knobs[] = {
     {"warps", offsetof(overrides, warps), 1, GEMM_STREAM_MOST_WARPS, false},
+    {"ahead", offsetof(overrides, ahead), 1, 1 << 16, false},
     {"rows", offsetof(overrides, rows), 32, 256, true},
     {"cluster", offsetof(overrides, cluster), 1, 2, true},
     {"splits", offsetof(overrides, splits), 1, 16, false},
@@ -75,7 +79,7 @@ static void plan_stream(const planner *self) {
     bool aligned =
         is_aligned(problem) && problem->whole.depth % gemm_stream_run(problem->spec, true) == 0;
     int64_t rows = rfi_min(rfi_power_of_two_above(problem->whole.rows), policy.stream_rows);
-    if (gemm_streams_to_tensor_cores(problem->spec, self->gpu->arch, aligned))
+    if (aligned && gemm_fits_tensor_cores(problem->spec, self->gpu->arch))
         rows = rfi_max(rows, GEMM_FRAGMENT_ROWS);
     else
         rows = rows > 1 ? GEMM_FRAGMENT_ROWS : 1;
@@ -83,8 +87,11 @@ static void plan_stream(const planner *self) {
         problem->groups * rfi_divide_up(problem->whole.rows, rows) * self->fragments_across;
     int64_t warps = rfi_clamp(policy.stream_warps * self->gpu->multiprocessors / blocks,
                               policy.least_warps, GEMM_STREAM_MOST_WARPS);
-    add_step(self, &stream_kernel, rows, aligned, blocks,
-             32 * rfi_or_else(self->forced.warps, warps), (gemm_settings){0});
+    warps = rfi_or_else(self->forced.warps, warps);
+    gemm_settings settings = {.ahead = (int32_t)rfi_or_else(self->forced.ahead, policy.ahead)};
+    int64_t sums = warps * rfi_max(rows, GEMM_FRAGMENT_ROWS) * GEMM_FRAGMENT_COLUMNS;
+    add_step(self, &stream_kernel, rows, aligned, blocks, 32 * warps, settings)->shared_bytes =
+        (int32_t)sums * rfi_size_of(problem->spec.work);
 }
 
 /* A bound on their number, where only the GPU knows it. */
@@ -99,8 +106,9 @@ static int64_t count_tiles(const gemm_problem *problem, int64_t rows, int64_t co
 static void plan_tiles(const planner *self) {
     int64_t tiles = count_tiles(self->problem, GEMM_TILE_ROWS, GEMM_TILE_COLUMNS);
     int64_t resident = gemm_tile_blocks(self->problem->spec) * self->gpu->multiprocessors;
-    add_step(self, &tiles_kernel, 0, 0, rfi_min(tiles, resident), GEMM_TILE_THREADS,
-             (gemm_settings){0});
+    rfi_step *step = add_step(self, &tiles_kernel, 0, 0, rfi_min(tiles, resident),
+                              GEMM_TILE_THREADS, (gemm_settings){0});
+    step->shared_bytes = (GEMM_TILE_ROWS + GEMM_TILE_COLUMNS) * GEMM_TILE_STRIDE;
 }
 
 /* A dimension of one row may have any stride, but its map may not. */
@@ -129,7 +137,7 @@ static bool suits_bulk(const planner *self) {
         spec->form == GEMM_OFFSETS || (spec->form == GEMM_BATCH && problem->groups == 1);
     rfi_tensor_map a = map_of_a(problem), b = map_of_b(problem);
     return self->gpu->arch == 90 && self->gpu->hardware == 90 && is_stacked &&
-           gemm_fits_tensor_cores(*spec) && spec->b == spec->a && problem->whole.a.step == 2 &&
+           gemm_fits_tensor_cores(*spec, 90) && spec->b == spec->a && problem->whole.a.step == 2 &&
            problem->whole.b.step == 2 && rfi_can_map(&a) && rfi_can_map(&b);
 }
 
@@ -159,9 +167,9 @@ static void plan_bulk(const planner *self) {
 
     int32_t fixed_bytes = GEMM_BULK_OUTLET_BYTES + GEMM_BULK_ALIGNMENT;
     int32_t stage_bytes = gemm_bulk_stage_bytes((int32_t)rows);
-    int32_t room = self->gpu->shared_bytes - fixed_bytes - 2 * GEMM_BULK_MOST_STAGES * 8;
-    gemm_settings settings = {(int32_t)rfi_min(room / stage_bytes, GEMM_BULK_MOST_STAGES),
-                              problem->spec.form == GEMM_BATCH ? (int32_t)splits : 1, 0};
+    int32_t room = self->gpu->shared_bytes - fixed_bytes - RFI_STATIC_SHARED_BYTES;
+    gemm_settings settings = {.stages = (int32_t)rfi_min(room / stage_bytes, GEMM_BULK_MOST_STAGES),
+                              .splits = problem->spec.form == GEMM_BATCH ? (int32_t)splits : 1};
     int64_t fragments =
         rfi_divide_up(problem->whole.rows, GEMM_FRAGMENT_ROWS) * self->fragments_across;
     if (settings.splits > 1)

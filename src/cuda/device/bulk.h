@@ -1,0 +1,81 @@
+/* sm_90's bulk copies into shared memory, and the barriers there on which they complete. On older
+ * chips these do nothing, and their callers load in another way. */
+#pragma once
+
+#include "cuda/context.h"
+
+#if RFI_ARCH >= 90
+#define BULK_ASM(...) asm volatile(__VA_ARGS__ : "memory")
+#else
+#define BULK_ASM(...) ((void)0)
+#endif
+
+RFI_INLINE uint32_t shared_address(const void *shared) {
+    return (uint32_t)__cvta_generic_to_shared(shared);
+}
+
+/* A phase ends once `arrivals` have come, and all the bytes that they announced. */
+RFI_INLINE void init_barrier(uint64_t *barrier, uint32_t arrivals) {
+    BULK_ASM("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)),
+             "r"(arrivals));
+}
+
+RFI_INLINE void arrive_with_bytes(uint64_t *barrier, uint32_t bytes) {
+    BULK_ASM(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+        "r"(bytes));
+}
+
+/* At that barrier in a block of the cluster. */
+RFI_INLINE void arrive_in_block(uint64_t *barrier, uint32_t block) {
+    BULK_ASM("{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %0, %1;\n"
+             "  mbarrier.arrive.shared::cluster.b64 _, [theirs]; }" ::"r"(shared_address(barrier)),
+             "r"(block));
+}
+
+RFI_INLINE void arrive(uint64_t *barrier) {
+    BULK_ASM("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)));
+}
+
+RFI_INLINE void wait_for_phase(uint64_t *barrier, uint32_t parity) {
+    BULK_ASM("{ .reg .pred done;\n"
+             "  again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+             "  @!done bra again; }" ::"r"(shared_address(barrier)),
+             "r"(parity));
+}
+
+/* Orders this thread's ordinary shared-memory writes before later bulk copies. */
+RFI_INLINE void fence_before_bulk_copy(void) {
+    BULK_ASM("fence.proxy.async.shared::cta;" ::);
+}
+
+/* Arrives, and so completes the barrier's phase once the bytes have landed. All of it is aligned
+ * to 16. */
+RFI_INLINE void bulk_copy(void *shared, const void *global, uint32_t bytes, uint64_t *barrier) {
+    arrive_with_bytes(barrier, bytes);
+    if (bytes > 0)
+        BULK_ASM("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(shared_address(barrier)));
+}
+
+RFI_INLINE void prefetch_map(const rfi_encoded_map *map) {
+    BULK_ASM("prefetch.tensormap [%0];" ::"l"(map));
+}
+
+#define COPY_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+/* Copies the map's box at `corner` to the same place in each of the cluster's first `blocks`, or
+ * with 1, to this block. Its bytes count at the barrier of each, which must announce them. */
+RFI_INLINE void copy_box(void *shared, const rfi_encoded_map *map, int3 corner, uint64_t *barrier,
+                         int32_t blocks) {
+    if (blocks == 1)
+        BULK_ASM(COPY_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(shared)),
+                 "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z),
+                 "r"(shared_address(barrier)));
+    else
+        BULK_ASM(COPY_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(
+                     shared_address(shared)),
+                 "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z),
+                 "r"(shared_address(barrier)), "h"((uint16_t)((1 << blocks) - 1)));
+}

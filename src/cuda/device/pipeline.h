@@ -1,0 +1,69 @@
+/* Stages of shared memory that one thread fills with bulk copies and some warps read, on sm_90. The
+ * blocks of a cluster may fill each other's, so a stage is free once the readers in all of them
+ * have released it. Each thread keeps its own place, and all go through the same stages in turn. */
+#pragma once
+
+#include "cuda/device/bulk.h"
+#include "cuda/device/cluster.h"
+
+typedef struct stage_barriers {
+    uint64_t filled, released;
+} stage_barriers;
+
+typedef struct pipeline {
+    stage_barriers *barriers;
+    uint32_t stages, blocks;
+    uint32_t stage, phase;
+} pipeline;
+
+/* By every thread of every block. Touches no global memory. */
+RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uint32_t reading_warps,
+                                  uint32_t blocks) {
+    if (threadIdx.x < stages) {
+        init_barrier(&barriers[threadIdx.x].filled, 1);
+        init_barrier(&barriers[threadIdx.x].released, reading_warps * blocks);
+        fence_before_bulk_copy();
+    }
+    __syncthreads();
+    if (blocks > 1)
+        cluster_sync();
+    pipeline opened = {barriers, stages, blocks, 0, 0};
+    return opened;
+}
+
+/* By every thread, so that no block ends while another may still release one of its stages. */
+RFI_INLINE void close_pipeline(const pipeline *place) {
+    if (place->blocks > 1) {
+        cluster_arrive_relaxed();
+        cluster_wait();
+    }
+}
+
+RFI_INLINE void next_stage(pipeline *place) {
+    bool wraps = place->stage + 1 == place->stages;
+    place->stage = wraps ? 0 : place->stage + 1;
+    place->phase ^= wraps;
+}
+
+/* A new barrier counts the phase before its first as over, so the first round does not wait. */
+RFI_INLINE void wait_until_free(const pipeline *place) {
+    wait_for_phase(&place->barriers[place->stage].released, place->phase ^ 1);
+}
+
+/* By one thread. Returns the barrier for the copies, of `bytes` in all from every block. */
+RFI_INLINE uint64_t *start_filling(const pipeline *place, uint32_t bytes) {
+    arrive_with_bytes(&place->barriers[place->stage].filled, bytes);
+    return &place->barriers[place->stage].filled;
+}
+
+RFI_INLINE void wait_until_filled(const pipeline *place) {
+    wait_for_phase(&place->barriers[place->stage].filled, place->phase);
+}
+
+/* By a reading warp. */
+RFI_INLINE void release_stage(const pipeline *place, uint32_t stage) {
+    if (place->blocks == 1 && lane_index() == 0)
+        arrive(&place->barriers[stage].released);
+    if (place->blocks > 1 && lane_index() < place->blocks)
+        arrive_in_block(&place->barriers[stage].released, lane_index());
+}

@@ -1,0 +1,97 @@
+/* sm_90's matrix products, by a warpgroup: four warps from a multiple of four. They read shared
+ * memory and run in the background:
+ *
+ *     start_products(...); multiply_in_warpgroup(...); ...; commit_products();
+ * wait_for_products(0);
+ *
+ * Each warp gets 16 of the 64 rows, as mma.h's fragments side by side. */
+#pragma once
+
+#include "core/types.h"
+
+/* A matrix whose rows are 128 bytes, swizzled as a tensor map leaves them. `address` may point
+ * into its first row, which is aligned to 1024. */
+RFI_INLINE uint64_t swizzled_matrix(uint32_t address) {
+    const uint64_t swizzle_128 = 1, eight_rows = 8 * 128;
+    return swizzle_128 << 62 | eight_rows / 16 << 32 | 1 << 16 | address % (1 << 18) / 16;
+}
+
+/* Where such a matrix keeps one of a row's eight vectors. */
+RFI_INLINE uint32_t swizzled_offset(uint32_t row, uint32_t vector) {
+    return row * 128 + (vector ^ row % 8) * 16;
+}
+
+/* Keeps the compiler from moving a use of the sums across this point. */
+RFI_INLINE void hold_sums(int32_t columns, float *sums) {
+#pragma unroll
+    for (int32_t i = 0; i < columns / 2; i++)
+        asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+RFI_INLINE void start_products(void) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+RFI_INLINE void commit_products(void) {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* Until no more than the last batch, or none, is running. */
+RFI_INLINE void wait_for_products(int32_t running) {
+    if (running)
+        asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+    else
+        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+#define NAMES_16                                                                                   \
+    "%0, %1, %2, %3, %4, %5, %6, %7"                                                               \
+    ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_32                                                                                   \
+    NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"                                            \
+             ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_64                                                                                   \
+    NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"                                            \
+             ", %40, %41, %42, %43, %44, %45, %46, %47"                                            \
+             ", %48, %49, %50, %51, %52, %53, %54, %55"                                            \
+             ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128                                                                                  \
+    NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"                                            \
+             ", %72, %73, %74, %75, %76, %77, %78, %79"                                            \
+             ", %80, %81, %82, %83, %84, %85, %86, %87"                                            \
+             ", %88, %89, %90, %91, %92, %93, %94, %95"                                            \
+             ", %96, %97, %98, %99, %100, %101, %102, %103"                                        \
+             ", %104, %105, %106, %107, %108, %109, %110, %111"                                    \
+             ", %112, %113, %114, %115, %116, %117, %118, %119"                                    \
+             ", %120, %121, %122, %123, %124, %125, %126, %127"
+
+#define SUMS_4(at)   "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
+#define SUMS_16(at)  SUMS_4(at), SUMS_4(at + 4), SUMS_4(at + 8), SUMS_4(at + 12)
+#define SUMS_32(at)  SUMS_16(at), SUMS_16(at + 16)
+#define SUMS_64(at)  SUMS_32(at), SUMS_32(at + 32)
+#define SUMS_128(at) SUMS_64(at), SUMS_64(at + 64)
+
+#define WGMMA_OF(types, width, count, matrices)                                                    \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" NAMES_##count    \
+                 "}, " matrices ", 1, 1, 1, 0, 0;"                                                 \
+                 : SUMS_##count(0)                                                                 \
+                 : "l"(a), "l"(b))
+#define WGMMA(width, count, matrices)                                                              \
+    if (columns == width && type == RFI_FLOAT16)                                                   \
+        WGMMA_OF("f16.f16", width, count, matrices);                                               \
+    else if (columns == width)                                                                     \
+    WGMMA_OF("bf16.bf16", width, count, matrices)
+
+/* sums[64, columns] += a[64, 16] times b[columns, 16] */
+RFI_INLINE void multiply_in_warpgroup(rfi_type type, int32_t columns, uint64_t a, uint64_t b,
+                                      float *sums) {
+    WGMMA(32, 16, "%16, %17");
+    WGMMA(64, 32, "%32, %33");
+    WGMMA(128, 64, "%64, %65");
+    WGMMA(256, 128, "%128, %129");
+}
+
+/* `number` is the warpgroup's own, from 1. */
+RFI_INLINE void sync_warpgroup(uint32_t number) {
+    asm volatile("bar.sync %0, 128;" ::"r"(number) : "memory");
+}
