@@ -134,12 +134,40 @@ static fill_result read_tensor(const argument *given, arguments *call, const arr
     return read_array(given, array, source);
 }
 
+/* Zeroed memory that lasts as long as the call. NULL has set an exception. */
+static void *new_table(arguments *call, int64_t count, size_t entry_bytes) {
+    void *table = PyMem_Calloc((size_t)count, entry_bytes);
+    if (table)
+        call->tables[call->table_count++] = table;
+    else
+        PyErr_NoMemory();
+    return table;
+}
+
+static void *address_of(const rf_tensor *view) {
+    return view->data ? (char *)view->data + view->byte_offset : NULL;
+}
+
+static fill_result refuse_unlike(const argument *given, const char *differing,
+                                 Py_ssize_t position) {
+    PyErr_Format(strcmp(differing, "type") == 0 ? PyExc_TypeError : PyExc_ValueError,
+                 "%s: %s must all have the %s of the first, got another at position %zd",
+                 given->function, given->field->name, differing, position);
+    return FAILED;
+}
+
+/* Which of a device and a type a view does not have, or NULL. */
+static const char *storage_difference(const rf_tensor *view, rf_device device, rf_dtype dtype) {
+    if (view->device.type != device.type || view->device.id != device.id)
+        return "device";
+    return rf_dtype_equal(view->dtype, dtype) ? NULL : "type";
+}
+
 /* What a view does not share with another, or NULL. */
 static const char *difference(const rf_tensor *a, const rf_tensor *b) {
-    if (a->device.type != b->device.type || a->device.id != b->device.id)
-        return "device";
-    if (!rf_dtype_equal(a->dtype, b->dtype))
-        return "type";
+    const char *differing = storage_difference(a, b->device, b->dtype);
+    if (differing)
+        return differing;
     bool same_shape = a->ndim == b->ndim, same_strides = true, is_empty = false;
     for (int32_t dim = 0; same_shape && dim < a->ndim; dim++) {
         same_shape = a->shape[dim] == b->shape[dim];
@@ -157,14 +185,9 @@ static fill_result read_address(const argument *given, Py_ssize_t position,
     fill_result result = read_array(&item, &array, source);
     const char *differing = result == FILLED ? difference(&array.view, like) : NULL;
     if (result == FILLED)
-        *address = array.view.data ? (char *)array.view.data + array.view.byte_offset : NULL;
+        *address = address_of(&array.view);
     release_array(&array);
-    if (!differing)
-        return result;
-    PyErr_Format(strcmp(differing, "type") == 0 ? PyExc_TypeError : PyExc_ValueError,
-                 "%s: %s must all have the %s of the first, got another at position %zd",
-                 given->function, given->field->name, differing, position);
-    return FAILED;
+    return differing ? refuse_unlike(given, differing, position) : result;
 }
 
 static fill_result read_views(const argument *given, arguments *call, const array_source *source,
@@ -172,18 +195,61 @@ static fill_result read_views(const argument *given, arguments *call, const arra
     member->count = PyTuple_Size(given->value);
     if (member->count <= 0)
         return member->count < 0 ? FAILED : FILLED;
-    void **addresses = PyMem_Calloc((size_t)member->count, sizeof *addresses);
-    if (!addresses) {
-        PyErr_NoMemory();
+    void **addresses = new_table(call, member->count, sizeof *addresses);
+    if (!addresses)
         return FAILED;
-    }
-    member->addresses = call->tables[call->table_count++] = addresses;
+    member->addresses = addresses;
     held_array *like = &call->arrays[call->array_count++];
     member->like = &like->view;
     argument first = {given->function, given->field, PyTuple_GetItem(given->value, 0)};
     fill_result result = read_array(&first, like, source);
     for (Py_ssize_t i = 0; result == FILLED && i < member->count; i++)
         result = read_address(given, i, source, member->like, &addresses[i]);
+    return result;
+}
+
+/* The first matrix sets the list's device and type. */
+static fill_result set_matrix(const argument *given, Py_ssize_t position, const rf_tensor *view,
+                              rf_matrices *list, rf_matrix *matrix) {
+    if (view->ndim != 2) {
+        PyErr_Format(PyExc_ValueError, "%s: %s must all have 2 dimensions, got %d at position %zd",
+                     given->function, given->field->name, (int)view->ndim, position);
+        return FAILED;
+    }
+    if (position == 0) {
+        list->device = view->device;
+        list->dtype = view->dtype;
+    }
+    const char *differing = storage_difference(view, list->device, list->dtype);
+    if (differing)
+        return refuse_unlike(given, differing, position);
+    *matrix = (rf_matrix){.data = address_of(view),
+                          .rows = view->shape[0],
+                          .columns = view->shape[1],
+                          .row_stride = view->strides[0],
+                          .column_stride = view->strides[1]};
+    return FILLED;
+}
+
+/* The tuple keeps the arrays alive, so none is held. */
+static fill_result read_matrices(const argument *given, arguments *call, const array_source *source,
+                                 rf_matrices *member) {
+    member->count = PyTuple_Size(given->value);
+    if (member->count <= 0)
+        return member->count < 0 ? FAILED : FILLED;
+    rf_matrix *table = new_table(call, member->count, sizeof *table);
+    if (!table)
+        return FAILED;
+    member->table = table;
+    fill_result result = FILLED;
+    for (Py_ssize_t i = 0; result == FILLED && i < member->count; i++) {
+        held_array array;
+        argument item = {given->function, given->field, PyTuple_GetItem(given->value, i)};
+        result = read_array(&item, &array, source);
+        if (result == FILLED)
+            result = set_matrix(given, i, &array.view, member, &table[i]);
+        release_array(&array);
+    }
     return result;
 }
 
@@ -264,6 +330,8 @@ static fill_result read_argument(const argument *given, arguments *call,
         return read_scalar(given, call, source, member);
     case RF_FIELD_VIEWS:
         return read_views(given, call, source, member);
+    case RF_FIELD_MATRICES:
+        return read_matrices(given, call, source, member);
     case RF_FIELD_FLAG:
         break;
     }
