@@ -4,6 +4,7 @@ from ._aggregate import aggregate
 from ._device import DeviceInfo, check, device_info
 from ._elementwise import add, convert, silu_mul
 from ._fold import Reduced
+from ._gemm import grouped_gemm, linear, linear_argmax
 from ._graph import Graph
 from ._move import copy_blocks, gather_rows, kv_cache_write
 from ._native import VERSION as __version__
@@ -34,7 +35,10 @@ __all__ = [
     "copy_blocks",
     "device_info",
     "gather_rows",
+    "grouped_gemm",
     "kv_cache_write",
+    "linear",
+    "linear_argmax",
     "options",
     "plan",
     "popcount",

@@ -1,0 +1,133 @@
+"""Matrix products. The right-hand matrix has a row for each column of the result."""
+
+from collections.abc import Sequence
+
+from ._arguments import index_type, output_like, reworded, run_into, values_and_indices
+from ._fold import Reduced
+from ._framework import Array, framework_of
+
+
+def linear(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    dtype: object = None,
+    out: Array | None = None,
+) -> Array:
+    """Return x @ weight.T + bias, by default in x's type.
+
+    Each array has its own float type. Sums are float32, or float64 if x, weight or the result is.
+
+    x: [..., K].
+    weight: [N, K].
+    bias: [N].
+    """
+    arrays = framework_of("linear", "x", x)
+    arrays.require_array("linear", "weight", weight)
+    arrays.refuse_gradient("linear", x=x, weight=weight, bias=bias)
+    product = output_like("linear", x, dtype, out, arrays, _product_shape(x, weight))
+    run_into("linear", (x, weight, bias, product), out, arrays)
+    return product
+
+
+def linear_argmax(
+    x: Array,
+    weight: Array,
+    *,
+    index_dtype: object = None,
+    out: tuple[Array, Array] | None = None,
+) -> Reduced:
+    """Return the greatest of each row of x @ weight.T and its position, without storing the rows.
+
+    The unrounded sums are ranked as `argmax` ranks: the first NaN wins, or else the first greatest.
+    The values are float32, or float64 if x or weight is. With N of 0 they are -inf, at -1.
+
+    x: [..., K].
+    weight: [N, K], of any float type.
+    index_dtype: "int64", the default, or "int32".
+    out: a pair of values and indices.
+    """
+    arrays = framework_of("linear_argmax", "x", x)
+    arrays.require_array("linear_argmax", "weight", weight)
+    arrays.refuse_gradient("linear_argmax", x=x, weight=weight)
+    if out is None:
+        is_wide = 8 in (x.dtype.itemsize, weight.dtype.itemsize)
+        values_type = arrays.dtype_from("float64" if is_wide else "float32")
+        indices_type = index_type("linear_argmax", index_dtype, arrays)
+        values, indices = arrays.empty(x, [*x.shape][:-1], values_type, indices_type)
+    else:
+        values, indices = values_and_indices("linear_argmax", out, index_dtype, arrays)
+    run_into("linear_argmax", (x, weight, values, indices), out, arrays)
+    return Reduced(values, indices)
+
+
+def grouped_gemm(
+    a: Array | Sequence[Array],
+    b: Array | Sequence[Array],
+    offsets: Array | None = None,
+    *,
+    dtype: object = None,
+    out: Array | Sequence[Array] | None = None,
+) -> Array:
+    """Multiply each group of rows by its own matrix. The result is by default in a's type.
+
+    With a [M, K], b [G, N, K] and G + 1 offsets, the rows from offsets[g] up to offsets[g + 1] of
+    the [M, N] result are those of a @ b[g].T. Rows outside every group are zero.
+
+    With two lists and no offsets, returns the list of each a[g] @ b[g].T, and `out` is a list. Each
+    pair, [M, K] and [N, K], has its own sizes and strides. A list's matrices share one type.
+    """
+    if isinstance(a, list | tuple):
+        if offsets is not None:
+            raise ValueError(
+                f"grouped_gemm: offsets must be None when a is a list, got {type(offsets).__name__}"
+            )
+        return _multiply_lists(a, b, dtype, out)
+
+    arrays = framework_of("grouped_gemm", "a", a)
+    arrays.require_array("grouped_gemm", "b", b)
+    arrays.require_array("grouped_gemm", "offsets", offsets)
+    arrays.refuse_gradient("grouped_gemm", a=a, b=b)
+    product = output_like("grouped_gemm", a, dtype, out, arrays, _product_shape(a, b))
+    run_into("grouped_gemm", (a, b, offsets, product), out, arrays)
+    return product
+
+
+def _product_shape(left: Array, right: Array) -> list[int]:
+    """Any shape will do for matrices that C will refuse."""
+    return [*left.shape][:-1] + [*right.shape][-2:-1]
+
+
+def _one_for_each_group(name: str, matrices: object, groups: int) -> tuple[Array, ...]:
+    if not isinstance(matrices, list | tuple):
+        raise TypeError(
+            f"grouped_gemm: {name} must be a list like a, got {type(matrices).__name__}"
+        )
+    if len(matrices) != groups:
+        raise ValueError(
+            f"grouped_gemm: {name} must have as many matrices as a, {groups}, got {len(matrices)}"
+        )
+    return tuple(matrices)
+
+
+def _multiply_lists(a: Sequence[Array], b: object, dtype: object, out: object) -> list[Array]:
+    b = _one_for_each_group("b", b, len(a))
+    given = (None,) * len(a) if out is None else _one_for_each_group("out", out, len(a))
+    if not a:
+        return []
+    arrays = framework_of("grouped_gemm", "a[0]", a[0])
+    products = []
+    for group, (left, right, product) in enumerate(zip(a, b, given, strict=True)):
+        arrays.require_array("grouped_gemm", f"a[{group}]", left)
+        arrays.require_array("grouped_gemm", f"b[{group}]", right)
+        arrays.refuse_gradient("grouped_gemm", a=left, b=right)
+        if out is not None:
+            arrays.require_array("grouped_gemm", f"out[{group}]", product)
+        shape = _product_shape(left, right)
+        products.append(output_like("grouped_gemm", left, dtype, product, arrays, shape))
+    try:
+        run_into("grouped_gemm_lists", (tuple(a), b, tuple(products)), out, arrays)
+    except (TypeError, ValueError) as error:
+        raise reworded(error, "grouped_gemm", "out", "out") from None
+    return products
