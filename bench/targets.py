@@ -8,6 +8,7 @@ from bench.results import Row, fastest
 from bench.timing import copy_rate
 
 H100_READ_RATE = 3100  # GB/s, measured
+H100_BF16_RATE = 790  # TFLOP/s, the peak of a product
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,8 @@ class Target:
     baseline: str | None = None  # a workload that must run first
 
 
-def floor_us(bytes_moved: int) -> float:
-    return bytes_moved / H100_READ_RATE / 1e3
+def floor_us(bytes_moved: int, flops: int = 0) -> float:
+    return max(bytes_moved / H100_READ_RATE / 1e3, flops / H100_BF16_RATE / 1e6)
 
 
 def at_most(microseconds: float) -> Target:

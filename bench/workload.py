@@ -59,6 +59,7 @@ class Trial:
     plan: Callable[[], Any] | None  # rowfold.plan of the same call, if it is one operation
     peers: Mapping[str, Contender]
     bytes_moved: int | None = None  # the least that must be read and written
+    flops: int = 0  # of a bf16 product, whose floor may be its arithmetic
     workspace_limit: int | None = None
     reports_memory: bool = False  # each contender's peak, on a GPU
 
