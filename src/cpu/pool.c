@@ -95,8 +95,11 @@ rf_status rfi_allocate_scratch(int64_t bytes, char **scratch) {
 static void run_tasks(const job *work, int32_t thread, int32_t worker) {
     for (int32_t i = 0; i < work->share_count; i++) {
         share *from = &work->shares[(thread + i) % work->share_count];
-        for (int64_t task; from->next_task < from->end && (task = from->next_task++) < from->end;)
-            work->run(work->context, task, worker);
+        while (from->next_task < from->end) { /* a look does not take the line from its owner */
+            int64_t task = from->next_task++;
+            if (task < from->end)
+                work->run(work->context, task, worker);
+        }
     }
 }
 

@@ -32,7 +32,7 @@ double rfi_sum_squares(rfi_type work, const char *tile, int32_t count) {
 RFI_INLINE void combine_as(bool adds, rfi_type work, const char *a, uint64_t factor, const char *b,
                            char *out, int32_t count) {
     int32_t size = rfi_size_of(work);
-#pragma GCC ivdep
+    RFI_INDEPENDENT
     for (int64_t i = 0; i < count; i++) {
         uint64_t left = rfi_load_bits(size, a + i * size),
                  right = rfi_load_bits(size, b + i * size);

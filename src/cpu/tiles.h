@@ -16,6 +16,13 @@
 #define rfi_find_first  RFI_THIS_ISA(rfi_find_first)
 #define rfi_fold_across RFI_THIS_ISA(rfi_fold_across)
 
+/* Before a loop whose output may be one of its inputs, but overlaps them in no other way. */
+#ifdef __clang__
+#define RFI_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define RFI_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 RFI_INLINE rfi_line rfi_tile_line(rfi_type type, void *tile) {
     return (rfi_line){tile, rfi_size_of(type), rfi_size_of(type)};
 }

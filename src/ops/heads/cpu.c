@@ -39,7 +39,7 @@ RFI_INLINE void turn_as(rfi_type work, bool interleaved, const worker *self, int
     int32_t size = rfi_size_of(work);
     char *firsts = self->values, *seconds = firsts + (interleaved ? 1 : pairs) * size;
     const char *cosines = self->cosines, *sines = self->sines;
-#pragma GCC ivdep
+    RFI_INDEPENDENT
     for (int64_t pair = 0; pair < pairs; pair++) {
         int64_t at = (interleaved ? 2 * pair : pair) * size;
         uint64_t first = rfi_load_bits(size, firsts + at),

@@ -19,7 +19,7 @@ typedef struct buffer {
 RFI_INLINE void map_tile_as(int32_t op, rfi_type work, const char *a, const char *b, char *out,
                             int32_t count) {
     int32_t size = rfi_size_of(work);
-#pragma GCC ivdep
+    RFI_INDEPENDENT
     for (int64_t i = 0; i < count; i++)
         rfi_store_bits(size, out + i * size,
                        map_element(op, work, rfi_load_bits(size, a + i * size),
@@ -69,16 +69,19 @@ static map_item find_item(const map_problem *problem, int64_t item, rfi_fault *f
     return (map_item){0};
 }
 
+static rfi_line line_in_item(const map_problem *problem, const rfi_operand *operand, int64_t offset,
+                             int64_t row, int64_t start) {
+    char *first = rfi_row_address(&problem->rows, operand, row) + offset + start * operand->step;
+    return (rfi_line){first, operand->step, operand->size};
+}
+
 static void map_piece(const map_problem *problem, map_item item, int64_t row, int64_t start) {
     static const uint64_t zero = 0;
     int32_t length = (int32_t)rfi_min(PIECE, problem->length - start);
     rfi_line a = {(char *)&zero, 0, problem->a.size};
-    rfi_line out = rfi_line_of(&problem->rows, &problem->out, row, start);
-    out.first += item.out;
-    if (!item.is_zero) {
-        a = rfi_line_of(&problem->rows, &problem->a, row, start);
-        a.first += item.a;
-    }
+    rfi_line out = line_in_item(problem, &problem->out, item.out, row, start);
+    if (!item.is_zero)
+        a = line_in_item(problem, &problem->a, item.a, row, start);
     if (problem->spec.op == MAP_COPY)
         rfi_copy_line(a, out, length);
     else

@@ -53,7 +53,7 @@ static int32_t choose_vector(const map_problem *problem, bool b_varies) {
     bool copies = problem->spec.op == MAP_COPY;
     int32_t widest =
         (int32_t)rfi_max(rfi_max(problem->a.size, problem->out.size), b_varies * problem->b.size);
-    int32_t most = 16 / (copies ? widest : (int32_t)rfi_max(widest, 2)), vector = most;
+    int32_t most = 16 / (int32_t)rfi_max(widest, copies ? 1 : 2), vector = most;
     for (int32_t i = 0; i < 2 + b_varies; i++)
         vector =
             rfi_fit_vector(vector, operands[i]->size, operands[i]->step,
