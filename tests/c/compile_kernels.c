@@ -8,11 +8,12 @@
 #include "cuda/compile.h"
 #include "cuda/nvrtc.h"
 #include "fold_problems.h"
+#include "gemm_problems.h"
 #include "layer_problems.h"
 #include "problems.h"
 #include "random.h"
 
-enum { MAX_VARIANTS = 1024, FOLD_PROBLEMS = 150, LAYER_PROBLEMS = 100 };
+enum { MAX_VARIANTS = 1024, FOLD_PROBLEMS = 150, LAYER_PROBLEMS = 100, GEMM_PROBLEMS = 40 };
 
 static rfi_variant variants[MAX_VARIANTS];
 static int variant_count;
@@ -116,6 +117,10 @@ static void find_variants(const rfi_gpu_facts *gpu) {
     find_sample_variants(gpu);
     for (int32_t i = 0; i < LAYER_PROBLEMS; i++) {
         CHECK(plan_random_layer(i, gpu, &plan) == RF_OK);
+        remember_new_pairs();
+    }
+    for (int32_t i = 0; i < GEMM_PROBLEMS; i++) {
+        CHECK(plan_gemm_case(random_gemm_case(), gpu, &plan) == RF_OK);
         remember_new_pairs();
     }
 }

@@ -2,6 +2,7 @@
 #include "../../python/native/exchange.h"
 #include "check.h"
 #include "core/tensor.h"
+#include "cuda/context.h"
 #include "cuda/nvrtc.h"
 
 #if __has_include(<ATen/dlpack.h>) && __has_include(<cuda.h>) && __has_include(<nvrtc.h>)

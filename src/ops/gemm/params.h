@@ -98,20 +98,17 @@ enum { GEMM_FRAGMENT_COLUMNS = 16, GEMM_FRAGMENT_ROWS = 8, GEMM_FRAGMENT_BYTES =
 
 enum { GEMM_STREAM_MOST_WARPS = 16 };
 
-/* The elements that a lane loads together: 16 bytes of b, and at most 32 of a. */
+/* The elements that a lane loads together: 16 bytes of b, if registers allow as many of a, and as
+ * many once they are widened. */
 RFI_INLINE int32_t gemm_stream_run(gemm_spec spec, bool aligned) {
-    return aligned ? (int32_t)rfi_min(16 / rfi_size_of(spec.b), 32 / rfi_size_of(spec.a)) : 1;
+    int64_t most = rfi_min(32 / rfi_size_of(spec.a), 64 / rfi_size_of(spec.work));
+    return aligned ? (int32_t)rfi_min(16 / rfi_size_of(spec.b), most) : 1;
 }
 
 enum { GEMM_TILE_COLUMNS = 128, GEMM_TILE_ROWS = 64, GEMM_TILE_THREADS = 256 };
 
 /* Of a row in shared memory. The padding puts neighbouring rows in different banks. */
 enum { GEMM_TILE_SLICE_BYTES = 128, GEMM_TILE_STRIDE = GEMM_TILE_SLICE_BYTES + 16 };
-
-/* That a multiprocessor has registers for. */
-RFI_INLINE int32_t gemm_tile_blocks(gemm_spec spec) {
-    return spec.work == RFI_FLOAT64 ? 1 : 2;
-}
 
 enum {
     GEMM_BULK_COLUMNS = 128,

@@ -4,11 +4,12 @@
 #include "ops/reduce/reduce.h"
 
 #define GEMM_CONSTANTS "SPEC_FORM", "SPEC_A", "SPEC_B", "SPEC_BIAS", "SPEC_WORK", "SPEC_OUT"
-static const rfi_kernel stream_kernel = {"gemm_stream",
-                                         RFI_EMBEDDED("ops/gemm/stream.cu"),
-                                         {GEMM_CONSTANTS, "SPEC_ROWS", "SPEC_ALIGNED"}};
+static const rfi_kernel stream_kernel = {
+    "gemm_stream",
+    RFI_EMBEDDED("ops/gemm/stream.cu"),
+    {GEMM_CONSTANTS, "SPEC_ROWS", "SPEC_ALIGNED", "SPEC_RESIDENT"}};
 static const rfi_kernel tiles_kernel = {
-    "gemm_tiles", RFI_EMBEDDED("ops/gemm/tiles.cu"), {GEMM_CONSTANTS}};
+    "gemm_tiles", RFI_EMBEDDED("ops/gemm/tiles.cu"), {GEMM_CONSTANTS, "SPEC_RESIDENT"}};
 static const rfi_kernel bulk_kernel = {
     "gemm_bulk", RFI_EMBEDDED("ops/gemm/bulk.cu"), {GEMM_CONSTANTS, "SPEC_ROWS", "SPEC_CLUSTER"}};
 static const rfi_kernel join_kernel = {
@@ -58,12 +59,17 @@ typedef struct planner {
     int64_t fragments_across;
 } planner;
 
-static rfi_step *add_step(const planner *self, const rfi_kernel *kernel, int64_t rows,
-                          int64_t other, int64_t blocks, int64_t threads, gemm_settings settings) {
+/* A kernel's own constants. SPEC_RESIDENT is how many of its largest blocks must find registers. */
+typedef struct constants {
+    int64_t of[3];
+} constants;
+
+static rfi_step *add_step(const planner *self, const rfi_kernel *kernel, constants own,
+                          int64_t blocks, int64_t threads, gemm_settings settings) {
     const gemm_spec *spec = &self->problem->spec;
     rfi_variant variant = {kernel,
                            {spec->form, spec->a, spec->b, spec->bias, spec->work, spec->out,
-                            (int32_t)rows, (int32_t)other}};
+                            (int32_t)own.of[0], (int32_t)own.of[1], (int32_t)own.of[2]}};
     return rfi_add_step(self->plan, variant, blocks, (int32_t)threads, &settings, sizeof settings);
 }
 
@@ -79,7 +85,9 @@ static void plan_stream(const planner *self) {
     bool aligned =
         is_aligned(problem) && problem->whole.depth % gemm_stream_run(problem->spec, true) == 0;
     int64_t rows = rfi_min(rfi_power_of_two_above(problem->whole.rows), policy.stream_rows);
-    if (aligned && gemm_fits_tensor_cores(problem->spec, self->gpu->arch))
+    bool on_tensor_cores = aligned && gemm_fits_tensor_cores(problem->spec, self->gpu->arch);
+    int64_t resident = on_tensor_cores && problem->spec.a == problem->spec.b ? 2 : 1;
+    if (on_tensor_cores)
         rows = rfi_max(rows, GEMM_FRAGMENT_ROWS);
     else
         rows = rows > 1 ? GEMM_FRAGMENT_ROWS : 1;
@@ -90,8 +98,9 @@ static void plan_stream(const planner *self) {
     warps = rfi_or_else(self->forced.warps, warps);
     gemm_settings settings = {.ahead = (int32_t)rfi_or_else(self->forced.ahead, policy.ahead)};
     int64_t sums = warps * rfi_max(rows, GEMM_FRAGMENT_ROWS) * GEMM_FRAGMENT_COLUMNS;
-    add_step(self, &stream_kernel, rows, aligned, blocks, 32 * warps, settings)->shared_bytes =
-        (int32_t)sums * rfi_size_of(problem->spec.work);
+    add_step(self, &stream_kernel, (constants){{rows, aligned, resident}}, blocks, 32 * warps,
+             settings)
+        ->shared_bytes = (int32_t)sums * rfi_size_of(problem->spec.work);
 }
 
 /* A bound on their number, where only the GPU knows it. */
@@ -105,8 +114,12 @@ static int64_t count_tiles(const gemm_problem *problem, int64_t rows, int64_t co
 
 static void plan_tiles(const planner *self) {
     int64_t tiles = count_tiles(self->problem, GEMM_TILE_ROWS, GEMM_TILE_COLUMNS);
-    int64_t resident = gemm_tile_blocks(self->problem->spec) * self->gpu->multiprocessors;
-    rfi_step *step = add_step(self, &tiles_kernel, 0, 0, rfi_min(tiles, resident),
+    const gemm_spec *spec = &self->problem->spec;
+    bool has_wide_lists =
+        spec->form == GEMM_LISTS && (spec->a == RFI_FLOAT32 || spec->b == RFI_FLOAT32);
+    int64_t resident = spec->work == RFI_FLOAT64 || has_wide_lists ? 1 : 2;
+    rfi_step *step = add_step(self, &tiles_kernel, (constants){{resident}},
+                              rfi_min(tiles, resident * self->gpu->multiprocessors),
                               GEMM_TILE_THREADS, (gemm_settings){0});
     step->shared_bytes = (GEMM_TILE_ROWS + GEMM_TILE_COLUMNS) * GEMM_TILE_STRIDE;
 }
@@ -175,15 +188,15 @@ static void plan_bulk(const planner *self) {
     if (settings.splits > 1)
         settings.sums_offset = rfi_add_workspace(plan, splits * fragments * GEMM_FRAGMENT_BYTES);
     rfi_step *step =
-        add_step(self, &bulk_kernel, rows, cluster,
+        add_step(self, &bulk_kernel, (constants){{rows, cluster}},
                  cluster * rfi_min(tiles * settings.splits, clusters), GEMM_BULK_THREADS, settings);
     step->cluster = cluster > 1 ? (int32_t)cluster : 0;
     step->shared_bytes = fixed_bytes + settings.stages * stage_bytes;
     rfi_add_map(plan, map_of_a(problem), GEMM_BULK_DEPTH, (int32_t)(rows / cluster));
     rfi_add_map(plan, map_of_b(problem), GEMM_BULK_DEPTH, GEMM_BULK_COLUMNS);
     if (settings.splits > 1)
-        add_step(self, &join_kernel, 0, 0, rfi_divide_up(fragments, policy.join_threads / 32),
-                 policy.join_threads, settings);
+        add_step(self, &join_kernel, (constants){0},
+                 rfi_divide_up(fragments, policy.join_threads / 32), policy.join_threads, settings);
 }
 
 static int32_t choose_strategy(const planner *self) {

@@ -3,124 +3,146 @@
  * that the tensor cores expect, but a sum does not mind, so long as a is read in the same one. */
 #include "ops/gemm/device.h"
 
-typedef struct stream {
+/* Constants. */
+typedef struct reading {
     gemm_spec spec;
-    int32_t rows, run; /* constants */
-    const gemm_group *group;
-    int64_t row;
-    rfi_line b[2];  /* from this lane's first element */
-    int64_t first;  /* that element */
-    int64_t length; /* from there to the end of its warp's share */
-} stream;
+    int32_t rows, run;
+} reading;
 
-RFI_INLINE pack load_b(const stream *from, int32_t half, int64_t at) {
-    return load_reals_if(at < from->length, from->spec.b, from->run, from->b[half], at);
+/* What is left of a lane's share. Past a matrix's end its last row is read again, and not used. */
+typedef struct share {
+    rfi_line upper, lower; /* two rows of b */
+    int64_t start, length;
+} share;
+
+/* Shares are whole pairs of steps, which keeps a cache line to one warp. */
+RFI_INLINE share take_share(reading how, const gemm_group *group, int64_t column) {
+    int64_t pair = 8 * how.run;
+    int64_t each = pair * rfi_divide_up(rfi_divide_up(group->depth, pair), warp_count());
+    int64_t start = warp_index() * each + pair_in_row() * how.run, last = group->columns - 1;
+    column += row_in_block();
+    return {gemm_row(how.spec.b, group->b, rfi_min(column, last), start),
+            gemm_row(how.spec.b, group->b, rfi_min(column + 8, last), start), start,
+            rfi_min((warp_index() + 1) * each, group->depth) - start};
 }
 
-RFI_INLINE pack load_a(const stream *from, int32_t row, int64_t at) {
-    rfi_line line = gemm_row(from->spec.a, from->group->a, from->row + row, from->first);
-    return load_reals_if(at < from->length && from->row + row < from->group->rows, from->spec.a,
-                         from->run, line, at);
+/* L2 is coherent, so this is safe while the previous kernel still runs. */
+RFI_INLINE void prefetch_share(reading how, const share *mine, uint32_t bytes) {
+    enum { LINE_BYTES = 128 };
+    int32_t end = (int32_t)rfi_clamp(mine->length * rfi_size_of(how.spec.b), 0, bytes);
+    RFI_ROLLED
+    for (int32_t offset = pair_in_row() * LINE_BYTES; offset < end; offset += 4 * LINE_BYTES) {
+        prefetch_line(mine->upper.first + offset);
+        prefetch_line(mine->lower.first + offset);
+    }
 }
 
-RFI_INLINE void sum_on_tensor_cores(const stream *from, fragment *results) {
-    const gemm_spec spec = from->spec;
-    const int32_t fragments = from->rows / GEMM_FRAGMENT_ROWS, step = 4 * from->run;
-    const int32_t in_flight = fragments == 1 && spec.b == spec.a ? 4 : 2;
+RFI_INLINE rfi_line row_of_a(reading how, const gemm_group *group, int64_t row, int64_t start) {
+    return gemm_row(how.spec.a, group->a, rfi_min(row, group->rows - 1), start);
+}
+
+/* The run that lies `steps` on. */
+RFI_INLINE pack load_run(reading how, rfi_type type, rfi_line line, int32_t steps, int64_t length) {
+    int32_t at = 4 * how.run * steps;
+    return load_reals_if(at < length, type, how.run, line, at);
+}
+
+RFI_INLINE void advance(reading how, rfi_type type, rfi_line *line, int32_t steps) {
+    line->first = pack_in(type, how.run, *line, 4 * how.run * steps);
+}
+
+RFI_INLINE void advance_share(reading how, share *mine, int32_t steps) {
+    advance(how, how.spec.b, &mine->upper, steps);
+    advance(how, how.spec.b, &mine->lower, steps);
+    mine->start += 4 * how.run * steps;
+    mine->length -= 4 * how.run * steps;
+}
+
+RFI_INLINE void multiply_runs(reading how, const pack *upper, const pack *lower, const pack *a,
+                              float *sums) {
+    rfi_type from = how.spec.b, to = how.spec.a;
+#pragma unroll
+    for (int32_t pair = 0; pair < how.run / 2; pair += 2)
+        multiply_in_warp(to,
+                         {pair_as(from, to, upper, pair), pair_as(from, to, lower, pair),
+                          pair_as(from, to, upper, pair + 1), pair_as(from, to, lower, pair + 1)},
+                         {a->words[pair], a->words[pair + 1]}, sums);
+}
+
+RFI_INLINE void sum_on_tensor_cores(reading how, const gemm_group *group, int64_t row, share mine,
+                                    fragment *results) {
+    const gemm_spec spec = how.spec;
+    const bool has_two = how.rows > GEMM_FRAGMENT_ROWS;
+    const int32_t in_flight = has_two || spec.b != spec.a ? 2 : 4;
+    rfi_line first = row_of_a(how, group, row + row_in_block(), mine.start);
+    rfi_line second = row_of_a(how, group, row + row_in_block() + GEMM_FRAGMENT_ROWS, mine.start);
     float sums[2][4] = {};
     RFI_ROLLED
-    for (int64_t at = 0; __any_sync(ALL_LANES, at < from->length); at += in_flight * step) {
-        pack b[4][2], a[4][2];
+    for (; __any_sync(ALL_LANES, mine.length > 0); advance_share(how, &mine, in_flight)) {
+        pack upper[4], lower[4], of_first[4], of_second[4];
 #pragma unroll
-        for (int32_t i = 0; i < 2 * in_flight; i++)
-            b[i / 2][i % 2] = load_b(from, i % 2, at + i / 2 * step);
+        for (int32_t i = 0; i < in_flight; i++) {
+            upper[i] = load_run(how, spec.b, mine.upper, i, mine.length);
+            lower[i] = load_run(how, spec.b, mine.lower, i, mine.length);
+        }
 #pragma unroll
-        for (int32_t i = 0; i < fragments * in_flight; i++)
-            a[i / fragments][i % fragments] =
-                load_a(from, i % fragments * GEMM_FRAGMENT_ROWS + row_in_block(),
-                       at + i / fragments * step);
+        for (int32_t i = 0; i < in_flight; i++) {
+            of_first[i] = load_run(how, spec.a, first, i, mine.length);
+            of_second[i] = load_run(how, has_two ? spec.a : -1, second, i, mine.length);
+        }
         issue_loads();
 #pragma unroll
         for (int32_t i = 0; i < in_flight; i++) {
-#pragma unroll
-            for (int32_t pair = 0; pair < from->run / 2; pair += 2) {
-                uint4 tall = {pair_as(spec.b, spec.a, &b[i][0], pair),
-                              pair_as(spec.b, spec.a, &b[i][1], pair),
-                              pair_as(spec.b, spec.a, &b[i][0], pair + 1),
-                              pair_as(spec.b, spec.a, &b[i][1], pair + 1)};
-#pragma unroll
-                for (int32_t f = 0; f < fragments; f++)
-                    multiply_in_warp(spec.a, tall, {a[i][f].words[pair], a[i][f].words[pair + 1]},
-                                     sums[f]);
-            }
+            multiply_runs(how, &upper[i], &lower[i], &of_first[i], sums[0]);
+            if (has_two)
+                multiply_runs(how, &upper[i], &lower[i], &of_second[i], sums[1]);
         }
+        advance(how, spec.a, &first, in_flight);
+        advance(how, spec.a, &second, in_flight);
     }
     results[0] = fragment_of(sums[0]);
     results[1] = fragment_of(sums[1]);
 }
 
-/* `sums` has the two columns of each row. */
-RFI_INLINE void add_runs(const stream *from, const pack *b, int64_t at, uint64_t *sums) {
-    const gemm_spec spec = from->spec;
+RFI_INLINE uint64_t add_run(reading how, pack a, pack b, uint64_t sum) {
+    const gemm_spec spec = how.spec;
 #pragma unroll
-    for (int32_t row = 0; row < from->rows; row++) {
-        pack a = load_a(from, row, at);
-#pragma unroll
-        for (int32_t i = 0; i < 2 * from->run; i++)
-            sums[2 * row + i % 2] = rfi_multiply_add(
-                spec.work, real_in(spec.a, spec.work, &a, i / 2),
-                real_in(spec.b, spec.work, &b[i % 2], i / 2), sums[2 * row + i % 2]);
-    }
+    for (int32_t i = 0; i < how.run; i++)
+        sum = rfi_multiply_add(spec.work, real_in(spec.a, spec.work, &a, i),
+                               real_in(spec.b, spec.work, &b, i), sum);
+    return sum;
 }
 
-RFI_INLINE fragment sum_in_lanes(const stream *from) {
-    const int32_t step = 4 * from->run, in_flight = from->rows > 1 ? 1 : from->run > 1 ? 4 : 8;
-    uint64_t sums[2 * GEMM_FRAGMENT_ROWS] = {};
+RFI_INLINE fragment sum_in_lanes(reading how, const gemm_group *group, int64_t row, share mine) {
+    const gemm_spec spec = how.spec;
+    const int32_t in_flight = how.rows > 1 ? 1 : 4;
+    uint64_t sums[2 * GEMM_FRAGMENT_ROWS] = {}; /* the two columns of each row */
     RFI_ROLLED
-    for (int64_t at = 0; at < from->length; at += in_flight * step) {
-        pack b[8][2];
+    for (; mine.length > 0; advance_share(how, &mine, in_flight)) {
+        pack upper[4], lower[4];
 #pragma unroll
-        for (int32_t i = 0; i < 2 * in_flight; i++)
-            b[i / 2][i % 2] = load_b(from, i % 2, at + i / 2 * step);
+        for (int32_t i = 0; i < in_flight; i++) {
+            upper[i] = load_run(how, spec.b, mine.upper, i, mine.length);
+            lower[i] = load_run(how, spec.b, mine.lower, i, mine.length);
+        }
         issue_loads();
 #pragma unroll
-        for (int32_t i = 0; i < in_flight; i++)
-            add_runs(from, b[i], at + i * step, sums);
+        for (int32_t i = 0; i < in_flight * how.rows; i++) {
+            int32_t step = i / how.rows, down = i % how.rows;
+            pack a = load_run(how, spec.a, row_of_a(how, group, row + down, mine.start), step,
+                              mine.length);
+            sums[2 * down] = add_run(how, a, upper[step], sums[2 * down]);
+            sums[2 * down + 1] = add_run(how, a, lower[step], sums[2 * down + 1]);
+        }
     }
-    sum_each_over_lanes(from->spec.work, 2 * from->rows, sums, 4);
-    fragment mine = {};
+    sum_each_over_lanes(spec.work, 2 * how.rows, sums, 4);
+    fragment held = {};
 #pragma unroll
-    for (int32_t i = 0; i < 2 * from->rows; i++) {
-        uint64_t *sum = &mine.sums[i % 2 * 2 + i / 2 % 2];
+    for (int32_t i = 0; i < 2 * how.rows; i++) {
+        uint64_t *sum = &held.sums[i % 2 * 2 + i / 2 % 2];
         *sum = i / 4 == pair_in_row() ? sums[i] : *sum;
     }
-    return mine;
-}
-
-/* Shares are whole pairs of steps, which keeps a cache line to one warp. */
-RFI_INLINE void take_share(stream *mine, int64_t column) {
-    const gemm_group *group = mine->group;
-    int64_t pairs = rfi_divide_up(group->depth, 8 * mine->run);
-    int64_t share = 8 * mine->run * rfi_divide_up(pairs, warp_count());
-    mine->first = warp_index() * share + pair_in_row() * mine->run;
-    mine->length = rfi_min((warp_index() + 1) * share, group->depth) - mine->first;
-#pragma unroll
-    for (int32_t half = 0; half < 2; half++)
-        mine->b[half] =
-            gemm_row(mine->spec.b, group->b,
-                     rfi_min(column + row_in_block() + 8 * half, group->columns - 1), mine->first);
-}
-
-/* L2 is coherent, so this is safe while the previous kernel still runs. */
-RFI_INLINE void prefetch_share(const stream *mine, uint32_t bytes) {
-    enum { LINE_BYTES = 128 };
-    int32_t size = rfi_size_of(mine->spec.b);
-    int32_t end = (int32_t)rfi_clamp(mine->length * size, 0, bytes);
-    RFI_ROLLED
-    for (int32_t offset = pair_in_row() * LINE_BYTES; offset < end; offset += 4 * LINE_BYTES) {
-        prefetch_line(mine->b[0].first + offset);
-        prefetch_line(mine->b[1].first + offset);
-    }
+    return held;
 }
 
 RFI_INLINE char *shared_sum(rfi_type work, int32_t fragments, uint32_t warp, uint32_t number,
@@ -143,12 +165,7 @@ RFI_INLINE fragment add_warps(rfi_type work, int32_t fragments, uint32_t number)
 
 #include "constants.h"
 
-/* With sums in the lanes it needs more registers than two whole blocks leave. */
-static const bool MAY_SHARE = SPEC_ALIGNED && SPEC_ROWS > 1 &&
-                              SPEC_WORK == RFI_FLOAT32 &&SPEC_A == SPEC_B &&
-                              (SPEC_A == RFI_FLOAT16 || (SPEC_A == RFI_BFLOAT16 && RFI_ARCH >= 80));
-
-KERNEL(GEMM_STREAM_MOST_WARPS *WARP_SIZE, MAY_SHARE ? 2 : 1)
+KERNEL(GEMM_STREAM_MOST_WARPS *WARP_SIZE, SPEC_RESIDENT)
 gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
             PARAMETER rfi_context context) {
     const gemm_spec spec = GEMM_SPEC;
@@ -159,10 +176,10 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
         GEMM_FRAGMENT_COLUMNS *
         take_digit(&number, rfi_divide_up(problem.whole.columns, GEMM_FRAGMENT_COLUMNS));
     gemm_group group = gemm_batch_group(&problem, number);
-    stream mine = {spec, SPEC_ROWS, gemm_stream_run(spec, SPEC_ALIGNED), &group, row};
-    take_share(&mine, column);
+    const reading how = {spec, SPEC_ROWS, gemm_stream_run(spec, SPEC_ALIGNED)};
+    share mine = take_share(how, &group, column);
     if (SPEC_ALIGNED)
-        prefetch_share(&mine, settings.ahead);
+        prefetch_share(how, &mine, settings.ahead);
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (number >= problem.groups)
@@ -170,9 +187,9 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
 
     fragment sums[2];
     if (SPEC_ALIGNED && gemm_fits_tensor_cores(spec, RFI_ARCH))
-        sum_on_tensor_cores(&mine, sums);
+        sum_on_tensor_cores(how, &group, row, mine, sums);
     else
-        sums[0] = sum_in_lanes(&mine);
+        sums[0] = sum_in_lanes(how, &group, row, mine);
 #pragma unroll
     for (int32_t i = 0; i < 4 * fragments; i++)
         rfi_store_bits(rfi_size_of(spec.work),

@@ -16,25 +16,24 @@ enum {
 
 /* The rows of a or b that a thread loads from: ROWS_AT_ONCE apart, while `rows` are left. */
 typedef struct source {
-    gemm_matrix matrix;
+    const gemm_matrix *matrix;
+    char *first;
     int32_t rows;
-    bool is_aligned;
 } source;
 
-RFI_INLINE source open_source(rfi_type type, gemm_matrix matrix, int64_t first, int64_t rows) {
-    first += threadIdx.x / SLICE_VECTORS;
-    matrix.first += first * matrix.row_stride;
-    return {matrix, (int32_t)rfi_min(rows - first, GEMM_TILE_COLUMNS),
-            gemm_is_aligned(type, matrix)};
+RFI_INLINE source open_source(const gemm_matrix *matrix, int64_t row, int64_t rows) {
+    row += threadIdx.x / SLICE_VECTORS;
+    return {matrix, matrix->first + row * matrix->row_stride,
+            (int32_t)rfi_min(rows - row, GEMM_TILE_COLUMNS)};
 }
 
 /* `count` elements from `at` in each of its rows, and zeros outside the matrix. */
 RFI_INLINE void load_slice(rfi_type type, int32_t count, const source *from, int64_t at,
                            int64_t depth, int32_t loads, pack *into) {
     int32_t size = rfi_size_of(type), present = (int32_t)rfi_clamp(depth - at, 0, count);
-    const char *first = from->matrix.first + at * from->matrix.step;
-    int64_t apart = ROWS_AT_ONCE * from->matrix.row_stride;
-    bool is_whole = from->is_aligned && present == count;
+    const char *first = from->first + at * from->matrix->step;
+    int64_t apart = ROWS_AT_ONCE * from->matrix->row_stride;
+    bool is_whole = gemm_is_aligned(type, *from->matrix) && present == count;
 #pragma unroll
     for (int32_t i = 0; i < loads; i++) {
         into[i] = {};
@@ -47,7 +46,7 @@ RFI_INLINE void load_slice(rfi_type type, int32_t count, const source *from, int
     for (int32_t i = 0; i < loads; i++) {
         const char *address = pinned((char *)first + i * apart);
 #pragma unroll
-        for (int32_t element = 0; element < count; element++, address += from->matrix.step) {
+        for (int32_t element = 0; element < count; element++, address += from->matrix->step) {
             pack one = {};
             load_pack_if(element < present && i * ROWS_AT_ONCE < from->rows, size, 1, address,
                          &one);
@@ -129,8 +128,8 @@ RFI_INLINE void multiply_tile(gemm_spec spec, const gemm_problem *problem, const
     const rfi_type staged = on_tensor_cores ? spec.a : spec.work;
     const int32_t count = per_vector(rfi_size_of(staged)), slice = SLICE_VECTORS * count;
     const gemm_group *group = &part->group;
-    source a = open_source(spec.a, group->a, part->row, group->rows);
-    source b = open_source(spec.b, group->b, part->column, group->columns);
+    source a = open_source(&group->a, part->row, group->rows);
+    source b = open_source(&group->b, part->column, group->columns);
     uint32_t row = warp_index() / WARPS_ACROSS * WARP_SIDE,
              column = warp_index() % WARPS_ACROSS * WARP_SIDE;
     const char *my_a = a_rows + row * GEMM_TILE_STRIDE, *my_b = b_rows + column * GEMM_TILE_STRIDE;
@@ -167,7 +166,7 @@ RFI_INLINE void multiply_tile(gemm_spec spec, const gemm_problem *problem, const
 
 #include "constants.h"
 
-KERNEL(GEMM_TILE_THREADS, SPEC_WORK == RFI_FLOAT64 ? 1 : 2)
+KERNEL(GEMM_TILE_THREADS, SPEC_RESIDENT)
 gemm_tiles(PARAMETER gemm_job job, PARAMETER gemm_settings settings,
            PARAMETER rfi_context context) {
     const gemm_spec spec = GEMM_SPEC;
@@ -179,8 +178,9 @@ gemm_tiles(PARAMETER gemm_job job, PARAMETER gemm_settings settings,
         walks[lane_index()] = {};
     wait_for_previous_kernel();
     let_next_kernel_start();
-    for (int64_t number = blockIdx.x;; number += gridDim.x) {
+    for (uint32_t round = 0;; round++) {
         if (warp_index() == 0) {
+            int64_t number = (int64_t)round * gridDim.x + blockIdx.x;
             tile found;
             bool is_found = find_tile(spec, &job.problem, shape, number, &walks[lane_index()],
                                       &found, &context);

@@ -1,0 +1,65 @@
+/* Seeded problems for the matrix products' planner. They have no data. */
+#pragma once
+
+#include "layer_problems.h"
+#include "ops/gemm/gemm.h"
+#include "problems.h"
+
+typedef enum { LINEAR, LINEAR_ARGMAX, STACKED, LISTED, GEMM_CALLS } gemm_call;
+
+typedef struct gemm_case {
+    gemm_call call;
+    rfi_type a, b, bias, out;
+    int64_t rows, columns, depth, groups;
+    const char *strategy;
+} gemm_case;
+
+static inline gemm_case random_gemm_case(void) {
+    gemm_case test = {.call = random_below(2) ? LINEAR : (gemm_call)random_below(GEMM_CALLS)};
+    test.a = random_float();
+    test.b = random_below(2) ? test.a : random_float();
+    test.bias = random_float_or_none();
+    test.out = random_below(2) ? test.a : random_float();
+    test.rows = random_size(12);
+    test.columns = random_size(18);
+    test.depth = random_size(10) << (random_below(5) ? 4 : 0);
+    test.groups = random_size(8);
+    return test;
+}
+
+static inline rf_status match_gemm_case(gemm_case test, gemm_job *job) {
+    int64_t a_shape[] = {test.rows, test.depth}, out_shape[] = {test.rows, test.columns};
+    int64_t b_shape[] = {test.groups, test.columns, test.depth}, cuts = test.groups + 1;
+    rf_device gpu = rf_cuda(0);
+    rf_tensor a = rf_tensor_of(NULL, gpu, dtype_of(test.a), 2, a_shape),
+              b = rf_tensor_of(NULL, gpu, dtype_of(test.b), 3, b_shape),
+              weight = rf_tensor_of(NULL, gpu, b.dtype, 2, b_shape + 1),
+              bias = rf_tensor_of(NULL, gpu, dtype_of(test.bias < 0 ? 0 : test.bias), 1,
+                                  &test.columns),
+              out = rf_tensor_of(NULL, gpu, dtype_of(test.out), 2, out_shape),
+              offsets = rf_tensor_of(NULL, gpu, RF_INT32, 1, &cuts),
+              values = rf_tensor_of(NULL, gpu, dtype_of(work_for(test.a, test.b, 0)), 1, a_shape),
+              indices = rf_tensor_of(NULL, gpu, RF_INT32, 1, a_shape);
+    if (test.call == LINEAR)
+        return rfi_match_linear(
+            &(rf_linear_args){
+                .x = &a, .weight = &weight, .bias = test.bias < 0 ? NULL : &bias, .out = &out},
+            job);
+    if (test.call == LINEAR_ARGMAX)
+        return rfi_match_linear_argmax(
+            &(rf_linear_argmax_args){
+                .x = &a, .weight = &weight, .values = &values, .indices = &indices},
+            job);
+    RFI_TRY(rfi_match_grouped_gemm(
+        &(rf_grouped_gemm_args){.a = &a, .b = &b, .offsets = &offsets, .out = &out}, job));
+    job->problem.spec.form = test.call == LISTED ? GEMM_LISTS : GEMM_OFFSETS;
+    return RF_OK;
+}
+
+static inline rf_status plan_gemm_case(gemm_case test, const rfi_gpu_facts *gpu,
+                                       rfi_gpu_plan *plan) {
+    static gemm_job job;
+    RFI_TRY(match_gemm_case(test, &job));
+    rfi_clear_plan(plan);
+    return rfi_plan_gemm(&job, gpu, test.strategy, plan);
+}

@@ -1,0 +1,39 @@
+/* The matrix products' planner, for chips that need not be present. */
+#include "expect.h"
+#include "gemm_problems.h"
+
+static rfi_gpu_plan plan;
+
+static void test_every_plan_fits_its_chip(void) {
+    const rfi_gpu_facts chips[] = {chip(75), chip(80), chip(90), chip(100)};
+    for (int32_t i = 0; i < 50000; i++) {
+        const rfi_gpu_facts *gpu = &chips[random_below(RFI_COUNT(chips))];
+        gemm_case test = random_gemm_case();
+        EXPECT_OK(plan_gemm_case(test, gpu, &plan));
+        for (int32_t step = 0; step < plan.step_count; step++)
+            CHECK(step_fits(&plan.steps[step], gpu));
+        CHECK(plan.step_count > 0 && (plan.map_count == 0 || gpu->arch == 90));
+        if (test.call >= STACKED)
+            CHECK(plan.step_count == 1 && plan.workspace_bytes == 0);
+        if (test.call == LINEAR)
+            CHECK(plan.workspace_bytes <= 18 << 20);
+    }
+}
+
+static void expect_strategy(int64_t rows, int64_t depth, int32_t arch, const char *strategy) {
+    rfi_gpu_facts gpu = chip(arch);
+    gemm_case test = {LINEAR, RFI_BFLOAT16, RFI_BFLOAT16, -1, RFI_BFLOAT16,
+                      rows,   4096,         depth,        1,  NULL};
+    EXPECT_OK(plan_gemm_case(test, &gpu, &plan));
+    CHECK(strcmp(plan.strategy, strategy) == 0);
+}
+
+int main(void) {
+    test_every_plan_fits_its_chip();
+    expect_strategy(1, 4096, 90, "stream");
+    expect_strategy(1000, 4096, 90, "bulk");
+    expect_strategy(1000, 4097, 90, "tiles");
+    expect_strategy(1000, 4096, 80, "tiles");
+    expect_strategy(1000, 4096, 100, "tiles");
+    return 0;
+}
