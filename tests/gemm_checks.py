@@ -19,7 +19,7 @@ BULK_SHAPES = [
 ]
 GROUPED_STRATEGIES = ["tiles", "bulk", *BULK_SHAPES]
 LINEAR_STRATEGIES = [
-    *("stream", "stream,warps=1", "stream,warps=16"),
+    *("stream", "stream,warps=1", "stream,warps=16,columns=11"),
     *GROUPED_STRATEGIES,
     *("bulk,splits=3", "bulk,rows=32,splits=16"),
 ]
@@ -30,7 +30,7 @@ GROUPED_BACKENDS = [*UNFORCED, *forced(*GROUPED_STRATEGIES), *OLDER_GPUS]
 #: Each kernel once, for tests of many types or layouts, each of which a GPU must compile.
 LINEAR_KERNELS = [*UNFORCED, *forced("stream", "tiles", "bulk")]
 GROUPED_KERNELS = [*UNFORCED, *forced("tiles")]
-LIST_BACKENDS = [*UNFORCED, *OLDER_GPUS]
+LIST_BACKENDS = [*UNFORCED, *forced("tiles", "bulk,rows=256,cluster=2"), *OLDER_GPUS]
 
 #: A tensor core may truncate each addition, and each term as it aligns them.
 EPS_PER_ADDITION = 2

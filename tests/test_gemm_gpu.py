@@ -131,6 +131,16 @@ def test_a_graph_keeps_its_own_copy_of_the_lists():
         assert torch.equal(result, product(x, weight).bfloat16())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("most_rows", [40, 600])
+def test_lists_of_many_tiles_mix_aligned_groups_with_others(dtype, most_rows):
+    sizes = [(g * 97 % most_rows, 3000 + g * 88, g % 9 * 72 + (g % 7 == 0)) for g in range(40)]
+    a = [whole(rows, depth).to(dtype) for rows, _, depth in sizes]
+    b = [whole(columns, depth).to(dtype) for _, columns, depth in sizes]
+    for result, x, weight in zip(rowfold.grouped_gemm(a, b), a, b, strict=True):
+        assert torch.equal(result, product(x, weight).to(dtype))
+
+
 @pytest.mark.parametrize(("groups", "launches"), [(28, 1), (29, 2)])
 def test_a_launch_takes_28_listed_groups(groups, launches):
     a, b = [*whole(groups, 3, 24)], [*whole(groups, 9, 24)]

@@ -28,6 +28,7 @@ typedef struct workspace {
 static void *allocate_workspace(void *context, size_t bytes) {
     workspace *request = context;
     PyGILState_STATE lock = PyGILState_Ensure();
+    Py_CLEAR(request->owner); /* an earlier launch's, which is enqueued */
     request->owner = PyObject_CallMethod(request->framework, "allocate", "in", request->device_id,
                                          (Py_ssize_t)bytes);
     PyObject *address = request->owner ? PyTuple_GetItem(request->owner, 0) : NULL;
@@ -58,9 +59,17 @@ static bool read_options(PyObject *options, rf_exec *exec, rf_plan *plan) {
     return true;
 }
 
+/* Of the first array or list of matrices. The library checks that the rest agree. */
+static rf_device device_of(const rf_operation *operation, const arguments *call) {
+    const rf_field *first = &operation->fields[0];
+    if (first->kind == RF_FIELD_MATRICES)
+        return ((const rf_matrices *)((const char *)call->args + first->offset))->device;
+    return call->array_count ? call->arrays[0].view.device : rf_cpu();
+}
+
 static PyObject *run_filled(const rf_operation *operation, const arguments *call,
                             const array_source *source, PyObject *options) {
-    rf_device device = call->array_count ? call->arrays[0].view.device : rf_cpu();
+    rf_device device = device_of(operation, call);
     workspace scratch = {source->framework, device.id, NULL};
     rf_exec exec = {.allocate = allocate_workspace, .allocate_context = &scratch};
     rf_plan plan;

@@ -19,6 +19,13 @@ typedef struct rfi_context {
 
 enum { RFI_MAX_MAPS = 2 };
 
+/* Whether a tensor map can take `extent` things that lie `inner` bytes apart, as one of many that
+ * lie `stride` apart. A box's coordinates are int32, even past the end. */
+RFI_INLINE bool rfi_can_map_dimension(int64_t extent, int64_t inner, int64_t stride) {
+    return extent > 0 && extent <= INT32_MAX / 2 && stride % 16 == 0 && stride < (int64_t)1 << 40 &&
+           stride / inner >= extent;
+}
+
 /* A plan's tensor maps, in the driver's own form. */
 typedef struct rfi_encoded_map {
 #ifdef __CUDACC_RTC__

@@ -5,6 +5,7 @@
 #include "core/settings.h"
 #include "cuda/faults.h"
 #include "cuda/kernels.h"
+#include "cuda/nvrtc.h"
 
 typedef struct launch {
     const rfi_call *call;
@@ -133,6 +134,7 @@ static rf_status plan_and_enqueue(rfi_gpu *gpu, void *argument) {
     const rf_exec *exec = job->call->exec;
     rfi_gpu_plan *plan = &job->plan;
     job->facts = gpu->facts;
+    job->facts.compiler = rfi_load_nvrtc() == RF_OK ? rfi_nvrtc.version : 0;
     RFI_TRY(rfi_limit_features(&job->facts, exec->instruction_set));
     rfi_clear_plan(plan);
     RFI_TRY(job->planner(job->problem, &job->facts, exec->strategy, plan));

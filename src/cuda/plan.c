@@ -24,15 +24,10 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
 }
 
 bool rfi_can_map(const rfi_tensor_map *map) {
-    const int64_t longest = INT32_MAX / 2; /* a box's coordinates are int32, even past the end */
-    bool can = (uintptr_t)map->first % 16 == 0;
-    for (int32_t dim = 0; dim < 3; dim++)
-        can &= map->extents[dim] > 0 && map->extents[dim] <= longest;
-    for (int32_t dim = 0; can && dim < 2; dim++) {
-        int64_t stride = map->strides[dim], inner = dim ? map->strides[0] : 2;
-        can = stride % 16 == 0 && stride < (int64_t)1 << 40 && stride / map->extents[dim] >= inner;
-    }
-    return can;
+    return (uintptr_t)map->first % 16 == 0 &&
+           rfi_can_map_dimension(map->extents[0], 2, map->strides[0]) &&
+           rfi_can_map_dimension(map->extents[1], map->strides[0], map->strides[1]) &&
+           rfi_can_map_dimension(map->extents[2], 16, 16 * map->extents[2]);
 }
 
 void rfi_add_map(rfi_gpu_plan *plan, rfi_tensor_map map, int32_t box_width, int32_t box_rows) {

@@ -13,6 +13,7 @@ typedef struct rfi_gpu_facts {
     int32_t multiprocessors;
     int32_t shared_bytes; /* the most that one block may have */
     int32_t max_cluster;  /* blocks; 1 without clusters */
+    int32_t compiler;     /* NVRTC's version: 12050 for 12.5 */
 } rfi_gpu_facts;
 
 enum { RFI_MAX_CONSTANTS = 10, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };

@@ -163,6 +163,7 @@ int main(int count, char **words) {
         return SKIPPED;
     }
     rfi_gpu_facts gpu = chip((int32_t)strtol(words[1], NULL, 10));
+    gpu.compiler = rfi_nvrtc.version;
     if (gpu.arch >= 100 && rfi_nvrtc.version < 12080)
         return SKIPPED;
     long shard = strtol(words[2], NULL, 10), shards = strtol(words[3], NULL, 10);

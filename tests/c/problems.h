@@ -12,11 +12,11 @@ RFI_INLINE rf_dtype dtype_of(rfi_type type) {
 /* A T4, an A100, an H100 or a B200. */
 RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
     if (arch == 75)
-        return (rfi_gpu_facts){75, 75, 40, 64 << 10, 1};
+        return (rfi_gpu_facts){75, 75, 40, 64 << 10, 1, 13000};
     if (arch == 80)
-        return (rfi_gpu_facts){80, 80, 108, 163 << 10, 1};
-    return arch == 90 ? (rfi_gpu_facts){90, 90, 132, 227 << 10, 16}
-                      : (rfi_gpu_facts){arch, arch, 148, 227 << 10, 8};
+        return (rfi_gpu_facts){80, 80, 108, 163 << 10, 1, 13000};
+    return arch == 90 ? (rfi_gpu_facts){90, 90, 132, 227 << 10, 16, 13000}
+                      : (rfi_gpu_facts){arch, arch, 148, 227 << 10, 8, 13000};
 }
 
 RFI_INLINE bool step_fits(const rfi_step *step, const rfi_gpu_facts *gpu) {

@@ -31,7 +31,7 @@ static void check_default_plan(fold_case test, const rfi_gpu_facts *gpu) {
 
 static void test_every_default_plan_fits_its_chip_and_has_a_small_workspace(void) {
     const rfi_gpu_facts chips[] = {
-        chip(75), chip(80), chip(90), chip(100), {90, 90, 16, 227 << 10, 8}};
+        chip(75), chip(80), chip(90), chip(100), {90, 90, 16, 227 << 10, 8, 13000}};
     for (int32_t i = 0; i < 200000; i++) {
         fold_case test = made_valid((fold_case){
             (fold_form)random_below(FORM_COUNT), (rf_op)random_below(7),

@@ -14,7 +14,7 @@ static void test_every_plan_fits_its_chip(void) {
             CHECK(step_fits(&plan.steps[step], gpu));
         CHECK(plan.step_count > 0 && (plan.map_count == 0 || gpu->arch == 90));
         if (test.call >= STACKED)
-            CHECK(plan.step_count == 1 && plan.workspace_bytes == 0);
+            CHECK(plan.step_count == 1 && plan.workspace_bytes <= (test.call == LISTED) << 20);
         if (test.call == LINEAR)
             CHECK(plan.workspace_bytes <= 18 << 20);
     }

@@ -32,9 +32,9 @@ static void test_every_default_plan_fits_its_chip_and_the_workspace_bound(void) 
                                    chip(80),
                                    chip(90),
                                    chip(100),
-                                   {86, 86, 28, 99 << 10, 1},
-                                   {90, 90, 16, 227 << 10, 8},
-                                   {120, 120, 170, 99 << 10, 8}};
+                                   {86, 86, 28, 99 << 10, 1, 13000},
+                                   {90, 90, 16, 227 << 10, 8, 13000},
+                                   {120, 120, 170, 99 << 10, 8, 13000}};
     for (int32_t i = 0; i < 200000; i++) {
         topk_case shape = {
             .order = (rf_order)(i % 3), .has_offsets = i % 5 == 0, .has_lengths = i % 5 == 1};

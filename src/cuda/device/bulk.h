@@ -79,3 +79,28 @@ RFI_INLINE void copy_box(void *shared, const rfi_encoded_map *map, int3 corner, 
                  "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z),
                  "r"(shared_address(barrier)), "h"((uint16_t)((1 << blocks) - 1)));
 }
+
+/* By a warp, with NVRTC 12.5 or later: points a copy of `model` at another matrix, by way of
+ * `draft` in shared memory, and leaves it in global memory, where this warp's copies may use it. */
+RFI_INLINE void remap(const rfi_encoded_map *model, const char *first, uint32_t rows,
+                      uint32_t columns, uint64_t row_stride, rfi_encoded_map *draft,
+                      rfi_encoded_map *map) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
+    uint32_t lane = threadIdx.x % 32, address = shared_address(draft);
+    ((uint32_t *)draft)[lane] = ((const uint32_t *)model)[lane];
+    __syncwarp();
+    if (lane == 0)
+        BULK_ASM("tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%0], %1;\n"
+                 "tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [%0], 0, %2;\n"
+                 "tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [%0], 1, %3;\n"
+                 "tensormap.replace.tile.global_stride.shared::cta.b1024.b64 [%0], 0, %4;" ::"r"(
+                     address),
+                 "l"(first), "r"(columns), "r"(rows), "l"(row_stride));
+    __syncwarp();
+    BULK_ASM("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync."
+             "aligned [%0], [%1], 128;\n"
+             "fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map),
+             "r"(address));
+    __syncwarp();
+#endif
+}

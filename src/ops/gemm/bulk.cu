@@ -41,7 +41,7 @@ RFI_INLINE bool take_assignment(worker *self, assignment *mine) {
     self->number += gridDim.x / self->blocks;
     int32_t splits = count_splits(self);
     mine->split = (int32_t)take_digit(&number, splits);
-    tile_shape shape = {self->rows, self->blocks * GEMM_BULK_COLUMNS};
+    tile_shape shape = {self->rows, self->blocks * GEMM_BULK_COLUMNS, GEMM_TAKES_MAPPED};
     if (!find_tile(self->spec, self->problem, shape, number, &self->walk, &mine->part,
                    self->context))
         return false;
@@ -57,10 +57,29 @@ RFI_INLINE char *current_stage(const worker *self) {
     return self->stages + self->place.stage * gemm_bulk_stage_bytes(self->rows);
 }
 
-RFI_INLINE void feed(worker *self, const rfi_encoded_maps *maps) {
+/* A listed group has its own maps, which a block makes in its next slot of the workspace. */
+RFI_INLINE const rfi_encoded_maps *map_group(const worker *self, const rfi_encoded_maps *models,
+                                             const gemm_group *group, uint32_t turn) {
+    __shared__ rfi_encoded_map draft;
+    char *workspace = self->context->workspace;
+    rfi_encoded_maps *maps =
+        (rfi_encoded_maps *)(workspace + -(uintptr_t)workspace % alignof(rfi_encoded_maps));
+    maps += blockIdx.x * GEMM_BULK_MAP_SLOTS + turn % GEMM_BULK_MAP_SLOTS;
+    remap(&models->of[GEMM_A], group->a.first, group->rows, group->depth, group->a.row_stride,
+          &draft, &maps->of[GEMM_A]);
+    remap(&models->of[GEMM_B], group->b.first, group->columns, group->depth, group->b.row_stride,
+          &draft, &maps->of[GEMM_B]);
+    return maps;
+}
+
+RFI_INLINE void feed(worker *self, const rfi_encoded_maps *given) {
+    const rfi_encoded_maps *maps = given;
+    uint32_t turn = 0;
     uint32_t skipped = blockIdx.x % self->blocks * (self->rows / self->blocks);
     for (assignment mine; take_assignment(self, &mine);) {
         const tile *part = &mine.part;
+        if (self->spec.form == GEMM_LISTS && part->group.depth > 0)
+            maps = map_group(self, given, &part->group, turn++);
         int32_t row = (int32_t)(part->group.first_row + part->row) + skipped;
         int32_t matrix = self->spec.form == GEMM_OFFSETS ? (int32_t)part->group_number - 1 : 0;
         RFI_ROLLED
@@ -181,11 +200,10 @@ RFI_INLINE void multiply(worker *self, uint32_t half) {
 #include "constants.h"
 
 KERNEL(GEMM_BULK_THREADS, 1)
-gemm_bulk(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
-          PARAMETER rfi_context context, PARAMETER rfi_encoded_maps maps) {
-    extern __shared__ __align__(VECTOR_BYTES) char unaligned[];
+gemm_bulk(PARAMETER gemm_job job, PARAMETER gemm_settings settings, PARAMETER rfi_context context,
+          PARAMETER rfi_encoded_maps maps) {
+    extern __shared__ __align__(1024) char memory[]; /* as swizzled matrices must be */
     __shared__ stage_barriers barriers[GEMM_BULK_MOST_STAGES];
-    char *memory = unaligned + -shared_address(unaligned) % GEMM_BULK_ALIGNMENT;
     if (threadIdx.x == 0) {
         prefetch_map(&maps.of[GEMM_A]);
         prefetch_map(&maps.of[GEMM_B]);
@@ -193,7 +211,7 @@ gemm_bulk(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     worker self = {GEMM_SPEC,
                    SPEC_ROWS,
                    SPEC_CLUSTER,
-                   &problem,
+                   &job.problem,
                    &settings,
                    &context,
                    memory,
@@ -205,12 +223,12 @@ gemm_bulk(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     let_next_kernel_start();
     /* The feeding warpgroup gives its registers to the two that hold the sums. */
     if (warp_index() < 4) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
         if (warp_index() == 0)
             feed(&self, &maps);
         close_pipeline(&self.place);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 224;");
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
         multiply(&self, warp_index() / 4 - 1);
         close_pipeline(&self.place);
     }

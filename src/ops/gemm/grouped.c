@@ -79,7 +79,7 @@ static rf_status multiply_some(const rfi_call *call, const rf_matrices *const *s
                                int64_t count, gemm_job *job) {
     job->problem.first_listed = first;
     job->problem.groups = count;
-    for (int32_t side = 0; side < GEMM_SIDES && !call->exec->plan; side++) {
+    for (int32_t side = 0; side < GEMM_SIDES && sides[side]->table; side++) {
         const gemm_entry *table = (const gemm_entry *)sides[side]->table + first;
         bool is_readable = sides[side]->on_device || call->device.type == RF_CPU;
         job->problem.tables[side] = is_readable ? table : NULL;
@@ -105,9 +105,11 @@ rf_status rf_grouped_gemm_lists(const rf_grouped_gemm_lists_args *args, const rf
     if (on_device == 0 && !call.exec->plan)
         RFI_TRY(check_host_tables(sides, &job));
     int64_t most = call.device.type == RF_CPU || on_device == GEMM_SIDES ? count : GEMM_MOST_LISTED;
-    for (int64_t first = 0; first < count; first += most)
+    int32_t launches = 0;
+    for (int64_t first = 0; first < count; first += most) {
         RFI_TRY(multiply_some(&call, sides, first, rfi_min(most, count - first), &job));
-    if (call.exec->plan)
-        call.exec->plan->launches *= (int32_t)rfi_divide_up(count, most);
+        if (call.exec->plan)
+            call.exec->plan->launches = launches += call.exec->plan->launches;
+    }
     return RF_OK;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/real.h"
+#include "cuda/context.h"
 #include "ops/reduce/params.h"
 
 /* Where the groups come from. */
@@ -86,6 +87,18 @@ RFI_INLINE bool gemm_is_aligned(rfi_type type, gemm_matrix matrix) {
            ((uintptr_t)matrix.first | (uint64_t)matrix.row_stride) % 16 == 0;
 }
 
+RFI_INLINE bool gemm_can_map_matrix(gemm_matrix matrix, int64_t rows, int64_t depth) {
+    return gemm_is_aligned(RFI_FLOAT16, matrix) &&
+           rfi_can_map_dimension(depth, 2, matrix.row_stride) && rows <= INT32_MAX / 2;
+}
+
+/* Whether bulk copies can read all that a listed group of 16-bit matrices needs. */
+RFI_INLINE bool gemm_can_map(const gemm_group *group) {
+    return !group->rows || !group->columns || !group->depth ||
+           (gemm_can_map_matrix(group->a, group->rows, group->depth) &&
+            gemm_can_map_matrix(group->b, group->columns, group->depth));
+}
+
 /* Tensor cores take only what they can multiply exactly: every fp8 is a float16 and a bfloat16. */
 RFI_INLINE bool gemm_fits_tensor_cores(gemm_spec spec, int32_t arch) {
     return spec.work == RFI_FLOAT32 &&
@@ -116,15 +129,20 @@ enum {
     GEMM_BULK_THREADS = 384,
     GEMM_BULK_MOST_STAGES = 8,
     GEMM_BULK_OUTLET_BYTES = 32 << 10, /* through which results are turned into rows */
-    GEMM_BULK_ALIGNMENT = 1024,
+    GEMM_BULK_MAP_SLOTS = 2 * GEMM_BULK_MOST_STAGES, /* so that no copy still uses the next one */
 };
 
 RFI_INLINE int32_t gemm_bulk_stage_bytes(int32_t rows) {
     return (GEMM_BULK_COLUMNS + rows) * GEMM_BULK_DEPTH * 2;
 }
 
+/* Which of the listed groups a kernel takes. */
+enum { GEMM_TAKES_ALL, GEMM_TAKES_MAPPED, GEMM_TAKES_UNMAPPED };
+
 typedef struct gemm_settings {
-    int32_t ahead; /* bytes of each row that a warp asks L2 for, before the kernel may start */
+    int32_t ahead;
+    int32_t columns; /* of a streaming block */
+    int32_t takes;
     int32_t stages;
     int32_t splits;      /* blocks that share a tile's depth */
     int64_t sums_offset; /* in the workspace, of their fragments; ranked ones are at its start */

@@ -6,7 +6,7 @@
 /* Constants. */
 typedef struct reading {
     gemm_spec spec;
-    int32_t rows, run;
+    int32_t rows, run, hint;
 } reading;
 
 /* What is left of a lane's share. Past a matrix's end its last row is read again, and not used. */
@@ -47,6 +47,26 @@ RFI_INLINE pack load_run(reading how, rfi_type type, rfi_line line, int32_t step
     return load_reals_if(at < length, type, how.run, line, at);
 }
 
+RFI_INLINE pack load_b(reading how, rfi_line line, int32_t steps, int64_t length) {
+    if (how.hint == 1 || how.run * rfi_size_of(how.spec.b) != 16)
+        return load_run(how, how.spec.b, line, steps, length);
+    pack got = {};
+    uint32_t *words = got.words, flag = 4 * how.run * steps < length;
+#define HINTED(h)                                                                                  \
+    LOAD_IF("%4, 0; @wanted ld.global" h ".v4.u32 {%0, %1, %2, %3}, [%5]", : "+r"(words[0]),       \
+            "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "r"(flag),                            \
+            "l"(line.first + 64 * steps))
+    if (how.hint == 2)
+        HINTED(".L1::no_allocate");
+    if (how.hint == 3)
+        HINTED(".L1::no_allocate.L2::256B");
+    if (how.hint == 4)
+        HINTED(".cs");
+    if (how.hint == 5)
+        HINTED(".cs.L2::256B");
+    return got;
+}
+
 RFI_INLINE void advance(reading how, rfi_type type, rfi_line *line, int32_t steps) {
     line->first = pack_in(type, how.run, *line, 4 * how.run * steps);
 }
@@ -82,8 +102,8 @@ RFI_INLINE void sum_on_tensor_cores(reading how, const gemm_group *group, int64_
         pack upper[4], lower[4], of_first[4], of_second[4];
 #pragma unroll
         for (int32_t i = 0; i < in_flight; i++) {
-            upper[i] = load_run(how, spec.b, mine.upper, i, mine.length);
-            lower[i] = load_run(how, spec.b, mine.lower, i, mine.length);
+            upper[i] = load_b(how, mine.upper, i, mine.length);
+            lower[i] = load_b(how, mine.lower, i, mine.length);
         }
 #pragma unroll
         for (int32_t i = 0; i < in_flight; i++) {
@@ -122,8 +142,8 @@ RFI_INLINE fragment sum_in_lanes(reading how, const gemm_group *group, int64_t r
         pack upper[4], lower[4];
 #pragma unroll
         for (int32_t i = 0; i < in_flight; i++) {
-            upper[i] = load_run(how, spec.b, mine.upper, i, mine.length);
-            lower[i] = load_run(how, spec.b, mine.lower, i, mine.length);
+            upper[i] = load_b(how, mine.upper, i, mine.length);
+            lower[i] = load_b(how, mine.lower, i, mine.length);
         }
         issue_loads();
 #pragma unroll
@@ -172,11 +192,12 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     const int32_t fragments = SPEC_ROWS > GEMM_FRAGMENT_ROWS ? 2 : 1;
     int64_t number = block_number();
     int64_t row = SPEC_ROWS * take_digit(&number, rfi_divide_up(problem.whole.rows, SPEC_ROWS));
-    int64_t column =
-        GEMM_FRAGMENT_COLUMNS *
-        take_digit(&number, rfi_divide_up(problem.whole.columns, GEMM_FRAGMENT_COLUMNS));
+    int64_t column = settings.columns *
+                     take_digit(&number, rfi_divide_up(problem.whole.columns, settings.columns));
     gemm_group group = gemm_batch_group(&problem, number);
-    const reading how = {spec, SPEC_ROWS, gemm_stream_run(spec, SPEC_ALIGNED)};
+    if (!gemm_ranks(spec))
+        group.columns = rfi_min(group.columns, column + settings.columns);
+    const reading how = {spec, SPEC_ROWS, gemm_stream_run(spec, SPEC_ALIGNED), SPEC_HINT};
     share mine = take_share(how, &group, column);
     if (SPEC_ALIGNED)
         prefetch_share(how, &mine, settings.ahead);

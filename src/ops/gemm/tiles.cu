@@ -170,7 +170,7 @@ KERNEL(GEMM_TILE_THREADS, SPEC_RESIDENT)
 gemm_tiles(PARAMETER gemm_job job, PARAMETER gemm_settings settings,
            PARAMETER rfi_context context) {
     const gemm_spec spec = GEMM_SPEC;
-    const tile_shape shape = {GEMM_TILE_ROWS, GEMM_TILE_COLUMNS};
+    const tile_shape shape = {GEMM_TILE_ROWS, GEMM_TILE_COLUMNS, settings.takes};
     __shared__ tile current; /* which would take too many registers */
     __shared__ tile_walk walks[WARP_SIZE];
     __shared__ bool exists;

@@ -6,6 +6,7 @@
 
 typedef struct tile_shape {
     int32_t rows, columns;
+    int32_t takes;
 } tile_shape;
 
 typedef struct tile_walk {
@@ -28,7 +29,9 @@ RFI_INLINE void count_more_groups(gemm_spec spec, const gemm_problem *problem, t
     if (number < problem->groups) {
         rfi_fault fault = {};
         gemm_group group = gemm_find_group(spec, problem, number, &fault);
-        count = tiles_in(&group, shape);
+        bool is_mine = spec.form != GEMM_LISTS || shape.takes == GEMM_TAKES_ALL ||
+                       gemm_can_map(&group) == (shape.takes == GEMM_TAKES_MAPPED);
+        count = is_mine ? tiles_in(&group, shape) : 0;
         if (fault.rule && blockIdx.x == 0 && threadIdx.x < WARP_SIZE)
             report_fault(context, fault);
     }
