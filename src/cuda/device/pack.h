@@ -35,6 +35,22 @@ RFI_INLINE void load_pack_if(bool is_wanted, int32_t size, int32_t count, const 
                 "l"(address + 16 * piece));
 }
 
+#define STREAM_IF(hints)                                                                                     \
+    LOAD_IF(                                                                                                 \
+        "%4, 0; @wanted ld.global.L1::no_allocate" hints ".v4.u32 {%0, %1, %2, %3}, [%5]", : "+r"(words[0]), \
+        "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "r"(flag), "l"(address))
+
+/* The same for 16 bytes that are read once, and so kept out of L1. L2 may fetch the 256 round them.
+ */
+RFI_INLINE void stream_vector_if(bool is_wanted, bool reads_ahead, const char *address,
+                                 pack *into) {
+    uint32_t *words = into->words, flag = is_wanted;
+    if (reads_ahead && RFI_ARCH >= 80)
+        STREAM_IF(".L2::256B");
+    else
+        STREAM_IF("");
+}
+
 /* The same address, which the compiler will keep in registers instead of working it out again. */
 RFI_INLINE char *pinned(char *address) {
     asm volatile("" : "+l"(address));

@@ -6,7 +6,8 @@
 /* Constants. */
 typedef struct reading {
     gemm_spec spec;
-    int32_t rows, run, hint;
+    int32_t rows, run;
+    bool reads_ahead;
 } reading;
 
 /* What is left of a lane's share. Past a matrix's end its last row is read again, and not used. */
@@ -26,14 +27,12 @@ RFI_INLINE share take_share(reading how, const gemm_group *group, int64_t column
             rfi_min((warp_index() + 1) * each, group->depth) - start};
 }
 
-/* L2 is coherent, so this is safe while the previous kernel still runs. */
-RFI_INLINE void prefetch_share(reading how, const share *mine, uint32_t bytes) {
-    enum { LINE_BYTES = 128 };
-    int32_t end = (int32_t)rfi_clamp(mine->length * rfi_size_of(how.spec.b), 0, bytes);
-    RFI_ROLLED
-    for (int32_t offset = pair_in_row() * LINE_BYTES; offset < end; offset += 4 * LINE_BYTES) {
-        prefetch_line(mine->upper.first + offset);
-        prefetch_line(mine->lower.first + offset);
+/* Keeps memory busy between two kernels. L2 is coherent, so it is safe before the previous one has
+ * ended. More than a line of each row would push out what that one has yet to read. */
+RFI_INLINE void prefetch_share(const share *mine) {
+    if (pair_in_row() == 0 && mine->length > 0) {
+        prefetch_line(mine->upper.first);
+        prefetch_line(mine->lower.first);
     }
 }
 
@@ -48,23 +47,12 @@ RFI_INLINE pack load_run(reading how, rfi_type type, rfi_line line, int32_t step
 }
 
 RFI_INLINE pack load_b(reading how, rfi_line line, int32_t steps, int64_t length) {
-    if (how.hint == 1 || how.run * rfi_size_of(how.spec.b) != 16)
+    if (how.run * rfi_size_of(how.spec.b) != VECTOR_BYTES)
         return load_run(how, how.spec.b, line, steps, length);
-    pack got = {};
-    uint32_t *words = got.words, flag = 4 * how.run * steps < length;
-#define HINTED(h)                                                                                  \
-    LOAD_IF("%4, 0; @wanted ld.global" h ".v4.u32 {%0, %1, %2, %3}, [%5]", : "+r"(words[0]),       \
-            "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "r"(flag),                            \
-            "l"(line.first + 64 * steps))
-    if (how.hint == 2)
-        HINTED(".L1::no_allocate");
-    if (how.hint == 3)
-        HINTED(".L1::no_allocate.L2::256B");
-    if (how.hint == 4)
-        HINTED(".cs");
-    if (how.hint == 5)
-        HINTED(".cs.L2::256B");
-    return got;
+    pack loaded = {};
+    stream_vector_if(4 * how.run * steps < length, how.reads_ahead,
+                     line.first + 4 * VECTOR_BYTES * steps, &loaded);
+    return loaded;
 }
 
 RFI_INLINE void advance(reading how, rfi_type type, rfi_line *line, int32_t steps) {
@@ -197,10 +185,11 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     gemm_group group = gemm_batch_group(&problem, number);
     if (!gemm_ranks(spec))
         group.columns = rfi_min(group.columns, column + settings.columns);
-    const reading how = {spec, SPEC_ROWS, gemm_stream_run(spec, SPEC_ALIGNED), SPEC_HINT};
+    const reading how = {spec, SPEC_ROWS, gemm_stream_run(spec, SPEC_ALIGNED),
+                         SPEC_READS_AHEAD != 0};
     share mine = take_share(how, &group, column);
     if (SPEC_ALIGNED)
-        prefetch_share(how, &mine, settings.ahead);
+        prefetch_share(&mine);
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (number >= problem.groups)
