@@ -141,6 +141,20 @@ def test_lists_of_many_tiles_mix_aligned_groups_with_others(dtype, most_rows):
         assert torch.equal(result, product(x, weight).to(dtype))
 
 
+@pytest.mark.parametrize("strategy", ["stream", "tiles", "bulk"])
+def test_matrices_past_2_to_the_31_elements(strategy):
+    small, count = whole(512, 512), 2**22 + 24
+    large = small.repeat(count // 512 + 1, 1)[:count]
+    large[-1] = 3 * small[1].sign()
+    large[-1, 0] *= 2
+    with forcing(strategy):
+        wide = rowfold.linear(small[:3], large)
+        assert torch.equal(wide[:, -40:], product(small[:3], large[-40:]).bfloat16())
+        assert rowfold.linear_argmax(small[1], large).indices == count - 1
+        tall = rowfold.linear(large, small)
+        assert torch.equal(tall[-40:], product(large[-40:], small).bfloat16())
+
+
 @pytest.mark.parametrize(("groups", "launches"), [(28, 1), (29, 2)])
 def test_a_launch_takes_28_listed_groups(groups, launches):
     a, b = [*whole(groups, 3, 24)], [*whole(groups, 9, 24)]
