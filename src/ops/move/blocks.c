@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/addresses.h"
 #include "ops/map/map.h"
 #include "ops/move/move.h"
 #include "rowfold/move.h"
@@ -22,28 +23,17 @@ static rf_status check_addresses(const rf_views *views, int32_t rule) {
     return RF_OK;
 }
 
-/* In an open hash table of 2^bits addresses: this one's place, or the empty one that it
- * would take. */
-static void **place_of(void **table, int32_t bits, void *address) {
-    uint64_t place = (uintptr_t)address * 0x9e3779b97f4a7c15 >> (64 - bits);
-    while (table[place] && table[place] != address)
-        place = (place + 1) & (((uint64_t)1 << bits) - 1);
-    return &table[place];
-}
-
 static rf_status check_unaliased(const rf_views *sources, const rf_views *destinations) {
     if (sources->on_device || destinations->on_device)
         return RF_OK;
-    int32_t bits = rfi_log2(rfi_power_of_two_above(sources->count)) + 1;
-    void **table = calloc((size_t)1 << bits, sizeof *table);
-    if (!table)
-        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for %" PRId64 " addresses", sources->count);
+    rfi_addresses read;
+    RFI_TRY(rfi_make_addresses(sources->count, &read));
     for (int64_t i = 0; i < sources->count; i++)
-        *place_of(table, bits, sources->addresses[i]) = sources->addresses[i];
+        rfi_add_address(read, sources->addresses[i]);
     int64_t at = 0;
-    while (at < sources->count && !*place_of(table, bits, destinations->addresses[at]))
+    while (at < sources->count && !rfi_has_address(read, destinations->addresses[at]))
         at++;
-    free(table);
+    free(read.places);
     if (at == sources->count)
         return RF_OK;
     return RFI_FAIL(RF_ERROR_VALUE,
