@@ -25,7 +25,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes)
 if(ROWFOLD_SANITIZE)
-  add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g -O1)
+  add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${ROWFOLD_SANITIZE})
 endif()
 

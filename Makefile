@@ -1,5 +1,5 @@
 # make run     builds the library and runs top-k on the best device present
-# make test    also builds the Python package, and runs every test
+# make test    also builds the Python package, and runs every test; QUICK=ON compiles half of the GPU kernels
 # make lint    the formatters' checks, the linters and the type checker
 # make bench   the benchmark; pass its options in ARGS
 # make install into PREFIX
@@ -8,6 +8,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 PYTHON ?= python3
+QUICK ?= OFF
 MAKEFLAGS += --no-print-directory
 
 # PYTHON is used as it is if it has the test packages. Otherwise they go into .venv.
@@ -30,7 +31,8 @@ library:
 	@cmake --build $(BUILD) -j $(JOBS)
 
 build: $(test_packages)
-	cmake -S . -B $(BUILD) -DROWFOLD_PYTHON=ON -DROWFOLD_TESTS=ON -DPython_EXECUTABLE=$(test_python)
+	cmake -S . -B $(BUILD) -DROWFOLD_PYTHON=ON -DROWFOLD_TESTS=ON -DPython_EXECUTABLE=$(test_python) \
+		-DROWFOLD_QUICK_COMPILES=$(QUICK)
 	cmake --build $(BUILD) -j $(JOBS)
 
 test: build sanitize
