@@ -138,6 +138,8 @@ def test_a_nan_or_an_infinity_stays_in_its_own_row_column_and_group(backend, spe
         ([0, 10, -(2**63), 30, 40], f"offsets must .* got {-(2**63)} at position 2"),
         ([0, 25, 15, 30, 40], "offsets must not descend, got 15 at position 2"),
         ([0, 40, 0, 40, 40], "offsets must not descend, got 0 at position 2"),
+        ([0, 10, 20, 37, 5], "offsets must not descend, got 5 at position 4"),
+        ([30, 3, 20, 30, 40], "offsets must not descend, got 3 at position 1"),
     ],
 )
 def test_bad_offsets_are_reported_and_the_next_call_is_sound(backend, offsets, fault):
@@ -150,6 +152,19 @@ def test_a_bad_offset_is_found_among_many(backend):
     a, b, offsets = inputs([2] * 70, 8, 16)
     offsets[50] = 1000
     check_grouped_gemm(backend, a, b, offsets, fault="offsets must .* got 1000 at position 50")
+
+
+def test_a_listed_output_may_not_start_where_another_matrix_does():
+    a, b, spare = ([np.ones((3, 3)), np.ones((3, 3))] for _ in range(3))
+    for out in ([spare[0], a[0]], [spare[0], b[0]], [spare[0], spare[0]]):
+        with pytest.raises(ValueError, match=r"out must have its own memory.* at position 1"):
+            rowfold.grouped_gemm(a, b, out=out)
+    assert all((matrix == 1).all() for matrix in (*a, *b, *spare))
+
+
+def test_a_plan_checks_the_sizes_of_listed_matrices():
+    with pytest.raises(ValueError, match=r"b must have as many columns as a.* got 2 at position 0"):
+        rowfold.plan(rowfold.grouped_gemm, [np.ones((3, 3))], [np.ones((3, 2))])
 
 
 def test_the_same_call_gives_the_same_bits(backend):

@@ -350,3 +350,9 @@ def test_an_input_that_records_a_gradient_is_refused(function, position, name):
         function(*args)
     with torch.no_grad():
         function(*args)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(0, 3), (3, 0)])
+def test_an_empty_result_is_planned_as_nothing(rows, columns):
+    plan = rowfold.plan(rowfold.linear, np.ones((rows, 4)), np.ones((columns, 4)))
+    assert plan.strategy == "none"

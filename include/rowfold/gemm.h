@@ -51,7 +51,7 @@ typedef struct rf_matrix {
 
 /* Matrices of one type on one device, each with its own size. */
 typedef struct rf_matrices {
-    const rf_matrix *table;
+    const rf_matrix *table; /* a plan-only call needs it too, but not each `data` */
     int64_t count;
     rf_device device;
     rf_dtype dtype;

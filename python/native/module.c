@@ -28,7 +28,6 @@ typedef struct workspace {
 static void *allocate_workspace(void *context, size_t bytes) {
     workspace *request = context;
     PyGILState_STATE lock = PyGILState_Ensure();
-    Py_CLEAR(request->owner); /* an earlier launch's, which is enqueued */
     request->owner = PyObject_CallMethod(request->framework, "allocate", "in", request->device_id,
                                          (Py_ssize_t)bytes);
     PyObject *address = request->owner ? PyTuple_GetItem(request->owner, 0) : NULL;

@@ -90,7 +90,7 @@ static rf_status check_table(rfi_call *call, const rf_field *field, const rf_ten
     if (on_device && call->device.type == RF_CPU)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must be on a GPU to have a table there, got cpu",
                         field->name);
-    if (!table && !call->exec->plan)
+    if (!table && (!call->exec->plan || field->kind == RF_FIELD_MATRICES))
         return RFI_FAIL(RF_ERROR_VALUE, "%s must have addresses, got NULL", field->name);
     if ((uintptr_t)table % 8 != 0)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must have a table aligned to 8 bytes, got address %p",

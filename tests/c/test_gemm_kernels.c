@@ -103,6 +103,20 @@ static void test_segments(kernel_case test, const rf_exec *exec) {
     release((rf_tensor[]){offsets, a, b, out, found}, 5);
 }
 
+typedef struct lender {
+    rf_tensor memory;
+    int64_t bytes;
+} lender;
+
+static void *lend(void *context, size_t bytes) {
+    lender *once = context;
+    CHECK(!once->memory.data);
+    once->bytes = (int64_t)bytes;
+    once->memory = rf_tensor_of(NULL, device, RF_UINT8, 1, &once->bytes);
+    EXPECT_OK(rf_alloc(&once->memory));
+    return once->memory.data;
+}
+
 /* Group g multiplies the first g % 7 rows of a by the first g of b, into its own part of out. Each
  * bit of `on_device` puts a table on the GPU. */
 static void test_lists(int32_t on_device) {
@@ -131,8 +145,9 @@ static void test_lists(int32_t on_device) {
     EXPECT_ERROR(on_device ? rf_check() : rf_grouped_gemm_lists(&args, NULL), VALUE,
                  "got 99 at position 29");
     args.a.count = args.b.count = args.out.count = LISTED - 1;
-    if (!on_device)
-        EXPECT_OK(rf_grouped_gemm_lists(&args, NULL));
+    lender scratch = {0};
+    EXPECT_OK(
+        rf_grouped_gemm_lists(&args, &(rf_exec){.allocate = lend, .allocate_context = &scratch}));
 
     rf_tensor found = copy_to(rf_cpu(), &out);
     for (int64_t at = 0; at < LISTED * 7 * LISTED; at++) {
@@ -141,6 +156,8 @@ static void test_lists(int32_t on_device) {
         CHECK(holds(&found, at, is_written ? dot(row, column, g + 3) : b_numbers[at]));
     }
     release((rf_tensor[]){a, b, out, found, tables[0], tables[1], tables[2]}, 7);
+    if (scratch.memory.data)
+        EXPECT_OK(rf_free(&scratch.memory));
 }
 
 int main(int count, char **words) {

@@ -31,14 +31,6 @@ RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uin
     return opened;
 }
 
-/* By every thread, so that no block ends while another may still release one of its stages. */
-RFI_INLINE void close_pipeline(const pipeline *place) {
-    if (place->blocks > 1) {
-        cluster_arrive_relaxed();
-        cluster_wait();
-    }
-}
-
 RFI_INLINE void next_stage(pipeline *place) {
     bool wraps = place->stage + 1 == place->stages;
     place->stage = wraps ? 0 : place->stage + 1;
@@ -48,6 +40,12 @@ RFI_INLINE void next_stage(pipeline *place) {
 /* A new barrier counts the phase before its first as over, so the first round does not wait. */
 RFI_INLINE void wait_until_free(const pipeline *place) {
     wait_for_phase(&place->barriers[place->stage].released, place->phase ^ 1);
+}
+
+/* By the filling warp, so that its block does not end while another may still release a stage. */
+RFI_INLINE void close_pipeline(pipeline *place) {
+    for (uint32_t i = 0; place->blocks > 1 && i < place->stages; i++, next_stage(place))
+        wait_until_free(place);
 }
 
 /* By one thread. Returns the barrier for the copies, of `bytes` in all from every block. */

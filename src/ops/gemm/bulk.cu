@@ -97,6 +97,7 @@ RFI_INLINE void feed(worker *self, const rfi_encoded_maps *given) {
             next_stage(&self->place);
         }
     }
+    close_pipeline(&self->place);
 }
 
 /* A stage is released once the products of the next have been started. */
@@ -226,10 +227,8 @@ gemm_bulk(PARAMETER gemm_job job, PARAMETER gemm_settings settings, PARAMETER rf
         asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
         if (warp_index() == 0)
             feed(&self, &maps);
-        close_pipeline(&self.place);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
         multiply(&self, warp_index() / 4 - 1);
-        close_pipeline(&self.place);
     }
 }

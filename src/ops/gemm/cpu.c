@@ -196,7 +196,8 @@ rf_status RFI_THIS_ISA(rfi_gemm_on_cpu)(const rfi_call *call, const void *untype
     const gemm_job *given = untyped;
     const gemm_problem *problem = &given->problem;
     if (call->exec->plan) { /* which has no index data to read */
-        rfi_announce_cpu_plan(call, "tiles", rfi_thread_count(call->exec->threads));
+        rfi_announce_cpu_plan(call, gemm_is_empty(problem) ? "none" : "tiles",
+                              rfi_thread_count(call->exec->threads));
         return RF_OK;
     }
     int64_t winners = gemm_ranks(problem->spec)

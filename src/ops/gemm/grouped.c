@@ -1,6 +1,8 @@
 /* rf_grouped_gemm and rf_grouped_gemm_lists: they check the arguments, and state them as groups. */
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "core/addresses.h"
 #include "ops/gemm/gemm.h"
 
 #define FLOATS(type, member, kind) RFI_FIELD(type, member, kind), .types = RF_TYPES_FLOAT
@@ -66,20 +68,64 @@ static gemm_spec spec_of_lists(const rf_grouped_gemm_lists_args *args) {
     return (gemm_spec){GEMM_LISTS, a, b, -1, is_wide ? RFI_FLOAT64 : RFI_FLOAT32, out};
 }
 
-static rf_status check_host_tables(const rf_matrices *const *sides, gemm_job *job) {
+/* The position of the first output that starts where another matrix does, or the count. */
+static int64_t find_alias(const gemm_job *job, int64_t count, rfi_addresses seen) {
+    for (int32_t side = 0; side < GEMM_SIDES; side++) {
+        for (int64_t at = 0; at < count; at++) {
+            gemm_entry entry = gemm_entry_at(job, side, at);
+            if (!entry.rows || !entry.columns)
+                continue;
+            if (side == GEMM_OUT && rfi_has_address(seen, entry.data))
+                return at;
+            rfi_add_address(seen, entry.data);
+        }
+    }
+    return count;
+}
+
+static rf_status check_host_tables(const rfi_call *call, const rf_matrices *const *sides,
+                                   gemm_job *job) {
     for (int32_t side = 0; side < GEMM_SIDES; side++)
         job->problem.tables[side] = (const gemm_entry *)sides[side]->table;
+    int64_t count = sides[0]->count;
     rfi_fault fault = {0};
-    for (int64_t group = 0; group < sides[0]->count && !fault.rule; group++)
-        gemm_listed_group(job->problem.spec, job, group, &fault);
+    for (int64_t at = 0; at < count && !fault.rule; at++) {
+        if (call->exec->plan)
+            gemm_check_sizes(gemm_entry_at(job, GEMM_A, at), gemm_entry_at(job, GEMM_B, at),
+                             gemm_entry_at(job, GEMM_OUT, at), at, &fault);
+        else
+            gemm_listed_group(job->problem.spec, job, at, &fault);
+    }
+    if (!fault.rule && !call->exec->plan) {
+        rfi_addresses seen;
+        RFI_TRY(rfi_make_addresses(GEMM_SIDES * count, &seen));
+        int64_t at = find_alias(job, count, seen);
+        free(seen.places);
+        if (at < count)
+            rfi_set_fault(&fault, RFI_FAULT_OUT_ADDRESS, at,
+                          (int64_t)sides[GEMM_OUT]->table[at].data);
+    }
     return fault.rule ? rfi_refuse_fault(fault, "") : RF_OK;
+}
+
+/* Every launch of a call asks for the same workspace, and the caller's allocator is called once. */
+typedef struct kept_workspace {
+    const rf_exec *exec;
+    void *memory;
+} kept_workspace;
+
+static void *allocate_once(void *context, size_t bytes) {
+    kept_workspace *kept = context;
+    if (!kept->memory)
+        kept->memory = kept->exec->allocate(kept->exec->allocate_context, bytes);
+    return kept->memory;
 }
 
 static rf_status multiply_some(const rfi_call *call, const rf_matrices *const *sides, int64_t first,
                                int64_t count, gemm_job *job) {
     job->problem.first_listed = first;
     job->problem.groups = count;
-    for (int32_t side = 0; side < GEMM_SIDES && sides[side]->table; side++) {
+    for (int32_t side = 0; side < GEMM_SIDES; side++) {
         const gemm_entry *table = (const gemm_entry *)sides[side]->table + first;
         bool is_readable = sides[side]->on_device || call->device.type == RF_CPU;
         job->problem.tables[side] = is_readable ? table : NULL;
@@ -102,8 +148,14 @@ rf_status rf_grouped_gemm_lists(const rf_grouped_gemm_lists_args *args, const rf
     job.problem.spec = spec_of_lists(args);
     const rf_matrices *sides[] = {&args->a, &args->b, &args->out};
     int32_t on_device = args->a.on_device + args->b.on_device + args->out.on_device;
-    if (on_device == 0 && !call.exec->plan)
-        RFI_TRY(check_host_tables(sides, &job));
+    if (on_device == 0)
+        RFI_TRY(check_host_tables(&call, sides, &job));
+
+    kept_workspace kept = {call.exec, NULL};
+    rf_exec keeping = *call.exec;
+    keeping.allocate = keeping.allocate ? allocate_once : NULL;
+    keeping.allocate_context = &kept;
+    call.exec = &keeping;
     int64_t most = call.device.type == RF_CPU || on_device == GEMM_SIDES ? count : GEMM_MOST_LISTED;
     int32_t launches = 0;
     for (int64_t first = 0; first < count; first += most) {

@@ -63,40 +63,51 @@ RFI_INLINE bool gemm_has_bad_address(rfi_type type, gemm_entry entry) {
            (!entry.data || (uintptr_t)entry.data % (uint32_t)rfi_size_of(type));
 }
 
-RFI_INLINE void gemm_check_entries(gemm_spec spec, gemm_entry a, gemm_entry b, gemm_entry out,
-                                   int64_t at, rfi_fault *fault) {
-    bool writes = out.rows && out.columns;
+RFI_INLINE void gemm_check_sizes(gemm_entry a, gemm_entry b, gemm_entry out, int64_t at,
+                                 rfi_fault *fault) {
     if (a.rows < 0 || a.columns < 0)
         rfi_set_fault(fault, RFI_FAULT_A_SIZE, at, rfi_min(a.rows, a.columns));
     else if (b.rows < 0 || b.columns != a.columns)
         rfi_set_fault(fault, RFI_FAULT_B_SIZE, at, b.rows < 0 ? b.rows : b.columns);
     else if (out.rows != a.rows || out.columns != b.rows)
         rfi_set_fault(fault, RFI_FAULT_OUT_SIZE, at, out.rows != a.rows ? out.rows : out.columns);
-    else if (gemm_has_bad_address(spec.a, a))
+    else if (out.rows && out.columns &&
+             ((out.rows > 1 && !out.row_stride) || (out.columns > 1 && !out.column_stride)))
+        rfi_set_fault(fault, RFI_FAULT_OUT_STRIDE, at, 0);
+}
+
+RFI_INLINE void gemm_check_addresses(gemm_spec spec, gemm_entry a, gemm_entry b, gemm_entry out,
+                                     int64_t at, rfi_fault *fault) {
+    bool overwrites =
+        out.rows && out.columns && a.columns && (out.data == a.data || out.data == b.data);
+    if (gemm_has_bad_address(spec.a, a))
         rfi_set_fault(fault, RFI_FAULT_A_ADDRESS, at, (int64_t)a.data);
     else if (gemm_has_bad_address(spec.b, b))
         rfi_set_fault(fault, RFI_FAULT_B_ADDRESS, at, (int64_t)b.data);
-    else if (gemm_has_bad_address(spec.out, out) ||
-             (writes && a.columns && (out.data == a.data || out.data == b.data)))
+    else if (gemm_has_bad_address(spec.out, out) || overwrites)
         rfi_set_fault(fault, RFI_FAULT_OUT_ADDRESS, at, (int64_t)out.data);
-    else if (writes &&
-             ((out.rows > 1 && !out.row_stride) || (out.columns > 1 && !out.column_stride)))
-        rfi_set_fault(fault, RFI_FAULT_OUT_STRIDE, at, 0);
+}
+
+RFI_INLINE gemm_group gemm_group_of(gemm_spec spec, gemm_entry a, gemm_entry b, gemm_entry out) {
+    gemm_group group = {gemm_matrix_of(spec.a, a),
+                        gemm_matrix_of(spec.b, b),
+                        gemm_matrix_of(spec.out, out),
+                        a.rows,
+                        b.rows,
+                        a.columns,
+                        0};
+    return group;
 }
 
 RFI_INLINE gemm_group gemm_listed_group(gemm_spec spec, const gemm_job *job, int64_t number,
                                         rfi_fault *fault) {
     gemm_entry a = gemm_entry_at(job, GEMM_A, number), b = gemm_entry_at(job, GEMM_B, number),
                out = gemm_entry_at(job, GEMM_OUT, number);
-    gemm_check_entries(spec, a, b, out, job->problem.first_listed + number, fault);
-    gemm_group group = {gemm_matrix_of(spec.a, a),
-                        gemm_matrix_of(spec.b, b),
-                        gemm_matrix_of(spec.out, out),
-                        fault->rule ? 0 : a.rows,
-                        b.rows,
-                        a.columns,
-                        0};
-    return group;
+    gemm_check_sizes(a, b, out, job->problem.first_listed + number, fault);
+    if (!fault->rule)
+        gemm_check_addresses(spec, a, b, out, job->problem.first_listed + number, fault);
+    a.rows = fault->rule ? 0 : a.rows;
+    return gemm_group_of(spec, a, b, out);
 }
 
 /* A group that sets `fault`, which must arrive clear, has no rows. For lists, the problem is that

@@ -70,6 +70,12 @@ RFI_INLINE bool gemm_ranks(gemm_spec spec) {
     return spec.out < 0;
 }
 
+/* Whether it is known, without reading index data, to have no result. */
+RFI_INLINE bool gemm_is_empty(const gemm_problem *problem) {
+    bool has_results = problem->whole.rows && (problem->whole.columns || gemm_ranks(problem->spec));
+    return problem->groups == 0 || (problem->spec.form == GEMM_BATCH && !has_results);
+}
+
 RFI_INLINE fold_spec gemm_ranking_spec(gemm_spec spec) {
     fold_spec ranking = {RFI_OP_MAX, spec.work, spec.work, spec.work, true, false};
     return ranking;

@@ -147,7 +147,7 @@ rf_status rfi_plan_gemm(const void *untyped, const rfi_gpu_facts *gpu, const cha
         problem, gpu, plan, {0}, rfi_divide_up(problem->whole.columns, GEMM_FRAGMENT_COLUMNS)};
     int32_t strategy = UNFORCED;
     RFI_TRY(rfi_read_strategy(text, strategies, knobs, &strategy, &self.forced));
-    if (problem->groups == 0)
+    if (gemm_is_empty(problem))
         return RF_OK;
     strategy = strategy == UNFORCED ? choose_strategy(&self) : strategy;
     plan->strategy = strategies[strategy];

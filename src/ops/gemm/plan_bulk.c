@@ -111,8 +111,10 @@ static bulk_shape shape_for_lists(const gemm_job *job) {
         return (bulk_shape){.rows = policy.unseen_rows, .splits = 1, .leaves_groups = true};
     bulk_shape shape = {.splits = 1, .is_narrow = true};
     for (int64_t number = 0; number < problem->groups; number++) {
-        gemm_group group = gemm_listed_group(problem->spec, job, number, &(rfi_fault){0});
-        shape.rows += rfi_clamp(job->listed[GEMM_A][number].rows, 0, INT32_MAX);
+        gemm_group group =
+            gemm_group_of(problem->spec, job->listed[GEMM_A][number], job->listed[GEMM_B][number],
+                          job->listed[GEMM_OUT][number]);
+        shape.rows += rfi_min(group.rows, INT32_MAX);
         shape.is_narrow &= group.columns <= GEMM_BULK_COLUMNS;
         shape.leaves_groups |= !gemm_can_map(&group);
     }

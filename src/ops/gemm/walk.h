@@ -55,6 +55,40 @@ RFI_INLINE void place_tile(tile_shape shape, int64_t number, tile *found) {
     found->column = within * shape.columns;
 }
 
+/* By a warp: whether a good segment has any of these rows. */
+RFI_INLINE bool is_claimed(const gemm_problem *problem, int64_t begin, int64_t end) {
+    bool claims = false;
+    RFI_ROLLED
+    for (int64_t segment = lane_index(); segment < problem->groups - 2; segment += WARP_SIZE) {
+        int64_t start = rfi_index_at(problem->offsets, segment),
+                stop = rfi_index_at(problem->offsets, segment + 1);
+        claims |=
+            start >= 0 && stop <= problem->whole.rows && rfi_max(start, begin) < rfi_min(stop, end);
+    }
+    return __any_sync(ALL_LANES, claims);
+}
+
+/* Where offsets descend, a tile of zeros may overlap a good segment. The warp then writes the zeros
+ * of the other rows itself, and leaves the tile empty. */
+RFI_INLINE void spare_segments(gemm_spec spec, const gemm_problem *problem, tile_shape shape,
+                               tile *zeros) {
+    gemm_group *group = &zeros->group;
+    int64_t begin = group->first_row + zeros->row;
+    int64_t end = begin + rfi_min(shape.rows, group->rows - zeros->row);
+    if (!is_claimed(problem, begin, end))
+        return;
+    int32_t columns = (int32_t)rfi_min(shape.columns, group->columns - zeros->column);
+    RFI_ROLLED
+    for (int64_t row = begin; row < end; row++) {
+        int32_t count = is_claimed(problem, row, row + 1) ? 0 : columns;
+        rfi_line out = gemm_row(spec.out, problem->whole.out, row, zeros->column);
+        RFI_ROLLED
+        for (int32_t i = lane_index(); i < count; i += WARP_SIZE)
+            rfi_store_bits(out.size, rfi_at(out, i), 0);
+    }
+    group->rows = 0;
+}
+
 /* By a warp, from a zeroed walk, with numbers that never fall. Returns whether the tile exists. */
 RFI_INLINE bool find_tile(gemm_spec spec, const gemm_problem *problem, tile_shape shape,
                           int64_t number, tile_walk *walk, tile *found,
@@ -78,5 +112,7 @@ RFI_INLINE bool find_tile(gemm_spec spec, const gemm_problem *problem, tile_shap
     found->group = gemm_find_group(spec, problem, group, &reported);
     found->group_number = group;
     place_tile(shape, number, found);
+    if (spec.form == GEMM_OFFSETS && found->group.depth < problem->whole.depth)
+        spare_segments(spec, problem, shape, found);
     return true;
 }
