@@ -55,7 +55,7 @@ static tile find_tile(const job *work, int64_t task) {
     }
     tile found = {.group = gemm_find_group(problem->spec, problem, low, &(rfi_fault){0})};
     int64_t number = task - work->tiles_before[low];
-    int64_t down = rfi_divide_up(found.group.rows, TILE_ROWS);
+    int64_t down = rfi_max(rfi_divide_up(found.group.rows, TILE_ROWS), 1);
     found.row = number % down * TILE_ROWS;
     found.column = number / down * tile_columns(&found.group);
     found.rows = (int32_t)rfi_min(TILE_ROWS, found.group.rows - found.row);
@@ -158,14 +158,14 @@ static void join_winners(void *context, int64_t task, int32_t worker) {
     const job *work = context;
     const reduce_problem *ranking = &work->given->ranking;
     int64_t across = tiles_across(&work->given->problem.whole);
-    for (int64_t row = 0; row < ranking->segments.rows.count; row++) {
+    const rfi_rows *rows = &ranking->segments.rows;
+    for (int64_t row = 0; row < rows->count; row++) {
         partial best = start_partial(ranking->spec);
         for (int64_t place = 0; place < across; place++)
             best = extend_partial(ranking->spec, best, work->winners[row * across + place]);
-        rfi_store_bits(ranking->out.size, reduce_line(false, ranking, &ranking->out, row, 0).first,
-                       best.value);
-        rfi_set_index(reduce_line(false, ranking, &ranking->indices, row, 0), 0,
-                      across ? (int64_t)best.tag : -1);
+        rfi_store_bits(ranking->out.size, rfi_row_address(rows, &ranking->out, row), best.value);
+        rfi_store_index(ranking->indices.size, rfi_row_address(rows, &ranking->indices, row),
+                        across ? (int64_t)best.tag : -1);
     }
 }
 
