@@ -52,7 +52,15 @@ static inline rf_status match_gemm_case(gemm_case test, gemm_job *job) {
             job);
     RFI_TRY(rfi_match_grouped_gemm(
         &(rf_grouped_gemm_args){.a = &a, .b = &b, .offsets = &offsets, .out = &out}, job));
-    job->problem.spec.form = test.call == LISTED ? GEMM_LISTS : GEMM_OFFSETS;
+    if (test.call == STACKED)
+        return RF_OK;
+    job->problem.spec.form = GEMM_LISTS;
+    job->problem.groups = rfi_min(test.groups, GEMM_MOST_LISTED);
+    for (int64_t group = 0; group < job->problem.groups; group++) {
+        job->listed[GEMM_A][group] = (gemm_entry){NULL, test.rows, test.depth, test.depth, 1};
+        job->listed[GEMM_B][group] = (gemm_entry){NULL, test.columns, test.depth, test.depth, 1};
+        job->listed[GEMM_OUT][group] = (gemm_entry){NULL, test.rows, test.columns, test.columns, 1};
+    }
     return RF_OK;
 }
 
