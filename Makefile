@@ -1,5 +1,5 @@
 # make run     builds the library and runs top-k on the best device present
-# make test    also builds the Python package, and runs every test; QUICK=ON compiles half of the GPU kernels
+# make test    also builds the Python package, and runs every test; QUICK=ON compiles fewer GPU kernels
 # make lint    the formatters' checks, the linters and the type checker
 # make bench   the benchmark; pass its options in ARGS
 # make install into PREFIX

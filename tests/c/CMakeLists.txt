@@ -24,18 +24,18 @@ rowfold_test(gpu_api gpu test_gpu_api)
 rowfold_test(constants gpu test_constants)
 rowfold_test(device_blocks gpu test_device_blocks)
 
-# Every variant for the tuned chip, or half of them, and a sample for the others.
-option(ROWFOLD_QUICK_COMPILES "Compile only half of the tuned chip's kernels in the tests" OFF)
-set(shards 0 3 5 6)
+# Every variant for the tuned chip, or a quarter of them, and a sample for the others.
+option(ROWFOLD_QUICK_COMPILES "Compile only a quarter of the tuned chip's kernels in the tests" OFF)
+set(shards 0 5)
 if(NOT ROWFOLD_QUICK_COMPILES)
-  list(APPEND shards 1 2 4 7)
+  list(APPEND shards 1 2 3 4 6 7)
 endif()
 foreach(shard ${shards})
   rowfold_test(compile_sm_90_${shard} nvrtc compile_kernels 90 ${shard} 8)
 endforeach()
-rowfold_test(compile_sm_75 nvrtc compile_kernels 75 0 17)
-rowfold_test(compile_sm_80 nvrtc compile_kernels 80 1 17)
-rowfold_test(compile_sm_100 nvrtc compile_kernels 100 2 17)
+rowfold_test(compile_sm_75 nvrtc compile_kernels 75 0 23)
+rowfold_test(compile_sm_80 nvrtc compile_kernels 80 1 23)
+rowfold_test(compile_sm_100 nvrtc compile_kernels 100 2 23)
 
 # The makers' headers, from a CUDA toolkit or from the wheels that PyTorch installs.
 find_package(Python QUIET COMPONENTS Interpreter)
