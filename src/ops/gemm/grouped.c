@@ -24,6 +24,12 @@ RFI_DEFINE_OPERATION(grouped_gemm_lists, list_fields);
 
 _Static_assert(sizeof(gemm_entry) == sizeof(rf_matrix), "a kernel reads the caller's tables");
 
+static gemm_spec spec_of(int32_t form, const rf_tensor *a, const rf_tensor *b,
+                         const rf_tensor *out) {
+    return (gemm_spec){
+        form, rfi_type_in(a), rfi_type_in(b), -1, rfi_real_work_type(a, b, out), rfi_type_in(out)};
+}
+
 /* Of its last two dimensions. */
 static gemm_matrix matrix_in(const rf_tensor *tensor) {
     rfi_operand operand = rfi_operand_of(tensor, tensor->ndim - 1);
@@ -38,8 +44,7 @@ rf_status rfi_match_grouped_gemm(const rf_grouped_gemm_args *args, gemm_job *job
     RFI_TRY(rfi_check_shape("b", b, 3, (int64_t[]){segments, columns, depth}));
     RFI_TRY(rfi_check_shape("out", out, 2, (int64_t[]){rows, columns}));
     job->problem = (gemm_problem){
-        .spec = {GEMM_OFFSETS, rfi_type_in(a), rfi_type_in(b), -1, rfi_real_work_type(a, b, out),
-                 rfi_type_in(out)},
+        .spec = spec_of(GEMM_OFFSETS, a, b, out),
         .groups = segments + 2,
         .whole = {matrix_in(a), matrix_in(b), matrix_in(out), rows, columns, depth, 0},
         .b_stride = rfi_stride(b, 0) * rfi_element_size(b)};
@@ -62,10 +67,9 @@ static rf_status check_count(const char *name, const rf_matrices *list, int64_t 
 }
 
 static gemm_spec spec_of_lists(const rf_grouped_gemm_lists_args *args) {
-    rfi_type a = rfi_type_of(args->a.dtype), b = rfi_type_of(args->b.dtype),
-             out = rfi_type_of(args->out.dtype);
-    bool is_wide = a == RFI_FLOAT64 || b == RFI_FLOAT64 || out == RFI_FLOAT64;
-    return (gemm_spec){GEMM_LISTS, a, b, -1, is_wide ? RFI_FLOAT64 : RFI_FLOAT32, out};
+    rf_tensor a = {.dtype = args->a.dtype}, b = {.dtype = args->b.dtype},
+              out = {.dtype = args->out.dtype};
+    return spec_of(GEMM_LISTS, &a, &b, &out);
 }
 
 /* The position of the first output that starts where another matrix does, or the count. */
