@@ -52,3 +52,11 @@ rf_status rfi_element_of(const char *name, rf_scalar number, rfi_type type, uint
     return RFI_FAIL(RF_ERROR_VALUE, "%s must be a whole number that %s holds, got %s", name,
                     rfi_types[type].name, got.chars);
 }
+
+rf_status rfi_check_scale(const char *name, rf_scalar scale) {
+    double given = rfi_real_or(scale, 1);
+    double rounded = rfi_widen(RFI_FLOAT32, rfi_narrow(RFI_FLOAT32, given));
+    if (rounded >= 0x1p-126 && rounded <= 0x1p126)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must lie between 2^-126 and 2^126, got %.9g", name, given);
+}

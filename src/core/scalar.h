@@ -21,4 +21,7 @@ RFI_INLINE const rf_tensor *rfi_tensor_of_scalar(rf_scalar scalar) {
  * type must hold it exactly. */
 rf_status rfi_element_of(const char *name, rf_scalar number, rfi_type type, uint64_t *bits);
 
+/* Refuses an optional factor unless it is positive, and it and its inverse are normal float32. */
+rf_status rfi_check_scale(const char *name, rf_scalar scale);
+
 void rfi_append_number(rfi_text *text, rf_scalar number);

@@ -190,6 +190,14 @@ rf_status rfi_check_like(const char *name, const rf_tensor *tensor, const char *
     return RFI_FAIL(RF_ERROR_TYPE, "%s must be %s", name, types.chars);
 }
 
+rf_status rfi_check_type(const char *name, const rf_tensor *tensor, rfi_type type) {
+    if (!tensor || rfi_type_in(tensor) == type)
+        return RF_OK;
+    rfi_text got = {0};
+    rfi_append_dtype(&got, tensor->dtype);
+    return RFI_FAIL(RF_ERROR_TYPE, "%s must be %s, got %s", name, rfi_types[type].name, got.chars);
+}
+
 rf_status rfi_check_together(const char *name, const void *argument, const char *other_name,
                              const void *other) {
     if (!argument == !other)

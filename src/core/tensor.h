@@ -29,6 +29,9 @@ rf_status rfi_check_shape(const char *name, const rf_tensor *tensor, int32_t ndi
 rf_status rfi_check_like(const char *name, const rf_tensor *tensor, const char *model_name,
                          const rf_tensor *model);
 
+/* Refuses an optional tensor of another type. */
+rf_status rfi_check_type(const char *name, const rf_tensor *tensor, rfi_type type);
+
 /* Refuses one of two optional arguments without the other. */
 rf_status rfi_check_together(const char *name, const void *argument, const char *other_name,
                              const void *other);

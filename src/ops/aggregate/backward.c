@@ -1,6 +1,6 @@
 /* rf_aggregate_backward: checks the arguments, then picks the back end. */
-#include "cuda/launch.h"
 #include "ops/aggregate/aggregate.h"
+#include "ops/run.h"
 
 #define FIELD(member, kind) RFI_FIELD(rf_aggregate_backward_args, member, kind)
 static const rf_field fields[] = {
@@ -115,7 +115,5 @@ rf_status rf_aggregate_backward(const rf_aggregate_backward_args *args, const rf
     backward_problem problem;
     RFI_TRY(rfi_begin_call(&call, &rfi_aggregate_backward_operation, args, exec));
     RFI_TRY(rfi_match_backward(args, &problem));
-    if (call.device.type == RF_CPU)
-        return rfi_run_on_cpu(&call, RFI_CPU_KERNELS(rfi_backward_on_cpu), &problem);
-    return rfi_launch(&call, rfi_plan_backward, &problem);
+    return rfi_run(&call, RFI_CPU_KERNELS(rfi_backward_on_cpu), rfi_plan_backward, &problem);
 }

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "cuda/launch.h"
+#include "ops/run.h"
 
 fold_matrix rfi_matrix_of(const rf_tensor *tensor, int32_t axis) {
     fold_matrix matrix = {.planes = rfi_operand_of(tensor, 0)};
@@ -86,7 +86,5 @@ rf_status rfi_check_col_idx(const fold_graph *graph) {
 }
 
 rf_status rfi_fold_columns(const rfi_call *call, const columns_problem *problem) {
-    if (call->device.type == RF_CPU)
-        return rfi_run_on_cpu(call, RFI_CPU_KERNELS(rfi_columns_on_cpu), problem);
-    return rfi_launch(call, rfi_plan_columns, problem);
+    return rfi_run(call, RFI_CPU_KERNELS(rfi_columns_on_cpu), rfi_plan_columns, problem);
 }

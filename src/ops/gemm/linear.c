@@ -1,9 +1,9 @@
 /* rf_linear and rf_linear_argmax: they check the arguments, and state them as a batch of groups. */
 #include <inttypes.h>
 
-#include "cuda/launch.h"
 #include "ops/gemm/gemm.h"
 #include "ops/reduce/reduce.h"
+#include "ops/run.h"
 
 #define FLOATS(type, member) RFI_FIELD(type, member, TENSOR), .types = RF_TYPES_FLOAT
 static const rf_field linear_fields[] = {
@@ -61,13 +61,10 @@ rf_status rfi_match_linear(const rf_linear_args *args, gemm_job *job) {
 rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *job) {
     const rf_tensor *x = args->x;
     RFI_TRY(rfi_match_linear(&(rf_linear_args){.x = x, .weight = args->weight}, job));
-    rfi_type work = job->problem.spec.work, given = rfi_type_in(args->values);
     int64_t columns = job->problem.whole.columns;
     if (columns > rfi_longest_segment(true))
         return RFI_FAIL(RF_ERROR_VALUE, "weight must have under 2^31 rows, got %" PRId64, columns);
-    if (given != work)
-        return RFI_FAIL(RF_ERROR_TYPE, "values must be %s, got %s", rfi_types[work].name,
-                        rfi_types[given].name);
+    RFI_TRY(rfi_check_type("values", args->values, job->problem.spec.work));
     RFI_TRY(rfi_check_shape("values", args->values, x->ndim - 1, x->shape));
 
     int64_t shape[RF_MAX_DIMS];
@@ -81,9 +78,7 @@ rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *j
 }
 
 rf_status rfi_run_gemm(const rfi_call *call, const gemm_job *job) {
-    if (call->device.type == RF_CPU)
-        return rfi_run_on_cpu(call, RFI_CPU_KERNELS(rfi_gemm_on_cpu), job);
-    return rfi_launch(call, rfi_plan_gemm, job);
+    return rfi_run(call, RFI_CPU_KERNELS(rfi_gemm_on_cpu), rfi_plan_gemm, job);
 }
 
 rf_status rf_linear(const rf_linear_args *args, const rf_exec *exec) {

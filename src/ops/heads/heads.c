@@ -6,7 +6,7 @@
 #include "core/convert.h"
 #include "core/scalar.h"
 #include "core/segments.h"
-#include "cuda/launch.h"
+#include "ops/run.h"
 
 /* Of its last three dimensions. */
 static heads_view view_of(const rf_tensor *tensor) {
@@ -21,9 +21,7 @@ static heads_view view_of(const rf_tensor *tensor) {
 static rf_status match_scale(const heads_request *request, heads_part *part) {
     double scale = rfi_real_or(request->scale, 1);
     double rounded = rfi_widen(RFI_FLOAT32, rfi_narrow(RFI_FLOAT32, scale));
-    if (!(rounded >= 0x1p-126 && rounded <= 0x1p126))
-        return RFI_FAIL(RF_ERROR_VALUE, "%s must lie between 2^-126 and 2^126, got %.9g",
-                        request->scale_name, scale);
+    RFI_TRY(rfi_check_scale(request->scale_name, request->scale));
     if (!request->cache)
         return RF_OK;
     rfi_type type = rfi_type_in(request->in), cache = rfi_type_in(request->cache);
@@ -112,7 +110,5 @@ rf_status rfi_run_heads(const rfi_call *call, heads_problem *problem) {
         part->heads = part->dim ? part->heads : 0;
         problem->heads += part->heads;
     }
-    if (call->device.type == RF_CPU)
-        return rfi_run_on_cpu(call, RFI_CPU_KERNELS(rfi_heads_on_cpu), problem);
-    return rfi_launch(call, rfi_plan_heads, problem);
+    return rfi_run(call, RFI_CPU_KERNELS(rfi_heads_on_cpu), rfi_plan_heads, problem);
 }

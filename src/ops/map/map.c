@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "cuda/launch.h"
+#include "ops/run.h"
 
 static void swap_with_previous(int64_t *entries, int32_t index) {
     int64_t entry = entries[index];
@@ -70,7 +70,5 @@ map_problem rfi_copy_map(const rf_tensor *source, int32_t source_from, const rf_
 }
 
 rf_status rfi_run_map(const rfi_call *call, const map_problem *problem) {
-    if (call->device.type == RF_CPU)
-        return rfi_run_on_cpu(call, RFI_CPU_KERNELS(rfi_map_on_cpu), problem);
-    return rfi_launch(call, rfi_plan_map, problem);
+    return rfi_run(call, RFI_CPU_KERNELS(rfi_map_on_cpu), rfi_plan_map, problem);
 }

@@ -4,7 +4,7 @@
 #include "core/convert.h"
 #include "core/scalar.h"
 #include "core/segments.h"
-#include "cuda/launch.h"
+#include "ops/run.h"
 
 #define FLOATS(member) RFI_FIELD(rf_rms_norm_args, member, TENSOR), .types = RF_TYPES_FLOAT
 static const rf_field fields[] = {
@@ -54,7 +54,5 @@ rf_status rf_rms_norm(const rf_rms_norm_args *args, const rf_exec *exec) {
     norm_problem problem;
     RFI_TRY(rfi_begin_call(&call, &rfi_rms_norm_operation, args, exec));
     RFI_TRY(rfi_match_norm(args, &problem));
-    if (call.device.type == RF_CPU)
-        return rfi_run_on_cpu(&call, RFI_CPU_KERNELS(rfi_norm_on_cpu), &problem);
-    return rfi_launch(&call, rfi_plan_norm, &problem);
+    return rfi_run(&call, RFI_CPU_KERNELS(rfi_norm_on_cpu), rfi_plan_norm, &problem);
 }

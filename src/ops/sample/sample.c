@@ -6,7 +6,7 @@
 #include "core/convert.h"
 #include "core/scalar.h"
 #include "core/segments.h"
-#include "cuda/launch.h"
+#include "ops/run.h"
 
 #define FIELD(member, kind) RFI_FIELD(rf_sample_args, member, kind)
 static const rf_field fields[] = {
@@ -92,7 +92,5 @@ rf_status rf_sample(const rf_sample_args *args, const rf_exec *exec) {
     sample_problem problem;
     RFI_TRY(rfi_begin_call(&call, &rfi_sample_operation, args, exec));
     RFI_TRY(rfi_match_sample(args, &problem));
-    if (call.device.type == RF_CPU)
-        return rfi_run_on_cpu(&call, RFI_CPU_KERNELS(rfi_sample_on_cpu), &problem);
-    return rfi_launch(&call, rfi_plan_sample, &problem);
+    return rfi_run(&call, RFI_CPU_KERNELS(rfi_sample_on_cpu), rfi_plan_sample, &problem);
 }

@@ -1,7 +1,7 @@
 /* rf_topk: checks the arguments, then picks the back end. */
 #include "ops/topk/topk.h"
 
-#include "cuda/launch.h"
+#include "ops/run.h"
 
 _Static_assert((int)TOPK_BY_VALUE == RF_ORDER_VALUE && (int)TOPK_BY_INDEX == RF_ORDER_INDEX &&
                    (int)TOPK_ANY_ORDER == RF_ORDER_ANY,
@@ -77,7 +77,5 @@ rf_status rf_topk(const rf_topk_args *args, const rf_exec *exec) {
     topk_problem problem;
     RFI_TRY(rfi_begin_call(&call, &rfi_topk_operation, args, exec));
     RFI_TRY(rfi_match_topk(args, &problem));
-    if (call.device.type == RF_CPU)
-        return rfi_run_on_cpu(&call, RFI_CPU_KERNELS(rfi_topk_on_cpu), &problem);
-    return rfi_launch(&call, rfi_plan_topk, &problem);
+    return rfi_run(&call, RFI_CPU_KERNELS(rfi_topk_on_cpu), rfi_plan_topk, &problem);
 }

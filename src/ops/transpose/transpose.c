@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "cuda/launch.h"
+#include "ops/run.h"
 #include "ops/topk/topk.h"
 
 #define FIELD(member, kind) RFI_FIELD(rf_transpose_graph_args, member, kind)
@@ -57,7 +57,5 @@ rf_status rf_transpose_graph(const rf_transpose_graph_args *args, const rf_exec 
     transpose_problem problem;
     RFI_TRY(rfi_begin_call(&call, &rfi_transpose_graph_operation, args, exec));
     RFI_TRY(rfi_match_transpose(args, &problem));
-    if (call.device.type == RF_CPU)
-        return rfi_run_on_cpu(&call, RFI_CPU_KERNELS(rfi_transpose_on_cpu), &problem);
-    return rfi_launch(&call, rfi_plan_transpose, &problem);
+    return rfi_run(&call, RFI_CPU_KERNELS(rfi_transpose_on_cpu), rfi_plan_transpose, &problem);
 }
