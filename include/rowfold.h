@@ -6,6 +6,7 @@
 #define ROWFOLD_H
 
 #include "rowfold/aggregate.h"
+#include "rowfold/attention.h"
 #include "rowfold/device.h"
 #include "rowfold/elementwise.h"
 #include "rowfold/exec.h"

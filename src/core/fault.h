@@ -34,6 +34,13 @@ enum {
     RFI_FAULT_B_ADDRESS,
     RFI_FAULT_OUT_ADDRESS,
     RFI_FAULT_OUT_STRIDE,
+    RFI_FAULT_Q_OFFSETS_RANGE, /* these two, and the next three, are in the offsets' order too */
+    RFI_FAULT_Q_OFFSETS_ORDER,
+    RFI_FAULT_KV_OFFSETS_RANGE,
+    RFI_FAULT_KV_OFFSETS_ORDER,
+    RFI_FAULT_KV_OFFSETS_GAP,
+    RFI_FAULT_KV_LENGTHS,
+    RFI_FAULT_PAGE_TABLE,
     RFI_FAULT_UNIFORM, /* from here on, the value is the bits of a float32 */
     RFI_FAULT_TEMPERATURE,
     RFI_FAULT_TOP_P,

@@ -1,5 +1,6 @@
 /* The list of operations that rowfold/reflect.h offers. */
 #include "ops/aggregate/aggregate.h"
+#include "ops/attention/attention.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/gemm.h"
 #include "ops/heads/heads.h"
@@ -33,6 +34,8 @@ static const rf_operation *const operations[] = {
     &rfi_linear_argmax_operation,
     &rfi_grouped_gemm_operation,
     &rfi_grouped_gemm_lists_operation,
+    &rfi_attention_operation,
+    &rfi_attention_merge_operation,
 };
 
 const rf_operation *rf_operation_at(int32_t index) {

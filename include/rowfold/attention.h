@@ -1,0 +1,57 @@
+/* Softmax attention over dense, ragged and paged sequences, and the merge of its partial results.
+ * Each of q, k and v has its own float type. The arithmetic is float32, or float64 if one is. */
+#ifndef ROWFOLD_ATTENTION_H
+#define ROWFOLD_ATTENTION_H
+
+#include "exec.h"
+#include "scalar.h"
+
+typedef struct rf_attention_args {
+    /* [batch, q_len, heads, dim], or with q_offsets [tokens, heads, dim]. dim is at most 256. */
+    const rf_tensor *q;
+
+    /* Of one shape: [batch, max_len, kv_heads, dim]; or with kv_offsets [tokens, kv_heads, dim]; or
+     * with page_table [pages, page_size, kv_heads, dim]. heads is a multiple of kv_heads. */
+    const rf_tensor *k, *v;
+
+    const rf_tensor *out; /* written: of q's shape and type */
+    const rf_tensor *lse; /* optional, written: float32, of q's shape without dim */
+
+    /* Query i stands at position kv_len - q_len + i, and if this is set sees no later key. */
+    bool causal;
+    rf_scalar scale;   /* by default 1 / sqrt(dim) */
+    rf_scalar window;  /* with causal: a query sees only this many keys, its own the last */
+    rf_scalar softcap; /* c maps a scaled score s to c * tanh(s / c) */
+
+    /* All optional, and int32 or int64. */
+    const rf_tensor *q_offsets, *kv_offsets; /* [batch + 1] */
+    const rf_tensor *kv_lengths;             /* [batch]: the keys in use */
+    const rf_tensor *page_table;             /* [batch, max_pages] */
+
+    rf_scalar k_scale, v_scale; /* what k and v are multiplied by, as given to rf_kv_cache_write */
+
+    /* How many keys make each part of a one-token sequence, whose bits then do not depend on the
+     * rest of the batch. */
+    rf_scalar split_size;
+
+    uint64_t reserved[8];
+} rf_attention_args;
+
+/* A query that sees no key, or lies outside q_offsets, gives zeros and an lse of -inf. Keys, values
+ * and page-table entries that no query sees may hold anything. */
+RF_API rf_status rf_attention(const rf_attention_args *args, const rf_exec *exec);
+
+typedef struct rf_attention_merge_args {
+    const rf_tensor *outs; /* [parts, ..., dim], of any float type */
+    const rf_tensor *lses; /* [parts, ...], of any float type */
+    const rf_tensor *out;  /* written: [..., dim], of outs' type */
+    const rf_tensor *lse;  /* optional, written: [...], float32 */
+
+    uint64_t reserved[8];
+} rf_attention_merge_args;
+
+/* Attention over all the keys, from attention over each of some disjoint sets of them. A part whose
+ * lse is -inf is ignored, whatever it holds. */
+RF_API rf_status rf_attention_merge(const rf_attention_merge_args *args, const rf_exec *exec);
+
+#endif

@@ -1,0 +1,130 @@
+/* Where a sequence's queries and keys lie, and which keys a query sees. For host and device. */
+#pragma once
+
+#include "core/segments.h"
+#include "ops/attention/params.h"
+
+typedef struct sequence {
+    int64_t number;      /* in the batch */
+    int64_t first_key;   /* among k's tokens */
+    int32_t first_query; /* among q's */
+    int32_t queries, keys;
+} sequence;
+
+typedef struct key_range {
+    int32_t first, end;
+} key_range;
+
+/* With q_offsets, the rows before and after them are two more sequences, which have no keys. */
+RFI_INLINE int64_t count_sequences(const attention_problem *problem) {
+    return problem->batch + (problem->q_offsets.size ? 2 : 0);
+}
+
+RFI_INLINE rfi_window cut_by(rfi_line offsets, int32_t first_rule, int64_t total, int64_t number,
+                             rfi_fault *fault) {
+    rfi_fault found = {RFI_FAULT_NONE, 0, 0};
+    rfi_window window = rfi_window_from_offsets(true, offsets, total, number, &found);
+    if (found.rule)
+        rfi_set_fault(fault, first_rule + found.rule - RFI_FAULT_OFFSET_RANGE, found.position,
+                      found.value);
+    return window;
+}
+
+/* False for a sequence that is outside the batch or has bad offsets. */
+RFI_INLINE bool find_queries(const attention_problem *problem, int64_t number, rfi_window *queries,
+                             rfi_fault *fault) {
+    if (number < 0 || number >= problem->batch)
+        return false;
+    fault->rule = RFI_FAULT_NONE;
+    *queries =
+        cut_by(problem->q_offsets, RFI_FAULT_Q_OFFSETS_RANGE, problem->q_tokens, number, fault);
+    return !fault->rule;
+}
+
+/* The first of a run of such sequences takes the rows up to the next sound one. */
+RFI_INLINE rfi_window find_gap(const attention_problem *problem, int64_t number) {
+    rfi_fault ignored;
+    rfi_window before = {0, 0}, after = {0, 0};
+    if (number >= 0 && !find_queries(problem, number - 1, &before, &ignored))
+        return rfi_window_of(0, 0);
+    RFI_ROLLED
+    while (++number < problem->batch && !find_queries(problem, number, &after, &ignored))
+        continue;
+    int64_t start = before.start + before.length;
+    int64_t end = number < problem->batch ? after.start : problem->q_tokens;
+    return rfi_window_of(start, rfi_max(end - start, 0));
+}
+
+RFI_INLINE rfi_window find_keys(const attention_problem *problem, int64_t number,
+                                rfi_fault *fault) {
+    rfi_window room = {0, rfi_min(problem->kv_tokens, INT32_MAX)};
+    if (problem->kv_offsets.size)
+        room = cut_by(problem->kv_offsets, RFI_FAULT_KV_OFFSETS_RANGE, problem->kv_tokens, number,
+                      fault);
+    if (!problem->kv_lengths.size || fault->rule)
+        return room;
+    int64_t length = rfi_index_at(problem->kv_lengths, number);
+    if (length < 0 || length > room.length)
+        return rfi_bad_window(fault, RFI_FAULT_KV_LENGTHS, number, length);
+    return rfi_window_of(room.start, length);
+}
+
+/* `index` is below count_sequences. Bad index data sets `fault`, which must arrive clear, and
+ * leaves the sequence no keys. */
+RFI_INLINE sequence find_sequence(const attention_problem *problem, int64_t index,
+                                  rfi_fault *fault) {
+    int64_t number = index - (problem->q_offsets.size != 0);
+    rfi_window queries = {0, problem->q_tokens}, keys = {0, 0};
+    if (!problem->q_offsets.size || find_queries(problem, number, &queries, fault))
+        keys = find_keys(problem, number, fault);
+    else
+        queries = find_gap(problem, number);
+    sequence found = {number, keys.start, (int32_t)queries.start, (int32_t)queries.length,
+                      (int32_t)keys.length};
+    return found;
+}
+
+/* A row of q, out or lse. */
+RFI_INLINE rfi_line query_head(const attention_view *view, int32_t size, const sequence *owner,
+                               int32_t query, int64_t head) {
+    return attention_head(view, size, owner->number, owner->first_query + query, head);
+}
+
+/* Neither end ever falls from one query to the next. */
+RFI_INLINE key_range keys_seen_by(const attention_problem *problem, const sequence *owner,
+                                  int32_t query) {
+    int32_t end = problem->causal ? owner->keys - (owner->queries - 1 - query) : owner->keys;
+    end = end > 0 ? end : 0;
+    key_range seen = {end > problem->window ? end - problem->window : 0, end};
+    return seen;
+}
+
+/* By any of its queries. The others may hold anything, as may their entries in the page table. */
+RFI_INLINE key_range keys_in_use(const attention_problem *problem, const sequence *owner) {
+    key_range used = {keys_seen_by(problem, owner, 0).first, owner->keys};
+    used.first = owner->queries ? used.first : used.end;
+    return used;
+}
+
+/* Among the first two dimensions of k and v. `outer` is -1 for a key that is not to be read. */
+typedef struct key_place {
+    int64_t outer, token;
+} key_place;
+
+RFI_INLINE key_place find_key(const attention_problem *problem, const sequence *owner, uint32_t key,
+                              rfi_fault *fault) {
+    key_place place = {owner->number, owner->first_key + key};
+    if (!problem->page_table.size)
+        return place;
+    uint32_t entry = key / (uint32_t)problem->page_size;
+    rfi_line pages = problem->page_table;
+    pages.first += owner->number * problem->page_table_stride;
+    place.outer = rfi_index_at(pages, entry);
+    place.token = key - entry * (uint32_t)problem->page_size;
+    if (place.outer < 0 || place.outer >= problem->pages) {
+        rfi_set_fault(fault, RFI_FAULT_PAGE_TABLE, owner->number * problem->max_pages + entry,
+                      place.outer);
+        place.outer = -1;
+    }
+    return place;
+}
