@@ -68,9 +68,10 @@ static rf_status enqueue_step(launch *job, int32_t index, rfi_context *context) 
 }
 
 static rf_status encode_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
-    return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
-                      map->first, map->extents, map->strides, map->box, (uint32_t[]){1, 1, 1}, 0,
-                      RFI_CU_TENSOR_MAP_SWIZZLE_128B, RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
+    return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                      map->extents[3] ? 4 : 3, map->first, map->extents, map->strides, map->box,
+                      (uint32_t[]){1, 1, 1, 1}, 0, RFI_CU_TENSOR_MAP_SWIZZLE_128B,
+                      RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
 }
 
 static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, void *workspace) {

@@ -31,7 +31,7 @@ bool rfi_can_map(const rfi_tensor_map *map) {
 }
 
 void rfi_add_map(rfi_gpu_plan *plan, rfi_tensor_map map, int32_t box_width, int32_t box_rows) {
-    memcpy(map.box, (int32_t[]){box_width, box_rows, 1}, sizeof map.box);
+    memcpy(map.box, (int32_t[]){box_width, box_rows, 1, 1}, sizeof map.box);
     plan->maps[plan->map_count++] = map;
 }
 

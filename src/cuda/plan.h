@@ -48,9 +48,9 @@ typedef struct rfi_step {
  * rows of 128 bytes, which arrive swizzled, and zeros where it overhangs. */
 typedef struct rfi_tensor_map {
     void *first;
-    int64_t extents[3]; /* innermost first */
-    int64_t strides[2]; /* in bytes, of the outer two */
-    uint32_t box[3];
+    int64_t extents[4]; /* innermost first; the last is 0 if there are only three */
+    int64_t strides[3]; /* in bytes, of all but the innermost */
+    uint32_t box[4];
 } rfi_tensor_map;
 
 typedef struct rfi_gpu_plan {
@@ -71,7 +71,7 @@ void rfi_clear_plan(rfi_gpu_plan *plan);
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
                        const void *settings, size_t settings_bytes);
 
-/* Whether the hardware can take its address, extents and strides. */
+/* Whether the hardware can take its address, extents and strides. It has three dimensions. */
 bool rfi_can_map(const rfi_tensor_map *map);
 void rfi_add_map(rfi_gpu_plan *plan, rfi_tensor_map map, int32_t box_width, int32_t box_rows);
 

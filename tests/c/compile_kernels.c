@@ -4,6 +4,7 @@
  *
  * It takes one variant in SHARDS, and saves the cubins in FOLDER if that is given. On sm_90, the
  * chip that the kernels are tuned for, a spill or a stack frame is a failure. */
+#include "attention_problems.h"
 #include "check.h"
 #include "cuda/compile.h"
 #include "cuda/nvrtc.h"
@@ -13,7 +14,8 @@
 #include "problems.h"
 #include "random.h"
 
-enum { MAX_VARIANTS = 1024, FOLD_PROBLEMS = 150, LAYER_PROBLEMS = 100, GEMM_PROBLEMS = 40 };
+enum { MAX_VARIANTS = 1024 };
+enum { FOLD_PROBLEMS = 150, LAYER_PROBLEMS = 100, GEMM_PROBLEMS = 40, ATTENTION_PROBLEMS = 40 };
 
 static rfi_variant variants[MAX_VARIANTS];
 static int variant_count;
@@ -121,6 +123,11 @@ static void find_variants(const rfi_gpu_facts *gpu) {
     }
     for (int32_t i = 0; i < GEMM_PROBLEMS; i++) {
         CHECK(plan_gemm_case(random_gemm_case(), gpu, &plan) == RF_OK);
+        remember_new_pairs();
+    }
+    for (int32_t i = 0; i < ATTENTION_PROBLEMS; i++) {
+        CHECK((i % 8 ? plan_attention_case(random_attention_case(), gpu, &plan)
+                     : plan_random_merge(gpu, &plan)) == RF_OK);
         remember_new_pairs();
     }
 }

@@ -36,3 +36,8 @@ static inline rf_tensor copy_to(rf_device device, const rf_tensor *tensor) {
     EXPECT_OK(rf_copy(&copy, tensor, NULL));
     return copy;
 }
+
+static inline void release(rf_tensor *tensors, int32_t count) {
+    for (int32_t i = 0; i < count; i++)
+        EXPECT_OK(rf_free(&tensors[i]));
+}

@@ -41,11 +41,6 @@ static bool holds(const rf_tensor *host, int64_t at, double value) {
     return rfi_widen(type, bits) == rfi_widen(type, rfi_narrow(type, value));
 }
 
-static void release(rf_tensor *tensors, int32_t count) {
-    for (int32_t i = 0; i < count; i++)
-        EXPECT_OK(rf_free(&tensors[i]));
-}
-
 typedef struct kernel_case {
     rfi_type a, b;
     int64_t rows, depth;

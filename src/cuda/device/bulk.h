@@ -44,7 +44,7 @@ RFI_INLINE void wait_for_phase(uint64_t *barrier, uint32_t parity) {
              "r"(parity));
 }
 
-/* Orders this thread's ordinary shared-memory writes before later bulk copies. */
+/* Orders this thread's ordinary shared-memory writes before later bulk copies and wgmma. */
 RFI_INLINE void fence_before_bulk_copy(void) {
     BULK_ASM("fence.proxy.async.shared::cta;" ::);
 }
@@ -78,6 +78,25 @@ RFI_INLINE void copy_box(void *shared, const rfi_encoded_map *map, int3 corner, 
                      shared_address(shared)),
                  "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z),
                  "r"(shared_address(barrier)), "h"((uint16_t)((1 << blocks) - 1)));
+}
+
+/* The same to this block, from a map of four dimensions. */
+RFI_INLINE void copy_box_4d(void *shared, const rfi_encoded_map *map, int4 corner,
+                            uint64_t *barrier) {
+    BULK_ASM("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+             "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(shared)),
+             "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w),
+             "r"(shared_address(barrier)));
+}
+
+/* True in one lane of the warp, in a way that lets the compiler issue a copy without a loop. */
+RFI_INLINE bool is_elected(void) {
+    uint32_t elected = 0;
+#if RFI_ARCH >= 90
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }"
+                 : "=r"(elected));
+#endif
+    return elected;
 }
 
 /* By a warp, with NVRTC 12.5 or later: points a copy of `model` at another matrix, by way of

@@ -41,21 +41,38 @@ RFI_INLINE void multiply_in_warp(rfi_type type, uint4 a, uint2 b, float *sums) {
 #endif
 }
 
-/* The blocks of a 16 x 16 matrix in shared memory, whose rows are aligned to 16 bytes. */
-RFI_INLINE uint4 load_blocks(const char *first, uint32_t stride) {
+#define LOAD_BLOCKS(turn)                                                                          \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" turn ".shared.b16 {%0, %1, %2, %3}, [%4];"        \
+                 : "=r"(blocks.x), "=r"(blocks.y), "=r"(blocks.z), "=r"(blocks.w)                  \
+                 : "r"(shared_address(address))                                                    \
+                 : "memory")
+#define STORE_BLOCKS(turn)                                                                         \
+    BULK_ASM("stmatrix.sync.aligned.m8n8.x4" turn                                                  \
+             ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(address)),                 \
+             "r"(blocks.x), "r"(blocks.y), "r"(blocks.z), "r"(blocks.w))
+
+/* Four blocks in shared memory. Lane 8 * b + r gives the address, aligned to 16 bytes, of row r of
+ * block b, or if they are turned, of its column r. */
+RFI_INLINE uint4 load_blocks_at(const char *address, bool is_turned) {
     uint4 blocks;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(blocks.x), "=r"(blocks.y), "=r"(blocks.z), "=r"(blocks.w)
-                 : "r"(shared_address(first) + lane_index() % 16 * stride + lane_index() / 16 * 16)
-                 : "memory");
+    if (is_turned)
+        LOAD_BLOCKS(".trans");
+    else
+        LOAD_BLOCKS("");
     return blocks;
 }
 
-/* From sm_90. Lane 8 * b + c gives the address for column c of block b. */
-RFI_INLINE void store_columns(char *address, uint4 blocks) {
-    BULK_ASM("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                 shared_address(address)),
-             "r"(blocks.x), "r"(blocks.y), "r"(blocks.z), "r"(blocks.w));
+/* From sm_90. */
+RFI_INLINE void store_blocks_at(char *address, uint4 blocks, bool is_turned) {
+    if (is_turned)
+        STORE_BLOCKS(".trans");
+    else
+        STORE_BLOCKS("");
+}
+
+/* Those of a 16 x 16 matrix. */
+RFI_INLINE uint4 load_blocks(const char *first, uint32_t stride) {
+    return load_blocks_at(first + lane_index() % 16 * stride + lane_index() / 16 * 16, false);
 }
 
 /* Elements 2 * index and the next, which are fp8 or already of the 16-bit type `to`. */

@@ -67,6 +67,12 @@ RFI_INLINE void store_pack(int32_t size, int32_t count, char *address, const pac
         ((uint4 *)address)[piece] = make_uint4(words[0], words[1], words[2], words[3]);
 }
 
+/* To global memory, for an address whose origin the compiler cannot see. */
+RFI_INLINE void store_vector(char *address, uint4 words) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words.x),
+                 "r"(words.y), "r"(words.z), "r"(words.w));
+}
+
 /* Every element the same. */
 RFI_INLINE pack filled_pack(int32_t size, uint64_t bits) {
     uint32_t word = (uint32_t)bits * (size == 1 ? 0x01010101 : size == 2 ? 0x10001 : 1);

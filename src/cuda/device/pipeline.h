@@ -1,5 +1,5 @@
-/* Stages of shared memory that one thread fills with bulk copies and some warps read, on sm_90. The
- * blocks of a cluster may fill each other's, so a stage is free once the readers in all of them
+/* Stages of shared memory that some warps fill, mostly with bulk copies, and others read, on sm_90.
+ * The blocks of a cluster may fill each other's, so a stage is free once the readers in all of them
  * have released it. Each thread keeps its own place, and all go through the same stages in turn. */
 #pragma once
 
@@ -17,10 +17,10 @@ typedef struct pipeline {
 } pipeline;
 
 /* By every thread of every block. Touches no global memory. */
-RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uint32_t reading_warps,
-                                  uint32_t blocks) {
+RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uint32_t filling_warps,
+                                  uint32_t reading_warps, uint32_t blocks) {
     if (threadIdx.x < stages) {
-        init_barrier(&barriers[threadIdx.x].filled, 1);
+        init_barrier(&barriers[threadIdx.x].filled, filling_warps);
         init_barrier(&barriers[threadIdx.x].released, reading_warps * blocks);
         fence_before_bulk_copy();
     }
@@ -48,14 +48,26 @@ RFI_INLINE void close_pipeline(pipeline *place) {
         wait_until_free(place);
 }
 
-/* By one thread. Returns the barrier for the copies, of `bytes` in all from every block. */
-RFI_INLINE uint64_t *start_filling(const pipeline *place, uint32_t bytes) {
-    arrive_with_bytes(&place->barriers[place->stage].filled, bytes);
+RFI_INLINE uint64_t *filled_barrier(const pipeline *place) {
     return &place->barriers[place->stage].filled;
 }
 
+/* By one thread of a filling warp, for copies of `bytes` in all from every block. */
+RFI_INLINE uint64_t *start_filling(const pipeline *place, uint32_t bytes) {
+    arrive_with_bytes(filled_barrier(place), bytes);
+    return filled_barrier(place);
+}
+
+/* By a filling warp that has written its part itself. */
+RFI_INLINE void finish_filling(const pipeline *place) {
+    fence_before_bulk_copy();
+    __syncwarp();
+    if (lane_index() == 0)
+        arrive(filled_barrier(place));
+}
+
 RFI_INLINE void wait_until_filled(const pipeline *place) {
-    wait_for_phase(&place->barriers[place->stage].filled, place->phase);
+    wait_for_phase(filled_barrier(place), place->phase);
 }
 
 /* By a reading warp. */

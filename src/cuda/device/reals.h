@@ -44,6 +44,17 @@ RFI_INLINE pack pack_reals(rfi_type work, rfi_type type, int32_t count, const ui
     return packed;
 }
 
+/* One instruction each: within 2 units in the last place, and subnormals count as 0. */
+RFI_INLINE float rough_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+RFI_INLINE float rough_inverse(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 /* Over each group of `lanes` neighbours, a power of two. All of them get the same bits. */
 RFI_INLINE void sum_each_over_lanes(rfi_type work, int32_t count, uint64_t *values,
                                     uint32_t lanes) {

@@ -1,8 +1,7 @@
 /* sm_90's matrix products, by a warpgroup: four warps from a multiple of four. They read shared
  * memory and run in the background:
  *
- *     start_products(...); multiply_in_warpgroup(...); ...; commit_products();
- * wait_for_products(0);
+ *     start_products(); multiply_in_warpgroup(...); ...; commit_products(); wait_for_products(0);
  *
  * Each warp gets 16 of the 64 rows, as mma.h's fragments side by side. */
 #pragma once
@@ -16,6 +15,12 @@ RFI_INLINE uint64_t swizzled_matrix(uint32_t address) {
     return swizzle_128 << 62 | eight_rows / 16 << 32 | 1 << 16 | address % (1 << 18) / 16;
 }
 
+/* Several such matrices of `rows` rows, one after another, read as one that has them side by side.
+ */
+RFI_INLINE uint64_t swizzled_columns(uint32_t address, uint32_t rows) {
+    return swizzled_matrix(address) + (rows * 128 / 16 - 1 << 16);
+}
+
 /* Where such a matrix keeps one of a row's eight vectors. */
 RFI_INLINE uint32_t swizzled_offset(uint32_t row, uint32_t vector) {
     return row * 128 + (vector ^ row % 8) * 16;
@@ -26,6 +31,10 @@ RFI_INLINE void hold_sums(int32_t columns, float *sums) {
 #pragma unroll
     for (int32_t i = 0; i < columns / 2; i++)
         asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+RFI_INLINE void hold_fragment(uint4 *blocks) {
+    asm volatile("" : "+r"(blocks->x), "+r"(blocks->y), "+r"(blocks->z), "+r"(blocks->w)::"memory");
 }
 
 RFI_INLINE void start_products(void) {
@@ -71,27 +80,61 @@ RFI_INLINE void wait_for_products(int32_t running) {
 #define SUMS_64(at)  SUMS_32(at), SUMS_32(at + 32)
 #define SUMS_128(at) SUMS_64(at), SUMS_64(at + 64)
 
-#define WGMMA_OF(types, width, count, matrices)                                                    \
+#define WGMMA_OF(types, width, count, operands, ...)                                               \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" NAMES_##count    \
-                 "}, " matrices ", 1, 1, 1, 0, 0;"                                                 \
+                 "}, " operands ";"                                                                \
                  : SUMS_##count(0)                                                                 \
-                 : "l"(a), "l"(b))
-#define WGMMA(width, count, matrices)                                                              \
+                 : __VA_ARGS__)
+#define WGMMA(width, count, ...)                                                                   \
     if (columns == width && type == RFI_FLOAT16)                                                   \
-        WGMMA_OF("f16.f16", width, count, matrices);                                               \
+        WGMMA_OF("f16.f16", width, count, __VA_ARGS__);                                            \
     else if (columns == width)                                                                     \
-    WGMMA_OF("bf16.bf16", width, count, matrices)
+    WGMMA_OF("bf16.bf16", width, count, __VA_ARGS__)
+#define FROM_SHARED(adds)                                                                          \
+    WGMMA(32, 16, "%16, %17, " adds ", 1, 1, 0, 0", "l"(a), "l"(b));                               \
+    WGMMA(64, 32, "%32, %33, " adds ", 1, 1, 0, 0", "l"(a), "l"(b));                               \
+    WGMMA(128, 64, "%64, %65, " adds ", 1, 1, 0, 0", "l"(a), "l"(b));                              \
+    WGMMA(256, 128, "%128, %129, " adds ", 1, 1, 0, 0", "l"(a), "l"(b))
+#define FROM_REGISTERS(width, count, names)                                                        \
+    WGMMA(width, count, names ", 1, 1, 1, 1", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
 
-/* sums[64, columns] += a[64, 16] times b[columns, 16] */
+/* Adds a[64, 16] times b[columns, 16] to sums[64, columns], or replaces them with it. */
 RFI_INLINE void multiply_in_warpgroup(rfi_type type, int32_t columns, uint64_t a, uint64_t b,
-                                      float *sums) {
-    WGMMA(32, 16, "%16, %17");
-    WGMMA(64, 32, "%32, %33");
-    WGMMA(128, 64, "%64, %65");
-    WGMMA(256, 128, "%128, %129");
+                                      bool adds, float *sums) {
+    if (adds) {
+        FROM_SHARED("1");
+    } else {
+        FROM_SHARED("0");
+    }
 }
 
-/* `number` is the warpgroup's own, from 1. */
+/* sums[64, columns] += a[64, 16] times b[16, columns], where each warp has its rows of a as mma.h's
+ * blocks, and must leave them alone until the product is done. */
+RFI_INLINE void multiply_fragments(rfi_type type, int32_t columns, uint4 a, uint64_t b,
+                                   float *sums) {
+    FROM_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36");
+    FROM_REGISTERS(128, 64, "{%64, %65, %66, %67}, %68");
+    FROM_REGISTERS(256, 128, "{%128, %129, %130, %131}, %132");
+}
+
+/* The barriers below have numbers from 1. */
 RFI_INLINE void sync_warpgroup(uint32_t number) {
     asm volatile("bar.sync %0, 128;" ::"r"(number) : "memory");
+}
+
+RFI_INLINE void wait_for_other_warpgroup(uint32_t number) {
+    asm volatile("bar.sync %0, 256;" ::"r"(number) : "memory");
+}
+
+RFI_INLINE void signal_other_warpgroup(uint32_t number) {
+    asm volatile("bar.arrive %0, 256;" ::"r"(number) : "memory");
+}
+
+/* In a block of three warpgroups, the one that feeds gives its registers to the two with sums. */
+RFI_INLINE void give_up_registers(void) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+}
+
+RFI_INLINE void take_up_registers(void) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
 }

@@ -60,14 +60,17 @@ static rf_status match_queries(const rf_attention_args *args, attention_problem 
     bool is_ragged = args->q_offsets != NULL;
     RFI_TRY(check_rank("q", q, "q_offsets", args->q_offsets));
     const int64_t *shape = q->shape + !is_ragged;
-    RFI_TRY(check_count("q", "tokens", shape[0], 31));
-    RFI_TRY(check_count("q", "heads", shape[1], 30));
     if (shape[2] < 1 || shape[2] > ATTENTION_MOST_DIM)
         return RFI_FAIL(RF_ERROR_VALUE, "q must have heads of 1 to %d features, got %" PRId64,
                         ATTENTION_MOST_DIM, shape[2]);
-    problem->batch = q->shape[0];
+    int64_t batch = q->shape[0];
     if (is_ragged)
-        RFI_TRY(rfi_match_offsets("q_offsets", args->q_offsets, &problem->batch));
+        RFI_TRY(rfi_match_offsets("q_offsets", args->q_offsets, &batch));
+    RFI_TRY(check_count(is_ragged ? "q_offsets" : "q", "sequences", batch, 30));
+    RFI_TRY(check_count("q", "tokens", shape[0], 31));
+    RFI_TRY(check_count("q", "heads", shape[1], 30));
+    RFI_TRY(check_count("q", "heads over all its tokens", rfi_element_count(q) / shape[2], 31));
+    problem->batch = (int32_t)batch;
     RFI_TRY(rfi_check_like("out", args->out, "q", q));
     RFI_TRY(rfi_check_shape("out", args->out, q->ndim, q->shape));
     RFI_TRY(rfi_check_type("lse", args->lse, RFI_FLOAT32));

@@ -19,9 +19,9 @@ typedef struct attention_view {
 typedef struct attention_problem {
     attention_spec spec;
     attention_view q, k, v, out, lse;
-    int64_t batch;
     int64_t kv_tokens; /* the room for each sequence's keys, or with kv_offsets for all of them */
     int32_t q_tokens;  /* each sequence's queries, or with q_offsets all of them */
+    int32_t batch;
     int32_t kv_heads, group, dim; /* `group` query heads share each KV head */
 
     rfi_line q_offsets, kv_offsets, kv_lengths;

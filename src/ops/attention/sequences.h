@@ -5,8 +5,8 @@
 #include "ops/attention/params.h"
 
 typedef struct sequence {
-    int64_t number;      /* in the batch */
     int64_t first_key;   /* among k's tokens */
+    int32_t number;      /* in the batch */
     int32_t first_query; /* among q's */
     int32_t queries, keys;
 } sequence;
@@ -16,11 +16,11 @@ typedef struct key_range {
 } key_range;
 
 /* With q_offsets, the rows before and after them are two more sequences, which have no keys. */
-RFI_INLINE int64_t count_sequences(const attention_problem *problem) {
+RFI_INLINE int32_t count_sequences(const attention_problem *problem) {
     return problem->batch + (problem->q_offsets.size ? 2 : 0);
 }
 
-RFI_INLINE rfi_window cut_by(rfi_line offsets, int32_t first_rule, int64_t total, int64_t number,
+RFI_INLINE rfi_window cut_by(rfi_line offsets, int32_t first_rule, int64_t total, int32_t number,
                              rfi_fault *fault) {
     rfi_fault found = {RFI_FAULT_NONE, 0, 0};
     rfi_window window = rfi_window_from_offsets(true, offsets, total, number, &found);
@@ -31,7 +31,7 @@ RFI_INLINE rfi_window cut_by(rfi_line offsets, int32_t first_rule, int64_t total
 }
 
 /* False for a sequence that is outside the batch or has bad offsets. */
-RFI_INLINE bool find_queries(const attention_problem *problem, int64_t number, rfi_window *queries,
+RFI_INLINE bool find_queries(const attention_problem *problem, int32_t number, rfi_window *queries,
                              rfi_fault *fault) {
     if (number < 0 || number >= problem->batch)
         return false;
@@ -42,7 +42,7 @@ RFI_INLINE bool find_queries(const attention_problem *problem, int64_t number, r
 }
 
 /* The first of a run of such sequences takes the rows up to the next sound one. */
-RFI_INLINE rfi_window find_gap(const attention_problem *problem, int64_t number) {
+RFI_INLINE rfi_window find_gap(const attention_problem *problem, int32_t number) {
     rfi_fault ignored;
     rfi_window before = {0, 0}, after = {0, 0};
     if (number >= 0 && !find_queries(problem, number - 1, &before, &ignored))
@@ -55,7 +55,7 @@ RFI_INLINE rfi_window find_gap(const attention_problem *problem, int64_t number)
     return rfi_window_of(start, rfi_max(end - start, 0));
 }
 
-RFI_INLINE rfi_window find_keys(const attention_problem *problem, int64_t number,
+RFI_INLINE rfi_window find_keys(const attention_problem *problem, int32_t number,
                                 rfi_fault *fault) {
     rfi_window room = {0, rfi_min(problem->kv_tokens, INT32_MAX)};
     if (problem->kv_offsets.size)
@@ -71,15 +71,15 @@ RFI_INLINE rfi_window find_keys(const attention_problem *problem, int64_t number
 
 /* `index` is below count_sequences. Bad index data sets `fault`, which must arrive clear, and
  * leaves the sequence no keys. */
-RFI_INLINE sequence find_sequence(const attention_problem *problem, int64_t index,
+RFI_INLINE sequence find_sequence(const attention_problem *problem, int32_t index,
                                   rfi_fault *fault) {
-    int64_t number = index - (problem->q_offsets.size != 0);
+    int32_t number = index - (problem->q_offsets.size != 0);
     rfi_window queries = {0, problem->q_tokens}, keys = {0, 0};
     if (!problem->q_offsets.size || find_queries(problem, number, &queries, fault))
         keys = find_keys(problem, number, fault);
     else
         queries = find_gap(problem, number);
-    sequence found = {number, keys.start, (int32_t)queries.start, (int32_t)queries.length,
+    sequence found = {keys.start, number, (int32_t)queries.start, (int32_t)queries.length,
                       (int32_t)keys.length};
     return found;
 }
@@ -122,8 +122,8 @@ RFI_INLINE key_place find_key(const attention_problem *problem, const sequence *
     place.outer = rfi_index_at(pages, entry);
     place.token = key - entry * (uint32_t)problem->page_size;
     if (place.outer < 0 || place.outer >= problem->pages) {
-        rfi_set_fault(fault, RFI_FAULT_PAGE_TABLE, owner->number * problem->max_pages + entry,
-                      place.outer);
+        rfi_set_fault(fault, RFI_FAULT_PAGE_TABLE,
+                      (int64_t)owner->number * problem->max_pages + entry, place.outer);
         place.outer = -1;
     }
     return place;

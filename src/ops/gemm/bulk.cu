@@ -113,7 +113,7 @@ RFI_INLINE void sum_slices(worker *self, uint32_t half, int32_t slices, float *s
         start_products();
 #pragma unroll
         for (int32_t vector = 0; vector < ROW_BYTES / VECTOR_BYTES; vector += 2)
-            multiply_in_warpgroup(self->spec.a, self->rows, b + vector, a + vector, sums);
+            multiply_in_warpgroup(self->spec.a, self->rows, b + vector, a + vector, true, sums);
         commit_products();
         wait_for_products(1);
         if (slice > 0)
@@ -152,9 +152,10 @@ RFI_INLINE void store_as_rows(const worker *self, const tile *part, uint32_t hal
 #pragma unroll
         for (int32_t i = 0; i < at_once; i += 16) {
             const float *two = sums + (first + i) / 2;
-            store_columns(put + i * ROW_BYTES,
-                          {result_pair(spec, to, two, 0), result_pair(spec, to, two, 1),
-                           result_pair(spec, to, two + 4, 0), result_pair(spec, to, two + 4, 1)});
+            store_blocks_at(put + i * ROW_BYTES,
+                            {result_pair(spec, to, two, 0), result_pair(spec, to, two, 1),
+                             result_pair(spec, to, two + 4, 0), result_pair(spec, to, two + 4, 1)},
+                            true);
         }
         sync_warpgroup(half + 1);
 #pragma unroll
@@ -217,18 +218,17 @@ gemm_bulk(PARAMETER gemm_job job, PARAMETER gemm_settings settings, PARAMETER rf
                    &context,
                    memory,
                    memory + GEMM_BULK_OUTLET_BYTES,
-                   open_pipeline(barriers, settings.stages, READING_WARPS, SPEC_CLUSTER),
+                   open_pipeline(barriers, settings.stages, 1, READING_WARPS, SPEC_CLUSTER),
                    {},
                    blockIdx.x / SPEC_CLUSTER};
     wait_for_previous_kernel();
     let_next_kernel_start();
-    /* The feeding warpgroup gives its registers to the two that hold the sums. */
     if (warp_index() < 4) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+        give_up_registers();
         if (warp_index() == 0)
             feed(&self, &maps);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+        take_up_registers();
         multiply(&self, warp_index() / 4 - 1);
     }
 }

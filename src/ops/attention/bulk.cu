@@ -1,0 +1,358 @@
+/* Prefill on sm_90, in persistent blocks. One warpgroup feeds two pipelines, of queries and of keys
+ * and values, and runs ahead into the next share. Two more each take 64 of a tile's rows by wgmma.
+ * They take turns at the tensor cores, so that one's softmax hides behind the other's products, and
+ * each weighs a tile's scores while the values of the tile before are being added.
+ *
+ * Each feeding warp brings a quarter of a tile: by bulk copies if all its keys may be read, and
+ * otherwise row by row, with zeros for the others, since 0 times an unused NaN would be NaN. */
+#include "cuda/device/pipeline.h"
+#include "ops/attention/softmax.h"
+
+enum { FEEDING_WARPS = 4, READING_WARPS = 8, MOST_KEYS = 128 };
+enum { TICKET_BARRIER = 1, TURN_BARRIERS = 2 };
+
+/* Shares start at a multiple of this, so that no bulk copy spans two pages. */
+enum { KEY_ALIGNMENT = MOST_KEYS / FEEDING_WARPS };
+
+typedef struct mailbox {
+    stage_barriers query_barriers[2], key_barriers[BULK_MOST_STAGES];
+    share shares[2]; /* beside their queries; the last has no rows */
+    uint32_t tickets[2];
+    uint16_t unread[BULK_MOST_STAGES][MOST_KEYS / 16];
+} mailbox;
+
+typedef struct worker {
+    tile_spec spec;
+    int32_t keys; /* a constant: in a tile */
+    int32_t tune;
+    attention_call call;
+    char *memory;
+    mailbox *mail;
+    pipeline queries, ring; /* the ring's order is keys 0, keys 1, values 0, keys 2, values 1... */
+} worker;
+
+RFI_INLINE strip queries_from(const worker *self, uint32_t row) {
+    const tile_spec spec = self->spec;
+    return strip_of(self->memory + self->queries.stage * tile_bytes(spec.q, BULK_ROWS, spec.dim),
+                    spec.q, BULK_ROWS, spec.dim, row);
+}
+
+RFI_INLINE strip keys_from(const worker *self, uint32_t key) {
+    const tile_spec spec = self->spec;
+    char *ring =
+        self->memory + bulk_query_stages(spec.dim) * tile_bytes(spec.q, BULK_ROWS, spec.dim);
+    return strip_of(ring + self->ring.stage * tile_bytes(spec.q, self->keys, spec.dim), spec.q,
+                    self->keys, spec.dim, key);
+}
+
+RFI_INLINE int32_t first_key_of(const share *mine) {
+    return mine->keys.first & -KEY_ALIGNMENT;
+}
+
+RFI_INLINE int32_t count_key_tiles(const worker *self, const share *mine) {
+    uint32_t keys = mine->keys.end - first_key_of(mine);
+    return count_keys(mine->keys) ? (keys + self->keys - 1) / self->keys : 0;
+}
+
+/* Feeding */
+
+RFI_INLINE void feed_queries(worker *self, const share *mine) {
+    const attention_problem *problem = self->call.problem;
+    wait_until_free(&self->queries);
+    if (threadIdx.x == 0)
+        self->mail->shares[self->queries.stage] = *mine;
+    if (mine->rows > 0)
+        copy_rows(
+            queries_from(self, warp_index() * WARP_SIZE), WARP_SIZE,
+            row_in(self->call, &problem->q, 2, mine, warp_index() * WARP_SIZE + lane_index_here())
+                .first,
+            2 * problem->dim);
+    commit_copies();
+    wait_for_copies(0);
+    finish_filling(&self->queries);
+    next_stage(&self->queries);
+}
+
+RFI_INLINE void copy_boxes(const worker *self, const rfi_encoded_map *map, strip to,
+                           int32_t kv_head, key_place place) {
+    const int32_t count = self->keys / FEEDING_WARPS;
+    __syncwarp();
+    if (is_elected())
+        start_filling(&self->ring, count * to.columns * ATTENTION_COLUMN_BYTES);
+    RFI_ROLLED
+    for (int32_t row = 0; row < count; row += self->call.settings->box_rows) {
+        int4 corner = {0, __shfl_sync(ALL_LANES, (int32_t)place.token, row), kv_head,
+                       __shfl_sync(ALL_LANES, (int32_t)place.outer, row)};
+        if (is_elected())
+#pragma unroll
+            for (int32_t column = 0; column < to.columns;
+                 column++, corner.x += ATTENTION_COLUMN_BYTES / 2)
+                copy_box_4d(to.first + (column * to.height + row) * ATTENTION_COLUMN_BYTES, map,
+                            corner, filled_barrier(&self->ring));
+    }
+}
+
+/* Of keys or of values. */
+RFI_INLINE void feed_tile(worker *self, const attention_view *view, const rfi_encoded_map *map,
+                          const share *mine, key_place place) {
+    const int32_t count = self->keys / FEEDING_WARPS, dim = self->call.problem->dim;
+    strip to = keys_from(self, warp_index() * count);
+    uint32_t unread = __ballot_sync(ALL_LANES, place.outer < 0);
+    wait_until_free(&self->ring);
+    if (lane_index() == 0)
+        rfi_store_bits(count / 8, &self->mail->unread[self->ring.stage][warp_index() * count / 16],
+                       unread);
+    if (is_fp8(self->spec) || unread || !self->call.settings->box_rows) {
+        copy_rows(strip_of(to.first, self->spec.kv, self->keys, self->spec.dim, 0), count,
+                  key_address(view, mine, place), dim * rfi_size_of(self->spec.kv));
+        commit_copies();
+        wait_for_copies(0);
+        __syncwarp();
+        if (is_fp8(self->spec))
+            widen_rows(self->spec, to, count);
+        finish_filling(&self->ring);
+    } else {
+        copy_boxes(self, map, to, mine->kv_head, place);
+    }
+    next_stage(&self->ring);
+}
+
+RFI_INLINE void feed_share(worker *self, const rfi_encoded_maps *maps, const share *mine) {
+    const attention_problem *problem = self->call.problem;
+    const int32_t count = self->keys / FEEDING_WARPS;
+    int32_t tiles = mine->rows ? count_key_tiles(self, mine) : 0;
+    uint32_t key = first_key_of(mine) + warp_index() * count + lane_index_here() % count;
+    key_place previous = {};
+    RFI_ROLLED
+    for (int32_t tile = 0; tile <= tiles; tile++, key += self->keys) {
+        key_place place = {};
+        if (tile < tiles) {
+            place = locate_key(self->call, mine, mine->part, key);
+            feed_tile(self, &problem->k, &maps->of[0], mine, place);
+        }
+        if (tile > 0)
+            feed_tile(self, &problem->v, &maps->of[1], mine, previous);
+        else
+            feed_queries(self, mine);
+        previous = place;
+    }
+}
+
+/* The next share that no block has taken. */
+RFI_INLINE uint32_t take_ticket(const worker *self, uint32_t turn, uint32_t last) {
+    uint32_t *ticket = &self->mail->tickets[turn % 2];
+    if (!self->call.settings->takes_tickets)
+        return last + gridDim.x;
+    if (threadIdx.x == 0)
+        *ticket = gridDim.x + atomicAdd((uint32_t *)self->call.context->workspace, 1);
+    sync_warpgroup(TICKET_BARRIER);
+    return __shfl_sync(ALL_LANES, *ticket, 0);
+}
+
+RFI_INLINE void feed(worker *self, const rfi_encoded_maps *maps) {
+    walk place = start_walk(self->call);
+    uint32_t number = blockIdx.x;
+    RFI_ROLLED
+    for (uint32_t turn = 0;; number = take_ticket(self, turn++, number)) {
+        share mine = {};
+        bool is_found = find_share(self->call, &place, number, &mine);
+        if (mine.rows > 0 || !is_found)
+            feed_share(self, maps, &mine);
+        if (!is_found)
+            return;
+    }
+}
+
+/* Reading */
+
+typedef struct reader {
+    uint32_t half; /* which warpgroup */
+    softmax state;
+    float scores[MOST_KEYS / 2], sums[ATTENTION_MOST_DIM / 2];
+    uint4 weights[MOST_KEYS / 16];
+} reader;
+
+/* These two start the products with the ring's next stage, and return which that is. */
+RFI_INLINE uint32_t start_scores(worker *self, reader *rows) {
+    uint64_t queries = swizzled_matrix(shared_address(queries_from(self, rows->half * 64).first));
+    uint64_t keys = swizzled_matrix(shared_address(keys_from(self, 0).first));
+    uint32_t stage = self->ring.stage;
+    hold_sums(self->keys, rows->scores);
+    start_products();
+#pragma unroll
+    for (int32_t vector = 0; vector < self->spec.dim / 8; vector += 2) {
+        int32_t column = vector / COLUMN_VECTORS * COLUMN_VECTORS, within = vector - column;
+        multiply_in_warpgroup(self->spec.q, self->keys, queries + column * BULK_ROWS + within,
+                              keys + column * self->keys + within, vector > 0, rows->scores);
+    }
+    commit_products();
+    next_stage(&self->ring);
+    return stage;
+}
+
+RFI_INLINE uint32_t start_sums(worker *self, reader *rows) {
+    uint64_t values = swizzled_columns(shared_address(keys_from(self, 0).first), self->keys);
+    uint32_t stage = self->ring.stage;
+    wait_until_filled(&self->ring);
+    hold_sums(self->spec.dim, rows->sums);
+    start_products();
+#pragma unroll
+    for (int32_t key = 0; key < self->keys; key += 16)
+        multiply_fragments(self->spec.q, self->spec.dim, rows->weights[key / 16],
+                           values + key * COLUMN_VECTORS, rows->sums);
+    commit_products();
+    next_stage(&self->ring);
+    return stage;
+}
+
+RFI_INLINE void weigh_tile(const worker *self, reader *rows, uint32_t stage, int32_t first_key) {
+    hold_sums(self->keys, rows->scores);
+    if (self->spec.is_capped)
+        cap_scores(self->call.settings, self->keys, rows->scores);
+    hide_scores(&rows->state, self->keys, first_key, self->mail->unread[stage], rows->scores);
+    __syncwarp();
+    release_stage(&self->ring, stage);
+    weigh_scores(self->call.settings, &rows->state, self->keys, rows->scores);
+}
+
+RFI_INLINE void finish_sums(const worker *self, reader *rows, uint32_t stage) {
+    wait_for_products(0);
+    hold_sums(self->spec.dim, rows->sums);
+    release_stage(&self->ring, stage);
+}
+
+RFI_INLINE void keep_weights(const worker *self, reader *rows) {
+    hold_sums(self->keys, rows->scores);
+#pragma unroll
+    for (int32_t key = 0; key < self->keys; key += 16) {
+        rows->weights[key / 16] = narrow_weights(self->spec.q, rows->scores + key / 2);
+        hold_fragment(&rows->weights[key / 16]);
+    }
+}
+
+RFI_INLINE void attend(worker *self, reader *rows, int32_t first_key, int32_t tiles) {
+    wait_until_filled(&self->ring);
+    uint32_t keys = start_scores(self, rows);
+    wait_for_products(0);
+    weigh_tile(self, rows, keys, first_key);
+    keep_weights(self, rows);
+    RFI_ROLLED
+    for (int32_t tile = 1; tile < tiles; tile++) {
+        if (!(self->tune & 4) || tile == 1)
+            wait_until_filled(&self->ring);
+        if (!(self->tune & 1))
+            wait_for_other_warpgroup(TURN_BARRIERS + rows->half);
+        keys = start_scores(self, rows);
+        if (self->tune & 2)
+            shrink_sums(&rows->state, self->spec.dim, rows->sums);
+        uint32_t values = start_sums(self, rows);
+        if (!(self->tune & 1))
+            signal_other_warpgroup(TURN_BARRIERS + (rows->half ^ 1));
+        wait_for_products(1);
+        weigh_tile(self, rows, keys, first_key + tile * self->keys);
+        if (self->tune & 4) {
+            hold_sums(self->keys, rows->scores);
+            wait_until_filled(&self->ring);
+        }
+        finish_sums(self, rows, values);
+        keep_weights(self, rows);
+        if (!(self->tune & 2))
+            shrink_sums(&rows->state, self->spec.dim, rows->sums);
+    }
+    if (self->tune & 2)
+        shrink_sums(&rows->state, self->spec.dim, rows->sums);
+    finish_sums(self, rows, start_sums(self, rows));
+}
+
+/* By way of the warp's own queries in shared memory, so that eight lanes write 128 bytes. */
+RFI_INLINE void store_results(const worker *self, const share *mine, int32_t first_row,
+                              const float *results) {
+    const attention_problem *problem = self->call.problem;
+    uint32_t lane = lane_index_here();
+    strip outlet = queries_from(self, first_row);
+#pragma unroll
+    for (int32_t at = 0; at < self->spec.dim; at += 16)
+        store_blocks_at(blocks_in(outlet, lane, 0, at / 16),
+                        narrow_weights(self->spec.q, results + at / 2), false);
+    __syncwarp();
+    write_rows(outlet, 16, row_in(self->call, &problem->out, 2, mine, first_row + lane % 16).first,
+               2 * problem->dim);
+}
+
+RFI_INLINE void finish_rows(const worker *self, const share *mine, int32_t first_row,
+                            reader *rows) {
+    const attention_settings *settings = self->call.settings;
+    float totals[2] = {total_weight(&rows->state, 0), total_weight(&rows->state, 1)};
+    float factors[2] = {result_factor(settings, totals[0]), result_factor(settings, totals[1])};
+    scale_rows(factors, self->spec.dim, rows->sums);
+    if (mine->slot < 0)
+        store_results(self, mine, first_row, rows->sums);
+    if (mine->slot < 0 && !self->call.problem->lse.data)
+        return;
+#pragma unroll
+    for (int32_t half = 0; half < 2; half++) {
+        int32_t row = first_row + lane_index_here() / 4 + 8 * half;
+        slot_row to = results_of_row(self->call, RFI_FLOAT32, mine, row);
+        if (row < mine->rows && pair_in_row() == 0)
+            *(float *)to.lse = log_sum_exp(settings, rows->state.greatest[half], totals[half]);
+        if (row >= mine->rows || mine->slot < 0)
+            continue;
+#pragma unroll
+        for (int32_t at = 0; at < self->spec.dim; at += 8)
+            if (at < self->call.problem->dim)
+                ((float2 *)to.out)[at / 2 + pair_in_row()] = {rows->sums[at / 2 + 2 * half],
+                                                              rows->sums[at / 2 + 2 * half + 1]};
+    }
+}
+
+RFI_INLINE void read(worker *self, uint32_t half) {
+    int32_t first_row = (warp_index() - FEEDING_WARPS) * 16;
+    if (half == 1 && !(self->tune & 1))
+        signal_other_warpgroup(TURN_BARRIERS);
+    RFI_ROLLED
+    for (;; next_stage(&self->queries)) {
+        wait_until_filled(&self->queries);
+        const share *mine = &self->mail->shares[self->queries.stage];
+        if (__all_sync(ALL_LANES, mine->rows == 0))
+            break;
+        reader rows = {half, open_softmax(self->call, mine, first_row)};
+        int32_t tiles = __shfl_sync(ALL_LANES, count_key_tiles(self, mine), 0);
+        if (tiles > 0)
+            attend(self, &rows, first_key_of(mine), tiles);
+        finish_rows(self, mine, first_row, &rows);
+        __syncwarp();
+        release_stage(&self->queries, self->queries.stage);
+    }
+    if (half == 0 && !(self->tune & 1))
+        wait_for_other_warpgroup(TURN_BARRIERS);
+}
+
+#include "constants.h"
+
+KERNEL(BULK_THREADS, 1)
+attention_bulk(PARAMETER attention_problem problem, PARAMETER attention_settings settings,
+               PARAMETER rfi_context context, PARAMETER rfi_encoded_maps maps) {
+    extern __shared__ __align__(1024) char memory[]; /* as swizzled matrices must be */
+    __shared__ mailbox mail;
+    if (threadIdx.x < 2 && settings.box_rows)
+        prefetch_map(&maps.of[threadIdx.x]);
+    worker self = {
+        {SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
+        bulk_keys(SPEC_DIM),
+        SPEC_TUNE,
+        {&problem, &settings, &context},
+        memory,
+        &mail,
+        open_pipeline(mail.query_barriers, bulk_query_stages(SPEC_DIM), FEEDING_WARPS,
+                      READING_WARPS, 1),
+        open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM), FEEDING_WARPS, READING_WARPS, 1)};
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    if (warp_index() < FEEDING_WARPS) {
+        give_up_registers();
+        feed(&self, &maps);
+    } else {
+        take_up_registers();
+        read(&self, warp_index() / 4 - 1);
+    }
+}

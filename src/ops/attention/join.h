@@ -1,0 +1,78 @@
+/* Joining the parts of one row of attention by their log-sum-exps. A warp takes a pack of features
+ * in each lane, and adds the parts in order, reading a batch of them at a time. */
+#pragma once
+
+#include "ops/attention/numbers.h"
+#include "ops/attention/shares.h"
+
+/* A kernel makes all of it constant. */
+typedef struct join_spec {
+    merge_spec types;
+    int32_t vector, batch;
+} join_spec;
+
+typedef struct row_parts {
+    rfi_line outs;  /* the first part's features */
+    int64_t stride; /* to the next part's */
+    rfi_line lses;
+    int64_t count;
+} row_parts;
+
+typedef struct joined {
+    uint64_t greatest, total, sums[4];
+} joined;
+
+RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has_features,
+                           joined *row) {
+    const rfi_type work = spec.types.work;
+    int32_t count = (int32_t)rfi_min(parts.count, spec.batch), mine = lane_index() % spec.batch;
+    pack outs[JOIN_BATCH];
+#pragma unroll
+    for (int32_t i = 0; i < spec.batch; i++, parts.outs.first += parts.stride)
+        outs[i] =
+            load_reals_if(has_features && i < count, spec.types.outs, spec.vector, parts.outs, at);
+    pack given = load_reals_if(mine < count, spec.types.lses, 1, parts.lses, mine);
+    uint64_t lse =
+        mine < count ? real_in(spec.types.lses, work, &given, 0) : rfi_types[work].lowest;
+    uint32_t present = __ballot_sync(ALL_LANES, lse != rfi_types[work].lowest);
+    uint64_t greatest =
+        rfi_combine(RFI_OP_MAX, work, row->greatest, greatest_over_lanes(work, lse, spec.batch));
+    uint64_t shrink = weight_of(work, row->greatest, greatest),
+             weights = weight_of(work, lse, greatest);
+    row->greatest = greatest;
+    row->total = rfi_multiply(work, row->total, shrink);
+#pragma unroll
+    for (int32_t j = 0; j < spec.vector; j++)
+        row->sums[j] = rfi_multiply(work, row->sums[j], shrink);
+#pragma unroll
+    for (int32_t i = 0; i < spec.batch; i++) {
+        uint64_t weight = real_of_lane(work, weights, i);
+        row->total = rfi_add(work, row->total, weight);
+#pragma unroll
+        for (int32_t j = 0; j < spec.vector; j++)
+            if (present >> i & 1)
+                row->sums[j] = rfi_multiply_add(
+                    work, weight, real_in(spec.types.outs, work, &outs[i], j), row->sums[j]);
+    }
+}
+
+/* By a warp, for the features from `run` times a warp's. `lse` may be NULL. */
+RFI_INLINE void join_row(join_spec spec, row_parts parts, int64_t dim, int64_t run, rfi_line out,
+                         char *lse) {
+    const rfi_type work = spec.types.work;
+    int64_t at = (run * WARP_SIZE + lane_index()) * spec.vector;
+    joined row = {rfi_types[work].lowest};
+    RFI_ROLLED
+    for (; parts.count > 0; parts.count -= spec.batch) {
+        join_batch(spec, parts, at, at < dim, &row);
+        parts.outs.first += spec.batch * parts.stride;
+        parts.lses.first += spec.batch * parts.lses.step;
+    }
+#pragma unroll
+    for (int32_t j = 0; j < spec.vector; j++)
+        row.sums[j] = mean_of(work, row.sums[j], row.total);
+    if (at < dim)
+        store_reals(work, spec.types.out, spec.vector, out, at, row.sums);
+    if (at == 0 && lse)
+        *(float *)lse = rfi_to_float(work, lse_of(work, row.greatest, row.total));
+}

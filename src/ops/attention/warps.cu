@@ -1,0 +1,262 @@
+/* Attention by mma.sync: decoding, short queries, and all prefill on chips without wgmma. A block's
+ * four warps copy tiles of 64 keys and values into a ring, so that several are always in flight.
+ * Each warp has 16 rows. Where there are fewer than 64, the warps share out a tile's keys instead,
+ * and join their results at the end.
+ *
+ * fp8 stays as it is in shared memory. A register then holds four features where the tensor cores
+ * expect two, so the features of q and of the results are permuted to match. */
+#include "ops/attention/softmax.h"
+
+enum { COPIED_KEYS = WARPS_KEYS / WARPS_COUNT }; /* by each warp */
+
+typedef struct worker {
+    tile_spec spec;
+    int32_t row_warps, keys; /* constants: warps that differ in their rows, and each one's keys */
+    attention_call call;
+    char *memory;
+    uint16_t (*unread)[WARPS_COUNT];
+    share mine;
+} worker;
+
+RFI_INLINE int32_t first_row(const worker *self) {
+    return warp_index() % self->row_warps * WARPS_ROWS;
+}
+
+RFI_INLINE strip queries_of(const worker *self) {
+    return strip_of(self->memory, self->spec.q, self->row_warps * WARPS_ROWS, self->spec.dim,
+                    first_row(self));
+}
+
+/* `side` is 0 for the keys, and 1 for the values. */
+RFI_INLINE strip keys_in(const worker *self, uint32_t stage, int32_t side, uint32_t key) {
+    const tile_spec spec = self->spec;
+    char *ring = self->memory + tile_bytes(spec.q, self->row_warps * WARPS_ROWS, spec.dim);
+    return strip_of(ring + (2 * stage + side) * tile_bytes(spec.kv, WARPS_KEYS, spec.dim), spec.kv,
+                    WARPS_KEYS, spec.dim, key);
+}
+
+RFI_INLINE void copy_queries(const worker *self) {
+    const attention_problem *problem = self->call.problem;
+    int32_t row = first_row(self) + lane_index() % WARPS_ROWS;
+    if (warp_index() < self->row_warps)
+        copy_rows(queries_of(self), WARPS_ROWS,
+                  row_in(self->call, &problem->q, 2, &self->mine, row).first, 2 * problem->dim);
+}
+
+RFI_INLINE key_place locate_in_tile(const worker *self, uint32_t tile) {
+    uint32_t key = tile * WARPS_KEYS + warp_index() * COPIED_KEYS + lane_index() % COPIED_KEYS;
+    return locate_key(self->call, &self->mine, self->mine.keys, self->mine.keys.first + key);
+}
+
+RFI_INLINE void copy_keys(const worker *self, uint32_t stage, key_place place) {
+    const attention_problem *problem = self->call.problem;
+    uint32_t unread = __ballot_sync(ALL_LANES, place.outer < 0), key = warp_index() * COPIED_KEYS;
+    uint32_t row_bytes = problem->dim * rfi_size_of(self->spec.kv);
+    if (lane_index() == 0)
+        self->unread[stage][warp_index()] = (uint16_t)unread;
+    copy_rows(keys_in(self, stage, 0, key), COPIED_KEYS,
+              key_address(&problem->k, &self->mine, place), row_bytes);
+    copy_rows(keys_in(self, stage, 1, key), COPIED_KEYS,
+              key_address(&problem->v, &self->mine, place), row_bytes);
+}
+
+/* Features 16 * step onwards, in the order that the keys' registers have. */
+RFI_INLINE uint4 load_queries(const worker *self, int32_t step) {
+    strip queries = queries_of(self);
+    if (!is_fp8(self->spec))
+        return load_blocks_at(blocks_in(queries, lane_index(), 0, step), false);
+    char *four = vector_in(queries, row_in_block(), step / 4, step % 4 * 2 + pair_in_row() / 2) +
+                 pair_in_row() % 2 * 8;
+    uint2 upper = *(const uint2 *)four, lower = *(const uint2 *)(four + 8 * ATTENTION_COLUMN_BYTES);
+    return {upper.x, lower.x, upper.y, lower.y};
+}
+
+RFI_INLINE void score_keys(const worker *self, strip keys, float *scores) {
+    const tile_spec spec = self->spec;
+#pragma unroll
+    for (int32_t pair = 0; pair < spec.dim * rfi_size_of(spec.kv) / 32; pair++) {
+        uint4 queries = load_queries(self, is_fp8(self->spec) ? 2 * pair : pair), next = queries;
+        if (is_fp8(self->spec))
+            next = load_queries(self, 2 * pair + 1);
+#pragma unroll
+        for (int32_t key = 0; key < self->keys; key += 16) {
+            uint4 blocks = load_blocks_at(blocks_in(keys, lane_index(), key, pair), false);
+            float *two = scores + key / 2;
+            if (is_fp8(self->spec)) {
+                multiply_in_warp(spec.q, queries, widen_four(self->spec, blocks.x), two);
+                multiply_in_warp(spec.q, queries, widen_four(self->spec, blocks.y), two + 4);
+                multiply_in_warp(spec.q, next, widen_four(self->spec, blocks.z), two);
+                multiply_in_warp(spec.q, next, widen_four(self->spec, blocks.w), two + 4);
+            } else {
+                multiply_in_warp(spec.q, queries, {blocks.x, blocks.z}, two);
+                multiply_in_warp(spec.q, queries, {blocks.y, blocks.w}, two + 4);
+            }
+        }
+    }
+}
+
+/* One vector of 16 values. With fp8 the even features go to one fragment, and the odd to the next.
+ */
+RFI_INLINE void add_vector(const worker *self, uint4 weights, uint2 values, float *sums) {
+    if (!is_fp8(self->spec))
+        return multiply_in_warp(self->spec.q, weights, values, sums);
+    uint2 upper = widen_four(self->spec, __byte_perm(values.x, 0, 0x3120));
+    uint2 lower = widen_four(self->spec, __byte_perm(values.y, 0, 0x3120));
+    multiply_in_warp(self->spec.q, weights, {upper.x, lower.x}, sums);
+    multiply_in_warp(self->spec.q, weights, {upper.y, lower.y}, sums + 4);
+}
+
+RFI_INLINE void add_values(const worker *self, strip values, const float *scores, float *sums) {
+    const int32_t features = per_vector(rfi_size_of(self->spec.kv));
+#pragma unroll
+    for (int32_t key = 0; key < self->keys; key += 16) {
+        uint4 weights = narrow_weights(self->spec.q, scores + key / 2);
+#pragma unroll
+        for (int32_t at = 0; at < self->spec.dim; at += 2 * features) {
+            uint4 blocks =
+                load_blocks_at(blocks_in(values, lane_index(), key, at / features / 2), true);
+            add_vector(self, weights, {blocks.x, blocks.y}, sums + at / 2);
+            add_vector(self, weights, {blocks.z, blocks.w}, sums + (at + features) / 2);
+        }
+    }
+}
+
+RFI_INLINE void attend_to_tile(const worker *self, uint32_t tile, uint32_t stage, softmax *state,
+                               float *sums) {
+    uint32_t key = warp_index() / self->row_warps * self->keys;
+    if (tile * WARPS_KEYS + key >= count_keys(self->mine.keys))
+        return;
+    float scores[WARPS_KEYS / 2] = {};
+    score_keys(self, keys_in(self, stage, 0, key), scores);
+    if (self->spec.is_capped)
+        cap_scores(self->call.settings, self->keys, scores);
+    hide_scores(state, self->keys, self->mine.keys.first + tile * WARPS_KEYS + key,
+                &self->unread[stage][key / COPIED_KEYS], scores);
+    weigh_scores(self->call.settings, state, self->keys, scores);
+    shrink_sums(state, self->spec.dim, sums);
+    add_values(self, keys_in(self, stage, 1, key), scores, sums);
+}
+
+/* Each turn starts one tile's copies, and works on the oldest in the ring. */
+RFI_INLINE void attend(const worker *self, softmax *state, float *sums) {
+    int32_t tiles = (count_keys(self->mine.keys) + WARPS_KEYS - 1) / WARPS_KEYS;
+    int32_t ahead = self->call.settings->stages - 1;
+    uint32_t stage = 0;
+    key_place place = {};
+    RFI_ROLLED
+    for (int32_t turn = -1; turn < tiles + ahead; turn++) {
+        if (turn >= 0 && turn < tiles)
+            copy_keys(self, stage, place);
+        commit_copies();
+        if (turn + 1 < tiles)
+            place = locate_in_tile(self, turn + 1);
+        stage = turn < 0 || stage == ahead ? 0 : stage + 1;
+        if (turn < ahead)
+            continue;
+        wait_for_copies(ahead);
+        __syncthreads();
+        attend_to_tile(self, turn - ahead, stage, state, sums);
+        __syncthreads();
+    }
+    wait_for_copies(0);
+    __syncthreads();
+}
+
+/* A warp's row of sums, and after them its greatest score and total weight. */
+RFI_INLINE float *outlet_row(const worker *self, uint32_t warp, uint32_t row) {
+    return (float *)self->memory + (warp * WARPS_ROWS + row) * warps_outlet_stride(self->spec.dim);
+}
+
+RFI_INLINE void publish_sums(const worker *self, const softmax *state, const float *sums) {
+#pragma unroll
+    for (int32_t half = 0; half < 2; half++) {
+        float *row = outlet_row(self, warp_index(), row_in_block() + 8 * half);
+        float total = total_weight(state, half);
+        if (first_row(self) + row_in_block() + 8 * half >= self->mine.rows)
+            continue;
+        if (pair_in_row() == 0)
+            *(float2 *)(row + self->spec.dim) = {state->greatest[half], total};
+#pragma unroll
+        for (int32_t at = 0; at < self->spec.dim; at += 16) {
+            const float *two = sums + at / 2 + 2 * half;
+            if (is_fp8(self->spec)) {
+                *(float4 *)(row + at + 4 * pair_in_row()) = {two[0], two[4], two[1], two[5]};
+            } else {
+                *(float2 *)(row + at + 2 * pair_in_row()) = {two[0], two[1]};
+                *(float2 *)(row + at + 2 * pair_in_row() + 8) = {two[4], two[5]};
+            }
+        }
+    }
+}
+
+/* Joins the warps' sums for four features of a row. */
+RFI_INLINE void finish_features(const worker *self, uint32_t row, uint32_t at) {
+    const attention_settings *settings = self->call.settings;
+    const int32_t dim = self->spec.dim,
+                  apart = self->row_warps * WARPS_ROWS * warps_outlet_stride(dim);
+    const float *first = outlet_row(self, 0, row);
+    float greatest = minus_infinity(), total = 0, sums[4] = {};
+#pragma unroll
+    for (int32_t i = 0; i < WARPS_COUNT / self->row_warps; i++)
+        greatest = fmaxf(greatest, first[i * apart + dim]);
+#pragma unroll
+    for (int32_t i = 0; i < WARPS_COUNT / self->row_warps; i++) {
+        const float *part = first + i * apart;
+        float weight = rough_exp2((part[dim] - origin_of(greatest)) * (settings->scale * LOG2_E));
+        float4 four = *(const float4 *)(part + at);
+        total = fmaf(weight, part[dim + 1], total);
+        sums[0] = fmaf(weight, four.x, sums[0]), sums[1] = fmaf(weight, four.y, sums[1]);
+        sums[2] = fmaf(weight, four.z, sums[2]), sums[3] = fmaf(weight, four.w, sums[3]);
+    }
+    float factor = result_factor(settings, total);
+    float4 results = {sums[0] * factor, sums[1] * factor, sums[2] * factor, sums[3] * factor};
+    slot_row to = results_of_row(self->call, RFI_FLOAT32, &self->mine, row);
+    if (self->mine.slot >= 0)
+        *(float4 *)(to.out + 4 * at) = results;
+    else
+        *(uint2 *)(to.out + 2 * at) = {narrow_pair(self->spec.q, results.x, results.y),
+                                       narrow_pair(self->spec.q, results.z, results.w)};
+    if (at == 0 && to.lse)
+        *(float *)to.lse = log_sum_exp(settings, greatest, total);
+}
+
+RFI_INLINE void serve_share(const worker *self) {
+    const uint32_t threads_across = self->spec.dim / 4;
+    copy_queries(self);
+    softmax state = open_softmax(self->call, &self->mine, first_row(self));
+    float sums[ATTENTION_MOST_DIM / 2] = {};
+    attend(self, &state, sums);
+    publish_sums(self, &state, sums);
+    __syncthreads();
+    uint32_t thread = warp_index() * WARP_SIZE + lane_index_here(),
+             at = thread % threads_across * 4;
+    RFI_ROLLED
+    for (int32_t row = thread / threads_across;
+         row < self->mine.rows && at < self->call.problem->dim;
+         row += WARPS_COUNT * WARP_SIZE / threads_across)
+        finish_features(self, row, at);
+    __syncthreads();
+}
+
+#include "constants.h"
+
+KERNEL(WARPS_COUNT *WARP_SIZE, SPEC_RESIDENT)
+attention_warps(PARAMETER attention_problem problem, PARAMETER attention_settings settings,
+                PARAMETER rfi_context context) {
+    extern __shared__ __align__(128) char memory[];
+    __shared__ __align__(8) uint16_t unread[WARPS_MOST_STAGES][WARPS_COUNT];
+    worker self = {{SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
+                   SPEC_ROWS / WARPS_ROWS,
+                   SPEC_ROWS / WARPS_ROWS * COPIED_KEYS,
+                   {&problem, &settings, &context},
+                   memory,
+                   unread};
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    walk place = start_walk(self.call);
+    RFI_ROLLED
+    for (uint32_t number = blockIdx.x; find_share(self.call, &place, number, &self.mine);
+         number += gridDim.x)
+        if (self.mine.rows > 0)
+            serve_share(&self);
+}
