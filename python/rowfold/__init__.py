@@ -1,6 +1,7 @@
 """Exact, deterministic kernels over rows and segments, for NumPy, PyTorch and CuPy arrays."""
 
 from ._aggregate import aggregate
+from ._attention import Attended, attention, attention_merge
 from ._device import DeviceInfo, check, device_info
 from ._elementwise import add, convert, silu_mul
 from ._fold import Reduced
@@ -17,6 +18,7 @@ from ._sample import Sampled, sample
 from ._topk import TopK, topk
 
 __all__ = [
+    "Attended",
     "DeviceInfo",
     "Graph",
     "Normed",
@@ -30,6 +32,8 @@ __all__ = [
     "aggregate",
     "argmax",
     "argmin",
+    "attention",
+    "attention_merge",
     "check",
     "convert",
     "copy_blocks",
