@@ -10,7 +10,12 @@ import torch
 Shape = tuple[int, ...]
 Fill = Callable[[Shape, torch.Generator], torch.Tensor]
 
-TYPE_NAMES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float8_e4m3fn: "e4m3"}
+TYPE_NAMES = {
+    torch.float32: "f32",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float8_e4m3fn: "e4m3",
+}
 
 
 def normal(shape: Shape, generator: torch.Generator) -> torch.Tensor:
