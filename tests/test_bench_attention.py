@@ -40,6 +40,15 @@ def shrink(case):
     )
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, PyTorch's threads wait for each other far longer than these rows take."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture
 def small_row(monkeypatch):
     full_size = attention.workload
