@@ -16,6 +16,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
 )
 os.environ.setdefault("ROWFOLD_CACHE_DIR", str(BUILD / "kernel-cache"))
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or the workers' idle threads spin
 
 from backends import UNFORCED, Backend, fixture_over, require_gpu  # noqa: E402
 
