@@ -117,6 +117,7 @@ def attention(
         for whole, part in zip((*out, *lse), (*results[0], *results[1]), strict=True):
             whole[rows] = np.concatenate(part).swapaxes(0, 1)
         claims[rows] += 1
+    lse.values[claims > 1] = 0
     out.slack[claims > 1] = lse.slack[claims > 1] = np.inf
     return out, lse
 

@@ -112,11 +112,11 @@ def test_a_graph_is_replayed_as_the_cache_grows(strategy, queries):
 
     def step():
         rowfold.kv_cache_write(newest, newest, given["k"], given["v"], slots)
-        return rowfold.attention(**given, causal=True, return_lse=True)
+        with forcing(strategy):
+            return rowfold.attention(**given, causal=True, return_lse=True)
 
     lengths.fill_(1)
-    with forcing(strategy):
-        replay = replay_of(step)
+    replay = replay_of(step)
     generator = torch.Generator("cuda").manual_seed(0)
     for new in ([1, 2], [128, 3], [129, 700], [1200, 1199]):
         lengths.copy_(torch.tensor(new))

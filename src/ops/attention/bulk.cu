@@ -26,6 +26,7 @@ typedef struct worker {
     int32_t keys; /* a constant: in a tile */
     int32_t tune;
     attention_call call;
+    uint32_t warp;
     char *memory;
     mailbox *mail;
     pipeline queries, ring; /* the ring's order is keys 0, keys 1, values 0, keys 2, values 1... */
@@ -63,8 +64,8 @@ RFI_INLINE void feed_queries(worker *self, const share *mine) {
         self->mail->shares[self->queries.stage] = *mine;
     if (mine->rows > 0)
         copy_rows(
-            queries_from(self, warp_index() * WARP_SIZE), WARP_SIZE,
-            row_in(self->call, &problem->q, 2, mine, warp_index() * WARP_SIZE + lane_index_here())
+            queries_from(self, self->warp * WARP_SIZE), WARP_SIZE,
+            row_in(self->call, &problem->q, 2, mine, self->warp * WARP_SIZE + lane_index_here())
                 .first,
             2 * problem->dim);
     commit_copies();
@@ -96,11 +97,11 @@ RFI_INLINE void copy_boxes(const worker *self, const rfi_encoded_map *map, strip
 RFI_INLINE void feed_tile(worker *self, const attention_view *view, const rfi_encoded_map *map,
                           const share *mine, key_place place) {
     const int32_t count = self->keys / FEEDING_WARPS, dim = self->call.problem->dim;
-    strip to = keys_from(self, warp_index() * count);
+    strip to = keys_from(self, self->warp * count);
     uint32_t unread = __ballot_sync(ALL_LANES, place.outer < 0);
     wait_until_free(&self->ring);
     if (lane_index() == 0)
-        rfi_store_bits(count / 8, &self->mail->unread[self->ring.stage][warp_index() * count / 16],
+        rfi_store_bits(count / 8, &self->mail->unread[self->ring.stage][self->warp * count / 16],
                        unread);
     if (is_fp8(self->spec) || unread || !self->call.settings->box_rows) {
         copy_rows(strip_of(to.first, self->spec.kv, self->keys, self->spec.dim, 0), count,
@@ -121,7 +122,7 @@ RFI_INLINE void feed_share(worker *self, const rfi_encoded_maps *maps, const sha
     const attention_problem *problem = self->call.problem;
     const int32_t count = self->keys / FEEDING_WARPS;
     int32_t tiles = mine->rows ? count_key_tiles(self, mine) : 0;
-    uint32_t key = first_key_of(mine) + warp_index() * count + lane_index_here() % count;
+    uint32_t key = first_key_of(mine) + self->warp * count + lane_index_here() % count;
     key_place previous = {};
     RFI_ROLLED
     for (int32_t tile = 0; tile <= tiles; tile++, key += self->keys) {
@@ -306,7 +307,7 @@ RFI_INLINE void finish_rows(const worker *self, const share *mine, int32_t first
 }
 
 RFI_INLINE void read(worker *self, uint32_t half) {
-    int32_t first_row = (warp_index() - FEEDING_WARPS) * 16;
+    int32_t first_row = (self->warp - FEEDING_WARPS) * 16;
     if (half == 1 && !(self->tune & 1))
         signal_other_warpgroup(TURN_BARRIERS);
     RFI_ROLLED
@@ -341,6 +342,7 @@ attention_bulk(PARAMETER attention_problem problem, PARAMETER attention_settings
         bulk_keys(SPEC_DIM),
         SPEC_TUNE,
         {&problem, &settings, &context},
+        warp_index(),
         memory,
         &mail,
         open_pipeline(mail.query_barriers, bulk_query_stages(SPEC_DIM), FEEDING_WARPS,
@@ -348,11 +350,11 @@ attention_bulk(PARAMETER attention_problem problem, PARAMETER attention_settings
         open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM), FEEDING_WARPS, READING_WARPS, 1)};
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (warp_index() < FEEDING_WARPS) {
+    if (self.warp < FEEDING_WARPS) {
         give_up_registers();
         feed(&self, &maps);
     } else {
         take_up_registers();
-        read(&self, warp_index() / 4 - 1);
+        read(&self, self.warp / 4 - 1);
     }
 }

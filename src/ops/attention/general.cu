@@ -15,6 +15,7 @@ enum {
 typedef struct worker {
     attention_spec spec;
     attention_call call;
+    uint32_t warp;
     char *slab, *weights, *queries; /* the queries have whole slabs */
     share mine;
 } worker;
@@ -30,7 +31,7 @@ RFI_INLINE int32_t count_slabs(const worker *self) {
 }
 
 RFI_INLINE char *query_slab(const worker *self, int32_t row, int32_t slab) {
-    return self->queries + (slab * GENERAL_ROWS + warp_index() * MY_ROWS + row) * GENERAL_SLAB *
+    return self->queries + (slab * GENERAL_ROWS + self->warp * MY_ROWS + row) * GENERAL_SLAB *
                                rfi_size_of(self->spec.work);
 }
 
@@ -58,7 +59,7 @@ RFI_INLINE void load_queries(const worker *self) {
     rfi_line row = row_in(self->call, &self->call.problem->q, 0, &self->mine, lane_index());
     RFI_ROLLED
     for (int32_t slab = 0; slab < count_slabs(self); slab++)
-        widen_slab(self, self->spec.q, row.first, row.step, warp_index() * MY_ROWS, MY_ROWS, slab,
+        widen_slab(self, self->spec.q, row.first, row.step, self->warp * MY_ROWS, MY_ROWS, slab,
                    query_slab(self, 0, slab), GENERAL_SLAB * rfi_size_of(self->spec.work));
 }
 
@@ -67,13 +68,13 @@ RFI_INLINE void load_slab(const worker *self, rfi_type type, const attention_vie
                           key_place place, int32_t slab) {
     const int32_t count = GENERAL_KEYS / WARPS, stride = general_slab_stride(self->spec.work);
     __syncthreads();
-    widen_slab(self, type, key_address(view, &self->mine, place), view->step, warp_index() * count,
-               count, slab, self->slab + warp_index() * count * stride, stride);
+    widen_slab(self, type, key_address(view, &self->mine, place), view->step, self->warp * count,
+               count, slab, self->slab + self->warp * count * stride, stride);
     __syncthreads();
 }
 
 RFI_INLINE bool has_rows(const worker *self) {
-    return warp_index() * MY_ROWS < self->mine.rows;
+    return self->warp * MY_ROWS < self->mine.rows;
 }
 
 RFI_INLINE void score_slab(const worker *self, int32_t slab, uint64_t *scores) {
@@ -122,7 +123,7 @@ RFI_INLINE uint64_t weigh_score(const worker *self, uint64_t score, bool is_seen
 
 RFI_INLINE char *weight_at(const worker *self, uint32_t key, int32_t row) {
     return self->weights +
-           ((warp_index() * GENERAL_KEYS + key) * MY_ROWS + row) * rfi_size_of(self->spec.work);
+           ((self->warp * GENERAL_KEYS + key) * MY_ROWS + row) * rfi_size_of(self->spec.work);
 }
 
 RFI_INLINE void add_slab(const worker *self, int32_t slab, row_sums *sums) {
@@ -198,15 +199,15 @@ RFI_INLINE void serve_share(const worker *self) {
     load_queries(self);
 #pragma unroll
     for (int32_t row = 0; row < MY_ROWS; row++)
-        sums[row] = {keys_of_row(self->call, mine, warp_index() * MY_ROWS + row),
+        sums[row] = {keys_of_row(self->call, mine, self->warp * MY_ROWS + row),
                      rfi_types[self->spec.work].lowest};
     RFI_ROLLED
     for (uint32_t done = 0; done < count_keys(mine->keys); done += GENERAL_KEYS)
         attend_to_keys(self, mine->keys.first + done + lane_index(), sums);
 #pragma unroll
     for (int32_t row = 0; row < MY_ROWS; row++)
-        if (warp_index() * MY_ROWS + row < mine->rows)
-            finish_row(self, warp_index() * MY_ROWS + row, &sums[row]);
+        if (self->warp * MY_ROWS + row < mine->rows)
+            finish_row(self, self->warp * MY_ROWS + row, &sums[row]);
 }
 
 #include "constants.h"
@@ -218,6 +219,7 @@ attention_general(PARAMETER attention_problem problem, PARAMETER attention_setti
     char *weights = memory + GENERAL_KEYS * general_slab_stride(SPEC_WORK);
     worker self = {{SPEC_Q, SPEC_K, SPEC_V, SPEC_WORK},
                    {&problem, &settings, &context},
+                   warp_index(),
                    memory,
                    weights,
                    weights + GENERAL_ROWS * GENERAL_KEYS * rfi_size_of(SPEC_WORK)};

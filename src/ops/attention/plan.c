@@ -128,7 +128,9 @@ static rfi_variant tile_variant(const planner *self, const rfi_kernel *kernel, i
 static void shape_warps(const planner *self, pass *launch) {
     attention_settings *settings = &launch->settings;
     int64_t rows = (int64_t)settings->most_queries * self->problem->group;
-    rows = rfi_power_of_two_above(rfi_clamp(rows, WARPS_ROWS, WARPS_COUNT * WARPS_ROWS));
+    bool is_short_of_registers = self->dim > 128 && rfi_size_of(self->problem->spec.k) == 1;
+    rows = rfi_power_of_two_above(
+        rfi_clamp(rows, WARPS_ROWS, WARPS_COUNT * WARPS_ROWS >> is_short_of_registers));
     int32_t stage_bytes = 2 * tile_bytes(self->problem->spec.k, WARPS_KEYS, self->dim);
     int64_t stages =
         launch->is_short ? rfi_clamp(policy.ring_bytes / stage_bytes, 2, WARPS_MOST_STAGES) : 2;
@@ -137,7 +139,7 @@ static void shape_warps(const planner *self, pass *launch) {
     while (!rfi_blocks_in_shared_memory(self->gpu,
                                         warps_bytes(self, settings->tile_rows, settings->stages)))
         settings->stages--;
-    int32_t by_registers = self->dim <= 128 ? 3 : 2;
+    int32_t by_registers = self->dim <= 128 && rows < WARPS_COUNT * WARPS_ROWS ? 3 : 2;
     launch->variant = tile_variant(self, &warps_kernel, settings->tile_rows, by_registers);
     launch->threads = 32 * WARPS_COUNT;
     launch->shared_bytes = warps_bytes(self, settings->tile_rows, settings->stages);
@@ -173,6 +175,7 @@ static int32_t add_maps(const planner *self) {
         rows /= 2;
     if (rows < 8 || rfi_size_of(problem->spec.k) != 2 || !k.extents[0] || !v.extents[0])
         return 0;
+    self->plan->map_count = 0; /* an earlier launch has the same */
     rfi_add_map(self->plan, k, ATTENTION_COLUMN_BYTES / 2, rows);
     rfi_add_map(self->plan, v, ATTENTION_COLUMN_BYTES / 2, rows);
     return rows;

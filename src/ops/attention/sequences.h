@@ -113,7 +113,7 @@ typedef struct key_place {
 
 RFI_INLINE key_place find_key(const attention_problem *problem, const sequence *owner, uint32_t key,
                               rfi_fault *fault) {
-    key_place place = {owner->number, owner->first_key + key};
+    key_place place = {problem->kv_offsets.size ? 0 : owner->number, owner->first_key + key};
     if (!problem->page_table.size)
         return place;
     uint32_t entry = key / (uint32_t)problem->page_size;

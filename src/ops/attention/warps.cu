@@ -13,13 +13,14 @@ typedef struct worker {
     tile_spec spec;
     int32_t row_warps, keys; /* constants: warps that differ in their rows, and each one's keys */
     attention_call call;
+    uint32_t warp;
     char *memory;
     uint16_t (*unread)[WARPS_COUNT];
     share mine;
 } worker;
 
 RFI_INLINE int32_t first_row(const worker *self) {
-    return warp_index() % self->row_warps * WARPS_ROWS;
+    return self->warp % self->row_warps * WARPS_ROWS;
 }
 
 RFI_INLINE strip queries_of(const worker *self) {
@@ -38,22 +39,22 @@ RFI_INLINE strip keys_in(const worker *self, uint32_t stage, int32_t side, uint3
 RFI_INLINE void copy_queries(const worker *self) {
     const attention_problem *problem = self->call.problem;
     int32_t row = first_row(self) + lane_index() % WARPS_ROWS;
-    if (warp_index() < self->row_warps)
+    if (self->warp < self->row_warps)
         copy_rows(queries_of(self), WARPS_ROWS,
                   row_in(self->call, &problem->q, 2, &self->mine, row).first, 2 * problem->dim);
 }
 
 RFI_INLINE key_place locate_in_tile(const worker *self, uint32_t tile) {
-    uint32_t key = tile * WARPS_KEYS + warp_index() * COPIED_KEYS + lane_index() % COPIED_KEYS;
+    uint32_t key = tile * WARPS_KEYS + self->warp * COPIED_KEYS + lane_index() % COPIED_KEYS;
     return locate_key(self->call, &self->mine, self->mine.keys, self->mine.keys.first + key);
 }
 
 RFI_INLINE void copy_keys(const worker *self, uint32_t stage, key_place place) {
     const attention_problem *problem = self->call.problem;
-    uint32_t unread = __ballot_sync(ALL_LANES, place.outer < 0), key = warp_index() * COPIED_KEYS;
+    uint32_t unread = __ballot_sync(ALL_LANES, place.outer < 0), key = self->warp * COPIED_KEYS;
     uint32_t row_bytes = problem->dim * rfi_size_of(self->spec.kv);
     if (lane_index() == 0)
-        self->unread[stage][warp_index()] = (uint16_t)unread;
+        self->unread[stage][self->warp] = (uint16_t)unread;
     copy_rows(keys_in(self, stage, 0, key), COPIED_KEYS,
               key_address(&problem->k, &self->mine, place), row_bytes);
     copy_rows(keys_in(self, stage, 1, key), COPIED_KEYS,
@@ -123,7 +124,7 @@ RFI_INLINE void add_values(const worker *self, strip values, const float *scores
 
 RFI_INLINE void attend_to_tile(const worker *self, uint32_t tile, uint32_t stage, softmax *state,
                                float *sums) {
-    uint32_t key = warp_index() / self->row_warps * self->keys;
+    uint32_t key = self->warp / self->row_warps * self->keys;
     if (tile * WARPS_KEYS + key >= count_keys(self->mine.keys))
         return;
     float scores[WARPS_KEYS / 2] = {};
@@ -170,7 +171,7 @@ RFI_INLINE float *outlet_row(const worker *self, uint32_t warp, uint32_t row) {
 RFI_INLINE void publish_sums(const worker *self, const softmax *state, const float *sums) {
 #pragma unroll
     for (int32_t half = 0; half < 2; half++) {
-        float *row = outlet_row(self, warp_index(), row_in_block() + 8 * half);
+        float *row = outlet_row(self, self->warp, row_in_block() + 8 * half);
         float total = total_weight(state, half);
         if (first_row(self) + row_in_block() + 8 * half >= self->mine.rows)
             continue;
@@ -228,8 +229,7 @@ RFI_INLINE void serve_share(const worker *self) {
     attend(self, &state, sums);
     publish_sums(self, &state, sums);
     __syncthreads();
-    uint32_t thread = warp_index() * WARP_SIZE + lane_index_here(),
-             at = thread % threads_across * 4;
+    uint32_t thread = self->warp * WARP_SIZE + lane_index_here(), at = thread % threads_across * 4;
     RFI_ROLLED
     for (int32_t row = thread / threads_across;
          row < self->mine.rows && at < self->call.problem->dim;
@@ -249,6 +249,7 @@ attention_warps(PARAMETER attention_problem problem, PARAMETER attention_setting
                    SPEC_ROWS / WARPS_ROWS,
                    SPEC_ROWS / WARPS_ROWS * COPIED_KEYS,
                    {&problem, &settings, &context},
+                   warp_index(),
                    memory,
                    unread};
     wait_for_previous_kernel();
