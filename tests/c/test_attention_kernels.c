@@ -170,7 +170,8 @@ static void test_kernel(kernel_case test, const rf_exec *exec) {
 
 int main(int count, char **words) {
     static const kernel_case cases[] = {
-        {RFI_BFLOAT16, RFI_BFLOAT16, 128, 16, {1, 1, 1}, "warps"},
+        {RFI_BFLOAT16, RFI_BFLOAT16, 128, 16, {1, 1, 1}, "warps,cluster=1"},
+        {RFI_BFLOAT16, RFI_BFLOAT16, 40, 16, {7, 7, 7}, "warps,cluster=5"},
         {RFI_FLOAT16, RFI_FLOAT8_E4M3FN, 80, 5, {2, 45, 1}, "warps"},
         {RFI_BFLOAT16, RFI_BFLOAT16, 128, 16, {50, 45, 1}, "bulk"},
         {RFI_FLOAT16, RFI_FLOAT16, 200, 8, {23, 23, 23}, "bulk"},

@@ -63,6 +63,17 @@ RFI_INLINE void *in_block(uint32_t block, void *shared) {
     return mapped;
 }
 
+/* In fewer instructions than a load through in_block. */
+RFI_INLINE float4 floats_in_block(uint32_t block, const float *shared) {
+    float4 four = {};
+    CLUSTER_ASM("{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %4, %5;\n"
+                "  ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [theirs]; }" : "=f"(four.x),
+                "=f"(four.y), "=f"(four.z),
+                "=f"(four.w) : "r"((uint32_t)__cvta_generic_to_shared(shared)),
+                "r"(block) : "memory");
+    return four;
+}
+
 /* Lane b gets block b's `value`. The word is free again on return. */
 RFI_INLINE uint32_t gather_from_blocks(uint32_t value, uint32_t otherwise, uint32_t *word) {
     if (threadIdx.x == 0)

@@ -59,11 +59,11 @@ RFI_INLINE uint64_t *start_filling(const pipeline *place, uint32_t bytes) {
 }
 
 /* By a filling warp that has written its part itself. */
-RFI_INLINE void finish_filling(const pipeline *place) {
+RFI_INLINE void finish_filling(const pipeline *place, uint32_t stage) {
     fence_before_bulk_copy();
     __syncwarp();
     if (lane_index() == 0)
-        arrive(filled_barrier(place));
+        arrive(&place->barriers[stage].filled);
 }
 
 RFI_INLINE void wait_until_filled(const pipeline *place) {

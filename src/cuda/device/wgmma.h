@@ -130,11 +130,17 @@ RFI_INLINE void signal_other_warpgroup(uint32_t number) {
     asm volatile("bar.arrive %0, 256;" ::"r"(number) : "memory");
 }
 
-/* In a block of three warpgroups, the one that feeds gives its registers to the two with sums. */
-RFI_INLINE void give_up_registers(void) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+/* In a block of three warpgroups, the one that feeds gives registers to the two that hold sums. */
+RFI_INLINE void give_up_registers(bool gives_fewer) {
+    if (gives_fewer)
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
+    else
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
 }
 
-RFI_INLINE void take_up_registers(void) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+RFI_INLINE void take_up_registers(bool gets_fewer) {
+    if (gets_fewer)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 208;");
+    else
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
 }

@@ -90,6 +90,7 @@ static rf_status match_pages(const rf_attention_args *args, attention_problem *p
     RFI_TRY(rfi_check_dimensions("page_table", table, 2, 2));
     RFI_TRY(rfi_check_shape("page_table", table, 2, (int64_t[]){problem->batch, table->shape[1]}));
     RFI_TRY(check_count("page_table", "pages for a sequence", table->shape[1], 31));
+    RFI_TRY(check_count("k", "pages", args->k->shape[0], 31));
     RFI_TRY(check_count("k", "tokens in a page", args->k->shape[1], 31));
     rfi_operand entries = rfi_operand_of(table, 1);
     problem->page_table = (rfi_line){entries.data, entries.step, entries.size};

@@ -1,170 +1,8 @@
 /* Prefill on sm_90, in persistent blocks. One warpgroup feeds two pipelines, of queries and of keys
  * and values, and runs ahead into the next share. Two more each take 64 of a tile's rows by wgmma.
  * They take turns at the tensor cores, so that one's softmax hides behind the other's products, and
- * each weighs a tile's scores while the values of the tile before are being added.
- *
- * Each feeding warp brings a quarter of a tile: by bulk copies if all its keys may be read, and
- * otherwise row by row, with zeros for the others, since 0 times an unused NaN would be NaN. */
-#include "cuda/device/pipeline.h"
-#include "ops/attention/softmax.h"
-
-enum { FEEDING_WARPS = 4, READING_WARPS = 8, MOST_KEYS = 128 };
-enum { TICKET_BARRIER = 1, TURN_BARRIERS = 2 };
-
-/* Shares start at a multiple of this, so that no bulk copy spans two pages. */
-enum { KEY_ALIGNMENT = MOST_KEYS / FEEDING_WARPS };
-
-typedef struct mailbox {
-    stage_barriers query_barriers[2], key_barriers[BULK_MOST_STAGES];
-    share shares[2]; /* beside their queries; the last has no rows */
-    uint32_t tickets[2];
-    uint16_t unread[BULK_MOST_STAGES][MOST_KEYS / 16];
-} mailbox;
-
-typedef struct worker {
-    tile_spec spec;
-    int32_t keys; /* a constant: in a tile */
-    int32_t tune;
-    attention_call call;
-    uint32_t warp;
-    char *memory;
-    mailbox *mail;
-    pipeline queries, ring; /* the ring's order is keys 0, keys 1, values 0, keys 2, values 1... */
-} worker;
-
-RFI_INLINE strip queries_from(const worker *self, uint32_t row) {
-    const tile_spec spec = self->spec;
-    return strip_of(self->memory + self->queries.stage * tile_bytes(spec.q, BULK_ROWS, spec.dim),
-                    spec.q, BULK_ROWS, spec.dim, row);
-}
-
-RFI_INLINE strip keys_from(const worker *self, uint32_t key) {
-    const tile_spec spec = self->spec;
-    char *ring =
-        self->memory + bulk_query_stages(spec.dim) * tile_bytes(spec.q, BULK_ROWS, spec.dim);
-    return strip_of(ring + self->ring.stage * tile_bytes(spec.q, self->keys, spec.dim), spec.q,
-                    self->keys, spec.dim, key);
-}
-
-RFI_INLINE int32_t first_key_of(const share *mine) {
-    return mine->keys.first & -KEY_ALIGNMENT;
-}
-
-RFI_INLINE int32_t count_key_tiles(const worker *self, const share *mine) {
-    uint32_t keys = mine->keys.end - first_key_of(mine);
-    return count_keys(mine->keys) ? (keys + self->keys - 1) / self->keys : 0;
-}
-
-/* Feeding */
-
-RFI_INLINE void feed_queries(worker *self, const share *mine) {
-    const attention_problem *problem = self->call.problem;
-    wait_until_free(&self->queries);
-    if (threadIdx.x == 0)
-        self->mail->shares[self->queries.stage] = *mine;
-    if (mine->rows > 0)
-        copy_rows(
-            queries_from(self, self->warp * WARP_SIZE), WARP_SIZE,
-            row_in(self->call, &problem->q, 2, mine, self->warp * WARP_SIZE + lane_index_here())
-                .first,
-            2 * problem->dim);
-    commit_copies();
-    wait_for_copies(0);
-    finish_filling(&self->queries);
-    next_stage(&self->queries);
-}
-
-RFI_INLINE void copy_boxes(const worker *self, const rfi_encoded_map *map, strip to,
-                           int32_t kv_head, key_place place) {
-    const int32_t count = self->keys / FEEDING_WARPS;
-    __syncwarp();
-    if (is_elected())
-        start_filling(&self->ring, count * to.columns * ATTENTION_COLUMN_BYTES);
-    RFI_ROLLED
-    for (int32_t row = 0; row < count; row += self->call.settings->box_rows) {
-        int4 corner = {0, __shfl_sync(ALL_LANES, (int32_t)place.token, row), kv_head,
-                       __shfl_sync(ALL_LANES, (int32_t)place.outer, row)};
-        if (is_elected())
-#pragma unroll
-            for (int32_t column = 0; column < to.columns;
-                 column++, corner.x += ATTENTION_COLUMN_BYTES / 2)
-                copy_box_4d(to.first + (column * to.height + row) * ATTENTION_COLUMN_BYTES, map,
-                            corner, filled_barrier(&self->ring));
-    }
-}
-
-/* Of keys or of values. */
-RFI_INLINE void feed_tile(worker *self, const attention_view *view, const rfi_encoded_map *map,
-                          const share *mine, key_place place) {
-    const int32_t count = self->keys / FEEDING_WARPS, dim = self->call.problem->dim;
-    strip to = keys_from(self, self->warp * count);
-    uint32_t unread = __ballot_sync(ALL_LANES, place.outer < 0);
-    wait_until_free(&self->ring);
-    if (lane_index() == 0)
-        rfi_store_bits(count / 8, &self->mail->unread[self->ring.stage][self->warp * count / 16],
-                       unread);
-    if (is_fp8(self->spec) || unread || !self->call.settings->box_rows) {
-        copy_rows(strip_of(to.first, self->spec.kv, self->keys, self->spec.dim, 0), count,
-                  key_address(view, mine, place), dim * rfi_size_of(self->spec.kv));
-        commit_copies();
-        wait_for_copies(0);
-        __syncwarp();
-        if (is_fp8(self->spec))
-            widen_rows(self->spec, to, count);
-        finish_filling(&self->ring);
-    } else {
-        copy_boxes(self, map, to, mine->kv_head, place);
-    }
-    next_stage(&self->ring);
-}
-
-RFI_INLINE void feed_share(worker *self, const rfi_encoded_maps *maps, const share *mine) {
-    const attention_problem *problem = self->call.problem;
-    const int32_t count = self->keys / FEEDING_WARPS;
-    int32_t tiles = mine->rows ? count_key_tiles(self, mine) : 0;
-    uint32_t key = first_key_of(mine) + self->warp * count + lane_index_here() % count;
-    key_place previous = {};
-    RFI_ROLLED
-    for (int32_t tile = 0; tile <= tiles; tile++, key += self->keys) {
-        key_place place = {};
-        if (tile < tiles) {
-            place = locate_key(self->call, mine, mine->part, key);
-            feed_tile(self, &problem->k, &maps->of[0], mine, place);
-        }
-        if (tile > 0)
-            feed_tile(self, &problem->v, &maps->of[1], mine, previous);
-        else
-            feed_queries(self, mine);
-        previous = place;
-    }
-}
-
-/* The next share that no block has taken. */
-RFI_INLINE uint32_t take_ticket(const worker *self, uint32_t turn, uint32_t last) {
-    uint32_t *ticket = &self->mail->tickets[turn % 2];
-    if (!self->call.settings->takes_tickets)
-        return last + gridDim.x;
-    if (threadIdx.x == 0)
-        *ticket = gridDim.x + atomicAdd((uint32_t *)self->call.context->workspace, 1);
-    sync_warpgroup(TICKET_BARRIER);
-    return __shfl_sync(ALL_LANES, *ticket, 0);
-}
-
-RFI_INLINE void feed(worker *self, const rfi_encoded_maps *maps) {
-    walk place = start_walk(self->call);
-    uint32_t number = blockIdx.x;
-    RFI_ROLLED
-    for (uint32_t turn = 0;; number = take_ticket(self, turn++, number)) {
-        share mine = {};
-        bool is_found = find_share(self->call, &place, number, &mine);
-        if (mine.rows > 0 || !is_found)
-            feed_share(self, maps, &mine);
-        if (!is_found)
-            return;
-    }
-}
-
-/* Reading */
+ * each weighs a tile's scores while the values of the tile before are being added. */
+#include "ops/attention/bulk_feed.h"
 
 typedef struct reader {
     uint32_t half; /* which warpgroup */
@@ -176,7 +14,7 @@ typedef struct reader {
 /* These two start the products with the ring's next stage, and return which that is. */
 RFI_INLINE uint32_t start_scores(worker *self, reader *rows) {
     uint64_t queries = swizzled_matrix(shared_address(queries_from(self, rows->half * 64).first));
-    uint64_t keys = swizzled_matrix(shared_address(keys_from(self, 0).first));
+    uint64_t keys = swizzled_matrix(shared_address(keys_in(self, self->ring.stage, 0).first));
     uint32_t stage = self->ring.stage;
     hold_sums(self->keys, rows->scores);
     start_products();
@@ -192,7 +30,8 @@ RFI_INLINE uint32_t start_scores(worker *self, reader *rows) {
 }
 
 RFI_INLINE uint32_t start_sums(worker *self, reader *rows) {
-    uint64_t values = swizzled_columns(shared_address(keys_from(self, 0).first), self->keys);
+    uint64_t values =
+        swizzled_columns(shared_address(keys_in(self, self->ring.stage, 0).first), self->keys);
     uint32_t stage = self->ring.stage;
     wait_until_filled(&self->ring);
     hold_sums(self->spec.dim, rows->sums);
@@ -239,29 +78,17 @@ RFI_INLINE void attend(worker *self, reader *rows, int32_t first_key, int32_t ti
     keep_weights(self, rows);
     RFI_ROLLED
     for (int32_t tile = 1; tile < tiles; tile++) {
-        if (!(self->tune & 4) || tile == 1)
-            wait_until_filled(&self->ring);
-        if (!(self->tune & 1))
-            wait_for_other_warpgroup(TURN_BARRIERS + rows->half);
+        wait_until_filled(&self->ring);
+        wait_for_other_warpgroup(TURN_BARRIERS + rows->half);
         keys = start_scores(self, rows);
-        if (self->tune & 2)
-            shrink_sums(&rows->state, self->spec.dim, rows->sums);
         uint32_t values = start_sums(self, rows);
-        if (!(self->tune & 1))
-            signal_other_warpgroup(TURN_BARRIERS + (rows->half ^ 1));
+        signal_other_warpgroup(TURN_BARRIERS + (rows->half ^ 1));
         wait_for_products(1);
         weigh_tile(self, rows, keys, first_key + tile * self->keys);
-        if (self->tune & 4) {
-            hold_sums(self->keys, rows->scores);
-            wait_until_filled(&self->ring);
-        }
         finish_sums(self, rows, values);
         keep_weights(self, rows);
-        if (!(self->tune & 2))
-            shrink_sums(&rows->state, self->spec.dim, rows->sums);
-    }
-    if (self->tune & 2)
         shrink_sums(&rows->state, self->spec.dim, rows->sums);
+    }
     finish_sums(self, rows, start_sums(self, rows));
 }
 
@@ -308,7 +135,7 @@ RFI_INLINE void finish_rows(const worker *self, const share *mine, int32_t first
 
 RFI_INLINE void read(worker *self, uint32_t half) {
     int32_t first_row = (self->warp - FEEDING_WARPS) * 16;
-    if (half == 1 && !(self->tune & 1))
+    if (half == 1)
         signal_other_warpgroup(TURN_BARRIERS);
     RFI_ROLLED
     for (;; next_stage(&self->queries)) {
@@ -324,7 +151,7 @@ RFI_INLINE void read(worker *self, uint32_t half) {
         __syncwarp();
         release_stage(&self->queries, self->queries.stage);
     }
-    if (half == 0 && !(self->tune & 1))
+    if (half == 0)
         wait_for_other_warpgroup(TURN_BARRIERS);
 }
 
@@ -340,21 +167,22 @@ attention_bulk(PARAMETER attention_problem problem, PARAMETER attention_settings
     worker self = {
         {SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
         bulk_keys(SPEC_DIM),
-        SPEC_TUNE,
+
         {&problem, &settings, &context},
         warp_index(),
         memory,
         &mail,
         open_pipeline(mail.query_barriers, bulk_query_stages(SPEC_DIM), FEEDING_WARPS,
                       READING_WARPS, 1),
-        open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM), FEEDING_WARPS, READING_WARPS, 1)};
+        open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM), FEEDING_WARPS, READING_WARPS, 1),
+        -1};
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (self.warp < FEEDING_WARPS) {
-        give_up_registers();
+        give_up_registers(SPEC_DIM <= 128);
         feed(&self, &maps);
     } else {
-        take_up_registers();
+        take_up_registers(SPEC_DIM <= 128);
         read(&self, self.warp / 4 - 1);
     }
 }

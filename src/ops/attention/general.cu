@@ -39,20 +39,20 @@ RFI_INLINE char *query_slab(const worker *self, int32_t row, int32_t slab) {
 RFI_INLINE void widen_slab(const worker *self, rfi_type type, const char *address, int64_t step,
                            uint32_t lane, int32_t count, int32_t slab, char *to, int32_t stride) {
     const int32_t size = rfi_size_of(self->spec.work);
+    uint32_t feature = lane_index_here();
     pack loaded[GENERAL_KEYS / WARPS * MY_FEATURES];
 #pragma unroll
     for (int32_t i = 0; i < count * MY_FEATURES; i++) {
         rfi_line row = {(char *)__shfl_sync(ALL_LANES, (uintptr_t)address, lane + i / MY_FEATURES),
                         step};
-        int32_t at = slab * GENERAL_SLAB + i % MY_FEATURES * WARP_SIZE + lane_index();
+        int32_t at = slab * GENERAL_SLAB + i % MY_FEATURES * WARP_SIZE + feature;
         loaded[i] = load_reals_if(row.first && at < self->call.problem->dim, type, 1, row, at);
     }
 #pragma unroll
     for (int32_t i = 0; i < count * MY_FEATURES; i++)
-        rfi_store_bits(size,
-                       to + i / MY_FEATURES * stride +
-                           (i % MY_FEATURES * WARP_SIZE + lane_index()) * size,
-                       real_in(type, self->spec.work, &loaded[i], 0));
+        rfi_store_bits(
+            size, to + i / MY_FEATURES * stride + (i % MY_FEATURES * WARP_SIZE + feature) * size,
+            real_in(type, self->spec.work, &loaded[i], 0));
 }
 
 RFI_INLINE void load_queries(const worker *self) {

@@ -8,7 +8,8 @@
 KERNEL(JOIN_THREADS, 1)
 attention_join(PARAMETER attention_problem problem, PARAMETER attention_settings settings,
                PARAMETER rfi_context context) {
-    const join_spec spec = {{SPEC_WORK, SPEC_WORK, SPEC_OUT, SPEC_WORK}, SPEC_VECTOR, JOIN_BATCH};
+    const join_spec spec = {
+        {SPEC_WORK, SPEC_WORK, SPEC_OUT, SPEC_WORK}, SPEC_VECTOR, JOIN_BATCH, WARP_SIZE};
     const int32_t size = rfi_size_of(SPEC_WORK);
     attention_call call = {&problem, &settings, &context};
     int64_t number = block_number() * warp_count() + warp_index();

@@ -1,5 +1,5 @@
-/* Joining the parts of one row of attention by their log-sum-exps. A warp takes a pack of features
- * in each lane, and adds the parts in order, reading a batch of them at a time. */
+/* Joining the parts of one row of attention by their log-sum-exps. A team of lanes has a pack of
+ * features in each lane, and adds the parts in order, reading a batch of them at a time. */
 #pragma once
 
 #include "ops/attention/numbers.h"
@@ -8,7 +8,7 @@
 /* A kernel makes all of it constant. */
 typedef struct join_spec {
     merge_spec types;
-    int32_t vector, batch;
+    int32_t vector, batch, lanes;
 } join_spec;
 
 typedef struct row_parts {
@@ -19,13 +19,14 @@ typedef struct row_parts {
 } row_parts;
 
 typedef struct joined {
-    uint64_t greatest, total, sums[4];
+    uint64_t greatest, total, sums[MOST_REALS];
 } joined;
 
 RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has_features,
                            joined *row) {
     const rfi_type work = spec.types.work;
     int32_t count = (int32_t)rfi_min(parts.count, spec.batch), mine = lane_index() % spec.batch;
+    uint32_t leader = lane_index() & -spec.lanes;
     pack outs[JOIN_BATCH];
 #pragma unroll
     for (int32_t i = 0; i < spec.batch; i++, parts.outs.first += parts.stride)
@@ -34,7 +35,7 @@ RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has
     pack given = load_reals_if(mine < count, spec.types.lses, 1, parts.lses, mine);
     uint64_t lse =
         mine < count ? real_in(spec.types.lses, work, &given, 0) : rfi_types[work].lowest;
-    uint32_t present = __ballot_sync(ALL_LANES, lse != rfi_types[work].lowest);
+    uint32_t present = __ballot_sync(ALL_LANES, lse != rfi_types[work].lowest) >> leader;
     uint64_t greatest =
         rfi_combine(RFI_OP_MAX, work, row->greatest, greatest_over_lanes(work, lse, spec.batch));
     uint64_t shrink = weight_of(work, row->greatest, greatest),
@@ -46,7 +47,7 @@ RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has
         row->sums[j] = rfi_multiply(work, row->sums[j], shrink);
 #pragma unroll
     for (int32_t i = 0; i < spec.batch; i++) {
-        uint64_t weight = real_of_lane(work, weights, i);
+        uint64_t weight = real_of_lane(work, weights, leader + i);
         row->total = rfi_add(work, row->total, weight);
 #pragma unroll
         for (int32_t j = 0; j < spec.vector; j++)
@@ -56,11 +57,11 @@ RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has
     }
 }
 
-/* By a warp, for the features from `run` times a warp's. `lse` may be NULL. */
+/* By a whole warp, each team for the features from `run` times its own. `lse` may be NULL. */
 RFI_INLINE void join_row(join_spec spec, row_parts parts, int64_t dim, int64_t run, rfi_line out,
                          char *lse) {
     const rfi_type work = spec.types.work;
-    int64_t at = (run * WARP_SIZE + lane_index()) * spec.vector;
+    int64_t at = (run * spec.lanes + lane_index() % spec.lanes) * spec.vector;
     joined row = {rfi_types[work].lowest};
     RFI_ROLLED
     for (; parts.count > 0; parts.count -= spec.batch) {

@@ -108,7 +108,8 @@ RFI_INLINE key_range keys_in_use(const attention_problem *problem, const sequenc
 
 /* Among the first two dimensions of k and v. `outer` is -1 for a key that is not to be read. */
 typedef struct key_place {
-    int64_t outer, token;
+    int32_t outer;
+    int64_t token;
 } key_place;
 
 RFI_INLINE key_place find_key(const attention_problem *problem, const sequence *owner, uint32_t key,
@@ -119,12 +120,11 @@ RFI_INLINE key_place find_key(const attention_problem *problem, const sequence *
     uint32_t entry = key / (uint32_t)problem->page_size;
     rfi_line pages = problem->page_table;
     pages.first += owner->number * problem->page_table_stride;
-    place.outer = rfi_index_at(pages, entry);
+    int64_t page = rfi_index_at(pages, entry);
+    place.outer = page >= 0 && page < problem->pages ? (int32_t)page : -1;
     place.token = key - entry * (uint32_t)problem->page_size;
-    if (place.outer < 0 || place.outer >= problem->pages) {
-        rfi_set_fault(fault, RFI_FAULT_PAGE_TABLE,
-                      (int64_t)owner->number * problem->max_pages + entry, place.outer);
-        place.outer = -1;
-    }
+    if (place.outer < 0)
+        rfi_set_fault(fault, RFI_FAULT_PAGE_TABLE, owner->number * problem->max_pages + entry,
+                      page);
     return place;
 }

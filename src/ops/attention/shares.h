@@ -53,6 +53,11 @@ RFI_INLINE uint32_t choose_part_keys(const attention_settings *settings, int64_t
     return (uint32_t)rfi_clamp(even, settings->part_keys, INT32_MAX);
 }
 
+/* The size of `parts` that cover at least one key. */
+RFI_INLINE uint32_t even_part(const attention_settings *settings, uint32_t keys, uint32_t parts) {
+    return ((keys - 1) / parts | (uint32_t)(settings->part_granule - 1)) + 1;
+}
+
 RFI_INLINE key_split split_keys(const attention_settings *settings, uint32_t part_keys,
                                 uint32_t keys) {
     key_split split = {1, keys};
@@ -60,7 +65,7 @@ RFI_INLINE key_split split_keys(const attention_settings *settings, uint32_t par
         return split;
     split.size = part_keys;
     if (settings->wanted_parts)
-        split.size = ((keys - 1) / (keys / part_keys) | (uint32_t)(settings->part_granule - 1)) + 1;
+        split.size = even_part(settings, keys, keys / part_keys);
     split.parts = (keys - 1) / split.size + 1;
     return split;
 }
@@ -70,6 +75,9 @@ RFI_INLINE int64_t rows_in_slot(const attention_problem *problem,
     return (int64_t)settings->most_queries * problem->kv_heads * problem->group;
 }
 
+/* What a block does. A loop over shares costs registers, and the parts are a cluster's. */
+enum { TAKES_MANY_SHARES, TAKES_ONE_SHARE, TAKES_A_PART };
+
 /* The kernels' shapes. A tile's rows lie in shared memory in columns of 128 bytes. */
 enum {
     ATTENTION_COLUMN_BYTES = 128,
@@ -78,6 +86,7 @@ enum {
     WARPS_ROWS = 16, /* of each */
     WARPS_KEYS = 64,
     WARPS_MOST_STAGES = 4,
+    WARPS_MOST_CLUSTER = 16,
 
     BULK_THREADS = 384,
     BULK_ROWS = 128,
@@ -90,6 +99,8 @@ enum {
 
     JOIN_THREADS = 128,
     JOIN_BATCH = 16, /* parts read at a time */
+    MERGE_THREADS = 256,
+    MERGE_LANES = 16,
 };
 
 RFI_INLINE int32_t tile_bytes(rfi_type type, int32_t rows, int32_t dim) {

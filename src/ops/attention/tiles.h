@@ -99,21 +99,23 @@ RFI_INLINE uint2 widen_four(tile_spec spec, uint32_t word) {
 
 /* Turns rows of fp8, which copy_rows left in the first columns, into rows of q's type. */
 RFI_INLINE void widen_rows(tile_spec spec, strip rows, int32_t count) {
-    uint32_t lane = lane_index_here(), vector = lane % COLUMN_VECTORS;
+    enum { AT_ONCE = 4 }; /* vectors for each lane */
+    uint32_t lane = lane_index_here(), row = lane / COLUMN_VECTORS, vector = lane % COLUMN_VECTORS;
     RFI_ROLLED
-    for (uint32_t row = lane / COLUMN_VECTORS, turn = 0; turn < count / ROWS_AT_ONCE;
-         turn++, row += ROWS_AT_ONCE) {
-        uint2 narrow[ATTENTION_MOST_DIM / 64];
+    for (; row < count; row += AT_ONCE / rows.columns * ROWS_AT_ONCE) {
+        uint2 narrow[AT_ONCE];
 #pragma unroll
-        for (int32_t column = 0; column < rows.columns; column++)
-            narrow[column] = ((const uint2 *)vector_in(rows, row, column / 2,
-                                                       column % 2 * 4 + vector / 2))[vector % 2];
+        for (int32_t i = 0; i < AT_ONCE; i++) {
+            int32_t column = i % rows.columns, below = i / rows.columns * ROWS_AT_ONCE;
+            char *pair = vector_in(rows, row + below, column / 2, column % 2 * 4 + vector / 2);
+            narrow[i] = ((const uint2 *)pair)[vector % 2];
+        }
         __syncwarp();
 #pragma unroll
-        for (int32_t column = 0; column < rows.columns; column++) {
-            uint2 low = widen_four(spec, narrow[column].x),
-                  high = widen_four(spec, narrow[column].y);
-            *(uint4 *)vector_in(rows, row, column, vector) = {low.x, low.y, high.x, high.y};
+        for (int32_t i = 0; i < AT_ONCE; i++) {
+            uint2 low = widen_four(spec, narrow[i].x), high = widen_four(spec, narrow[i].y);
+            *(uint4 *)vector_in(rows, row + i / rows.columns * ROWS_AT_ONCE, i % rows.columns,
+                                vector) = {low.x, low.y, high.x, high.y};
         }
     }
 }

@@ -5,6 +5,7 @@
  * first: with a causal mask they are the longest. */
 #pragma once
 
+#include "cuda/device/cluster.h"
 #include "cuda/device/kernel.h"
 #include "cuda/device/reals.h"
 #include "ops/attention/shares.h"
@@ -51,6 +52,16 @@ RFI_INLINE sequence uniform_sequence(const attention_problem *problem, int32_t n
     return found;
 }
 
+/* Of a dense q's sequence. */
+RFI_INLINE void read_keys(attention_call call, sequence *owner) {
+    rfi_fault fault = {};
+    rfi_window keys = find_keys(call.problem, owner->number, &fault);
+    if (fault.rule)
+        report_fault(call.context, fault);
+    owner->first_key = keys.start;
+    owner->keys = (int32_t)keys.length;
+}
+
 RFI_INLINE walk start_walk(attention_call call) {
     walk start = {0, 0, (uint32_t)call.settings->part_keys};
     if (!call.settings->wanted_parts)
@@ -88,11 +99,14 @@ RFI_INLINE sequence sequence_of_lane(sequence mine, uint32_t lane) {
 
 /* Returns the first unit of the sequence that has this one, or -1. */
 RFI_INLINE int32_t find_owner(attention_call call, walk *place, uint32_t unit, sequence *owner) {
-    if (is_uniform(call.problem)) {
+    if (is_uniform(call.problem) || !(call.problem->q_offsets.size || call.settings->split_tiles)) {
         *owner = uniform_sequence(call.problem, 0);
         uint32_t units = count_units(call, place, owner);
         owner->number = unit / units;
-        return owner->number < call.problem->batch ? (int32_t)(owner->number * units) : -1;
+        if (owner->number >= call.problem->batch)
+            return -1;
+        read_keys(call, owner);
+        return owner->number * units;
     }
     RFI_ROLLED
     for (; place->sequences_before < count_sequences(call.problem);
@@ -109,6 +123,14 @@ RFI_INLINE int32_t find_owner(attention_call call, walk *place, uint32_t unit, s
     return -1;
 }
 
+RFI_INLINE void place_rows(attention_call call, uint32_t tile, share *mine) {
+    const attention_problem *problem = call.problem;
+    int32_t row = tile * call.settings->tile_rows;
+    mine->rows = min(mine->owner.queries * problem->group - row, call.settings->tile_rows);
+    mine->first_query = (uint32_t)row / problem->group;
+    mine->skew = row - mine->first_query * problem->group;
+}
+
 /* `number` is among the tiles of all the part's KV heads. */
 RFI_INLINE void place_tile(attention_call call, uint32_t tiles, uint32_t number, share *mine) {
     const attention_problem *problem = call.problem;
@@ -118,10 +140,7 @@ RFI_INLINE void place_tile(attention_call call, uint32_t tiles, uint32_t number,
     number -= heads_before * tiles;
     together = min(together, problem->kv_heads - heads_before);
     mine->kv_head = heads_before + number % together;
-    int32_t row = (tiles - 1 - number / together) * call.settings->tile_rows;
-    mine->rows = min(mine->owner.queries * problem->group - row, call.settings->tile_rows);
-    mine->first_query = (uint32_t)row / problem->group;
-    mine->skew = row - mine->first_query * problem->group;
+    place_rows(call, tiles - 1 - number / together, mine);
 }
 
 /* Past the tile's end, the last row's. */
@@ -132,6 +151,11 @@ RFI_INLINE int32_t query_of_row(attention_call call, const share *mine, int32_t 
 
 RFI_INLINE key_range keys_of_row(attention_call call, const share *mine, int32_t row) {
     return keys_seen_by(call.problem, &mine->owner, query_of_row(call, mine, row));
+}
+
+RFI_INLINE void narrow_part(attention_call call, share *mine) {
+    mine->keys.first = max(mine->part.first, keys_of_row(call, mine, 0).first);
+    mine->keys.end = min(mine->part.end, keys_of_row(call, mine, mine->rows).end);
 }
 
 /* Sequences that bad offsets make overlap may want more slots than there are, and go unsplit. */
@@ -168,9 +192,27 @@ RFI_INLINE bool find_share(attention_call call, walk *place, uint32_t number, sh
         *entry_of(call, &mine->owner) = entry;
     place_tile(call, tiles, tile, mine);
     mine->rows = part < entry.parts ? mine->rows : 0;
-    mine->keys.first = max(mine->part.first, keys_of_row(call, mine, 0).first);
-    mine->keys.end = min(mine->part.end, keys_of_row(call, mine, mine->rows).end);
+    narrow_part(call, mine);
     return true;
+}
+
+/* Where each tile of a dense q has a cluster, there is no walk. This much reads no memory. */
+RFI_INLINE void place_cluster(attention_call call, share *mine) {
+    uint32_t tile = cluster_index() / call.problem->kv_heads, tiles = call.settings->split_tiles;
+    mine->owner = uniform_sequence(call.problem, tile / tiles);
+    mine->kv_head = cluster_index() % call.problem->kv_heads;
+    mine->slot = -1;
+    place_rows(call, tile % tiles, mine);
+}
+
+RFI_INLINE void divide_among_cluster(attention_call call, share *mine) {
+    read_keys(call, &mine->owner);
+    key_range used = keys_in_use(call.problem, &mine->owner);
+    uint32_t count = count_keys(used),
+             size = even_part(call.settings, max(count, 1u), cluster_size());
+    mine->part.first = used.first + min(cluster_rank() * size, count);
+    mine->part.end = used.first + min((cluster_rank() + 1) * size, count);
+    narrow_part(call, mine);
 }
 
 RFI_INLINE int32_t head_of_row(attention_call call, const share *mine, int32_t row) {

@@ -1,11 +1,11 @@
 /* Attention by mma.sync: decoding, short queries, and all prefill on chips without wgmma. A block's
  * four warps copy tiles of 64 keys and values into a ring, so that several are always in flight.
  * Each warp has 16 rows. Where there are fewer than 64, the warps share out a tile's keys instead,
- * and join their results at the end.
+ * and join their results at the end. So do the blocks of a cluster, which each take a part.
  *
  * fp8 stays as it is in shared memory. A register then holds four features where the tensor cores
  * expect two, so the features of q and of the results are permuted to match. */
-#include "ops/attention/softmax.h"
+#include "ops/attention/warps_outlet.h"
 
 enum { COPIED_KEYS = WARPS_KEYS / WARPS_COUNT }; /* by each warp */
 
@@ -38,14 +38,14 @@ RFI_INLINE strip keys_in(const worker *self, uint32_t stage, int32_t side, uint3
 
 RFI_INLINE void copy_queries(const worker *self) {
     const attention_problem *problem = self->call.problem;
-    int32_t row = first_row(self) + lane_index() % WARPS_ROWS;
+    int32_t row = first_row(self) + lane_index_here() % WARPS_ROWS;
     if (self->warp < self->row_warps)
         copy_rows(queries_of(self), WARPS_ROWS,
                   row_in(self->call, &problem->q, 2, &self->mine, row).first, 2 * problem->dim);
 }
 
 RFI_INLINE key_place locate_in_tile(const worker *self, uint32_t tile) {
-    uint32_t key = tile * WARPS_KEYS + self->warp * COPIED_KEYS + lane_index() % COPIED_KEYS;
+    uint32_t key = tile * WARPS_KEYS + self->warp * COPIED_KEYS + lane_index_here() % COPIED_KEYS;
     return locate_key(self->call, &self->mine, self->mine.keys, self->mine.keys.first + key);
 }
 
@@ -163,79 +163,18 @@ RFI_INLINE void attend(const worker *self, softmax *state, float *sums) {
     __syncthreads();
 }
 
-/* A warp's row of sums, and after them its greatest score and total weight. */
-RFI_INLINE float *outlet_row(const worker *self, uint32_t warp, uint32_t row) {
-    return (float *)self->memory + (warp * WARPS_ROWS + row) * warps_outlet_stride(self->spec.dim);
-}
-
-RFI_INLINE void publish_sums(const worker *self, const softmax *state, const float *sums) {
-#pragma unroll
-    for (int32_t half = 0; half < 2; half++) {
-        float *row = outlet_row(self, self->warp, row_in_block() + 8 * half);
-        float total = total_weight(state, half);
-        if (first_row(self) + row_in_block() + 8 * half >= self->mine.rows)
-            continue;
-        if (pair_in_row() == 0)
-            *(float2 *)(row + self->spec.dim) = {state->greatest[half], total};
-#pragma unroll
-        for (int32_t at = 0; at < self->spec.dim; at += 16) {
-            const float *two = sums + at / 2 + 2 * half;
-            if (is_fp8(self->spec)) {
-                *(float4 *)(row + at + 4 * pair_in_row()) = {two[0], two[4], two[1], two[5]};
-            } else {
-                *(float2 *)(row + at + 2 * pair_in_row()) = {two[0], two[1]};
-                *(float2 *)(row + at + 2 * pair_in_row() + 8) = {two[4], two[5]};
-            }
-        }
-    }
-}
-
-/* Joins the warps' sums for four features of a row. */
-RFI_INLINE void finish_features(const worker *self, uint32_t row, uint32_t at) {
-    const attention_settings *settings = self->call.settings;
-    const int32_t dim = self->spec.dim,
-                  apart = self->row_warps * WARPS_ROWS * warps_outlet_stride(dim);
-    const float *first = outlet_row(self, 0, row);
-    float greatest = minus_infinity(), total = 0, sums[4] = {};
-#pragma unroll
-    for (int32_t i = 0; i < WARPS_COUNT / self->row_warps; i++)
-        greatest = fmaxf(greatest, first[i * apart + dim]);
-#pragma unroll
-    for (int32_t i = 0; i < WARPS_COUNT / self->row_warps; i++) {
-        const float *part = first + i * apart;
-        float weight = rough_exp2((part[dim] - origin_of(greatest)) * (settings->scale * LOG2_E));
-        float4 four = *(const float4 *)(part + at);
-        total = fmaf(weight, part[dim + 1], total);
-        sums[0] = fmaf(weight, four.x, sums[0]), sums[1] = fmaf(weight, four.y, sums[1]);
-        sums[2] = fmaf(weight, four.z, sums[2]), sums[3] = fmaf(weight, four.w, sums[3]);
-    }
-    float factor = result_factor(settings, total);
-    float4 results = {sums[0] * factor, sums[1] * factor, sums[2] * factor, sums[3] * factor};
-    slot_row to = results_of_row(self->call, RFI_FLOAT32, &self->mine, row);
-    if (self->mine.slot >= 0)
-        *(float4 *)(to.out + 4 * at) = results;
-    else
-        *(uint2 *)(to.out + 2 * at) = {narrow_pair(self->spec.q, results.x, results.y),
-                                       narrow_pair(self->spec.q, results.z, results.w)};
-    if (at == 0 && to.lse)
-        *(float *)to.lse = log_sum_exp(settings, greatest, total);
-}
-
-RFI_INLINE void serve_share(const worker *self) {
-    const uint32_t threads_across = self->spec.dim / 4;
+RFI_INLINE void serve_share(const worker *self, bool in_cluster) {
+    __shared__ share kept; /* for the end, out of the registers */
+    if (threadIdx.x == 0)
+        kept = self->mine;
     copy_queries(self);
     softmax state = open_softmax(self->call, &self->mine, first_row(self));
     float sums[ATTENTION_MOST_DIM / 2] = {};
     attend(self, &state, sums);
-    publish_sums(self, &state, sums);
+    outlet to = {self->spec, self->row_warps, self->call, &kept, (float *)self->memory};
+    publish_sums(&to, self->warp, &state, sums);
     __syncthreads();
-    uint32_t thread = self->warp * WARP_SIZE + lane_index_here(), at = thread % threads_across * 4;
-    RFI_ROLLED
-    for (int32_t row = thread / threads_across;
-         row < self->mine.rows && at < self->call.problem->dim;
-         row += WARPS_COUNT * WARP_SIZE / threads_across)
-        finish_features(self, row, at);
-    __syncthreads();
+    finish_share(&to, self->warp * WARP_SIZE + lane_index_here(), in_cluster);
 }
 
 #include "constants.h"
@@ -252,12 +191,21 @@ attention_warps(PARAMETER attention_problem problem, PARAMETER attention_setting
                    warp_index(),
                    memory,
                    unread};
+    if (SPEC_TAKES == TAKES_A_PART)
+        place_cluster(self.call, &self.mine);
     wait_for_previous_kernel();
     let_next_kernel_start();
+    if (SPEC_TAKES == TAKES_A_PART) {
+        divide_among_cluster(self.call, &self.mine);
+        return serve_share(&self, true);
+    }
     walk place = start_walk(self.call);
     RFI_ROLLED
     for (uint32_t number = blockIdx.x; find_share(self.call, &place, number, &self.mine);
-         number += gridDim.x)
+         number += gridDim.x) {
         if (self.mine.rows > 0)
-            serve_share(&self);
+            serve_share(&self, false);
+        if (SPEC_TAKES == TAKES_ONE_SHARE)
+            break;
+    }
 }

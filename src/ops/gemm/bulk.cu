@@ -224,11 +224,11 @@ gemm_bulk(PARAMETER gemm_job job, PARAMETER gemm_settings settings, PARAMETER rf
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (warp_index() < 4) {
-        give_up_registers();
+        give_up_registers(false);
         if (warp_index() == 0)
             feed(&self, &maps);
     } else {
-        take_up_registers();
+        take_up_registers(false);
         multiply(&self, warp_index() / 4 - 1);
     }
 }

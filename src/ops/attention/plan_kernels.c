@@ -1,0 +1,195 @@
+/* Which problems each of attention's kernels can take, and its shape for one. */
+#include "ops/attention/planner.h"
+
+#define TILE_CONSTANTS "SPEC_Q", "SPEC_KV", "SPEC_DIM", "SPEC_CAPPED"
+static const rfi_kernel warps_kernel = {
+    "attention_warps",
+    RFI_EMBEDDED("ops/attention/warps.cu"),
+    {TILE_CONSTANTS, "SPEC_ROWS", "SPEC_RESIDENT", "SPEC_TAKES"}};
+static const rfi_kernel bulk_kernel = {
+    "attention_bulk", RFI_EMBEDDED("ops/attention/bulk.cu"), {TILE_CONSTANTS}};
+static const rfi_kernel general_kernel = {
+    "attention_general",
+    RFI_EMBEDDED("ops/attention/general.cu"),
+    {"SPEC_Q", "SPEC_K", "SPEC_V", "SPEC_WORK", "SPEC_RESIDENT"}};
+
+static const struct {
+    int32_t decode_stages, prefill_stages;
+    int32_t light_part_keys; /* that a block goes through sooner than a second launch starts */
+    int32_t short_walk;      /* sequences that each block may count on its way to its only share */
+    int32_t least_bulk_part_keys;
+    double greatest_softcap; /* beyond which the quick tanh's error would show */
+} policy = {.decode_stages = 3,
+            .prefill_stages = 2,
+            .light_part_keys = 384,
+            .short_walk = 1024,
+            .least_bulk_part_keys = 512,
+            .greatest_softcap = 1024};
+
+static bool is_in_vectors(const attention_view *view, rfi_type type, int32_t dim) {
+    int32_t size = rfi_size_of(type);
+    return view->step == size && (offsets_of(view) | (uint64_t)(dim * size)) % 16 == 0;
+}
+
+static bool is_moderate(double factor) {
+    return factor > 0x1p-64 && factor < 0x1p64;
+}
+
+static int32_t warps_bytes(const planner *self, int32_t rows, int32_t stages) {
+    const attention_spec *spec = &self->problem->spec;
+    int32_t tiles = tile_bytes(spec->q, rows, self->dim) +
+                    2 * stages * tile_bytes(spec->k, WARPS_KEYS, self->dim);
+    return (int32_t)rfi_max(tiles, WARPS_COUNT * WARPS_ROWS * warps_outlet_stride(self->dim) * 4);
+}
+
+static bool suits_tensor_cores(const planner *self) {
+    const attention_problem *problem = self->problem;
+    const attention_spec *spec = &problem->spec;
+    bool has_types =
+        (spec->q == RFI_FLOAT16 || (spec->q == RFI_BFLOAT16 && self->gpu->arch >= 80)) &&
+        spec->k == spec->v && (spec->k == spec->q || rfi_size_of(spec->k) == 1);
+    return has_types && is_in_vectors(&problem->q, spec->q, problem->dim) &&
+           is_in_vectors(&problem->out, spec->q, problem->dim) &&
+           is_in_vectors(&problem->k, spec->k, problem->dim) &&
+           is_in_vectors(&problem->v, spec->k, problem->dim) && is_moderate(problem->scale) &&
+           problem->softcap <= policy.greatest_softcap &&
+           (problem->softcap == 0 || is_moderate(problem->softcap)) &&
+           rfi_blocks_in_shared_memory(self->gpu, warps_bytes(self, WARPS_COUNT * WARPS_ROWS, 1)) >
+               0;
+}
+
+bool rfi_suits_attention(const planner *self, int32_t strategy) {
+    if (strategy == BULK && (self->gpu->arch != 90 || self->gpu->hardware != 90))
+        return false;
+    return strategy == GENERAL || suits_tensor_cores(self);
+}
+
+/* With few sequences, a cluster splits each one's keys and joins the parts itself, which saves a
+ * launch. It cannot give a long sequence more blocks than a short one, nor fill the GPU alone. */
+static int32_t choose_cluster(const planner *self, const pass *launch) {
+    const attention_problem *problem = self->problem;
+    if (!launch->is_short || problem->q_offsets.size || problem->split_size)
+        return 0;
+    int64_t clusters = count_row_tiles(self, launch) * problem->batch * problem->kv_heads;
+    int64_t keys = most_keys(self, launch);
+    int64_t blocks =
+        rfi_min(rfi_cluster_blocks(self->gpu, clusters), rfi_divide_up(keys, WARPS_KEYS));
+    bool is_even = is_uniform(problem) || problem->batch == 1;
+    if (keys > blocks * policy.light_part_keys &&
+        !(is_even && 2 * clusters * blocks >= self->gpu->multiprocessors))
+        blocks = 1;
+    blocks = rfi_min(rfi_or_else(self->forced.cluster, blocks),
+                     rfi_min(self->gpu->max_cluster, WARPS_MOST_CLUSTER));
+    return blocks > 1 ? (int32_t)blocks : 0;
+}
+
+static int32_t warps_by_registers(const planner *self, const pass *launch) {
+    if (self->dim > 128 || launch->settings.tile_rows == WARPS_COUNT * WARPS_ROWS ||
+        launch->cluster)
+        return 2;
+    bool has_small_tiles = self->dim * rfi_size_of(self->problem->spec.k) <= ATTENTION_COLUMN_BYTES;
+    return has_small_tiles && launch->settings.tile_rows == WARPS_ROWS &&
+                   launch->takes == TAKES_ONE_SHARE
+               ? 4
+               : 3;
+}
+
+/* Prefill has work enough to hide its copies, and wants more blocks sooner than a longer ring. */
+static void shape_warps(const planner *self, pass *launch) {
+    const attention_problem *problem = self->problem;
+    attention_settings *settings = &launch->settings;
+    bool is_short_of_registers = self->dim > 128 && rfi_size_of(problem->spec.k) == 1;
+    settings->tile_rows = (int32_t)rfi_power_of_two_above(
+        rfi_clamp((int64_t)settings->most_queries * problem->group, WARPS_ROWS,
+                  WARPS_COUNT * WARPS_ROWS >> is_short_of_registers));
+    settings->stages = (int32_t)rfi_or_else(
+        self->forced.stages, launch->is_short ? policy.decode_stages : policy.prefill_stages);
+    while (!rfi_blocks_in_shared_memory(self->gpu,
+                                        warps_bytes(self, settings->tile_rows, settings->stages)))
+        settings->stages--;
+    launch->cluster = choose_cluster(self, launch);
+    bool walks_far = problem->q_offsets.size && problem->batch > policy.short_walk;
+    if (launch->is_short && !problem->split_size && !walks_far)
+        launch->takes = launch->cluster ? TAKES_A_PART : TAKES_ONE_SHARE;
+    int32_t by_registers = warps_by_registers(self, launch);
+    launch->variant =
+        (rfi_variant){&warps_kernel,
+                      {problem->spec.q, problem->spec.k, self->dim, problem->softcap != 0,
+                       settings->tile_rows, by_registers, launch->takes}};
+    launch->threads = 32 * WARPS_COUNT;
+    launch->shared_bytes = warps_bytes(self, settings->tile_rows, settings->stages);
+    launch->resident =
+        self->gpu->multiprocessors *
+        rfi_min(rfi_blocks_in_shared_memory(self->gpu, launch->shared_bytes), by_registers);
+}
+
+/* It has no extents if bulk copies cannot read the view. */
+static rfi_tensor_map map_of(const attention_problem *problem, const attention_view *view) {
+    bool is_paged = problem->page_table.size != 0;
+    int64_t outer = is_paged ? problem->pages : problem->kv_offsets.size ? 1 : problem->batch;
+    rfi_tensor_map map = {.first = view->data,
+                          .extents = {problem->dim,
+                                      is_paged ? problem->page_size : problem->kv_tokens,
+                                      problem->kv_heads, outer},
+                          .strides = {view->token_step, view->head_step, view->outer_step}};
+    for (int32_t dim = 0; dim < 3; dim++) {
+        int64_t extent = map.extents[dim + 1];
+        map.strides[dim] = extent == 1 ? 2 * problem->dim : map.strides[dim];
+        if (map.strides[dim] <= 0 || map.strides[dim] >> 40 || extent == 0 || extent > INT32_MAX)
+            return (rfi_tensor_map){0};
+    }
+    return map;
+}
+
+/* A box has at least 8 rows, to keep its place in the swizzle, and lies within one page. */
+static int32_t add_maps(const planner *self) {
+    const attention_problem *problem = self->problem;
+    rfi_tensor_map k = map_of(problem, &problem->k), v = map_of(problem, &problem->v);
+    int32_t rows = bulk_keys(self->dim) / 4;
+    while (problem->page_size % rows != 0)
+        rows /= 2;
+    if (rows < 8 || rfi_size_of(problem->spec.k) != 2 || !k.extents[0] || !v.extents[0])
+        return 0;
+    self->plan->map_count = 0; /* an earlier launch has the same */
+    rfi_add_map(self->plan, k, ATTENTION_COLUMN_BYTES / 2, rows);
+    rfi_add_map(self->plan, v, ATTENTION_COLUMN_BYTES / 2, rows);
+    return rows;
+}
+
+static void shape_bulk(const planner *self, pass *launch) {
+    rfi_type type = self->problem->spec.q;
+    int32_t dim = self->dim;
+    launch->settings.tile_rows = BULK_ROWS;
+    launch->settings.part_keys = policy.least_bulk_part_keys;
+    launch->settings.part_granule = bulk_keys(dim);
+    launch->settings.box_rows = add_maps(self);
+    launch->variant = (rfi_variant){
+        &bulk_kernel, {type, self->problem->spec.k, dim, self->problem->softcap != 0}};
+    launch->threads = BULK_THREADS;
+    launch->shared_bytes = bulk_query_stages(dim) * tile_bytes(type, BULK_ROWS, dim) +
+                           bulk_stages(dim) * tile_bytes(type, bulk_keys(dim), dim);
+    launch->resident = self->gpu->multiprocessors;
+}
+
+static void shape_general(const planner *self, pass *launch) {
+    const attention_spec *spec = &self->problem->spec;
+    int32_t by_registers = spec->work == RFI_FLOAT64 ? 2 : 3;
+    int32_t row = GENERAL_KEYS + (int32_t)rfi_round_up(self->problem->dim, GENERAL_SLAB);
+    launch->settings.tile_rows = GENERAL_ROWS;
+    launch->variant =
+        (rfi_variant){&general_kernel, {spec->q, spec->k, spec->v, spec->work, by_registers}};
+    launch->threads = GENERAL_THREADS;
+    launch->shared_bytes = GENERAL_KEYS * general_slab_stride(spec->work) +
+                           GENERAL_ROWS * row * rfi_size_of(spec->work);
+    launch->resident = self->gpu->multiprocessors * by_registers;
+}
+
+void rfi_shape_attention(const planner *self, pass *launch) {
+    if (launch->strategy == WARPS)
+        shape_warps(self, launch);
+    else if (launch->strategy == BULK)
+        shape_bulk(self, launch);
+    else
+        shape_general(self, launch);
+    launch->resident = rfi_or_else(self->forced.blocks, launch->resident);
+}
