@@ -37,6 +37,11 @@ RFI_INLINE void arrive(uint64_t *barrier) {
     BULK_ASM("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)));
 }
 
+RFI_INLINE void arrive_for_many(uint64_t *barrier, uint32_t count) {
+    BULK_ASM("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+             "r"(count));
+}
+
 RFI_INLINE void wait_for_phase(uint64_t *barrier, uint32_t parity) {
     BULK_ASM("{ .reg .pred done;\n"
              "  again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"

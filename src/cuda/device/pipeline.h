@@ -16,12 +16,13 @@ typedef struct pipeline {
     uint32_t stage, phase;
 } pipeline;
 
-/* By every thread of every block. Touches no global memory. */
-RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uint32_t filling_warps,
-                                  uint32_t reading_warps, uint32_t blocks) {
+/* By every thread of every block. Touches no global memory. The fillers and readers are how many
+ * arrive for a stage in each block. */
+RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uint32_t fillers,
+                                  uint32_t readers, uint32_t blocks) {
     if (threadIdx.x < stages) {
-        init_barrier(&barriers[threadIdx.x].filled, filling_warps);
-        init_barrier(&barriers[threadIdx.x].released, reading_warps * blocks);
+        init_barrier(&barriers[threadIdx.x].filled, fillers);
+        init_barrier(&barriers[threadIdx.x].released, readers * blocks);
         fence_before_bulk_copy();
     }
     __syncthreads();
@@ -52,25 +53,33 @@ RFI_INLINE uint64_t *filled_barrier(const pipeline *place) {
     return &place->barriers[place->stage].filled;
 }
 
-/* By one thread of a filling warp, for copies of `bytes` in all from every block. */
+/* By one filler, for copies of `bytes` in all from every block. */
 RFI_INLINE uint64_t *start_filling(const pipeline *place, uint32_t bytes) {
     arrive_with_bytes(filled_barrier(place), bytes);
     return filled_barrier(place);
 }
 
-/* By a filling warp that has written its part itself. */
+/* By one lane, for a warp of fillers. */
+RFI_INLINE void start_filling_for_warp(const pipeline *place, uint32_t bytes) {
+    arrive_for_many(start_filling(place, bytes), WARP_SIZE - 1);
+}
+
+/* By a filler that has written its part itself. */
 RFI_INLINE void finish_filling(const pipeline *place, uint32_t stage) {
     fence_before_bulk_copy();
-    __syncwarp();
-    if (lane_index() == 0)
-        arrive(&place->barriers[stage].filled);
+    arrive(&place->barriers[stage].filled);
 }
 
 RFI_INLINE void wait_until_filled(const pipeline *place) {
     wait_for_phase(filled_barrier(place), place->phase);
 }
 
-/* By a reading warp. */
+/* By a thread that counts as a reader, in a pipeline of one block. */
+RFI_INLINE void finish_reading(const pipeline *place) {
+    arrive(&place->barriers[place->stage].released);
+}
+
+/* By a warp that counts as one. */
 RFI_INLINE void release_stage(const pipeline *place, uint32_t stage) {
     if (place->blocks == 1 && lane_index() == 0)
         arrive(&place->barriers[stage].released);

@@ -50,7 +50,6 @@ RFI_INLINE void weigh_tile(const worker *self, reader *rows, uint32_t stage, int
     if (self->spec.is_capped)
         cap_scores(self->call.settings, self->keys, rows->scores);
     hide_scores(&rows->state, self->keys, first_key, self->mail->unread[stage], rows->scores);
-    __syncwarp();
     release_stage(&self->ring, stage);
     weigh_scores(self->call.settings, &rows->state, self->keys, rows->scores);
 }
@@ -148,8 +147,7 @@ RFI_INLINE void read(worker *self, uint32_t half) {
         if (tiles > 0)
             attend(self, &rows, first_key_of(mine), tiles);
         finish_rows(self, mine, first_row, &rows);
-        __syncwarp();
-        release_stage(&self->queries, self->queries.stage);
+        finish_reading(&self->queries);
     }
     if (half == 0)
         wait_for_other_warpgroup(TURN_BARRIERS);
@@ -164,18 +162,18 @@ attention_bulk(PARAMETER attention_problem problem, PARAMETER attention_settings
     __shared__ mailbox mail;
     if (threadIdx.x < 2 && settings.box_rows)
         prefetch_map(&maps.of[threadIdx.x]);
-    worker self = {
-        {SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
-        bulk_keys(SPEC_DIM),
+    worker self = {{SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
+                   bulk_keys(SPEC_DIM),
 
-        {&problem, &settings, &context},
-        warp_index(),
-        memory,
-        &mail,
-        open_pipeline(mail.query_barriers, bulk_query_stages(SPEC_DIM), FEEDING_WARPS,
-                      READING_WARPS, 1),
-        open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM), FEEDING_WARPS, READING_WARPS, 1),
-        -1};
+                   {&problem, &settings, &context},
+                   warp_index(),
+                   memory,
+                   &mail,
+                   open_pipeline(mail.query_barriers, bulk_query_stages(SPEC_DIM),
+                                 FEEDING_WARPS * WARP_SIZE, READING_WARPS * WARP_SIZE, 1),
+                   open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM),
+                                 FEEDING_WARPS * WARP_SIZE, READING_WARPS, 1),
+                   -1};
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (self.warp < FEEDING_WARPS) {

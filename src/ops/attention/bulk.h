@@ -14,7 +14,7 @@ typedef struct mailbox {
     stage_barriers query_barriers[2], key_barriers[BULK_MOST_STAGES];
     share shares[2]; /* beside their queries; the last has no rows */
     uint32_t ticket;
-    uint16_t unread[BULK_MOST_STAGES][MOST_KEYS / 16];
+    __align__(16) uint16_t unread[BULK_MOST_STAGES][MOST_KEYS / 16];
 } mailbox;
 
 typedef struct worker {

@@ -42,7 +42,7 @@ RFI_INLINE void copy_boxes(const worker *self, const rfi_encoded_map *map, strip
     const int32_t count = self->keys / FEEDING_WARPS;
     __syncwarp();
     if (is_elected())
-        start_filling(&self->ring, count * to.columns * ATTENTION_COLUMN_BYTES);
+        start_filling_for_warp(&self->ring, count * to.columns * ATTENTION_COLUMN_BYTES);
     RFI_ROLLED
     for (int32_t row = 0; row < count; row += self->call.settings->box_rows) {
         int4 corner = {0, __shfl_sync(ALL_LANES, (int32_t)place.token, row), kv_head,

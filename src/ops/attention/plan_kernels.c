@@ -64,20 +64,18 @@ bool rfi_suits_attention(const planner *self, int32_t strategy) {
     return strategy == GENERAL || suits_tensor_cores(self);
 }
 
-/* With few sequences, a cluster splits each one's keys and joins the parts itself, which saves a
- * launch. It cannot give a long sequence more blocks than a short one, nor fill the GPU alone. */
+/* With few short sequences, a cluster splits each one's keys and joins the parts itself, which
+ * saves a launch. Long ones want more blocks than clusters can place. */
 static int32_t choose_cluster(const planner *self, const pass *launch) {
     const attention_problem *problem = self->problem;
     if (!launch->is_short || problem->q_offsets.size || problem->split_size)
         return 0;
     int64_t clusters = count_row_tiles(self, launch) * problem->batch * problem->kv_heads;
-    int64_t keys = most_keys(self, launch);
-    int64_t blocks =
-        rfi_min(rfi_cluster_blocks(self->gpu, clusters), rfi_divide_up(keys, WARPS_KEYS));
-    bool is_even = is_uniform(problem) || problem->batch == 1;
-    if (keys > blocks * policy.light_part_keys &&
-        !(is_even && 2 * clusters * blocks >= self->gpu->multiprocessors))
-        blocks = 1;
+    int64_t keys = most_keys(self, launch), blocks = 1;
+    while (2 * blocks * clusters <= self->gpu->multiprocessors && blocks * WARPS_KEYS < keys &&
+           blocks < self->gpu->max_cluster)
+        blocks *= 2;
+    blocks = keys <= blocks * policy.light_part_keys ? blocks : 1;
     blocks = rfi_min(rfi_or_else(self->forced.cluster, blocks),
                      rfi_min(self->gpu->max_cluster, WARPS_MOST_CLUSTER));
     return blocks > 1 ? (int32_t)blocks : 0;

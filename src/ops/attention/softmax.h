@@ -41,15 +41,21 @@ RFI_INLINE uint32_t bits_below(int32_t count) {
     return __funnelshift_lc(UINT32_MAX, 0, max(count, 0));
 }
 
-/* `unread` has a bit for each key, which is set if it was not read. */
+/* `unread` has a bit for each key, which is set if it was not read. Only lane 0 looks at it, and
+ * may then release it. */
 RFI_INLINE void hide_scores(const softmax *state, int32_t keys, int32_t first_key,
                             const uint16_t *unread, float *scores) {
     bool hides = state->seen[1].first > first_key || state->seen[0].end - first_key < keys;
-    if (!__any_sync(ALL_LANES, hides | (unread[lane_index() % (keys / 16)] != 0)))
+    uint32_t words[4] = {};
+#pragma unroll
+    for (int32_t key = 0; key < keys; key += 32)
+        if (lane_index() == 0)
+            words[key / 32] = (uint32_t)rfi_load_bits(keys < 32 ? 2 : 4, unread + key / 16);
+    if (!__any_sync(ALL_LANES, hides | (words[0] | words[1] | words[2] | words[3]) != 0))
         return;
 #pragma unroll
     for (int32_t key = 0; key < keys; key += 32) {
-        uint32_t read = ~(uint32_t)rfi_load_bits(keys < 32 ? 2 : 4, unread + key / 16), shown[2];
+        uint32_t read = ~__shfl_sync(ALL_LANES, words[key / 32], 0), shown[2];
 #pragma unroll
         for (int32_t row = 0; row < 2; row++)
             shown[row] = (read & bits_below(max(state->seen[row].end - first_key, 0) - key) &
