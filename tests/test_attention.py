@@ -383,6 +383,32 @@ def test_huge_scores_choose_one_value(backend, queries, scale):
     check_attention(backend, given, scale=scale, one_hot=True)
 
 
+@pytest.mark.parametrize("split_size", [None, 128])
+def test_parts_keep_their_weights_beside_a_large_score(kernel, split_size):
+    q, k = (np.full((1, tokens, 1, 64), 4096, F16) for tokens in (1, 513))
+    v = np.zeros_like(k)
+    v[0, -1] = 513
+    out, _ = attend(kernel, {"q": q, "k": k, "v": v}, split_size=split_size)
+    assert (out == 1).all()
+
+
+@pytest.mark.parametrize("key", [0, 127])
+def test_an_infinite_value_gives_infinity(kernel, key):
+    q, k, v = (np.zeros((1, tokens, 1, 64), F16) for tokens in (1, 128, 128))
+    v[0, key, 0, 0] = np.inf
+    out, _ = attend(kernel, {"q": q, "k": k, "v": v})
+    assert out.ravel().tolist() == [np.inf] + [0] * 63
+
+
+def test_a_query_without_keys_gives_zeros_beside_one_that_sees_a_nan(kernel):
+    q, k, v = (np.zeros((1, tokens, 1, 64), F16) for tokens in (3, 2, 2))
+    v[0, 0, 0, 0] = np.nan
+    out, lse = attend(kernel, {"q": q, "k": k, "v": v}, causal=True)
+    assert (out[0, 0] == 0).all()
+    assert lse[0, 0, 0] == -np.inf
+    assert np.isnan(out[0, 1:, 0, 0]).all()
+
+
 def test_a_softcap_flattens_huge_scores(kernel):
     given = ranked(1, np.arange(1, 401))
     out, lse = attend(kernel, given, scale=1e30, softcap=30)

@@ -111,7 +111,10 @@ RFI_INLINE void finish_rows(const worker *self, const share *mine, int32_t first
     const attention_settings *settings = self->call.settings;
     float totals[2] = {total_weight(&rows->state, 0), total_weight(&rows->state, 1)};
     float factors[2] = {result_factor(settings, totals[0]), result_factor(settings, totals[1])};
-    scale_rows(factors, self->spec.dim, rows->sums);
+#pragma unroll
+    for (int32_t i = 0; i < self->spec.dim / 2; i++)
+        rows->sums[i] =
+            result_of(rows->sums[i], factors[row_of_element(i)], totals[row_of_element(i)]);
     if (mine->slot < 0)
         store_results(self, mine, first_row, rows->sums);
     if (mine->slot < 0 && !self->call.problem->lse.data)
@@ -121,7 +124,7 @@ RFI_INLINE void finish_rows(const worker *self, const share *mine, int32_t first
         int32_t row = first_row + lane_index_here() / 4 + 8 * half;
         slot_row to = results_of_row(self->call, RFI_FLOAT32, mine, row);
         if (row < mine->rows && pair_in_row() == 0)
-            *(float *)to.lse = log_sum_exp(settings, rows->state.greatest[half], totals[half]);
+            store_lse(settings, mine, to.lse, rows->state.greatest[half], totals[half]);
         if (row >= mine->rows || mine->slot < 0)
             continue;
 #pragma unroll

@@ -174,7 +174,7 @@ RFI_INLINE void attend_to_keys(const worker *self, uint32_t key, row_sums *sums)
 RFI_INLINE void finish_row(const worker *self, int32_t row, const row_sums *sums) {
     const attention_problem *problem = self->call.problem;
     const rfi_type work = self->spec.work;
-    uint64_t total = sum_over_warp(work, sums->weight), lse = lse_of(work, sums->greatest, total);
+    uint64_t total = sum_over_warp(work, sums->weight), terms[] = {sums->greatest, total};
     uint64_t factor = mean_of(work, real_of(work, problem->v_scale), total);
     slot_row to = results_of_row(self->call, work, &self->mine, row);
     bool is_part = self->mine.slot >= 0;
@@ -188,9 +188,9 @@ RFI_INLINE void finish_row(const worker *self, int32_t row, const row_sums *sums
             store_reals(work, self->spec.q, 1, {to.out, problem->out.step}, at, &result);
     }
     if (lane_index() == 0 && is_part)
-        rfi_store_bits(rfi_size_of(work), to.lse, lse);
+        store_reals(work, work, 2, {to.lse}, 0, terms);
     else if (lane_index() == 0 && to.lse)
-        *(float *)to.lse = rfi_to_float(work, lse);
+        *(float *)to.lse = rfi_to_float(work, lse_of(work, sums->greatest, total));
 }
 
 RFI_INLINE void serve_share(const worker *self) {

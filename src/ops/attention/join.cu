@@ -9,7 +9,7 @@ KERNEL(JOIN_THREADS, 1)
 attention_join(PARAMETER attention_problem problem, PARAMETER attention_settings settings,
                PARAMETER rfi_context context) {
     const join_spec spec = {
-        {SPEC_WORK, SPEC_WORK, SPEC_OUT, SPEC_WORK}, SPEC_VECTOR, JOIN_BATCH, WARP_SIZE};
+        {SPEC_WORK, SPEC_WORK, SPEC_OUT, SPEC_WORK}, SPEC_VECTOR, JOIN_BATCH, WARP_SIZE, true};
     const int32_t size = rfi_size_of(SPEC_WORK);
     attention_call call = {&problem, &settings, &context};
     int64_t number = block_number() * warp_count() + warp_index();
@@ -30,7 +30,7 @@ attention_join(PARAMETER attention_problem problem, PARAMETER attention_settings
     int64_t slot_bytes = rows_in_slot(&problem, &settings) * size;
     row_parts parts = {{first.out, size, size},
                        slot_bytes * problem.dim,
-                       {first.lse, slot_bytes, size},
+                       {first.lse, 2 * slot_bytes, size},
                        entry.parts};
     join_row(spec, parts, problem.dim, run, query_head(&problem.out, 0, &owner, query, head),
              problem.lse.data ? query_head(&problem.lse, 0, &owner, query, head).first : NULL);

@@ -9,6 +9,7 @@
 typedef struct join_spec {
     merge_spec types;
     int32_t vector, batch, lanes;
+    bool has_totals; /* each lse is in two terms, as in a slot */
 } join_spec;
 
 typedef struct row_parts {
@@ -32,7 +33,8 @@ RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has
     for (int32_t i = 0; i < spec.batch; i++, parts.outs.first += parts.stride)
         outs[i] =
             load_reals_if(has_features && i < count, spec.types.outs, spec.vector, parts.outs, at);
-    pack given = load_reals_if(mine < count, spec.types.lses, 1, parts.lses, mine);
+    pack given = load_reals_if(mine < count, spec.types.lses, 1 + spec.has_totals,
+                               rfi_line_from(parts.lses, mine), 0);
     uint64_t lse =
         mine < count ? real_in(spec.types.lses, work, &given, 0) : rfi_types[work].lowest;
     uint32_t present = __ballot_sync(ALL_LANES, lse != rfi_types[work].lowest) >> leader;
@@ -40,6 +42,8 @@ RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has
         rfi_combine(RFI_OP_MAX, work, row->greatest, greatest_over_lanes(work, lse, spec.batch));
     uint64_t shrink = weight_of(work, row->greatest, greatest),
              weights = weight_of(work, lse, greatest);
+    if (spec.has_totals)
+        weights = rfi_multiply(work, weights, real_in(work, work, &given, 1));
     row->greatest = greatest;
     row->total = rfi_multiply(work, row->total, shrink);
 #pragma unroll

@@ -64,7 +64,7 @@ static void add_slots(const planner *self, attention_settings *settings) {
         settings->slots * rows_in_slot(problem, settings) * rfi_size_of(problem->spec.work);
     settings->entries_offset =
         rfi_add_workspace(self->plan, (problem->batch + 2) * (int64_t)sizeof(slot_entry));
-    settings->lses_offset = rfi_add_workspace(self->plan, bytes);
+    settings->lses_offset = rfi_add_workspace(self->plan, 2 * bytes);
     settings->outs_offset = rfi_add_workspace(self->plan, bytes * problem->dim);
 }
 

@@ -120,16 +120,12 @@ RFI_INLINE uint4 narrow_weights(rfi_type type, const float *eight) {
             narrow_pair(type, eight[4], eight[5]), narrow_pair(type, eight[6], eight[7])};
 }
 
-RFI_INLINE void scale_rows(const float *factors, int32_t dim, float *sums) {
-#pragma unroll
-    for (int32_t i = 0; i < dim / 2; i++)
-        sums[i] *= factors[row_of_element(i)];
-}
-
 /* Far into a sequence, few tiles raise any row's greatest score. */
 RFI_INLINE void shrink_sums(const softmax *state, int32_t dim, float *sums) {
     if (__any_sync(ALL_LANES, state->shrink[0] != 1 | state->shrink[1] != 1))
-        scale_rows(state->shrink, dim, sums);
+#pragma unroll
+        for (int32_t i = 0; i < dim / 2; i++)
+            sums[i] *= state->shrink[row_of_element(i)];
 }
 
 RFI_INLINE float total_weight(const softmax *state, int32_t row) {
@@ -139,9 +135,18 @@ RFI_INLINE float total_weight(const softmax *state, int32_t row) {
 
 /* What turns a row's sums into its results. */
 RFI_INLINE float result_factor(const attention_settings *settings, float total) {
-    return total == 0 ? 0 : settings->v_scale * rough_inverse(total);
+    return settings->v_scale * rough_inverse(total);
 }
 
-RFI_INLINE float log_sum_exp(const attention_settings *settings, float greatest, float total) {
-    return fmaf(greatest, settings->scale, logf(total));
+/* A row without weight may still have sums of NaN, from the values that its neighbours see. */
+RFI_INLINE float result_of(float sum, float factor, float total) {
+    return total == 0 ? 0 : sum * factor;
+}
+
+RFI_INLINE void store_lse(const attention_settings *settings, const share *mine, char *lse,
+                          float greatest, float total) {
+    if (mine->slot >= 0)
+        *(float2 *)lse = {greatest * settings->scale, total};
+    else
+        *(float *)lse = fmaf(greatest, settings->scale, logf(total));
 }

@@ -228,6 +228,8 @@ RFI_INLINE rfi_line row_in(attention_call call, const attention_view *view, int3
     return line;
 }
 
+/* A slot has an lse as two numbers, the greatest score and the total weight: added up, a large
+ * score would round the weight away. */
 typedef struct slot_row {
     char *out, *lse; /* of the working type */
 } slot_row;
@@ -241,7 +243,7 @@ RFI_INLINE slot_row row_in_slot(attention_call call, rfi_type work, int64_t slot
     char *workspace = call.context->workspace;
     slot_row found = {workspace + call.settings->outs_offset +
                           row * problem->dim * rfi_size_of(work),
-                      workspace + call.settings->lses_offset + row * rfi_size_of(work)};
+                      workspace + call.settings->lses_offset + 2 * row * rfi_size_of(work)};
     return found;
 }
 

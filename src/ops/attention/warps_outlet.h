@@ -50,17 +50,19 @@ RFI_INLINE void publish_sums(const outlet *to, uint32_t warp, const softmax *sta
     }
 }
 
-RFI_INLINE four_sums join_sums(const outlet *to, int32_t count, const four_sums *parts) {
+/* Of the first `count`. The others, up to the constant `most`, repeat one of those. */
+RFI_INLINE four_sums join_sums(const outlet *to, int32_t most, int32_t count,
+                               const four_sums *parts) {
     four_sums all = {{}, parts[0].greatest};
 #pragma unroll
-    for (int32_t i = 1; i < count; i++)
+    for (int32_t i = 1; i < most; i++)
         all.greatest = fmaxf(all.greatest, parts[i].greatest);
 #pragma unroll
-    for (int32_t i = 0; i < count; i++) {
-        float4 sums = parts[i].sums;
+    for (int32_t i = 0; i < most; i++) {
+        float4 sums = i < count ? parts[i].sums : float4{};
         float weight = rough_exp2((parts[i].greatest - origin_of(all.greatest)) *
                                   (to->call.settings->scale * LOG2_E));
-        all.total = fmaf(weight, parts[i].total, all.total);
+        all.total = fmaf(weight, i < count ? parts[i].total : 0, all.total);
         all.sums = {fmaf(weight, sums.x, all.sums.x), fmaf(weight, sums.y, all.sums.y),
                     fmaf(weight, sums.z, all.sums.z), fmaf(weight, sums.w, all.sums.w)};
     }
@@ -75,7 +77,7 @@ RFI_INLINE four_sums join_warps(const outlet *to, uint32_t row, uint32_t at) {
         float2 weight = *(const float2 *)(sums + to->spec.dim + OF_WARP);
         parts[i] = {*(const float4 *)(sums + at), weight.x, weight.y};
     }
-    return join_sums(to, WARPS_COUNT / to->row_warps, parts);
+    return join_sums(to, WARPS_COUNT / to->row_warps, WARPS_COUNT, parts);
 }
 
 RFI_INLINE four_sums join_blocks(const outlet *to, uint32_t row, uint32_t at) {
@@ -84,10 +86,9 @@ RFI_INLINE four_sums join_blocks(const outlet *to, uint32_t row, uint32_t at) {
     for (uint32_t i = 0; i < WARPS_MOST_CLUSTER; i++) {
         uint32_t block = min(i, cluster_size() - 1);
         float4 weights = floats_in_block(block, outlet_row(to, row) + to->spec.dim);
-        parts[i] = {floats_in_block(block, outlet_row(to, row) + at),
-                    block == i ? weights.z : minus_infinity(), weights.w};
+        parts[i] = {floats_in_block(block, outlet_row(to, row) + at), weights.z, weights.w};
     }
-    return join_sums(to, WARPS_MOST_CLUSTER, parts);
+    return join_sums(to, WARPS_MOST_CLUSTER, cluster_size(), parts);
 }
 
 RFI_INLINE void leave_for_cluster(const outlet *to, uint32_t row, uint32_t at, four_sums all) {
@@ -98,8 +99,9 @@ RFI_INLINE void leave_for_cluster(const outlet *to, uint32_t row, uint32_t at, f
 
 RFI_INLINE void store_features(const outlet *to, uint32_t row, uint32_t at, four_sums all) {
     float factor = result_factor(to->call.settings, all.total);
-    float4 results = {all.sums.x * factor, all.sums.y * factor, all.sums.z * factor,
-                      all.sums.w * factor};
+    float4 results = {
+        result_of(all.sums.x, factor, all.total), result_of(all.sums.y, factor, all.total),
+        result_of(all.sums.z, factor, all.total), result_of(all.sums.w, factor, all.total)};
     slot_row place = results_of_row(to->call, RFI_FLOAT32, to->mine, row);
     if (to->mine->slot >= 0)
         *(float4 *)(place.out + 4 * at) = results;
@@ -107,7 +109,7 @@ RFI_INLINE void store_features(const outlet *to, uint32_t row, uint32_t at, four
         *(uint2 *)(place.out + 2 * at) = {narrow_pair(to->spec.q, results.x, results.y),
                                           narrow_pair(to->spec.q, results.z, results.w)};
     if (at == 0 && place.lse)
-        *(float *)place.lse = log_sum_exp(to->call.settings, all.greatest, all.total);
+        store_lse(to->call.settings, to->mine, place.lse, all.greatest, all.total);
 }
 
 /* The shared memory is free again on return. */
