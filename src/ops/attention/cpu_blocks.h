@@ -62,15 +62,21 @@ static void clear_rows(row_buffer rows, int64_t first, int64_t end) {
            (size_t)((end - first) * rows.stride) * sizeof(lanes));
 }
 
+static prefetch_queue queue_heads(const attention_problem *problem, rfi_type type, int64_t step,
+                                  head_list heads, int32_t count) {
+    int32_t size = rfi_size_of(type);
+    return (prefetch_queue){heads, step == size ? count : 0, problem->dim * size};
+}
+
 /* Rows of zeros fill the last strip. */
 static void copy_heads(const attention_problem *problem, rfi_type type, int64_t step,
                        head_list heads, int32_t count, row_buffer copy) {
-    enum { KEYS_AHEAD = 8 };
-    int32_t size = rfi_size_of(type), bytes = step == size ? problem->dim * size : 0;
+    enum { KEYS_AHEAD = 4 };
+    int32_t size = rfi_size_of(type);
+    prefetch_queue later = queue_heads(problem, type, step, heads, count);
+    prefetch_heads(&later, KEYS_AHEAD);
     for (int32_t key = 0; key < count; key++) {
-        const char *later = heads.tokens[rfi_min(key + KEYS_AHEAD, count - 1)] + heads.offset;
-        for (int32_t at = 0; at < bytes; at += LINE_BYTES)
-            __builtin_prefetch(later + at);
+        prefetch_heads(&later, 1);
         rfi_line head = {(char *)heads.tokens[key] + heads.offset, step, size};
         widen_head(problem, type, head, copy.vectors, copy.first + key * copy.stride);
     }

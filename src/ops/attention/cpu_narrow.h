@@ -2,16 +2,11 @@
  * memory, so they read keys and values where they lie, and ask for the next ones as they go. */
 #pragma once
 
+#include "ops/attention/cpu_prefetch.h"
 #include "ops/attention/cpu_reals.h"
 
 /* The rows meet this many keys, or vectors of a value, at once. */
-enum { NARROW_ROWS = 4, SPAN = sizeof(simd) == 64 ? 4 : 2, LINE_BYTES = 64 };
-
-/* One head of some keys, or of their values. */
-typedef struct head_list {
-    const char *const *tokens;
-    int64_t offset;
-} head_list;
+enum { NARROW_ROWS = 4, SPAN = sizeof(simd) == 64 ? 4 : 2 };
 
 /* Both lists are padded to whole spans. */
 typedef struct narrow_operand {
@@ -20,29 +15,31 @@ typedef struct narrow_operand {
     int32_t count, vectors; /* keys, and the vectors that each widens to */
 } narrow_operand;
 
-RFI_INLINE lanes load_features(rfi_type type, const char *head, int64_t vector) {
-    if (rfi_size_of(type) == 2)
-        return (lanes){simd_widen(type, head + vector * (int64_t)sizeof(simd) / 2)};
-    return lanes_load(head + vector * (int64_t)sizeof(simd));
+/* How many bytes widen to one vector. */
+RFI_INLINE int64_t vector_bytes(rfi_type type) {
+    return rfi_size_of(type) == 2 ? sizeof(simd) / 2 : sizeof(simd);
 }
 
-/* Into L2: heads often lie a power of two apart, and would evict each other from L1. */
-RFI_INLINE void prefetch_features(rfi_type type, const char *head, int64_t vector) {
-    __builtin_prefetch(head + vector * (int64_t)sizeof(simd) / (rfi_size_of(type) == 2 ? 2 : 1), 0,
-                       2);
+RFI_INLINE const char *head_of(head_list heads, int32_t key) {
+    return heads.tokens[key] + heads.offset;
+}
+
+RFI_INLINE lanes load_features(rfi_type type, const char *address) {
+    return rfi_size_of(type) == 2 ? (lanes){simd_widen(type, address)} : lanes_load(address);
 }
 
 /* Leaves the sum of each vector's lanes, side by side, in the first vectors. */
-RFI_INLINE void sum_each(rfi_type work, lanes *vectors, int32_t count) {
+RFI_INLINE void sum_each(rfi_type work, accumulator *vectors, int32_t count) {
     int32_t size = rfi_size_of(work);
-#pragma GCC unroll 4
+    UNROLLED
     for (int32_t apart = 1; apart < simd_lanes(size); apart *= 2) {
+        count /= 2;
         lanes odd = lanes_in_odd_groups(work, apart);
-#pragma GCC unroll 8
-        for (int32_t i = 0; i < count / apart / 2; i++) {
-            lanes a = vectors[2 * i], b = vectors[2 * i + 1];
+        UNROLLED
+        for (int32_t i = 0; i < count; i++) {
+            lanes a = {.f32 = vectors[2 * i]}, b = {.f32 = vectors[2 * i + 1]};
             lanes crossing = {simd_swap(apart * size, lanes_choose(work, odd, a, b).whole)};
-            vectors[i] = lanes_add(work, lanes_choose(work, odd, b, a), crossing);
+            vectors[i] = lanes_add(work, lanes_choose(work, odd, b, a), crossing).f32;
         }
     }
 }
@@ -50,26 +47,34 @@ RFI_INLINE void sum_each(rfi_type work, lanes *vectors, int32_t count) {
 RFI_INLINE void score_narrow_as(rfi_type type, const narrow_operand *keys, const lanes *queries,
                                 lanes scale, lanes *scores) {
     rfi_type work = rfi_work_type_of(type);
+    int64_t vectors = keys->vectors;
+    int32_t results = SPAN * NARROW_ROWS / simd_lanes(rfi_size_of(work));
     for (int32_t first = 0; first < keys->count; first += SPAN) {
-        lanes dots[SPAN * NARROW_ROWS];
-#pragma GCC unroll 16
+        accumulator dots[SPAN * NARROW_ROWS];
+        UNROLLED
         for (int32_t i = 0; i < SPAN * NARROW_ROWS; i++)
-            dots[i] = lanes_splat(work, 0);
-        for (int64_t at = 0; at < keys->vectors; at++) {
-#pragma GCC unroll 4
+            dots[i] = (accumulator){0};
+        const char *now[SPAN], *next[SPAN];
+        UNROLLED
+        for (int32_t i = 0; i < SPAN; i++) {
+            now[i] = head_of(keys->now, first + i);
+            next[i] = head_of(keys->next, first + i);
+        }
+        const lanes *query = queries;
+        for (int64_t at = 0; at < vectors * vector_bytes(type); at += vector_bytes(type), query++) {
+            UNROLLED
             for (int32_t i = 0; i < SPAN; i++) {
-                prefetch_features(type, keys->next.tokens[first + i] + keys->next.offset, at);
-                lanes key = load_features(type, keys->now.tokens[first + i] + keys->now.offset, at);
-#pragma GCC unroll 4
+                prefetch_line(next[i] + at);
+                lanes key = load_features(type, now[i] + at);
+                UNROLLED
                 for (int32_t row = 0; row < NARROW_ROWS; row++)
-                    dots[i * NARROW_ROWS + row] = lanes_multiply_add(
-                        work, key, queries[row * keys->vectors + at], dots[i * NARROW_ROWS + row]);
+                    accumulate(work, &dots[i * NARROW_ROWS + row], key, query[row * vectors]);
             }
         }
         sum_each(work, dots, SPAN * NARROW_ROWS);
-#pragma GCC unroll 4
-        for (int32_t i = 0; i < SPAN * NARROW_ROWS / simd_lanes(rfi_size_of(work)); i++)
-            *scores++ = lanes_multiply(work, dots[i], scale);
+        UNROLLED
+        for (int32_t i = 0; i < results; i++)
+            *scores++ = lanes_multiply(work, (lanes){.f32 = dots[i]}, scale);
     }
 }
 
@@ -89,30 +94,32 @@ static void score_narrow(const narrow_operand *keys, const lanes *queries, lanes
 RFI_INLINE void add_span(rfi_type type, int32_t span, int32_t at, const narrow_operand *values,
                          const char *weights, const char *factors, lanes *sums) {
     rfi_type work = rfi_work_type_of(type);
-    int32_t size = rfi_size_of(work), per_line = LINE_BYTES / rfi_size_of(type) / simd_lanes(size);
-    lanes added[SPAN * NARROW_ROWS];
-#pragma GCC unroll 16
+    int32_t size = rfi_size_of(work);
+    int64_t bytes = vector_bytes(type);
+    accumulator added[SPAN * NARROW_ROWS];
+    UNROLLED
     for (int32_t i = 0; i < span * NARROW_ROWS; i++)
-        added[i] = lanes_splat(work, 0);
+        added[i] = (accumulator){0};
     for (int32_t key = 0; key < values->count; key++, weights += NARROW_ROWS * size) {
-#pragma GCC unroll 4
+        const char *now = head_of(values->now, key) + at * bytes;
+        const char *next = head_of(values->next, key) + at * bytes;
+        UNROLLED
         for (int32_t i = 0; i < span; i++) {
-            if (i % per_line == 0)
-                prefetch_features(type, values->next.tokens[key] + values->next.offset, at + i);
-            lanes value = load_features(type, values->now.tokens[key] + values->now.offset, at + i);
-#pragma GCC unroll 4
+            if (i * bytes % LINE_BYTES == 0)
+                prefetch_line(next + i * bytes);
+            lanes value = load_features(type, now + i * bytes);
+            UNROLLED
             for (int32_t row = 0; row < NARROW_ROWS; row++)
-                added[i * NARROW_ROWS + row] = lanes_multiply_add(
-                    work, value, lanes_splat(work, rfi_load_bits(size, weights + row * size)),
-                    added[i * NARROW_ROWS + row]);
+                accumulate(work, &added[i * NARROW_ROWS + row], value,
+                           lanes_of_element(work, weights + row * size));
         }
     }
-#pragma GCC unroll 16
+    UNROLLED
     for (int32_t i = 0; i < span * NARROW_ROWS; i++) {
         int32_t row = i % NARROW_ROWS;
         lanes *sum = &sums[row * values->vectors + at + i / NARROW_ROWS];
-        *sum = lanes_multiply_add(
-            work, *sum, lanes_splat(work, rfi_load_bits(size, factors + row * size)), added[i]);
+        *sum = lanes_multiply_add(work, *sum, lanes_of_element(work, factors + row * size),
+                                  (lanes){.f32 = added[i]});
     }
 }
 

@@ -19,6 +19,7 @@ typedef struct workspace {
     panel panels[MOST_PANELS];
     int32_t panel_count;
     row_buffer keys, values; /* the first also holds rows on their way to or from a wide panel */
+    prefetch_queue next_keys, next_values;
     lanes rest[];
 } workspace;
 
@@ -154,7 +155,8 @@ static void attend_wide_panel(const attention_problem *problem, const sequence *
                                           .vectors = vectors,
                                           .rows = rows->queries,
                                           .factors = factors,
-                                          .results = memory->scores});
+                                          .results = memory->scores,
+                                          .upcoming = &memory->next_keys});
     weigh_keys(problem, owner, rows, block->first + skipped, count, count, memory->scores, factors);
     multiply_outer(work, &(outer_product){.elements = (const char *)(memory->values.first + start),
                                           .i_step = size,
@@ -165,15 +167,21 @@ static void attend_wide_panel(const attention_problem *problem, const sequence *
                                           .rows = memory->scores,
                                           .factors = factors,
                                           .results = rows->sums,
-                                          .accumulates = true});
+                                          .accumulates = true,
+                                          .upcoming = &memory->next_values});
 }
 
 static void attend_wide(const attention_problem *problem, const tile *task, const key_block *block,
-                        workspace *memory) {
+                        const key_block *next, workspace *memory) {
     head_list keys = {block->keys, task->first_head * problem->k.head_step};
     head_list values = {block->values, task->first_head * problem->v.head_step};
     copy_heads(problem, problem->spec.k, problem->k.step, keys, block->count, memory->keys);
     copy_heads(problem, problem->spec.v, problem->v.step, values, block->count, memory->values);
+    keys.tokens = next->keys;
+    values.tokens = next->values;
+    memory->next_keys = queue_heads(problem, problem->spec.k, problem->k.step, keys, next->count);
+    memory->next_values =
+        queue_heads(problem, problem->spec.v, problem->v.step, values, next->count);
     for (int32_t i = 0; i < memory->panel_count; i++)
         attend_wide_panel(problem, &task->from->owner, block, &memory->panels[i], memory);
 }
@@ -228,7 +236,7 @@ static void attend_tile(const attention_problem *problem, const tile *task, work
         if (task->from->is_narrow)
             attend_narrow(problem, task, block, next, memory);
         else
-            attend_wide(problem, task, block, memory);
+            attend_wide(problem, task, block, next, memory);
         block = next;
     }
 }

@@ -4,12 +4,24 @@
 #include "core/real.h"
 #include "cpu/lanes.h"
 
+/* Before a loop of a few turns, so that its arrays become registers. A sanitizer would check every
+ * copy of the body, and take several times as long to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 24")
+#endif
+
 RFI_INLINE uint64_t bits_of_real(rfi_type work, double value) {
     return work == RFI_FLOAT32 ? rfi_float_bits((float)value) : rfi_double_bits(value);
 }
 
 RFI_INLINE lanes lanes_of(rfi_type work, double value) {
     return lanes_splat(work, bits_of_real(work, value));
+}
+
+RFI_INLINE lanes lanes_of_element(rfi_type work, const char *address) {
+    return lanes_splat(work, rfi_load_bits(rfi_size_of(work), address));
 }
 
 RFI_INLINE lanes lanes_add(rfi_type work, lanes a, lanes b) {
@@ -26,6 +38,14 @@ RFI_INLINE lanes lanes_multiply(rfi_type work, lanes a, lanes b) {
 
 RFI_INLINE lanes lanes_divide(rfi_type work, lanes a, lanes b) {
     return work == RFI_FLOAT32 ? (lanes){.f32 = a.f32 / b.f32} : (lanes){.f64 = a.f64 / b.f64};
+}
+
+/* A sum that a loop keeps in a register, of either type. Given a union or a vector of integers, GCC
+ * keeps a second copy of each such sum, and then runs out of registers. */
+typedef RFI_LANES_OF(float) accumulator;
+
+RFI_INLINE void accumulate(rfi_type work, accumulator *sum, lanes a, lanes b) {
+    *sum = lanes_multiply_add(work, a, b, (lanes){.f32 = *sum}).f32;
 }
 
 /* Either, where one is a NaN. */
@@ -69,7 +89,7 @@ RFI_INLINE exponential split_exponential(rfi_type work, lanes x) {
     rest = lanes_multiply_add(work, doublings, lanes_of(work, -0x1.7f7d1cf79abcap-20), rest);
     int32_t last = is_single ? 5 : RFI_COUNT(inverse_factorials) - 1;
     lanes series = lanes_of(work, inverse_factorials[last]);
-#pragma GCC unroll 12
+    UNROLLED
     for (int32_t term = last - 1; term >= 0; term--)
         series = lanes_multiply_add(work, series, rest, lanes_of(work, inverse_factorials[term]));
     return (exponential){lanes_choose(work, vanishes, zeros, power),

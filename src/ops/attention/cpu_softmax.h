@@ -41,7 +41,7 @@ static void hide_scores(rfi_type work, lanes *scores, int32_t width, int32_t row
 
 /* Where a vector holds several keys, every lane gets the sum or the peak of its row's. */
 RFI_INLINE lanes fold_keys(rfi_op op, rfi_type work, int32_t width, lanes values) {
-#pragma GCC unroll 2
+    UNROLLED
     for (int32_t bytes = sizeof(simd) / 2; bytes >= 16; bytes /= 2) {
         lanes others = {simd_swap(bytes, values.whole)};
         if (bytes >= width * rfi_size_of(work))

@@ -1,0 +1,33 @@
+/* Asking for keys and values before they are needed. One head of successive tokens is a short run
+ * every few kilobytes, which the processor does not foresee. */
+#pragma once
+
+#include "core/base.h"
+
+enum { LINE_BYTES = 64 };
+
+/* One head of some keys, or of their values. */
+typedef struct head_list {
+    const char *const *tokens;
+    int64_t offset;
+} head_list;
+
+/* The heads not yet asked for. */
+typedef struct prefetch_queue {
+    head_list heads;
+    int32_t count, bytes;
+} prefetch_queue;
+
+/* Into L2: heads often lie a power of two apart, and would evict each other from L1. */
+RFI_INLINE void prefetch_line(const char *address) {
+    __builtin_prefetch(address, 0, 2);
+}
+
+/* Call it between stretches of arithmetic, since many requests at once stall the core. */
+RFI_INLINE void prefetch_heads(prefetch_queue *queue, int32_t most) {
+    for (; most > 0 && queue->count > 0; most--, queue->count--) {
+        const char *head = *queue->heads.tokens++ + queue->heads.offset;
+        for (int32_t at = 0; at < queue->bytes; at += LINE_BYTES)
+            prefetch_line(head + at);
+    }
+}
