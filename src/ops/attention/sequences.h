@@ -47,9 +47,10 @@ RFI_INLINE rfi_window find_gap(const attention_problem *problem, int32_t number)
     rfi_window before = {0, 0}, after = {0, 0};
     if (number >= 0 && !find_queries(problem, number - 1, &before, &ignored))
         return rfi_window_of(0, 0);
+    number++;
     RFI_ROLLED
-    while (++number < problem->batch && !find_queries(problem, number, &after, &ignored))
-        continue;
+    while (number < problem->batch && !find_queries(problem, number, &after, &ignored))
+        number++;
     int64_t start = before.start + before.length;
     int64_t end = number < problem->batch ? after.start : problem->q_tokens;
     return rfi_window_of(start, rfi_max(end - start, 0));
