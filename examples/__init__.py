@@ -1,0 +1,1 @@
+"""Whole programs. The benchmark times one of them."""

@@ -1,0 +1,198 @@
+"""examples/generate.py, against Transformers."""
+
+import json
+import re
+import sys
+
+import pytest
+import torch
+
+from examples import generate
+
+transformers = pytest.importorskip("transformers")
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SIZES = {
+    "vocab_size": 300,
+    "hidden_size": 192,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "initializer_range": 0.1,
+    "eos_token_id": None,
+}
+LLAMA_3 = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+KINDS = {
+    "qwen3": ("qwen3", {"tie_word_embeddings": True}),
+    "llama3": ("llama", {"rope_parameters": LLAMA_3}),
+    "biased": (
+        "llama",
+        {
+            "attention_bias": True,
+            "mlp_bias": True,
+            "rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0},
+        },
+    ),
+}
+PROMPT = list(range(3, 40))
+
+
+def random_model(kind):
+    """Its norms and biases are random too."""
+    torch.manual_seed(0)
+    model_type, settings = KINDS[kind]
+    config = transformers.AutoConfig.for_model(model_type, **SIZES, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.add_(0.2 * torch.randn_like(weight))
+    return model
+
+
+def greedy_tokens(model, prompt, count):
+    found = model.generate(
+        torch.tensor([prompt]), do_sample=False, max_new_tokens=count, eos_token_id=None
+    )
+    return found[0, len(prompt) :].tolist()
+
+
+def all_logits(model, tokens):
+    """Of the prompt's last token and each later one, which come one at a time."""
+    generation = generate.Generation(model, len(tokens))
+    logits = [generation.logits(generation.prefill(PROMPT))]
+    for token in tokens[len(PROMPT) :]:
+        generation.token.fill_(token)
+        generation.counters += 1
+        logits.append(generation.logits(generation.forward(generation.token, generation.position)))
+    return torch.cat(logits).cpu()
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """A Qwen3 in several files, whose words are numbers."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    folder = tmp_path_factory.mktemp("checkpoint")
+    model = random_model("qwen3")
+    model.save_pretrained(folder, max_shard_size="1MB")
+    tokenizer = Tokenizer(models.WordLevel({str(i): i for i in range(SIZES["vocab_size"])}, "0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder, model
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["generate.py", *map(str, arguments)])
+        capsys.readouterr()
+        generate.main()
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_logits_in_float32_are_transformers(device, kind):
+    theirs, tokens = random_model(kind), [*PROMPT, *range(200, 215)]
+    ours = generate.Model(theirs.config.to_dict(), theirs.state_dict(), device, torch.float32)
+    expected = theirs(torch.tensor([tokens])).logits[0, len(PROMPT) - 1 :]
+    torch.testing.assert_close(all_logits(ours, tokens), expected, atol=1e-4, rtol=0)
+
+
+def test_logits_in_bfloat16_are_as_accurate_as_transformers(device):
+    theirs, tokens = random_model("qwen3"), [*PROMPT, *range(200, 215)]
+    for weight in theirs.parameters():
+        weight.copy_(weight.bfloat16())
+    exact = theirs(torch.tensor([tokens])).logits[0, len(PROMPT) - 1 :]
+    ours = generate.Model(theirs.config.to_dict(), theirs.state_dict(), device, torch.bfloat16)
+    rough = theirs.to(device, torch.bfloat16)(torch.tensor([tokens], device=device)).logits
+    their_error = (rough[0, len(PROMPT) - 1 :].cpu() - exact).norm()
+    assert (all_logits(ours, tokens) - exact).norm() <= their_error < 0.05 * exact.norm()
+
+
+def test_the_command_streams_the_greedy_text(run, checkpoint, device):
+    folder, model = checkpoint
+    options = ("--max-tokens", 30, "--device", device, "--dtype", "float32")
+    printed = run(folder, "--prompt", "5 6 7", *options)
+    assert list(map(int, printed.out.split())) == [5, 6, 7, *greedy_tokens(model, [5, 6, 7], 30)]
+    assert re.search(r"[\d.]+ tokens a second\n$", printed.err)
+
+
+def test_a_seed_decides_the_sampled_text(run, checkpoint, device):
+    def sampled(seed, where=device):
+        options = ("--temperature", 2, "--top-p", 0.9, "--max-tokens", 12, "--dtype", "float32")
+        return run(checkpoint[0], "--prompt", "5", "--seed", seed, "--device", where, *options).out
+
+    assert sampled(1) == sampled(1, "cpu") != sampled(2)
+    assert len(set(sampled(1).split())) > 6
+
+
+def test_it_stops_at_an_end_token(run, checkpoint, tmp_path):
+    folder, model = checkpoint
+    for file in folder.iterdir():
+        if file.name != "generation_config.json":
+            (tmp_path / file.name).symlink_to(file)
+    tokens = greedy_tokens(model, [5], 8)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, tokens[-1]]}))
+    printed = run(tmp_path, "--prompt", "5", "--device", "cpu")
+    assert list(map(int, printed.out.split())) == [5, *tokens[: tokens.index(tokens[-1])]]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"model_type": "gpt2"}, "model_type must be llama or qwen3, got gpt2"),
+        (
+            {"rope_scaling": {"type": "yarn"}},
+            "rope_type must be default or linear or llama3, got yarn",
+        ),
+        ({"hidden_act": "gelu"}, "hidden_act must be silu, got gelu"),
+        ({"use_sliding_window": True}, "use_sliding_window must be False, got True"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config must be None"),
+        ({}, "model.safetensors"),
+    ],
+)
+def test_a_model_that_it_cannot_run_is_refused_by_name(run, tmp_path, capsys, change, words):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama"} | change))
+    with pytest.raises(SystemExit):
+        run(tmp_path, "--prompt", "5")
+    message = capsys.readouterr().err
+    assert f"cannot run {tmp_path}" in message
+    assert words in message
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (("--prompt", ""), "--prompt"),
+        (("--max-tokens", 0), "--max-tokens"),
+        (("--top-p", -1), "top_p"),
+    ],
+)
+def test_a_bad_option_is_named(run, checkpoint, capsys, options, words):
+    with pytest.raises(SystemExit):
+        run(checkpoint[0], "--prompt", "5", "--device", "cpu", *options)
+    assert f"{words} must" in capsys.readouterr().err
+
+
+def test_a_real_models_greedy_tokens_are_transformers():
+    try:
+        ours = generate.load(REAL_MODEL, "cpu", torch.float32)
+    except OSError as error:
+        pytest.skip(f"cannot download {REAL_MODEL}: {error}")
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
+    prompt = transformers.AutoTokenizer.from_pretrained(REAL_MODEL).encode(
+        "The tides are caused by"
+    )
+    generation = generate.Generation(ours, len(prompt) + 64, temperature=0)
+    assert list(generation.tokens(prompt, 64)) == greedy_tokens(theirs, prompt, 64)
