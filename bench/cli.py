@@ -34,6 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--json", type=Path, metavar="FILE", help="save the results, for python -m bench.report")
     add("--logits", type=Path, metavar="FILE.npy", help="from python -m bench.logits")
     add("--cub", type=Path, metavar="FILE.so", help="from python -m bench.peers.cub")
+    add("--shapes", type=int, default=0, metavar="N", help="add N random shapes an operation")
     add("--threads", type=int, help="for rowfold and its peers alike (default: all)")
     add("--instruction-set", metavar="NAME", help="run as if on an older chip: avx2, sm_80...")
     add("--strategy", action="append", default=[], help="also time this GPU strategy; repeatable")
@@ -64,7 +65,7 @@ def make_settings(arguments: argparse.Namespace, devices: Sequence[str]) -> Sett
     options = {name: value for name, value in given.items() if value}
     wants_cub = "cuda" in devices and not arguments.no_peers and not arguments.list
     library = load_cub(arguments.cub) if wants_cub else None
-    return Settings(options, not arguments.no_peers, arguments.logits, library)
+    return Settings(options, not arguments.no_peers, arguments.logits, library, arguments.shapes)
 
 
 def run(

@@ -11,10 +11,14 @@ Shape = tuple[int, ...]
 Fill = Callable[[Shape, torch.Generator], torch.Tensor]
 
 TYPE_NAMES = {
+    torch.float64: "f64",
     torch.float32: "f32",
     torch.float16: "f16",
     torch.bfloat16: "bf16",
     torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    **{getattr(torch, f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{getattr(torch, f"uint{bits}"): f"u{bits}" for bits in (8, 16, 32, 64)},
 }
 
 

@@ -24,6 +24,7 @@ class Settings:
     peers: bool = True
     logits: Path | None = None
     cub: ctypes.CDLL | None = None
+    shapes: int = 0  # random ones, for each operation
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,14 @@ def peers(problem: Problem, op: str) -> dict[str, Contender]:
     return {"embedding_bag": partial(embedding_bag, problem, op)}
 
 
-def embedding_bag(problem: Problem, op: str) -> Call:
-    def run(row_ptr: torch.Tensor, col_idx: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.embedding_bag(
-            col_idx, x, row_ptr, mode=op, include_last_offset=True
-        )
+def embedding_bag_of(
+    row_ptr: torch.Tensor, col_idx: torch.Tensor, x: torch.Tensor, op: str
+) -> torch.Tensor:
+    return torch.nn.functional.embedding_bag(col_idx, x, row_ptr, mode=op, include_last_offset=True)
 
-    return Call(run, partial(problem.check, op))
+
+def embedding_bag(problem: Problem, op: str) -> Call:
+    return Call(partial(embedding_bag_of, op=op), partial(problem.check, op))
 
 
 def sparse_mm(problem: Problem, op: str) -> Call:

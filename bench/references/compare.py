@@ -44,7 +44,9 @@ def require_close(
 def require_near(what: str, found: torch.Tensor, expected: torch.Tensor, share: float) -> None:
     """Require the difference's norm to be at most this share of the reference's."""
     _require_shape(what, found, expected)
-    error = float(torch.dist(found, expected) / torch.linalg.vector_norm(expected))
+    error = float(
+        torch.dist(found.to(expected.dtype), expected) / torch.linalg.vector_norm(expected)
+    )
     if not error <= share:
         raise WrongResultError(f"{what} is off by {error:.2g} of its norm, over {share:g}")
 
