@@ -179,7 +179,7 @@ OLDER_GPUS = [Backend("cuda", "sm_80"), Backend("cuda", "sm_75")]
 
 TOPK_BACKENDS = [
     *UNFORCED,
-    *forced("warp", "block", "cluster", "grid", "ragged", "copy"),
+    *forced("warp", "block", "cluster", "grid", "ragged", "copy", "pairs", "radix,blocks=2"),
     *forced("block", "grid", chip="sm_80"),
     *OLDER_GPUS,
 ]

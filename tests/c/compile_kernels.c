@@ -40,6 +40,8 @@ static void find_topk_variants(const rfi_gpu_facts *gpu) {
     static const topk_case cases[] = {
         {.rows = 9999, .length = 100, .k = 8},
         {.rows = 9999, .length = 200, .k = 8},
+        {.rows = 9999, .length = 20, .k = 8},
+        {.rows = 1, .length = 1 << 26, .k = 1 << 26},
         {.rows = 9999, .length = 999, .k = 8},
         {.rows = 9999, .length = 99999, .k = 50},
         {.rows = 16, .length = 99999, .k = 50},

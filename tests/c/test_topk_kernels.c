@@ -21,6 +21,11 @@ static const scenario scenarios[] = {
     {"warp", 5, 1501, 20, TIES, EVERYTHING, true, NULL},
     {"copy", 5, 2101, 2200, NOISE, PLAIN, false, NULL},
     {"copy", 9, 13, 13, NOISE, STRIDED, false, NULL},
+    {"pairs", 401, 13, 5, TIES, PLAIN, false, NULL},
+    {"pairs", 3, 301, 310, NOISE, STRIDED, true, NULL},
+    {"pairs", 5, 30, 9, TIES, BAD_OFFSETS, false, NULL},
+    {"radix,blocks=2", 2, 9001, 7000, TIES, STRIDED, false, NULL},
+    {"radix", 1, 3001, 3100, NOISE, PLAIN, true, NULL},
     {"block", 2, 20001, 300, NOISE, PLAIN, false, NULL},
     {"block", 2, 3001, 2500, TIES, PLAIN, false, NULL},
     {"block", 2, 9001, 50, TIES, EVERYTHING, true, NULL},
@@ -71,12 +76,13 @@ static void run(const scenario *test, int32_t turn, const rf_tensor *tensors, co
     const int64_t column_major[] = {1, test->rows};
     x.strides = test->form == STRIDED ? column_major : NULL;
     bool copies = test->strategy && strcmp(test->strategy, "copy") == 0;
+    bool sorts = test->strategy && strstr(test->strategy, "radix");
     rf_topk_args args = {.x = &x,
                          .k = test->k,
                          .values = &tensors[VALUES],
                          .indices = &tensors[INDICES],
                          .smallest = turn % 3 == 1,
-                         .order = copies || turn % 2 ? RF_ORDER_INDEX : RF_ORDER_VALUE,
+                         .order = copies || (turn % 2 && !sorts) ? RF_ORDER_INDEX : RF_ORDER_VALUE,
                          .ties = turn % 3 == 2 ? RF_TIES_LAST : RF_TIES_FIRST,
                          .offsets = test->form >= OFFSETS ? &tensors[CUTS] : NULL};
     if (test->form == EVERYTHING) {

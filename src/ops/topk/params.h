@@ -92,3 +92,34 @@ typedef struct topk_copy_settings {
     uint32_t lane_bits; /* 2^lane_bits threads share a piece of a row */
     int64_t pieces;     /* in each row */
 } topk_copy_settings;
+
+enum { TOPK_PAIRS_THREADS = 256, TOPK_PAIRS_MOST_THREADS = 1024 };
+
+typedef struct topk_pairs_settings {
+    uint32_t lanes, rows; /* for each row, and in a block */
+} topk_pairs_settings;
+
+enum { TOPK_RADIX_THREADS = 512, TOPK_RADIX_DIGITS = 256 };
+enum { TOPK_RADIX_COUNT, TOPK_RADIX_MOVE, TOPK_RADIX_WRITE }; /* the stages of radix.cu */
+
+/* That each of its threads holds, and that its block sorts at a time. */
+RFI_INLINE int32_t topk_radix_items(rfi_type type) {
+    return rfi_size_of(type) == 8 ? 4 : 8;
+}
+
+RFI_INLINE uint32_t topk_radix_tile(rfi_type type) {
+    return TOPK_RADIX_THREADS * (uint32_t)topk_radix_items(type);
+}
+
+/* In shared memory, before the tile's ranks. */
+typedef struct topk_radix_tables {
+    uint32_t of_warps[TOPK_RADIX_THREADS / 32][TOPK_RADIX_DIGITS];
+    uint32_t begins[TOPK_RADIX_DIGITS], shifts[TOPK_RADIX_DIGITS], scratch[32];
+} topk_radix_tables;
+
+/* The workspace starts with the counts of each part's digits. */
+typedef struct topk_radix_settings {
+    uint32_t parts, part_length;    /* in each row, and of whole tiles */
+    uint32_t shift;                 /* of the digit in a key */
+    int64_t from_offset, to_offset; /* of the ranks */
+} topk_radix_settings;

@@ -5,9 +5,9 @@
 #include "ops/topk/steps.h"
 #include "ops/topk/topk.h"
 
-enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, UNFORCED };
-static const char *const strategies[] = {"warp",   "block", "cluster", "grid",
-                                         "ragged", "copy",  NULL};
+enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, PAIRS, RADIX, UNFORCED };
+static const char *const strategies[] = {"warp", "block", "cluster", "grid", "ragged",
+                                         "copy", "pairs", "radix",   NULL};
 
 /* How a block works on one size class. */
 typedef struct block_policy {
@@ -72,6 +72,19 @@ static const policy modest_policy = {
                 {128 << 10, 256, 1, 2048, 128, 0},
                 {INT64_MAX, 512, 1, 1024, 256, 0}},
 };
+
+/* Where the strategies for the extremes take over, on any chip. */
+static const struct {
+    int32_t warp_pairs_length;  /* comparing all pairs beats a warp on rows up to this long, */
+    int32_t block_pairs_length; /* and a block on these, */
+    int32_t idle_pairs_length;  /* or these if each row has a multiprocessor */
+    int32_t idle_warp_k;        /* above which a warp is then slower than either */
+    int32_t radix_k;            /* a smaller k is sorted on chip, or in a few merges */
+} extremes = {.warp_pairs_length = 40,
+              .block_pairs_length = 160,
+              .idle_pairs_length = 288,
+              .idle_warp_k = 8,
+              .radix_k = 16384};
 
 /* What a forced strategy may override, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
@@ -241,13 +254,43 @@ static bool is_only_a_copy(const topk_planning *job) {
            !problem->mask.size && !problem->row_k.size;
 }
 
+static bool suits_pairs(const topk_planning *job) {
+    return job->longest <= TOPK_PAIRS_MOST_THREADS && !job->problem->mask.size;
+}
+
+static bool suits_radix(const topk_planning *job) {
+    const topk_problem *problem = job->problem;
+    return problem->order == TOPK_BY_VALUE && !problem->mask.size && !problem->segments.windowed;
+}
+
+/* Both are counted in passes over an element. The lists may take four times the outputs. */
+static bool radix_beats_merging(const planner *self) {
+    const topk_planning *job = &self->job;
+    int64_t length = job->longest, k = rfi_min(job->problem->k, length);
+    if (k < extremes.radix_k)
+        return false;
+    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN)));
+    int64_t list_bytes = rfi_topk_radix_lists(job) * rfi_rank_bytes(job->problem->type) * length;
+    return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
+           list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
+}
+
 static int32_t choose_strategy(const planner *self) {
     const topk_planning *job = &self->job;
     const policy *rules = self->policy;
+    int64_t k = job->problem->k;
     if (is_only_a_copy(job))
         return COPY;
+    if (suits_radix(job) && radix_beats_merging(self))
+        return RADIX;
+    bool idle = job->rows <= 2 * self->multiprocessors && k > extremes.idle_warp_k;
     bool busy = job->rows >= 32 * self->multiprocessors;
-    if (job->problem->k <= TOPK_WARP_MAX_K &&
+    int64_t pairs_length = idle                  ? extremes.idle_pairs_length
+                           : k > TOPK_WARP_MAX_K ? extremes.block_pairs_length
+                                                 : extremes.warp_pairs_length;
+    if (suits_pairs(job) && job->longest <= pairs_length)
+        return PAIRS;
+    if (k <= TOPK_WARP_MAX_K && !idle &&
         (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) ||
          job->rows > INT32_MAX))
         return WARP;
@@ -277,6 +320,20 @@ static rf_status plan_strategy(planner *self, int32_t strategy) {
         return plan_grid(self);
     case RAGGED:
         return plan_ragged(self);
+    case PAIRS:
+        if (!suits_pairs(job))
+            return RFI_FAIL(RF_ERROR_VALUE,
+                            "strategy pairs needs a length of at most %d and no mask, got %" PRId64,
+                            TOPK_PAIRS_MOST_THREADS, job->longest);
+        rfi_topk_add_pairs(job);
+        return RF_OK;
+    case RADIX:
+        if (!suits_radix(job))
+            return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs whole rows, order value and no "
+                                            "mask, got another problem");
+        rfi_topk_add_radix(job, rfi_or_else(self->forced.blocks,
+                                            rfi_max(2 * self->multiprocessors / job->rows, 1)));
+        return RF_OK;
     default:
         if (!is_only_a_copy(job))
             return RFI_FAIL(RF_ERROR_VALUE,

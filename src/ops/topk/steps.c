@@ -14,6 +14,10 @@ static const rfi_kernel merge_kernel = {
     "topk_merge", RFI_EMBEDDED("ops/topk/merge.cu"), {"SPEC_TYPE"}};
 static const rfi_kernel copy_kernel = {
     "topk_copy", RFI_EMBEDDED("ops/topk/copy.cu"), {"SPEC_SIZE", "SPEC_PLAIN"}};
+static const rfi_kernel pairs_kernel = {
+    "topk_pairs", RFI_EMBEDDED("ops/topk/pairs.cu"), {"SPEC_TYPE", "SPEC_PLAIN"}};
+static const rfi_kernel radix_kernel = {
+    "topk_radix", RFI_EMBEDDED("ops/topk/radix.cu"), {"SPEC_TYPE", "SPEC_STAGE", "SPEC_READS_X"}};
 
 _Static_assert(sizeof(topk_team_settings) <= RFI_MAX_SETTINGS_BYTES, "the largest must fit a step");
 
@@ -40,6 +44,43 @@ void rfi_topk_add_copy(const topk_planning *job) {
 
 static int64_t rank_bytes(const topk_planning *job, int64_t count) {
     return count * rfi_rank_bytes(job->problem->type);
+}
+
+void rfi_topk_add_pairs(const topk_planning *job) {
+    int64_t lanes = rfi_max(job->longest, 1);
+    int64_t rows = rfi_min(TOPK_PAIRS_THREADS / lanes, job->rows / job->gpu->multiprocessors);
+    topk_pairs_settings settings = {(uint32_t)lanes, (uint32_t)rfi_max(rows, 1)};
+    int64_t threads = rfi_round_up(settings.rows * lanes, 32);
+    rfi_add_step(job->plan, (rfi_variant){&pairs_kernel, {job->problem->type, job->is_plain}},
+                 rfi_divide_up(job->rows, settings.rows), (int32_t)threads, &settings,
+                 sizeof settings)
+        ->shared_bytes = (int32_t)rank_bytes(job, threads);
+}
+
+int64_t rfi_topk_radix_lists(const topk_planning *job) {
+    return rfi_min(job->problem->x.size - 1, 2);
+}
+
+void rfi_topk_add_radix(const topk_planning *job, int64_t parts) {
+    rfi_type type = job->problem->type;
+    int64_t tile = topk_radix_tile(type), lists[2] = {0};
+    int64_t part_length = rfi_round_up(rfi_divide_up(rfi_max(job->longest, 1), parts), tile);
+    parts = rfi_max(rfi_divide_up(job->longest, part_length), 1);
+    rfi_add_workspace(job->plan, job->rows * parts * TOPK_RADIX_DIGITS * (int64_t)sizeof(uint32_t));
+    for (int64_t list = 0; list < rfi_topk_radix_lists(job); list++)
+        lists[list] = rfi_add_workspace(job->plan, rank_bytes(job, job->rows * job->longest));
+
+    for (int32_t byte = 0; byte < rfi_size_of(type); byte++) {
+        topk_radix_settings settings = {(uint32_t)parts, (uint32_t)part_length, 8 * (uint32_t)byte,
+                                        lists[(byte + 1) % 2], lists[byte % 2]};
+        rfi_variant variant = {&radix_kernel, {type, TOPK_RADIX_COUNT, byte == 0}};
+        rfi_add_step(job->plan, variant, job->rows * parts, TOPK_RADIX_THREADS, &settings,
+                     sizeof settings);
+        variant.constants[1] = byte + 1 < rfi_size_of(type) ? TOPK_RADIX_MOVE : TOPK_RADIX_WRITE;
+        rfi_add_step(job->plan, variant, job->rows * parts, TOPK_RADIX_THREADS, &settings,
+                     sizeof settings)
+            ->shared_bytes = (int32_t)(sizeof(topk_radix_tables) + rank_bytes(job, tile));
+    }
 }
 
 static int64_t shared_bytes(const topk_planning *job, const topk_team *team) {

@@ -36,6 +36,11 @@ rf_status rfi_topk_add_teams(topk_planning *job, const topk_team *team, int64_t 
 void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing routing);
 
 void rfi_topk_add_copy(const topk_planning *job);
+void rfi_topk_add_pairs(const topk_planning *job);
+
+/* Cuts each row into at most `parts`. Its workspace holds this many lists of all the ranks. */
+void rfi_topk_add_radix(const topk_planning *job, int64_t parts);
+int64_t rfi_topk_radix_lists(const topk_planning *job);
 
 /* Sorts what the teams spilled, if anything. */
 void rfi_topk_add_merges(const topk_planning *job);
