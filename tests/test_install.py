@@ -1,6 +1,7 @@
 """The installed C library, as a user meets it."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -30,6 +31,18 @@ def test_the_example_builds_with_pkg_config_alone(root, build, tmp_path, static)
         "row 0:  3 at 0  3 at 2  2 at 1",
         "row 1:  7.5 at 4  7 at 2  0.5 at 1",
     ]
+
+
+@pytest.mark.parametrize(
+    "compiler", [["cc", "-xc", "-std=c11"], ["c++", "-xc++", "-std=c++11"]], ids=["c", "c++"]
+)
+def test_each_header_compiles_alone(root, compiler):
+    if not shutil.which(compiler[0]):
+        pytest.skip(f"no {compiler[0]}")
+    headers = sorted((root / "include").rglob("*.h"))
+    words = [*compiler, "-Wpedantic", "-fsyntax-only", *headers]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_only_the_public_names_are_exported(build):

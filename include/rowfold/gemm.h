@@ -5,6 +5,7 @@
 #define ROWFOLD_GEMM_H
 
 #include "exec.h"
+#include "tensor.h"
 
 typedef struct rf_linear_args {
     const rf_tensor *x;      /* [..., K] */
