@@ -1,8 +1,11 @@
 #include "cuda/nvrtc.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <glob.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "core/settings.h"
 #include "core/text.h"
@@ -15,9 +18,18 @@ static rfi_text why_missing;
 /* Appends the folder of the binary that holds `symbol`. */
 static bool append_folder_of(rfi_text *path, const void *symbol) {
     Dl_info info;
-    const char *slash = dladdr(symbol, &info) ? strrchr(info.dli_fname, '/') : NULL;
+    if (!dladdr(symbol, &info))
+        return false;
+    const char *file = info.dli_fname;
+#ifdef __linux__
+    /* For the program itself that is only argv[0]: a bare name, perhaps, or a link. */
+    char program[PATH_MAX];
+    if (strcmp(file, program_invocation_name) == 0 && realpath("/proc/self/exe", program))
+        file = program;
+#endif
+    const char *slash = strrchr(file, '/');
     if (slash)
-        rfi_append(path, "%.*s", (int)(slash - info.dli_fname), info.dli_fname);
+        rfi_append(path, "%.*s", (int)(slash - file), file);
     return slash != NULL;
 }
 
@@ -72,9 +84,9 @@ static bool adopt_under(const char *root, const char *folders, const char *name)
 }
 
 static bool adopt_installed(const char *name) {
-    static const char wheels[] = "lib/python3*/site-packages/nvidia/*/lib";
+    static const char wheels[] = "lib*/python3*/*-packages/nvidia/*/lib";
     rfi_text here = {0}, prefix = {0};
-    if (!append_folder_of(&here, &why_missing)) /* a program started by name, from the PATH */
+    if (!append_folder_of(&here, &why_missing))
         rfi_append(&here, "/usr/bin");
     rfi_append(&prefix, "%s/..", here.chars);
     return adopt_under(prefix.chars, "nvidia/*/lib", name) || /* beside the Python package */
