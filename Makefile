@@ -3,6 +3,7 @@
 # make lint    the formatters' checks, the linters and the type checker
 # make bench   the benchmark; pass its options in ARGS
 # make install into PREFIX
+# make packaging builds and tries the sdist, the wheel and the installed library; it downloads packages
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -18,9 +19,9 @@ venv_python = $(CURDIR)/.venv/bin/python
 test_python := $(if $(filter True,$(has_packages)),$(shell command -v $(PYTHON)),$(venv_python))
 test_packages := $(if $(filter $(venv_python),$(test_python)),.venv/test-packages)
 
-c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu')
+c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
 
-.PHONY: run library build test sanitize lint bench install clean
+.PHONY: run library build test sanitize lint bench install packaging clean
 
 run: library
 	@$(BUILD)/bin/rowfold info
@@ -59,6 +60,9 @@ bench: build
 
 install: library
 	cmake --install $(BUILD) --prefix $(PREFIX)
+
+packaging: .venv/packaging-packages
+	$(venv_python) -m pytest --noconftest tests/check_packaging.py $(ARGS)
 
 clean:
 	rm -rf $(BUILD)

@@ -7,6 +7,9 @@ foreach(program ${programs})
 endforeach()
 target_link_libraries(test_npy PRIVATE rowfold_npy)
 
+# The packaging tests build this themselves. clang-tidy needs a target, to have its compile command.
+add_library(stub_driver OBJECT EXCLUDE_FROM_ALL ../stub_driver.c)
+
 function(rowfold_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600
