@@ -48,7 +48,7 @@ RFI_INLINE item_run scan_items(rfi_type type, const worker *self, weighed_items 
     RFI_ROLLED
     for (uint32_t index = run.begin; index < min(run.begin + share, end); index++)
         run.weight += weight_of(type, self, items, index);
-    run.sums = block_scan_wide(run.weight, self->state->scratch.wide);
+    run.sums = block_scan_wide(run.weight, self->state->scratch.scan.wide);
     return run;
 }
 

@@ -38,8 +38,8 @@ RFI_INLINE bucket_scale choose_scale(rfi_type type, const worker *self, const ra
         if (fabsf(logit) <= GREATEST_FLOAT)
             top = fmaxf(top, logit), bottom = fminf(bottom, logit);
     }
-    top = fold_floats(RFI_OP_MAX, top, self->state->scratch.narrow[0]);
-    bottom = fold_floats(RFI_OP_MIN, bottom, self->state->scratch.narrow[1]);
+    top = fold_floats(RFI_OP_MAX, top, self->state->scratch.scan.narrow[0]);
+    bottom = fold_floats(RFI_OP_MIN, bottom, self->state->scratch.scan.narrow[1]);
     float weightless = WEIGHTLESS_HALVINGS / (float)LOG2_E * self->state->rule.temperature;
     bucket_scale scale = {top,
                           fminf(fmaxf(fminf(1.25F * (top - bottom), weightless), 1e-30F), 1e37F)};
@@ -172,8 +172,8 @@ RFI_INLINE bucket_run total_buckets(const worker *self, histogram *counted, floa
         mine.count += count_in(self, mine.number + i);
         mine.weight += weight_in(self, *counted, mine.number + i);
     }
-    mine.above = block_scan(mine.count, self->state->scratch.narrow[0]).before;
-    wide_scan others = block_scan_wide(mine.weight, self->state->scratch.wide);
+    mine.above = block_scan(mine.count, self->state->scratch.scan.narrow[0]).before;
+    wide_scan others = block_scan_wide(mine.weight, self->state->scratch.scan.wide);
     mass *= rough_exp2((counted->scale.top - counted->best) * halvings_per_logit(self));
     counted->first_weight = fminf(fmaxf(mass * BEST_WEIGHT - (float)others.total, BEST_WEIGHT),
                                   max(count_in(self, 0), 1) * BEST_WEIGHT);

@@ -61,7 +61,7 @@ typedef struct block_state {
         struct {
             uint64_t wide[WARP_SIZE];
             uint32_t narrow[2][WARP_SIZE];
-        };
+        } scan;
     } scratch;
     uint64_t barriers[SAMPLE_MOST_SLOTS];
 
