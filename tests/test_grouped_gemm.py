@@ -184,7 +184,7 @@ def test_each_pair_of_two_lists_has_its_own_sizes(list_backend):
     check_grouped_lists(list_backend, *lists([(0, 0, 0), (0, 5, 8)]))
 
 
-@pytest.mark.parametrize("groups", [1, 28, 29, 60])
+@pytest.mark.parametrize("groups", [1, 24, 25, 60])
 def test_lists_may_be_long_and_each_matrix_has_its_own_strides(list_backend, groups):
     sizes = np.random.default_rng(groups).integers(1, 70, (groups, 3)).tolist()
     views, outputs = [*INPUT_LAYOUTS.values()], [*OUTPUT_LAYOUTS.values()]

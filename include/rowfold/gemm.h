@@ -70,7 +70,7 @@ typedef struct rf_grouped_gemm_lists_args {
     uint64_t reserved[8];
 } rf_grouped_gemm_lists_args;
 
-/* out[g] = a[g] @ b[g].T. A GPU takes 28 groups at a time, or all of them if the three tables are
+/* out[g] = a[g] @ b[g].T. A GPU takes 24 groups at a time, or all of them if the three tables are
  * on it. With any table there, a group with a bad size or address is skipped, and reported. */
 RF_API rf_status rf_grouped_gemm_lists(const rf_grouped_gemm_lists_args *args, const rf_exec *exec);
 

@@ -39,7 +39,7 @@ typedef struct gemm_entry {
     int64_t rows, columns, row_stride, column_stride;
 } gemm_entry;
 
-enum { GEMM_A, GEMM_B, GEMM_OUT, GEMM_SIDES, GEMM_MOST_LISTED = 28 };
+enum { GEMM_A, GEMM_B, GEMM_OUT, GEMM_SIDES, GEMM_MOST_LISTED = 24 };
 
 typedef struct gemm_problem {
     gemm_spec spec;

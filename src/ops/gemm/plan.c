@@ -9,6 +9,10 @@ static const rfi_kernel stream_kernel = {
     {GEMM_CONSTANTS, "SPEC_ROWS", "SPEC_ALIGNED", "SPEC_RESIDENT", "SPEC_READS_AHEAD"}};
 static const rfi_kernel tiles_kernel = {
     "gemm_tiles", RFI_EMBEDDED("ops/gemm/tiles.cu"), {GEMM_CONSTANTS, "SPEC_RESIDENT"}};
+_Static_assert(sizeof(gemm_job) + RFI_MAX_SETTINGS_BYTES + 2 * sizeof(rfi_encoded_maps) <=
+                   RFI_MAX_PARAMETER_BYTES,
+               "it travels by value");
+
 enum { STREAM, TILES, BULK, UNFORCED };
 static const char *const strategies[] = {"stream", "tiles", "bulk", NULL};
 

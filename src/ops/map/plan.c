@@ -10,8 +10,8 @@ static const rfi_kernel kernels[] = {
     [MAP_BLOCKS] = {"map_blocks", RFI_EMBEDDED("ops/map/blocks.cu"), {"SPEC_VECTOR", "SPEC_A"}},
 };
 
-_Static_assert(sizeof(blocks_problem) + RFI_MAX_SETTINGS_BYTES + 64 <= 4096,
-               "parameters hold 4 KiB");
+_Static_assert(sizeof(blocks_problem) + RFI_MAX_SETTINGS_BYTES + 64 <= RFI_MAX_PARAMETER_BYTES,
+               "it travels by value");
 
 static const char *const strategies[] = {"rows", NULL};
 
