@@ -1,5 +1,6 @@
 """Exact, deterministic kernels over rows and segments, for NumPy, PyTorch and CuPy arrays."""
 
+from . import distributed
 from ._aggregate import aggregate
 from ._attention import Attended, attention, attention_merge
 from ._device import DeviceInfo, check, device_info
@@ -38,6 +39,7 @@ __all__ = [
     "convert",
     "copy_blocks",
     "device_info",
+    "distributed",
     "gather_rows",
     "grouped_gemm",
     "kv_cache_write",
