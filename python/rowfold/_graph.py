@@ -1,6 +1,5 @@
 """A graph that is prepared once and aggregated over many times."""
 
-import copy
 from typing import Self
 
 from ._aggregate import fold_neighbours
@@ -124,12 +123,11 @@ class Graph:
         if not hasattr(self._row_ptr, "to"):
             held = framework_of("Graph.to", "row_ptr", self._row_ptr).array_name
             raise TypeError(f"Graph.to: the graph must hold PyTorch tensors, got {held}s")
-        moved = copy.copy(self)
+        moved = object.__new__(type(self))  # torch.compile cannot trace copy.copy
         moved._row_ptr = self._row_ptr.to(device=device)
         moved._col_idx = self._col_idx.to(device=device)
         moved._transpose = Transpose(*(array.to(device=device) for array in self._transpose))
-        if self._edge_order is not None:
-            moved._edge_order = self._edge_order.to(device=device)
+        moved._edge_order = None if self._edge_order is None else self._edge_order.to(device=device)
         return moved
 
     def __repr__(self) -> str:

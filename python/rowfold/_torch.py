@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -18,6 +19,7 @@ from . import _native
 from ._framework import CPU, CUDA, Array, Framework, Layout
 from ._native import FIELDS
 from ._options import current_options, is_planning
+from ._torch_views import rebuilt, write_through_bases
 
 _exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _FAST = (torch.Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
@@ -199,8 +201,11 @@ def _run_operator(
     outputs: list[torch.Tensor],
     numbers: list[int],
     scalars: list[float] | None = None,
+    *,
+    views: list[int] | None = None,
 ) -> None:
-    next_input, next_output, next_scalar = iter(inputs), iter(outputs), iter(scalars or ())
+    next_input, next_scalar = iter(inputs), iter(scalars or ())
+    next_output = iter(outputs) if views is None else rebuilt(outputs, views)
     values: list[object] = []
     for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=True):
         if kind in ("choice", "integer", "flag"):
@@ -219,7 +224,11 @@ def _run_operator(
 
 
 def _check_meta(
-    operation: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], *unused: object
+    operation: str,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    *_: object,
+    **__: object,
 ) -> None:
     """One meta tensor among real ones would otherwise leave the outputs unwritten."""
     if not all(tensor.is_meta for tensor in (*inputs, *outputs)):
@@ -229,7 +238,7 @@ def _check_meta(
 _library = torch.library.Library("rowfold", "DEF")
 _library.define(
     "run(str operation, Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] numbers, "
-    "Scalar[]? scalars=None) -> ()",
+    "Scalar[]? scalars=None, *, SymInt[]? views=None) -> ()",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 for _key, _kernel in (
@@ -239,3 +248,6 @@ for _key, _kernel in (
     ("Negative", torch.library.fallthrough_kernel),
 ):
     _library.impl("run", _kernel, _key)
+torch.library.register_torch_dispatch(
+    "rowfold::run", FunctionalTensorMode, write_through_bases, lib=_library
+)
