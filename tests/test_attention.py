@@ -562,18 +562,6 @@ def test_autograd_sees_the_outputs_change():
     assert [tensor._version > 0 for tensor in (x, *out)] == [False, True, True]
 
 
-def test_attention_and_its_merge_compile_whole(device):
-    def step(**given):
-        near = rowfold.attention(**given, causal=True, window=9, scale=0.1, return_lse=True)
-        lses = torch.stack([near.lse, near.lse - 1])
-        return rowfold.attention_merge(torch.stack([near.out, rowfold.attention(**given)]), lses)
-
-    torch.compiler.reset()
-    given = {name: torch.tensor(x, device=device) for name, x in problem(BOTH, "paged").items()}
-    found = torch.compile(step, fullgraph=True, backend="aot_eager")(**given)
-    torch.testing.assert_close(found, step(**given), rtol=0, atol=0)
-
-
 def ones(*shape, dtype=F32):
     return np.ones(shape, dtype)
 

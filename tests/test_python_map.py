@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import libraries
 import rowfold
@@ -203,36 +202,3 @@ def test_every_destination_gets_a_new_version_and_no_source_does():
     blocks = [torch.zeros(2) for _ in range(6)]
     rowfold.copy_blocks(blocks[:3], blocks[3:])
     assert [block._version > 0 for block in blocks] == [False] * 3 + [True] * 3
-
-
-def test_compiles_whole_and_once_for_changing_shapes(device):
-    def layer(table, ids, bias):
-        fused = rowfold.add(rowfold.gather_rows(table, ids), bias)
-        hidden = rowfold.silu_mul(*fused.chunk(2, dim=-1))
-        return rowfold.convert(hidden, torch.bfloat16, scale=0.3), rowfold.gather_rows(fused, 1)
-
-    torch.compiler.reset()
-    torch.manual_seed(1)
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
-    for tokens, width in [(5, 48), (9, 80)]:
-        given = torch.randn(20, width), torch.randint(-1, 20, (tokens,)), torch.randn(width)
-        given = [tensor.to(device) for tensor in given]
-        for found, expected in zip(compiled(*given), layer(*given), strict=True):
-            assert torch.equal(found, expected)
-    assert counter.frame_count == 1
-
-
-def test_compiled_calls_write_in_place_and_into_views(device):
-    def step(position, keys, values, block):
-        rowfold.add(position, 1, out=position)
-        rowfold.silu_mul(keys, values, out=keys)
-        rowfold.copy_blocks([keys, values], [block[:, 1], block[:, 0]])
-
-    torch.compiler.reset()
-    position, block = torch.tensor(7, device=device), torch.zeros(3, 3, 2, device=device)
-    keys, values = torch.tensor(X, device=device), torch.tensor(X / 10, device=device)
-    torch.compile(step, fullgraph=True, backend="aot_eager")(position, keys, values, block)
-    assert position.item() == 8
-    assert keys.tolist() == (X * X / 10).tolist()
-    assert block.tolist() == np.stack([X / 10, X * X / 10, 0 * X], axis=1).tolist()

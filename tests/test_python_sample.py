@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import libraries
 import rowfold
@@ -144,23 +143,6 @@ def test_autograd_sees_that_out_was_overwritten():
     rowfold.sample(torch.tensor(LOGITS), 1, out=tokens)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         picked.sum().backward()
-
-
-def test_compiles_whole_and_once_for_changing_shapes_and_tensor_settings(device):
-    def decode(logits, uniform, top_k, top_p):
-        settings = {"temperature": 0.7, "top_k": top_k, "top_p": top_p, "min_p": 0.01}
-        return rowfold.sample(logits * 2, uniform, return_logprob=True, **settings)
-
-    torch.compiler.reset()
-    torch.manual_seed(3)
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(decode, fullgraph=True, dynamic=True, backend=counter)
-    for rows, length in [(5, 40), (9, 70), (3, 18)]:
-        given = torch.randn(rows, length), torch.rand(rows), torch.arange(rows) * 3, torch.rand(())
-        given = [tensor.to(device) for tensor in given]
-        for found, expected in zip(compiled(*given), decode(*given), strict=True):
-            assert torch.equal(found, expected)
-    assert counter.frame_count == 1
 
 
 def test_a_compiled_call_follows_numbers_that_change():

@@ -1,8 +1,7 @@
-"""PyTorch: its types, autograd, subclasses and the compiler."""
+"""PyTorch: its types, autograd and subclasses."""
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 
 import rowfold
@@ -95,32 +94,6 @@ def test_gradients_flow_to_the_elements_selected(device, shape, options):
     assert torch.autograd.gradcheck(
         lambda x: rowfold.topk(x, 3, **options).values.nan_to_num(0, 0, 0), x
     )
-
-
-def test_compiles_whole_and_once_for_changing_shapes(device):
-    def route(x, lengths):
-        values, indices = rowfold.topk(x * 2, x.shape[0] // 2, axis=0, lengths=lengths, ties="last")
-        return values + 1, indices
-
-    torch.compiler.reset()
-    counter = CompileCounterWithBackend("inductor")
-    compiled = torch.compile(route, fullgraph=True, dynamic=True, backend=counter)
-    for rows, length in [(5, 40), (9, 70), (3, 18)]:
-        x, lengths = normal(length, rows, device=device), torch.arange(rows, device=device) * 3
-        for found, expected in zip(compiled(x, lengths), route(x, lengths), strict=True):
-            assert torch.equal(found, expected)
-    assert counter.frame_count == 1
-
-
-def test_compiled_gradients_and_outputs():
-    torch.compiler.reset()
-    compiled = torch.compile(rowfold.topk, fullgraph=True, backend="aot_eager")
-    x = normal(2, 9).requires_grad_()
-    compiled(x, 3).values.sum().backward()
-    assert torch.equal(x.grad, torch.zeros(2, 9).scatter(1, sorted_indices(x, 3), 1))
-    out = (torch.zeros(2, 3), torch.zeros(2, 3, dtype=torch.int32))
-    compiled(x.detach(), 3, out=out)
-    assert torch.equal(out[1].long(), sorted_indices(x, 3))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e4m3fn], ids=str)

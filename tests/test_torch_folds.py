@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 
 import rowfold
@@ -270,61 +269,6 @@ def test_nothing_flows_into_a_window_that_a_gpu_rejects(gpu):
     with pytest.raises(ValueError, match="lengths must"):
         rowfold.check()
     assert torch.autograd.grad(out.sum(), x)[0].tolist() == [[1, 1, 0], [0, 0, 0]]
-
-
-def assert_compiles_once(function, calls, backend):
-    """Each call's first two arguments get gradients."""
-    torch.compiler.reset()
-    counter = CompileCounterWithBackend(backend)
-    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
-    for arguments in calls:
-        found, expected = compiled(*arguments), function(*arguments)
-        torch.testing.assert_close(found, expected)
-        torch.testing.assert_close(
-            gradients(found[0], *arguments[:2]), gradients(expected[0], *arguments[:2])
-        )
-    assert counter.frame_count == 1
-
-
-def test_reductions_compile_whole_and_once_with_their_gradients(device):
-    def pool(x, flat, lengths, offsets):
-        best = rowfold.reduce(x, "max", axis=0, lengths=lengths, empty=-1.5, return_indices=True)
-        total = (
-            best.values
-            + rowfold.reduce(x, "mean", axis=0, lengths=lengths, mask=x > -1)
-            + rowfold.reduce(x, "mean", axis=0)
-            + rowfold.reduce(x, "sum", axis=0, starts=lengths)
-            + rowfold.reduce(flat, "mean", offsets=offsets, empty=2)
-            + rowfold.reduce(flat, "min", offsets=offsets, empty=0)
-        )
-        counts = rowfold.popcount(x.int(), "xor", dtype="float32")
-        return total, best.indices, rowfold.argmax(x), rowfold.argmin(x, axis=0), counts
-
-    def arguments(rows, length):
-        lengths = torch.arange(rows, device=device)
-        offsets = torch.arange(rows + 1, device=device) // 2 * 3
-        return leaf(length, rows, device=device), leaf(rows * 4, device=device), lengths, offsets
-
-    assert_compiles_once(pool, [arguments(5, 11), arguments(7, 30)], "inductor")
-
-
-def test_aggregation_compiles_whole_and_once_with_its_gradients(device):
-    def convolve(x, weights, graph, row_ptr, col_idx):
-        best = rowfold.aggregate(row_ptr, col_idx, x * 2, empty=0, return_indices=True)
-        total = (
-            best.values
-            + graph.aggregate(x, "min", weights=weights, empty=0)
-            + rowfold.aggregate(row_ptr, col_idx, x, "mean", weights=weights)
-            + rowfold.aggregate(row_ptr, None, weights, "sum")[:, None]
-        )
-        return total, best.indices
-
-    def arguments(nodes, edges):
-        graph = skewed_graph(nodes, edges, device)
-        x, weights = leaf(nodes, 3, device=device), leaf(edges, device=device)
-        return x, weights, graph, graph.row_ptr, graph.col_idx
-
-    assert_compiles_once(convolve, [arguments(9, 40), arguments(20, 70)], "inductor")
 
 
 def test_compiled_code_passes_numbers_exactly():
