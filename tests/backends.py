@@ -197,8 +197,8 @@ REDUCE_BACKENDS = [
 #: popcount has the same strategies.
 AGGREGATE_BACKENDS = [
     *UNFORCED,
-    *forced("whole", "whole,team=128"),
-    *forced("tiled,tile=8,fanout=4", "tiled,lanes=2,team=8,tile=16"),
+    *forced("whole", "whole,team=128", "whole,team=4,heavy=2"),
+    *forced("tiled,tile=8,fanout=4", "tiled,lanes=2,team=8,tile=16,heavy=2"),
     *OLDER_GPUS,
 ]
 

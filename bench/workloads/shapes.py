@@ -166,6 +166,8 @@ def aggregate(matrix: Matrix, destinations: int, edges: int, op: Any) -> Recipe:
     def trial() -> Trial:
         generator = _generator()
         memory = matrix.memory(generator)
+        if matrix.dtype.is_floating_point:  # in quarters, since few sources' roundings add up
+            memory = ((memory.float() * 4).round() / 4).to(matrix.dtype)
         row_ptr = data.power_law_offsets(edges, destinations, generator, cap=edges)
         col_idx = data.uniform_indices(int(row_ptr[-1]), matrix.rows, generator)
         targets = torch.repeat_interleave(row_ptr.diff()).long()[:, None].expand(-1, matrix.columns)

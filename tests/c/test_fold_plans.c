@@ -11,7 +11,8 @@ static void check_that_rows_are_covered(const rfi_step *step, const fold_case *t
     reduce_rows_settings settings;
     memcpy(&settings, step->settings, sizeof settings);
     CHECK(settings.part_length <= FOLD_LONGEST_RUN);
-    CHECK((int64_t)settings.parts * settings.part_length >= test->length);
+    CHECK((int64_t)settings.parts * settings.part_length >= test->length ||
+          (test->length == 1 && test->indexed));
     CHECK(settings.lanes <= 32 ? step->threads % 32 == 0
                                : step->threads == (int32_t)settings.lanes);
 }

@@ -2,6 +2,7 @@
  * tile or a group of them (see tiling.h). Totals stay in registers from the first edge to the
  * store, so x is read once for each edge and nothing else of that size moves. */
 #include "ops/fold/gather.h"
+#include "ops/fold/heavy.h"
 
 /* By a warp, whose teams each have their own window but go through the stretches together. */
 RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, partial *totals) {
@@ -169,6 +170,26 @@ RFI_INLINE bool find_window(columns_form form, const lane_job *job, rfi_window *
     return true;
 }
 
+RFI_INLINE void fold_unit(columns_form form, const lane_job *job, rfi_window window) {
+    partial totals[MAX_ITEMS];
+#pragma unroll
+    for (int32_t item = 0; item < item_count(form); item++)
+        totals[item] = start_partial(form.spec);
+    if (form.tiled)
+        walk(form, job, window, totals);
+    else
+        fold_elements(form, job, window.start, window.length, 0, totals);
+    join_groups(form, job, totals);
+
+    bool is_last = !form.tiled || job->settings->tiling.target == FOLD_ELEMENTS;
+    if (is_last && form.purpose == COLUMNS_TOTAL_BITS)
+        store_slice_total(form, job, totals);
+    else if (is_last && job->group == 0)
+        store_results(form, job, window, totals);
+    else if (job->group == 0)
+        store_slot(form, job, totals);
+}
+
 #include "constants.h"
 
 KERNEL(COLUMNS_MAX_THREADS, 2)
@@ -182,30 +203,21 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
         SPEC_WEIGHTS,
         SPEC_LOOKS_UP != 0,
         SPEC_TILED != 0,
+        SPEC_SHARES != 0,
         SPEC_VECTOR,
         packs_per_lane(SPEC_IN, SPEC_VECTOR)};
-    lane_job job = find_job(form, &problem, &settings, &context);
+    __shared__ heavy_rows heavy;
+    lane_job job = find_job(form, &problem, &settings, &context, threadIdx.x, settings.team_bits);
     wait_for_previous_kernel();
     let_next_kernel_start();
     rfi_window window = {};
     if (!find_window(form, &job, &window))
         return;
 
-    partial totals[MAX_ITEMS];
-#pragma unroll
-    for (int32_t item = 0; item < item_count(form); item++)
-        totals[item] = start_partial(form.spec);
-    if (form.tiled)
-        walk(form, &job, window, totals);
-    else
-        fold_elements(form, &job, window.start, window.length, 0, totals);
-    join_groups(form, &job, totals);
-
-    bool is_last = !form.tiled || settings.tiling.target == FOLD_ELEMENTS;
-    if (is_last && form.purpose == COLUMNS_TOTAL_BITS)
-        store_slice_total(form, &job, totals);
-    else if (is_last && job.group == 0)
-        store_results(form, &job, window, totals);
-    else if (job.group == 0)
-        store_slot(form, &job, totals);
+    bool has_heavy = form.shares && set_heavy_rows_aside(&job, &window, &heavy);
+    uint32_t searched = 0;
+    RFI_ROLLED
+    do
+        fold_unit(form, &job, window);
+    while (has_heavy && take_heavy_row(form, &heavy, &searched, &job, &window));
 }

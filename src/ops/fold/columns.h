@@ -142,6 +142,7 @@ typedef struct columns_settings {
     fold_tiling tiling;
     int8_t lane_bits;       /* 2^lane_bits lanes take a slice of a row, */
     int8_t team_bits;       /* and 2^team_bits threads all the edges of one unit */
+    int32_t heavy_edges;    /* a longer row may be shared by its block; 0 if none is */
     int64_t units, slices;  /* a unit is a destination, a tile or a group */
     int64_t values_offset;  /* in the workspace: [slots, planes, width] of the working type */
     int64_t winners_offset; /* the same of uint32_t */

@@ -19,6 +19,7 @@ typedef struct columns_form {
     rfi_type weight_type;
     bool looks_up; /* edges have sources or weights of their own */
     bool tiled;
+    bool shares; /* a block folds its heaviest rows together */
     int32_t vector, packs;
 } columns_form;
 
@@ -35,14 +36,15 @@ typedef struct lane_job {
 } lane_job;
 
 /* Neighbouring teams take neighbouring units of one slice, so that slice of x tends to stay
- * in L2. */
+ * in L2. The job is that of `for_thread` in this block, for a team of 2^team_bits. */
 RFI_INLINE lane_job find_job(columns_form form, const columns_problem *problem,
-                             const columns_settings *settings, const rfi_context *context) {
+                             const columns_settings *settings, const rfi_context *context,
+                             uint32_t for_thread, uint32_t team_bits) {
     lane_job job = {problem, settings, context};
     job.lanes = 1u << settings->lane_bits, job.lane = threadIdx.x & (job.lanes - 1);
-    job.group_bits = settings->team_bits - settings->lane_bits, job.groups = 1u << job.group_bits;
+    job.group_bits = team_bits - settings->lane_bits, job.groups = 1u << job.group_bits;
     job.group = threadIdx.x >> settings->lane_bits & (job.groups - 1);
-    job.plane = (block_number() * blockDim.x + threadIdx.x) >> settings->team_bits;
+    job.plane = (block_number() * blockDim.x + for_thread) >> settings->team_bits;
     job.unit = take_digit(&job.plane, settings->units);
     job.slice = take_digit(&job.plane, settings->slices);
     job.exists = job.plane < problem->planes.count;

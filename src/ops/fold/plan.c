@@ -1,13 +1,14 @@
 /* Shapes the launches of a columns problem. docs/architecture.md describes them. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "ops/fold/fold.h"
 
-static const rfi_kernel columns_kernel = {"fold_columns",
-                                          RFI_EMBEDDED("ops/fold/columns.cu"),
-                                          {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK",
-                                           "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
-                                           "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_VECTOR"}};
+static const rfi_kernel columns_kernel = {
+    "fold_columns",
+    RFI_EMBEDDED("ops/fold/columns.cu"),
+    {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
+     "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_SHARES", "SPEC_VECTOR"}};
 static const rfi_kernel total_kernel = {
     "fold_total", RFI_EMBEDDED("ops/fold/total.cu"), {"SPEC_OUT"}};
 
@@ -17,26 +18,32 @@ static const char *const strategies[] = {"whole", "tiled", NULL};
 
 #define KNOB(member, ...) {#member, offsetof(fold_overrides, member), __VA_ARGS__}
 const rfi_knob rfi_fold_knobs[] = {
-    KNOB(lanes, 1, 1024, true),
-    KNOB(team, 1, COLUMNS_MAX_THREADS, true),
-    KNOB(threads, 32, 256, true),
-    KNOB(parts, 2, 1 << 20, false),
-    KNOB(tile, 2, 1 << 20, true),
-    KNOB(fanout, 2, 1024, true),
-    {0},
+    KNOB(lanes, 1, 1024, true),     KNOB(team, 1, COLUMNS_MAX_THREADS, true),
+    KNOB(threads, 32, 256, true),   KNOB(parts, 2, 1 << 20, false),
+    KNOB(tile, 2, 1 << 20, true),   KNOB(fanout, 2, 1024, true),
+    KNOB(heavy, 1, 1 << 20, false), {0},
 };
 
 /* Edges are counted for each group of lanes, since a team's groups work side by side. */
 static const struct {
-    int32_t threads;      /* in a block of teams no larger than a warp, */
-    int32_t row_threads;  /* or fewer for a graph's rows, as a block lasts as long as its longest */
+    int32_t threads;      /* in a block of teams no larger than a warp */
     int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow */
     int32_t group_edges;  /* of a mean row, or its team grows to fill a warp */
-    int32_t whole_edges;  /* a graph no larger is not tiled: even a star ends soon */
-    int32_t least_tile, most_tile_edges, tiles; /* tiles grow until there are this few */
-    int32_t few_tiles;                          /* more are joined in groups first */
+    int32_t gather_lanes; /* the fewest in a group: each looks up one of the edges in flight */
+
+    /* A block lasts as long as its longest row. So it shares the heavy ones, unless this many waves
+     * of warps each have a row: then it is small. */
+    int32_t heavy_edges, many_waves, row_threads;
+
+    /* A graph is tiled if its longest row would likely have more edges, or a star of it would. */
+    int32_t likely_edges, star_edges;
+    int32_t least_tile, least_tile_edges, most_tile_edges;
+    int32_t tiles;     /* they grow until there are this few */
+    int32_t few_tiles; /* more are joined in groups first */
 
     /* Without row_ptr, where every row is known to be long. */
+    int32_t whole_edges;                         /* a busy GPU leaves so many untiled, */
+    int32_t idle_edges;                          /* and an idle one narrows its slices for these */
     int32_t least_dense_edges, most_dense_edges; /* of a tile */
     int32_t join_lanes;                          /* few, so that many groups share the tiles */
 
@@ -44,14 +51,21 @@ static const struct {
     int32_t cached_bytes, slice_bytes, slice_reads;
 } policy = {
     .threads = 128,
-    .row_threads = 64,
     .busy_threads = 1024,
     .group_edges = 8,
-    .whole_edges = 4096,
+    .gather_lanes = 4,
+    .heavy_edges = 24,
+    .many_waves = 16,
+    .row_threads = 64,
+    .likely_edges = 64,
+    .star_edges = 2048,
     .least_tile = 128,
+    .least_tile_edges = 16,
     .most_tile_edges = 256,
     .tiles = 32768,
     .few_tiles = 128,
+    .whole_edges = 4096,
+    .idle_edges = 8,
     .least_dense_edges = 16,
     .most_dense_edges = 128,
     .join_lanes = 8,
@@ -68,7 +82,12 @@ typedef struct planner {
     int32_t vector;
     bool is_tiled;
     int64_t lanes, columns_per_lane, slices, strips;
+    int64_t heavy_edges; /* as in columns_settings */
 } planner;
+
+static bool looks_up(const columns_problem *problem) {
+    return problem->graph.col_idx.size || problem->weights.size;
+}
 
 static int32_t fit_matrix(int32_t vector, const columns_problem *problem,
                           const fold_matrix *matrix) {
@@ -92,11 +111,11 @@ static int32_t choose_vector(const columns_problem *problem) {
 static rfi_variant choose_variant(const planner *self) {
     const columns_problem *problem = self->problem;
     const fold_spec *spec = &problem->spec;
-    bool looks_up = problem->graph.col_idx.size || problem->weights.size;
     int32_t winners = spec->indexed ? 4 : problem->winners.planes.size;
     return (rfi_variant){&columns_kernel,
                          {problem->purpose, spec->op, spec->in, spec->work, spec->out, winners,
-                          problem->weight_type, looks_up, self->is_tiled, self->vector}};
+                          problem->weight_type, looks_up(problem), self->is_tiled,
+                          self->heavy_edges > 0, self->vector}};
 }
 
 static int64_t choose_lanes(const planner *self) {
@@ -110,7 +129,7 @@ static int64_t choose_lanes(const planner *self) {
     while (is_reread && cached >= policy.slice_bytes &&
            lanes * self->columns_per_lane * size > cached)
         lanes /= 2;
-    return lanes;
+    return looks_up(problem) ? rfi_max(lanes, policy.gather_lanes) : lanes;
 }
 
 static void set_lanes(planner *self, int64_t lanes) {
@@ -134,13 +153,33 @@ static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) 
     return groups;
 }
 
+static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
+    const fold_graph *graph = &self->problem->graph;
+    int64_t team = self->lanes * groups;
+    if (!graph->row_ptr.size || team > 32)
+        return 0;
+    bool has_a_warp_a_row =
+        team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
+        graph->destinations * self->strips >= policy.many_waves * self->busy_threads / team;
+    return rfi_or_else(self->forced->heavy, has_a_warp_a_row ? 0 : policy.heavy_edges) * groups;
+}
+
+static int64_t choose_threads(const planner *self, int64_t team) {
+    int64_t threads = self->heavy_edges                                 ? COLUMNS_MAX_THREADS
+                      : team == 32 && self->problem->graph.row_ptr.size ? policy.row_threads
+                                                                        : policy.threads;
+    return team > 32 ? team : rfi_or_else(self->forced->threads, threads);
+}
+
+/* That fold a long row. */
+static int64_t heavy_groups(const planner *self, int64_t groups) {
+    return self->heavy_edges ? choose_threads(self, self->lanes * groups) / self->lanes : groups;
+}
+
 static void add_launch(const planner *self, columns_settings settings, int64_t units,
                        int64_t groups) {
     const fold_spec *spec = &self->problem->spec;
-    int64_t team = self->lanes * groups;
-    int64_t threads =
-        team == 32 && self->problem->graph.row_ptr.size ? policy.row_threads : policy.threads;
-    threads = team > 32 ? team : rfi_or_else(self->forced->threads, threads);
+    int64_t team = self->lanes * groups, threads = choose_threads(self, team);
     settings.lane_bits = (int8_t)rfi_log2(self->lanes);
     settings.team_bits = (int8_t)rfi_log2(team);
     settings.units = units;
@@ -148,8 +187,8 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
     rfi_step *step = rfi_add_step(self->plan, choose_variant(self),
                                   rfi_divide_up(units * self->strips, threads / team),
                                   (int32_t)threads, &settings, sizeof settings);
-    if (team > 32)
-        step->shared_bytes = (int32_t)(team / 32 * self->lanes * self->columns_per_lane *
+    if (team > 32 || settings.heavy_edges)
+        step->shared_bytes = (int32_t)(threads / 32 * self->lanes * self->columns_per_lane *
                                        (rfi_size_of(spec->work) + 4 * spec->indexed));
 }
 
@@ -163,10 +202,20 @@ static int64_t choose_tile(const planner *self, int64_t groups) {
                (COLUMNS_MAX_THREADS / self->lanes);
     }
     int64_t tile = rfi_power_of_two_above(graph->edges / policy.tiles * self->strips);
-    return rfi_max(rfi_min(tile, groups * policy.most_tile_edges), policy.least_tile);
+    return rfi_max(rfi_min(tile, groups * policy.most_tile_edges),
+                   rfi_max(groups * policy.least_tile_edges, policy.least_tile));
 }
 
-/* Returns the settings for the last launch. A tile's team is at least a warp, which searches. */
+/* A tile's team is at least a warp, which searches. Most of a graph's find nothing to fold. */
+static int64_t choose_tile_groups(const planner *self, int32_t level, int64_t units) {
+    int64_t team = COLUMNS_MAX_THREADS;
+    while (self->problem->graph.row_ptr.size && level == FOLD_TILES && team > 32 &&
+           units * self->strips * team > 2 * self->busy_threads)
+        team /= 2;
+    return rfi_max(rfi_or_else(self->forced->team, team), 32) / self->lanes;
+}
+
+/* Returns the settings for the last launch. */
 static columns_settings add_tile_launches(const planner *self, columns_settings settings,
                                           int64_t groups) {
     const columns_problem *problem = self->problem;
@@ -181,10 +230,8 @@ static columns_settings add_tile_launches(const planner *self, columns_settings 
     settings.winners_offset = rfi_add_workspace(self->plan, partials * 4 * problem->spec.indexed);
     for (int32_t level = FOLD_TILES; level <= tiling.top; level++) {
         settings.tiling = rfi_tiling_for(tiling, level);
-        int64_t wanted = is_dense || level == FOLD_GROUPS ? most_groups : 32 / self->lanes;
-        add_launch(
-            self, settings, units_before(&tiling, level, edges),
-            rfi_max(rfi_or_else(self->forced->team / self->lanes, wanted), 32 / self->lanes));
+        int64_t units = units_before(&tiling, level, edges);
+        add_launch(self, settings, units, choose_tile_groups(self, level, units));
     }
     settings.tiling = tiling;
     return settings;
@@ -192,10 +239,24 @@ static columns_settings add_tile_launches(const planner *self, columns_settings 
 
 static bool wants_tiles(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
-    if (graph->row_ptr.size)
-        return graph->edges > policy.whole_edges * groups;
+    if (graph->row_ptr.size) {
+        double rows = (double)graph->destinations, edges = (double)graph->edges / (double)groups;
+        double longest = edges / fmin(rows, 3 * cbrt(rows)); /* as degrees' power laws go */
+        return longest > policy.likely_edges || edges > policy.star_edges;
+    }
     bool is_busy = self->strips * self->lanes * groups >= 4 * self->busy_threads;
     return graph->edges > groups * (is_busy ? policy.whole_edges : 4 * policy.least_dense_edges);
+}
+
+/* Narrower slices make more blocks, and more groups in each. Returns how many. */
+static int64_t spread_dense_rows(planner *self, int64_t groups) {
+    int64_t edges = self->problem->graph.edges;
+    while (self->lanes > 2 && edges > groups * policy.idle_edges &&
+           2 * self->strips * COLUMNS_MAX_THREADS <= self->busy_threads) {
+        set_lanes(self, self->lanes / 2);
+        groups = choose_groups(self, 1, edges);
+    }
+    return groups;
 }
 
 /* A plane of one slice needs no totals. Up to COLUMNS_TOTAL_SLOTS slices each have their own. */
@@ -217,18 +278,24 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     self.columns_per_lane = self.vector * packs_per_lane(problem->spec.in, self.vector);
     set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
     int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
+    self.heavy_edges = choose_heavy_edges(&self, groups);
+    int64_t for_long_rows = heavy_groups(&self, groups);
     if (strategy == COLUMNS_UNFORCED)
-        strategy = forced->tile || wants_tiles(&self, groups) ? COLUMNS_TILED : COLUMNS_WHOLE;
+        strategy =
+            forced->tile || wants_tiles(&self, for_long_rows) ? COLUMNS_TILED : COLUMNS_WHOLE;
+    if (strategy == COLUMNS_WHOLE && !graph->row_ptr.size && !forced->lanes)
+        groups = spread_dense_rows(&self, groups);
 
     columns_settings settings = {.totals_offset = add_totals(&self)};
     self.is_tiled =
         (strategy == COLUMNS_TILED && graph->edges > 0) || graph->edges > FOLD_LONGEST_RUN;
     if (self.is_tiled)
-        settings = add_tile_launches(&self, settings, groups);
+        settings = add_tile_launches(&self, settings, for_long_rows);
     if (self.is_tiled && !graph->row_ptr.size && problem->purpose != COLUMNS_TOTAL_BITS) {
         set_lanes(&self, rfi_min(self.lanes, policy.join_lanes));
         groups = choose_groups(&self, 1, settings.tiling.tiles);
     }
+    settings.heavy_edges = (int32_t)self.heavy_edges;
     add_launch(&self, settings, graph->destinations, groups);
     if (problem->purpose == COLUMNS_TOTAL_BITS && self.slices > 1) {
         settings.slices = self.slices;

@@ -88,7 +88,9 @@ static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int
                                      (uint32_t)part_length};
     bool joins = stage == REDUCE_JOIN;
     int32_t read = joins && self->read != REDUCE_READ_MASKED ? REDUCE_READ_ALIGNED : self->read;
-    int64_t threads = lanes > 32 ? lanes : rfi_or_else(self->forced.threads, policy.threads);
+    bool is_brief = self->rows >= self->busy_threads && self->length * self->problem->x.size <= 16;
+    int64_t threads = is_brief ? REDUCE_MAX_THREADS : policy.threads; /* blocks start slowly */
+    threads = lanes > 32 ? lanes : rfi_or_else(self->forced.threads, threads);
     return rfi_add_step(self->plan,
                         variant_of(self, &rows_kernel, read, reduce_is_plain(self->problem), stage),
                         rfi_divide_up(self->rows * (joins ? 1 : parts), threads / lanes),
@@ -221,6 +223,12 @@ static bool lies_across(const reduce_problem *problem) {
     return apart > 0 && apart < llabs(problem->x.step);
 }
 
+/* A row's only element is its winner, and joining no parts gives position 0. */
+static bool needs_no_elements(const reduce_problem *problem) {
+    return problem->segments.row_length == 1 && !problem->segments.windowed &&
+           !problem->mask.size && !problem->out.size;
+}
+
 static rf_status plan_along_rows(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
                                  rfi_gpu_plan *plan) {
     const reduce_problem *problem = untyped;
@@ -250,6 +258,8 @@ static rf_status plan_along_rows(const void *untyped, const rfi_gpu_facts *gpu, 
         return plan_cluster(&self);
     if (strategy == SPLIT)
         plan_split(&self);
+    else if (needs_no_elements(problem))
+        add_rows(&self, REDUCE_JOIN, 0, 1);
     else
         add_rows(&self, REDUCE_FINISH, 1, row_lanes(&self, 1, REDUCE_MAX_THREADS));
     return RF_OK;
@@ -276,7 +286,8 @@ rf_status rfi_choose_reduce_planner(const reduce_problem *problem, const char *t
     if (strategy == COLUMNS && !is_whole)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy columns needs whole rows, got %s",
                         problem->mask.size ? "a mask" : "segments");
-    bool may_pay = strategy == UNFORCED && problem->x.step != problem->x.size;
+    bool may_pay =
+        strategy == UNFORCED && problem->x.step != problem->x.size && !needs_no_elements(problem);
     *planner_out = plan_across_rows;
     if (is_whole && (strategy == COLUMNS || may_pay) &&
         (rfi_reduce_as_columns(problem, &chosen->columns) || strategy == COLUMNS))
