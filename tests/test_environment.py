@@ -65,8 +65,8 @@ def test_kernels_come_from_the_compiler_then_the_disk_and_damage_is_repaired(gpu
         return done.stderr
 
     assert re.fullmatch(
-        r"rowfold: topk x=float32\[2, 6\] k=3 .* on cuda:0: strategy warp, sm_\d+, workspace 0 B; "
-        r"topk_warp 1 x 128 threads, compiled in \d+ ms\n",
+        r"rowfold: topk x=float32\[2, 6\] k=3 .* on cuda:0: strategy pairs, sm_\d+, workspace 0 B; "
+        r"topk_pairs 2 x 32 threads, 256 B shared, compiled in \d+ ms\n",
         log(),
     )
     assert "disk cache hit" in log()

@@ -60,6 +60,9 @@ static void test_each_shape_gets_its_strategy(void) {
     expect_plan((fold_case){OFFSETS, .segments = 99, .length = 9}, 90, "ragged", 1);
     expect_plan((fold_case){OFFSETS, .segments = 1 << 24, .length = 9}, 90, "ragged", 3);
     expect_plan((fold_case){ACROSS, .segments = 99999, .length = 9}, 90, "columns", 1);
+    expect_plan((fold_case){WHOLE_ROWS, .segments = 1 << 20, .length = 1}, 90, "columns", 1);
+    expect_plan((fold_case){GATHER, .segments = 640, .length = 16, .width = 80}, 90, "whole", 1);
+    expect_plan((fold_case){GATHER, .segments = 2, .length = 99999, .width = 1}, 90, "tiled", 2);
     expect_plan((fold_case){POPCOUNT, .segments = 1, .length = 4, .width = 24}, 90, "whole", 1);
     expect_plan((fold_case){GATHER, .segments = 500, .length = 20, .width = 64}, 90, "whole", 1);
     expect_plan((fold_case){GATHER, .segments = 1 << 20, .length = 20, .width = 64}, 90, "tiled",

@@ -205,7 +205,7 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
         SPEC_TILED != 0,
         SPEC_SHARES != 0,
         SPEC_VECTOR,
-        packs_per_lane(SPEC_IN, SPEC_VECTOR)};
+        SPEC_PACKS};
     __shared__ heavy_rows heavy;
     lane_job job = find_job(form, &problem, &settings, &context, threadIdx.x, settings.team_bits);
     wait_for_previous_kernel();

@@ -133,11 +133,6 @@ RFI_INLINE rfi_fault edge_fault(const columns_problem *problem, int32_t rule, in
 
 enum { COLUMNS_MAX_THREADS = 256, COLUMNS_TOTAL_SLOTS = 256, COLUMNS_TOTAL_WARPS = 4 };
 
-/* A lane of columns.cu holds this many packs of `vector` neighbouring columns. */
-RFI_INLINE int32_t packs_per_lane(rfi_type in, int32_t vector) {
-    return (int32_t)rfi_clamp(rfi_min(16 / rfi_size_of(in), 8) / vector, 1, 4);
-}
-
 typedef struct columns_settings {
     fold_tiling tiling;
     int8_t lane_bits;       /* 2^lane_bits lanes take a slice of a row, */

@@ -17,7 +17,7 @@ RFI_INLINE bool set_heavy_rows_aside(lane_job *job, rfi_window *window, heavy_ro
     int32_t long_rows = least ? __syncthreads_count(leads && window->length > least) : 0;
     if (long_rows == 0)
         return false;
-    bool is_heavy = window->length > max(least, least * long_rows / 2);
+    bool is_heavy = window->length > max(least, least * long_rows / 4);
     uint32_t leaders = __ballot_sync(ALL_LANES, leads && is_heavy);
     if (lane_index() == 0)
         heavy->of_warps[threadIdx.x / WARP_SIZE] = leaders;

@@ -8,7 +8,7 @@ static const rfi_kernel columns_kernel = {
     "fold_columns",
     RFI_EMBEDDED("ops/fold/columns.cu"),
     {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
-     "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_SHARES", "SPEC_VECTOR"}};
+     "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_SHARES", "SPEC_VECTOR", "SPEC_PACKS"}};
 static const rfi_kernel total_kernel = {
     "fold_total", RFI_EMBEDDED("ops/fold/total.cu"), {"SPEC_OUT"}};
 
@@ -35,8 +35,9 @@ static const struct {
      * of warps each have a row: then it is small. */
     int32_t heavy_edges, many_waves, row_threads;
 
-    /* A graph is tiled if its longest row would likely have more edges, or a star of it would. */
-    int32_t likely_edges, star_edges;
+    /* A graph is tiled if its longest row would likely take more trips to memory, or if it has
+     * more edges, which might all be one row's. */
+    int32_t likely_trips, star_edges;
     int32_t least_tile, least_tile_edges, most_tile_edges;
     int32_t tiles;     /* they grow until there are this few */
     int32_t few_tiles; /* more are joined in groups first */
@@ -54,11 +55,11 @@ static const struct {
     .busy_threads = 1024,
     .group_edges = 8,
     .gather_lanes = 4,
-    .heavy_edges = 24,
+    .heavy_edges = 40,
     .many_waves = 16,
     .row_threads = 64,
-    .likely_edges = 64,
-    .star_edges = 2048,
+    .likely_trips = 32,
+    .star_edges = 4096,
     .least_tile = 128,
     .least_tile_edges = 16,
     .most_tile_edges = 256,
@@ -79,7 +80,7 @@ typedef struct planner {
     const fold_overrides *forced;
     rfi_gpu_plan *plan;
     int64_t busy_threads;
-    int32_t vector;
+    int32_t vector, packs;
     bool is_tiled;
     int64_t lanes, columns_per_lane, slices, strips;
     int64_t heavy_edges; /* as in columns_settings */
@@ -108,6 +109,20 @@ static int32_t choose_vector(const columns_problem *problem) {
                                                   : fit_matrix(vector, problem, &problem->out);
 }
 
+/* How many packs of `vector` columns a lane holds: 16 bytes of a row, if that is 4 to 8 columns and
+ * a group has so many. Long rows of 64-bit elements do better with more warps. */
+static int32_t choose_packs(const columns_problem *problem, int32_t vector) {
+    const fold_graph *graph = &problem->graph;
+    bool has_short_rows =
+        graph->row_ptr.size && graph->edges / graph->destinations < policy.group_edges;
+    int64_t columns = rfi_clamp(16 / rfi_size_of(problem->spec.in), has_short_rows ? 4 : 2, 8);
+    int32_t packs = (int32_t)rfi_clamp(columns / vector, 1, 4);
+    while (packs > 1 && looks_up(problem) &&
+           policy.gather_lanes * vector * packs / 2 >= problem->width)
+        packs /= 2;
+    return packs;
+}
+
 static rfi_variant choose_variant(const planner *self) {
     const columns_problem *problem = self->problem;
     const fold_spec *spec = &problem->spec;
@@ -115,7 +130,7 @@ static rfi_variant choose_variant(const planner *self) {
     return (rfi_variant){&columns_kernel,
                          {problem->purpose, spec->op, spec->in, spec->work, spec->out, winners,
                           problem->weight_type, looks_up(problem), self->is_tiled,
-                          self->heavy_edges > 0, self->vector}};
+                          self->heavy_edges > 0, self->vector, self->packs}};
 }
 
 static int64_t choose_lanes(const planner *self) {
@@ -156,7 +171,8 @@ static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) 
 static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
     int64_t team = self->lanes * groups;
-    if (!graph->row_ptr.size || team > 32)
+    if (!graph->row_ptr.size || team > 32 ||
+        graph->edges <= groups * rfi_or_else(self->forced->heavy, policy.heavy_edges))
         return 0;
     bool has_a_warp_a_row =
         team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
@@ -165,9 +181,8 @@ static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
 }
 
 static int64_t choose_threads(const planner *self, int64_t team) {
-    int64_t threads = self->heavy_edges                                 ? COLUMNS_MAX_THREADS
-                      : team == 32 && self->problem->graph.row_ptr.size ? policy.row_threads
-                                                                        : policy.threads;
+    bool has_own_row = team == 32 && self->problem->graph.row_ptr.size && !self->heavy_edges;
+    int64_t threads = has_own_row ? policy.row_threads : policy.threads;
     return team > 32 ? team : rfi_or_else(self->forced->threads, threads);
 }
 
@@ -242,7 +257,8 @@ static bool wants_tiles(const planner *self, int64_t groups) {
     if (graph->row_ptr.size) {
         double rows = (double)graph->destinations, edges = (double)graph->edges / (double)groups;
         double longest = edges / fmin(rows, 3 * cbrt(rows)); /* as degrees' power laws go */
-        return longest > policy.likely_edges || edges > policy.star_edges;
+        double trips = longest / policy.gather_lanes + longest / (double)self->lanes;
+        return trips > policy.likely_trips || edges > policy.star_edges;
     }
     bool is_busy = self->strips * self->lanes * groups >= 4 * self->busy_threads;
     return graph->edges > groups * (is_busy ? policy.whole_edges : 4 * policy.least_dense_edges);
@@ -275,7 +291,8 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     planner self = {problem, forced, plan,
                     .busy_threads = policy.busy_threads * gpu->multiprocessors};
     self.vector = choose_vector(problem);
-    self.columns_per_lane = self.vector * packs_per_lane(problem->spec.in, self.vector);
+    self.packs = choose_packs(problem, self.vector);
+    self.columns_per_lane = self.vector * self.packs;
     set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
     int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
     self.heavy_edges = choose_heavy_edges(&self, groups);

@@ -86,9 +86,11 @@ static void plan_stream(const planner *self) {
     int64_t blocks = down * rfi_divide_up(problem->whole.columns, columns);
     int64_t warps = policy.stream_warps / rfi_divide_up(blocks, self->gpu->multiprocessors);
     warps = rfi_clamp(warps, policy.least_warps * resident / 2, GEMM_STREAM_MOST_WARPS);
+    int64_t long_shares = problem->whole.depth * rfi_size_of(problem->spec.b) / policy.long_share;
+    if (long_shares >= policy.least_warps && blocks > self->gpu->multiprocessors)
+        warps = rfi_min(warps, long_shares);
     warps = rfi_or_else(self->forced.warps, warps);
-    bool reads_ahead =
-        aligned && problem->whole.depth / warps >= policy.long_share / rfi_size_of(problem->spec.b);
+    bool reads_ahead = aligned && long_shares >= warps;
     gemm_settings settings = {.columns = (int32_t)columns};
     int64_t sums = warps * rfi_max(rows, GEMM_FRAGMENT_ROWS) * GEMM_FRAGMENT_COLUMNS;
     rfi_add_gemm_step(self, &stream_kernel, (constants){{rows, aligned, resident, reads_ahead}},

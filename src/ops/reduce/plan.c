@@ -26,6 +26,8 @@ static const struct {
     int32_t cluster_bytes;        /* the most in a block's part, */
     int32_t spread_cluster_bytes; /* or this if the clusters leave few multiprocessors idle */
 
+    int32_t tiny_bytes, tiny_rows; /* so many rows this short are taken several to a thread */
+
     int32_t ragged_threads;
     int32_t lane_elements;  /* of a mean segment, for each lane */
     int32_t short_elements; /* for each lane, before its warp takes over */
@@ -40,6 +42,8 @@ static const struct {
     .least_vectors = 16,
     .cluster_bytes = 64 << 10,
     .spread_cluster_bytes = 192 << 10,
+    .tiny_bytes = 4,
+    .tiny_rows = 1 << 19,
     .ragged_threads = 128,
     .lane_elements = 8,
     .short_elements = 32,
@@ -88,9 +92,7 @@ static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int
                                      (uint32_t)part_length};
     bool joins = stage == REDUCE_JOIN;
     int32_t read = joins && self->read != REDUCE_READ_MASKED ? REDUCE_READ_ALIGNED : self->read;
-    bool is_brief = self->rows >= self->busy_threads && self->length * self->problem->x.size <= 16;
-    int64_t threads = is_brief ? REDUCE_MAX_THREADS : policy.threads; /* blocks start slowly */
-    threads = lanes > 32 ? lanes : rfi_or_else(self->forced.threads, threads);
+    int64_t threads = lanes > 32 ? lanes : rfi_or_else(self->forced.threads, policy.threads);
     return rfi_add_step(self->plan,
                         variant_of(self, &rows_kernel, read, reduce_is_plain(self->problem), stage),
                         rfi_divide_up(self->rows * (joins ? 1 : parts), threads / lanes),
@@ -206,8 +208,9 @@ static int32_t choose_strategy(const planner *self) {
     if (self->is_across)
         return split_parts(self) > 1 ? SPLIT : ROWS;
     int64_t lanes = row_lanes(self, 1, REDUCE_MAX_THREADS);
-    bool is_busy = self->rows * lanes >= self->busy_threads;
-    if (loads <= lanes * (is_busy ? policy.most_loads : 2 * policy.least_loads))
+    int64_t waves = self->rows * lanes / self->busy_threads; /* one alone is seldom even */
+    if (loads <=
+        lanes * (waves ? rfi_min(waves, 2) * policy.most_loads / 2 : 2 * policy.least_loads))
         return ROWS;
     int64_t parts = cluster_parts(self);
     bool is_spread = 4 * self->rows * parts >= 3 * self->gpu->multiprocessors;
@@ -286,12 +289,17 @@ rf_status rfi_choose_reduce_planner(const reduce_problem *problem, const char *t
     if (strategy == COLUMNS && !is_whole)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy columns needs whole rows, got %s",
                         problem->mask.size ? "a mask" : "segments");
-    bool may_pay =
-        strategy == UNFORCED && problem->x.step != problem->x.size && !needs_no_elements(problem);
+    bool may_pay = strategy == UNFORCED && is_whole;
+    bool is_strided = problem->x.step != problem->x.size && !needs_no_elements(problem);
+    bool is_tiny = problem->segments.row_length * problem->x.size <= policy.tiny_bytes &&
+                   problem->segments.rows.count >= policy.tiny_rows;
     *planner_out = plan_across_rows;
-    if (is_whole && (strategy == COLUMNS || may_pay) &&
-        (rfi_reduce_as_columns(problem, &chosen->columns) || strategy == COLUMNS))
-        return RF_OK;
+    if (strategy == COLUMNS || (may_pay && (is_strided || is_tiny))) {
+        bool lies_in_columns = rfi_reduce_as_columns(problem, &chosen->columns);
+        if (lies_in_columns || strategy == COLUMNS ||
+            (is_tiny && chosen->columns.width >= policy.tiny_rows))
+            return RF_OK;
+    }
     chosen->rows = *problem;
     *planner_out = plan_along_rows;
     return RF_OK;

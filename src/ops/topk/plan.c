@@ -77,14 +77,14 @@ static const policy modest_policy = {
 static const struct {
     int32_t warp_pairs_length;  /* comparing all pairs beats a warp on rows up to this long, */
     int32_t block_pairs_length; /* and a block on these, */
-    int32_t idle_pairs_length;  /* or these if each row has a multiprocessor */
-    int32_t idle_warp_k;        /* above which a warp is then slower than either */
-    int32_t radix_k;            /* a smaller k is sorted on chip, or in a few merges */
-} extremes = {.warp_pairs_length = 40,
-              .block_pairs_length = 160,
-              .idle_pairs_length = 288,
+    int32_t idle_pairs_length;  /* or either on these if the rows are too few to fill the GPU */
+    int32_t idle_warp_k;        /* above which a block then beats a warp */
+    int32_t radix_k;            /* for each byte of a key: a smaller k is sorted on chip */
+} extremes = {.warp_pairs_length = 32,
+              .block_pairs_length = 136,
+              .idle_pairs_length = 272,
               .idle_warp_k = 8,
-              .radix_k = 16384};
+              .radix_k = 3072};
 
 /* What a forced strategy may override, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
@@ -267,9 +267,9 @@ static bool suits_radix(const topk_planning *job) {
 static bool radix_beats_merging(const planner *self) {
     const topk_planning *job = &self->job;
     int64_t length = job->longest, k = rfi_min(job->problem->k, length);
-    if (k < extremes.radix_k)
+    if (k < extremes.radix_k * self->element_bytes)
         return false;
-    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN)));
+    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN) + 1));
     int64_t list_bytes = rfi_topk_radix_lists(job) * rfi_rank_bytes(job->problem->type) * length;
     return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
            list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
@@ -283,14 +283,14 @@ static int32_t choose_strategy(const planner *self) {
         return COPY;
     if (suits_radix(job) && radix_beats_merging(self))
         return RADIX;
-    bool idle = job->rows <= 2 * self->multiprocessors && k > extremes.idle_warp_k;
+    bool idle = job->rows <= 2 * self->multiprocessors;
     bool busy = job->rows >= 32 * self->multiprocessors;
     int64_t pairs_length = idle                  ? extremes.idle_pairs_length
                            : k > TOPK_WARP_MAX_K ? extremes.block_pairs_length
                                                  : extremes.warp_pairs_length;
-    if (suits_pairs(job) && job->longest <= pairs_length)
+    if (suits_pairs(job) && job->longest * rfi_rank_bytes(job->problem->type) <= 8 * pairs_length)
         return PAIRS;
-    if (k <= TOPK_WARP_MAX_K && !idle &&
+    if (k <= (idle ? extremes.idle_warp_k : TOPK_WARP_MAX_K) &&
         (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) ||
          job->rows > INT32_MAX))
         return WARP;
