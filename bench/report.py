@@ -29,7 +29,6 @@ ERROR_WIDTH = 150
 
 def cells(row: Row) -> list[str]:
     """Return the row's text for each of COLUMNS."""
-    best = fastest(row.peers)
     return [
         row.name,
         row.shape,
@@ -39,7 +38,7 @@ def cells(row: Row) -> list[str]:
         _number(row.target_us),
         _format(row.over_target, ".2f"),
         _format(row.workspace_share, ".0%"),
-        _number(ratio(best.microseconds if best else None, row.rowfold.microseconds)),
+        _number(row.gain),
         ", ".join(f"{cell.name} {_time(cell)}" for cell in _best_of_each_library(row.peers)),
     ]
 

@@ -48,6 +48,11 @@ class Row:
         return ratio(self.rowfold.microseconds, self.target_us)
 
     @property
+    def gain(self) -> float | None:
+        best = fastest(self.peers)
+        return ratio(best.microseconds if best else None, self.rowfold.microseconds)
+
+    @property
     def workspace_share(self) -> float | None:
         return ratio(self.workspace_bytes, self.workspace_limit)
 

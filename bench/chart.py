@@ -1,0 +1,69 @@
+"""Draw saved results as an SVG chart: python -m bench.chart FILE.json CHART.svg."""
+
+import argparse
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from html import escape
+from pathlib import Path
+
+from bench.results import Results
+
+WIDTH, LEFT, RIGHT, TOP, LINE = 860, 190, 150, 56, 30  # in pixels
+LEAST, MOST = 0.25, 64  # a gain beyond these is drawn at the edge
+WIN, LOSS, INK, GRID = "#1f6fb2", "#c8501e", "#222", "#ddd"
+
+
+def _x(value: float) -> float:
+    share = math.log(min(max(value, LEAST), MOST) / LEAST, MOST / LEAST)
+    return round(LEFT + share * (WIDTH - LEFT - RIGHT), 1)
+
+
+def _text(x: float, y: float, words: str, anchor: str = "middle") -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="{INK}">{escape(words)}</text>'
+
+
+def _axis(bottom: int) -> Iterator[str]:
+    for power in range(round(math.log2(LEAST)), round(math.log2(MOST)) + 1):
+        value = 2.0**power
+        yield f'<path d="M{_x(value)} {TOP}V{bottom}" stroke="{GRID if power else INK}"/>'
+        yield _text(_x(value), TOP - 8, f"{value:g}x")
+
+
+def _strip(title: str, gains: Sequence[float], y: int) -> Iterator[str]:
+    yield _text(LEFT - 14, y + 4, title, "end")
+    for number, value in enumerate(gains):
+        spread = (number * 7) % 15 - 7  # so that equal gains do not hide each other
+        colour = WIN if value >= 1 else LOSS
+        yield f'<circle cx="{_x(value)}" cy="{y + spread}" r="3" fill="{colour}" opacity=".6"/>'
+    summary = f"{statistics.geometric_mean(gains):.1f}x over {len(gains)}"
+    yield _text(WIDTH - RIGHT + 14, y + 4, summary, "start")
+
+
+def svg(results: Results) -> Iterator[str]:
+    """A dot for each row that has a peer, and beside each table their geometric mean."""
+    tables = {title: [r.gain for r in rows if r.gain] for title, rows in results.tables().items()}
+    tables = {title: gains for title, gains in tables.items() if gains}
+    bottom = TOP + LINE * len(tables)
+    yield (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 12}" '
+        'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>'
+    )
+    device = results.machine.get("cuda", results.machine["cpu"])["name"]
+    yield _text(WIDTH / 2, 20, f"The fastest peer's time over rowfold's, for each row ({device})")
+    yield from _axis(bottom)
+    for number, (title, gains) in enumerate(tables.items()):
+        yield from _strip(title, gains, TOP + LINE * number + LINE // 2)
+    yield "</svg>"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.chart", description=__doc__)
+    parser.add_argument("results", type=Path, metavar="FILE.json")
+    parser.add_argument("chart", type=Path, metavar="CHART.svg")
+    arguments = parser.parse_args()
+    arguments.chart.write_text("\n".join(svg(Results.load(arguments.results))) + "\n")
+
+
+if __name__ == "__main__":
+    main()
