@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.results import Results
 
-WIDTH, LEFT, RIGHT, TOP, LINE = 860, 190, 150, 56, 30  # in pixels
+WIDTH, LEFT, RIGHT, TOP, LINE = 880, 220, 130, 56, 30  # in pixels
 LEAST, MOST = 0.25, 64  # a gain beyond these is drawn at the edge
 WIN, LOSS, INK, GRID = "#1f6fb2", "#c8501e", "#222", "#ddd"
 
