@@ -7,7 +7,7 @@ rf_status rfi_make_addresses(int64_t count, rfi_addresses *set) {
     set->bits = rfi_log2(rfi_power_of_two_above(count)) + 1;
     set->places = calloc((size_t)1 << set->bits, sizeof *set->places);
     if (!set->places)
-        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for %" PRId64 " addresses", count);
+        return RFI_NO_MEMORY("%" PRId64 " addresses", count);
     return RF_OK;
 }
 

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "core/text.h"
+
 static rfi_settings settings;
 
 const char *rfi_variable(const char *name) {
@@ -15,19 +17,24 @@ static bool read_flag(const char *name, bool unset) {
     return value ? strcmp(value, "0") != 0 : unset;
 }
 
-/* A copy, since a later setenv may free the original. */
-static const char *read_string(const char *name) {
+/* A copy, since a later setenv may free the original. It is not on the heap, where a failure would
+ * lose the setting. */
+static const char *read_string(const char *name, rfi_text *copy) {
     const char *value = rfi_variable(name);
-    return value ? strdup(value) : NULL;
+    if (!value)
+        return NULL;
+    rfi_append(copy, "%s", value);
+    return copy->chars;
 }
 
 static void read_settings(void) {
+    static rfi_text threads, cpu_isa, cuda_features;
     settings.log = read_flag("ROWFOLD_LOG", false);
     settings.check = read_flag("ROWFOLD_CHECK", false);
     settings.dependent_launch = read_flag("ROWFOLD_PDL", true);
-    settings.threads = read_string("ROWFOLD_THREADS");
-    settings.cpu_isa = read_string("ROWFOLD_CPU_ISA");
-    settings.cuda_features = read_string("ROWFOLD_CUDA_FEATURES");
+    settings.threads = read_string("ROWFOLD_THREADS", &threads);
+    settings.cpu_isa = read_string("ROWFOLD_CPU_ISA", &cpu_isa);
+    settings.cuda_features = read_string("ROWFOLD_CUDA_FEATURES", &cuda_features);
 }
 
 const rfi_settings *rfi_get_settings(void) {

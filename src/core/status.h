@@ -19,3 +19,8 @@ void rfi_set_error(const char *format, ...) RFI_PRINTF(1);
 
 /* Sets the message and yields `status`. A macro, so that analysers see the value returned. */
 #define RFI_FAIL(status, ...) (rfi_set_error(__VA_ARGS__), (status))
+
+/* Fails for want of memory. The format, a literal, says what it was for. */
+#define RFI_NO_MEMORY(format, ...)                                                                 \
+    RFI_FAIL(RF_ERROR_MEMORY, "out of memory for " format ": free some, or ask for less at once",  \
+             __VA_ARGS__)

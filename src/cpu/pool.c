@@ -88,7 +88,7 @@ rf_status rfi_allocate_scratch(int64_t bytes, char **scratch) {
     size_t rounded = (size_t)rfi_round_up(rfi_max(bytes, 1), ALIGNMENT);
     *scratch = aligned_alloc(ALIGNMENT, rounded);
     if (!*scratch)
-        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for %zu bytes of scratch", rounded);
+        return RFI_NO_MEMORY("%zu bytes of scratch", rounded);
     return RF_OK;
 }
 

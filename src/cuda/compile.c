@@ -7,6 +7,8 @@
 #include "core/text.h"
 #include "cuda/nvrtc.h"
 
+enum { NVRTC_OUT_OF_MEMORY = 1 };
+
 /* No contraction, so that the GPU rounds where the CPU does. */
 static const char *const fixed_options[] = {"--std=c++17", "-default-device", "--fmad=false",
                                             "--device-int128"};
@@ -63,7 +65,7 @@ static rf_status create_program(const rfi_kernel *kernel, const char *constants,
     size_t count = (size_t)rfi_embedded_count + 1;
     const char **names = malloc(2 * count * sizeof *names);
     if (!names)
-        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory compiling %s", kernel->name);
+        return RFI_NO_MEMORY("compiling %s", kernel->name);
     const char **texts = names + count;
     names[0] = "constants.h";
     texts[0] = constants;
@@ -72,21 +74,28 @@ static rf_status create_program(const rfi_kernel *kernel, const char *constants,
     int result = rfi_nvrtc.nvrtcCreateProgram(program, kernel->source, kernel->name, (int)count,
                                               texts, names);
     free(names);
+    if (result == NVRTC_OUT_OF_MEMORY)
+        return RFI_NO_MEMORY("compiling %s", kernel->name);
     if (result != 0)
         return RFI_FAIL(RF_ERROR_DEVICE, "NVRTC could not start on %s (error %d)", kernel->name,
                         result);
     return RF_OK;
 }
 
-/* Empty on failure. */
-static rfi_blob fetch(void *program, int (*get_size)(void *, size_t *),
-                      int (*get)(void *, char *)) {
-    rfi_blob blob = {0};
-    if (get_size(program, &blob.size) == 0 && (blob.bytes = malloc(blob.size + 1)) &&
-        get(program, blob.bytes) == 0)
-        return blob;
-    free(blob.bytes);
-    return (rfi_blob){0};
+/* Returns NVRTC's result. The blob is empty on failure. */
+static int fetch(void *program, int (*get_size)(void *, size_t *), int (*get)(void *, char *),
+                 rfi_blob *blob) {
+    *blob = (rfi_blob){0};
+    int result = get_size(program, &blob->size);
+    if (result == 0) {
+        blob->bytes = malloc(blob->size + 1);
+        result = blob->bytes ? get(program, blob->bytes) : NVRTC_OUT_OF_MEMORY;
+    }
+    if (result != 0) {
+        free(blob->bytes);
+        *blob = (rfi_blob){0};
+    }
+    return result;
 }
 
 rf_status rfi_compile(const rfi_variant *variant, const rfi_gpu_facts *gpu, rfi_blob *cubin,
@@ -100,13 +109,17 @@ rf_status rfi_compile(const rfi_variant *variant, const rfi_gpu_facts *gpu, rfi_
     RFI_TRY(create_program(variant->kernel, steps.constants.chars, &program));
 
     *cubin = (rfi_blob){0};
-    if (rfi_nvrtc.nvrtcCompileProgram(program, steps.option_count, steps.options) == 0)
-        *cubin = fetch(program, rfi_nvrtc.nvrtcGetCUBINSize, rfi_nvrtc.nvrtcGetCUBIN);
-    rfi_blob log = fetch(program, rfi_nvrtc.nvrtcGetProgramLogSize, rfi_nvrtc.nvrtcGetProgramLog);
+    int result = rfi_nvrtc.nvrtcCompileProgram(program, steps.option_count, steps.options);
+    if (result == 0)
+        result = fetch(program, rfi_nvrtc.nvrtcGetCUBINSize, rfi_nvrtc.nvrtcGetCUBIN, cubin);
+    rfi_blob log;
+    (void)fetch(program, rfi_nvrtc.nvrtcGetProgramLogSize, rfi_nvrtc.nvrtcGetProgramLog, &log);
     rfi_nvrtc.nvrtcDestroyProgram(&program);
 
     rf_status status = RF_OK;
-    if (!cubin->bytes)
+    if (result == NVRTC_OUT_OF_MEMORY)
+        status = RFI_NO_MEMORY("compiling %s", variant->kernel->name);
+    else if (result != 0)
         status = RFI_FAIL(RF_ERROR_DEVICE, "NVRTC %d.%d could not compile %s for sm_%d: %s",
                           rfi_nvrtc.version / 1000, rfi_nvrtc.version % 1000 / 10,
                           variant->kernel->name, gpu->hardware, log.bytes ? log.bytes : "");

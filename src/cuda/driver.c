@@ -54,7 +54,10 @@ static void load(void) {
     if (result == 0)
         result = rfi_driver.cuDeviceGetCount(&rfi_driver.device_count);
     if (result != 0)
-        rfi_append(&why_missing, "the NVIDIA driver did not start: %s", error_text(result));
+        rfi_append(&why_missing,
+                   "the NVIDIA driver did not start (%s): check that nvidia-smi lists a GPU, and "
+                   "that CUDA_VISIBLE_DEVICES does not hide it",
+                   error_text(result));
 }
 
 rf_status rfi_load_driver(void) {
@@ -66,8 +69,10 @@ rf_status rfi_load_driver(void) {
 rf_status rfi_driver_status(rfi_cu_result result, const char *function) {
     if (result == 0)
         return RF_OK;
-    return RFI_FAIL(result == RFI_CU_ERROR_OUT_OF_MEMORY ? RF_ERROR_MEMORY : RF_ERROR_DEVICE,
-                    "%s failed: %s (CUDA error %d)", function, error_text(result), result);
+    if (result == RFI_CU_ERROR_OUT_OF_MEMORY)
+        return RFI_NO_MEMORY("%s on the GPU", function);
+    return RFI_FAIL(RF_ERROR_DEVICE, "%s failed: %s (CUDA error %d)", function, error_text(result),
+                    result);
 }
 
 rf_status rfi_wait_for_context(void) {

@@ -10,6 +10,7 @@ enum { OLDEST_ARCH = 75 };
 
 static rfi_gpu gpus[RFI_MAX_GPUS];
 static _Atomic uint64_t in_use;
+static bool parent_used_gpus;
 static pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
 
 uint64_t rfi_gpus_in_use(void) {
@@ -27,6 +28,9 @@ int32_t rf_cuda_device_count(void) {
 
 static rf_status check_ordinal(int32_t ordinal) {
     RFI_TRY(rfi_load_driver());
+    if (parent_used_gpus)
+        return RFI_FAIL(RF_ERROR_UNAVAILABLE, "a process that was forked after its parent used a "
+                                              "GPU cannot use one: start it with spawn or exec");
     int32_t count = (int32_t)rfi_min(rfi_driver.device_count, RFI_MAX_GPUS);
     if (ordinal < 0 || ordinal >= count)
         return RFI_FAIL(RF_ERROR_UNAVAILABLE, "device must be one of the %d GPUs here, got cuda:%d",
@@ -118,6 +122,7 @@ rf_status rfi_set_up(rfi_gpu *gpu, rfi_gpu_work *work, void *argument) {
  * fault records mapped. */
 static void forget_gpus(void) {
     in_use = 0;
+    parent_used_gpus = true;
 }
 
 /* Leaves the GPU's context current. A failed attempt is repeated by the next call. */
@@ -179,5 +184,8 @@ static rf_status find_pool(rfi_gpu *gpu, void *pool) {
 rf_status rfi_allocate_from_pool(rfi_gpu *gpu, size_t bytes, void *stream, void **address) {
     void *pool = NULL;
     RFI_TRY(rfi_set_up(gpu, find_pool, &pool));
-    return RFI_DRIVER(cuMemAllocFromPoolAsync, address, bytes, pool, stream);
+    rf_status status = RFI_DRIVER(cuMemAllocFromPoolAsync, address, bytes, pool, stream);
+    if (status == RF_ERROR_MEMORY)
+        return RFI_NO_MEMORY("%zu bytes of workspace on cuda:%d", bytes, gpu->ordinal);
+    return status;
 }

@@ -65,11 +65,12 @@ static rf_status load(rfi_gpu *gpu, void *argument) {
         return RF_OK;
     void *module = NULL, *function = NULL;
     RFI_TRY(RFI_DRIVER(cuModuleLoadData, &module, request->cubin.bytes));
-    rf_status status = prepare_function(gpu, module, request->key->variant.kernel->name, &function);
+    const char *name = request->key->variant.kernel->name;
+    rf_status status = prepare_function(gpu, module, name, &function);
     entry *added = status == RF_OK ? malloc(sizeof *added) : NULL;
     if (!added) {
         rfi_driver.cuModuleUnload(module);
-        return status != RF_OK ? status : RFI_FAIL(RF_ERROR_MEMORY, "out of memory for a kernel");
+        return status != RF_OK ? status : RFI_NO_MEMORY("the kernel %s", name);
     }
     *added = (entry){*request->key, function, *bucket_of(request->key)};
     *bucket_of(request->key) = added;

@@ -9,6 +9,11 @@ target_link_libraries(test_npy PRIVATE rowfold_npy)
 
 # The packaging tests build this themselves. clang-tidy needs a target, to have its compile command.
 add_library(stub_driver OBJECT EXCLUDE_FROM_ALL ../stub_driver.c)
+# These make the library's calls to the C runtime fail.
+set(heap malloc calloc realloc aligned_alloc posix_memalign strdup free)
+list(TRANSFORM heap PREPEND LINKER:--wrap=)
+target_link_options(test_allocations PRIVATE ${heap} LINKER:--wrap=pthread_create)
+target_link_options(test_driver_faults PRIVATE ${heap} LINKER:--wrap=dlopen,--wrap=dlsym)
 
 function(rowfold_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
@@ -23,6 +28,8 @@ foreach(family attention block fold gemm layer sample topk)
   rowfold_test(cpu_${family}_kernels host test_${family}_kernels cpu)
   rowfold_test(gpu_${family}_kernels gpu test_${family}_kernels cuda)
 endforeach()
+rowfold_test(allocations host test_allocations)
+rowfold_test(driver_faults host test_driver_faults)
 rowfold_test(gpu_api gpu test_gpu_api)
 rowfold_test(constants gpu test_constants)
 rowfold_test(device_blocks gpu test_device_blocks)

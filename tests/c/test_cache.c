@@ -1,5 +1,6 @@
 /* The kernel cache on disk: whatever is wrong with it is a miss. */
 #include <glob.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -59,6 +60,21 @@ static void test_a_file_under_another_key_is_a_miss(void) {
     CHECK(unlink(renamed.chars) == 0);
 }
 
+static void test_a_file_stays_whole_while_eight_processes_write_it(void) {
+    for (int process = 0; process < 8; process++) {
+        if (fork() != 0)
+            continue;
+        for (int round = 0; round < 50; round++) {
+            rfi_write_cached(key, cubin);
+            CHECK(is_cached(key));
+        }
+        _exit(0);
+    }
+    for (int process = 0, status; process < 8; process++)
+        CHECK(wait(&status) > 0 && status == 0);
+    CHECK(unlink(write_entry().chars) == 0);
+}
+
 static void test_an_unusable_folder_is_only_a_miss(void) {
     CHECK(setenv("ROWFOLD_CACHE_DIR", "/dev/null/cache", 1) == 0);
     rfi_write_cached(key, cubin);
@@ -87,6 +103,7 @@ int main(void) {
     CHECK(setenv("ROWFOLD_CACHE_DIR", cache.chars, 1) == 0 && !is_cached(key));
     test_a_cut_off_or_changed_file_is_a_miss();
     test_a_file_under_another_key_is_a_miss();
+    test_a_file_stays_whole_while_eight_processes_write_it();
     test_an_unusable_folder_is_only_a_miss();
     test_the_key_covers_source_constants_and_chip();
     CHECK(rmdir(cache.chars) == 0 && rmdir(folder) == 0);

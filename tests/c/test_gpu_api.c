@@ -1,6 +1,7 @@
 /* What only a C caller does on a GPU: workspaces, strided copies, and threads with no context. */
 #include <pthread.h>
 
+#include "cuda/gpu.h"
 #include "expect.h"
 
 enum { LENGTH = 50000, K = 20000 }; /* sorted in the workspace */
@@ -58,6 +59,20 @@ static void *test_a_new_thread_uses_the_pool(void *unused) {
     return unused;
 }
 
+static rf_status ask_the_pool(rfi_gpu *gpu, void *bytes) {
+    void *workspace;
+    return rfi_allocate_from_pool(gpu, (size_t)*(int64_t *)bytes, NULL, &workspace);
+}
+
+static void test_the_gpu_works_after_running_out_of_memory(void) {
+    int64_t tebibyte = (int64_t)1 << 40;
+    rf_tensor huge = rf_tensor_of(NULL, rf_cuda(0), RF_UINT8, 1, &tebibyte);
+    EXPECT_ERROR(rf_alloc(&huge), MEMORY, "1099511627776 bytes on cuda:0: free some");
+    CHECK(!huge.data);
+    EXPECT_ERROR(rfi_on_gpu(0, ask_the_pool, &tebibyte), MEMORY, "bytes of workspace on cuda:0");
+    EXPECT_OK(select_and_check(&(rf_exec){0}));
+}
+
 static void test_copies_follow_strides_on_both_sides(void) {
     int32_t host[5][2] = {{0}};
     const int64_t five = 5;
@@ -88,6 +103,7 @@ int main(void) {
     test_a_dirty_workspace_of_the_planned_size_serves("grid");
     test_a_dirty_workspace_of_the_planned_size_serves("ragged");
     test_copies_follow_strides_on_both_sides();
+    test_the_gpu_works_after_running_out_of_memory();
     EXPECT_OK(rf_free(&x));
     return 0;
 }

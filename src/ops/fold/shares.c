@@ -1,5 +1,6 @@
 #include "ops/fold/shares.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 static void append(fold_shares *shares, fold_share share) {
@@ -49,7 +50,7 @@ void rfi_share_segments(fold_shares *shares, int64_t count, int64_t length) {
 rf_status rfi_finish_shares(fold_shares *shares) {
     close_run(shares);
     if (shares->out_of_memory)
-        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for a list of tasks");
+        return RFI_NO_MEMORY("a list of over %" PRId64 " tasks", shares->count);
     return RF_OK;
 }
 

@@ -24,8 +24,11 @@ static size_t bytes_to_hold(const rf_tensor *tensor) {
 }
 
 static rf_status allocate_on_gpu(rfi_gpu *gpu, void *tensor) {
-    (void)gpu;
-    return RFI_DRIVER(cuMemAlloc, &((rf_tensor *)tensor)->data, bytes_to_hold(tensor));
+    size_t bytes = bytes_to_hold(tensor);
+    rf_status status = RFI_DRIVER(cuMemAlloc, &((rf_tensor *)tensor)->data, bytes);
+    if (status == RF_ERROR_MEMORY)
+        return RFI_NO_MEMORY("%zu bytes on cuda:%d", bytes, gpu->ordinal);
+    return status;
 }
 
 rf_status rf_alloc(rf_tensor *tensor) {
@@ -40,7 +43,7 @@ rf_status rf_alloc(rf_tensor *tensor) {
     if (tensor->device.type == RF_CUDA)
         return rfi_on_gpu(tensor->device.id, allocate_on_gpu, tensor);
     if (posix_memalign(&tensor->data, HOST_ALIGNMENT, bytes_to_hold(tensor)) != 0)
-        return RFI_FAIL(RF_ERROR_MEMORY, "out of memory for %zu bytes", bytes_to_hold(tensor));
+        return RFI_NO_MEMORY("%zu bytes", bytes_to_hold(tensor));
     return RF_OK;
 }
 
