@@ -1,5 +1,7 @@
 """What the operations need from an array library, and finding the one that an array belongs to."""
 
+import importlib
+import os
 import sys
 from abc import ABC, abstractmethod
 from numbers import Integral, Real
@@ -155,3 +157,22 @@ def framework_of(function: str, name: str, array: object) -> Framework:
     raise TypeError(
         f"{function}: {name} must be a NumPy, PyTorch or CuPy array, got {type(array).__name__}"
     )
+
+
+#: The modules that a call imports when it first needs them, by the library that they serve.
+LATE_IMPORTS = {
+    "numpy": ("_numpy",),
+    "cupy": ("_cupy",),
+    "torch": ("_torch", "_aggregate_gradient", "_reduce_gradient"),
+}
+
+
+def _finish_imports() -> None:
+    """A child forked while another thread imports one of them would wait for ever for its lock."""
+    for library, modules in LATE_IMPORTS.items():
+        if sys.modules.get(library) is not None:
+            for module in modules:
+                importlib.import_module(f"rowfold.{module}")
+
+
+os.register_at_fork(before=_finish_imports)
