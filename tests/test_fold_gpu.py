@@ -129,3 +129,12 @@ def test_an_uncollected_fault_warns_at_the_next_call():
 def test_a_graph_on_the_host_with_features_on_the_gpu_is_refused():
     with pytest.raises(ValueError, match=r"^aggregate: (x|row_ptr) must be on .* got (cpu|cuda)"):
         rowfold.aggregate(torch.tensor([0, 2]), None, whole_numbers(2, 4))
+
+
+@each_fold
+@pytest.mark.parametrize(
+    ("length", "dtype"), [(0, torch.float32), (1, torch.float32), (3, torch.int8)], ids=str
+)
+def test_very_many_rows_of_a_few_bytes(length, dtype, fold):
+    x = whole_numbers(1 << 20, length).to(dtype)
+    assert_as_on_cpu(rowfold.reduce(x, **fold), rowfold.reduce, x, **fold)

@@ -156,7 +156,7 @@ def test_matrices_past_2_to_the_31_elements(strategy):
 
 
 @pytest.mark.parametrize(("groups", "launches"), [(24, 1), (25, 2)])
-def test_a_launch_takes_28_listed_groups(groups, launches):
+def test_a_launch_takes_24_listed_groups(groups, launches):
     a, b = [*whole(groups, 3, 24)], [*whole(groups, 9, 24)]
     assert rowfold.plan(rowfold.grouped_gemm, a, b).launches == launches
 

@@ -37,6 +37,17 @@ def test_a_graph_replays_with_new_data_and_lengths(rows, length, k):
         assert_as_on_cpu(found, x, k, lengths=lengths)
 
 
+def test_a_graph_replays_a_sort_of_whole_rows():
+    x, graph = normal(3, 700001), torch.cuda.CUDAGraph()
+    assert rowfold.plan(rowfold.topk, x, 600000).strategy == "radix"
+    with torch.cuda.graph(graph):
+        found = rowfold.topk(x, 600000)
+    for _ in range(2):
+        x.copy_(x.roll(1) * -1)
+        graph.replay()
+        assert_as_on_cpu(found, x, 600000)
+
+
 def test_a_graph_replays_with_new_offsets():
     x, offsets = normal(400000), torch.zeros(41, dtype=torch.int32, device="cuda")
     graph = torch.cuda.CUDAGraph()
@@ -114,6 +125,17 @@ def test_element_offsets_past_2_to_the_32():
         assert_as_on_cpu((values[-1], indices[-1]), x[-1], 9)
     offsets = torch.tensor([x.numel() - 131072, x.numel()], device="cuda")
     assert torch.equal(rowfold.topk(x.view(-1), 9, offsets=offsets).indices[0], indices[-1])
+
+
+@pytest.mark.parametrize(("strategy", "length"), [("pairs", 32), ("radix", 1 << 17)])
+def test_bytes_past_2_to_the_32(strategy, length):
+    require_gpu_memory(6)
+    x = torch.zeros(2**32 // length + 1, length, dtype=torch.int8, device="cuda")
+    x[-1] = normal(length) * 20
+    with rowfold.options(strategy=strategy):
+        values, indices = rowfold.topk(x, 2, index_dtype="int32")
+    assert_as_on_cpu((values[-1], indices[-1].long()), x[-1], 2)
+    assert indices[0].tolist() == [0, 1]
 
 
 def test_the_longest_segment():

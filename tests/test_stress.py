@@ -219,7 +219,7 @@ MOST_GROWTH = {
     "GPU bytes reserved": 2 << 20,  # one of PyTorch's segments for small tensors
     "kernels": 0,
 }
-MOST_KERNELS = 24  # an H100 compiles 21
+MOST_KERNELS = 24
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

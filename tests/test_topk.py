@@ -301,7 +301,7 @@ BAD_INDEX_DATA = [
 def test_bad_index_data_is_named(backend, arguments, message, bad_row):
     """The CPU writes nothing. A GPU treats that one segment as empty."""
     x = np.arange(12, dtype=np.float32).reshape(-1 if "offsets" in arguments else (3, 4))
-    for k in (2, 40):
+    for k, order in ((2, "index"), (40, "index"), (3, "value")):
         out = (guarded((3, k), x.dtype), guarded((3, k), np.int64))
         before = out[1].copy()
         with pytest.raises(ValueError, match=f"^topk: {message}"):
@@ -310,13 +310,24 @@ def test_bad_index_data_is_named(backend, arguments, message, bad_row):
                 x,
                 k,
                 out=out,
-                order="index",
+                order=order,
                 **{n: np.array(v) for n, v in arguments.items()},
             )
         if backend.device == "cpu":
             assert (out[1] == before).all()
         else:
             assert [(row == -1).all() for row in out[1]] == [row == bad_row for row in range(3)]
+
+
+@pytest.mark.parametrize(("rows", "length", "windowed"), [(1000, 13, True), (3, 9000, False)])
+def test_each_row_has_its_own_k_and_ids(backend, rows, length, windowed):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 9, (rows, length)).astype(np.float32)
+    options = {"row_k": rng.integers(0, length, rows), "ids": rng.integers(0, 10**6, x.shape)}
+    if windowed:
+        options["lengths"] = rng.integers(0, length + 1, rows)
+    for rule in RULES[:4]:
+        check(backend, x, length - 2, **options, **rule)
 
 
 def test_offsets_that_overlap_cannot_overflow_a_work_list(backend):

@@ -42,6 +42,8 @@ static const fold_case cases[] = {
      .strategy = "tiled,team=128," SMALL_TILES},
     {GATHER_BACKWARD, RF_OP_MAX, RFI_FLOAT32, 20, 30, 36, .indexed = true,
      .strategy = "tiled," SMALL_TILES},
+    {GATHER_BACKWARD, RF_OP_MAX, RFI_FLOAT32, 20, 9, 5, .indexed = true,
+     .strategy = "whole,team=4,heavy=2"},
     {GATHER_BACKWARD, RF_OP_MIN, RFI_FLOAT64, 20, 9, 7, .indexed = true, .weighted = true},
     {GATHER_BACKWARD, RF_OP_SUM, RFI_FLOAT64, 3, 5000, 4, .weighted = true},
     {POOL_BACKWARD, RF_OP_MAX, RFI_FLOAT32, 20, 9, 133, .indexed = true, .weighted = true},

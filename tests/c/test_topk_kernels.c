@@ -22,6 +22,7 @@ static const scenario scenarios[] = {
     {"copy", 5, 2101, 2200, NOISE, PLAIN, false, NULL},
     {"copy", 9, 13, 13, NOISE, STRIDED, false, NULL},
     {"pairs", 401, 13, 5, TIES, PLAIN, false, NULL},
+    {"pairs", 401, 13, 5, TIES, STRIDED, true, NULL},
     {"pairs", 3, 301, 310, NOISE, STRIDED, true, NULL},
     {"pairs", 5, 30, 9, TIES, BAD_OFFSETS, false, NULL},
     {"radix,blocks=2", 2, 9001, 7000, TIES, STRIDED, false, NULL},

@@ -62,6 +62,7 @@ static void test_each_shape_gets_its_strategy(void) {
     expect_strategy((topk_case){.rows = 9, .length = 99, .k = 99, .order = RF_ORDER_ANY}, 90,
                     "copy");
     expect_strategy((topk_case){.rows = 9999, .length = 20, .k = 8}, 90, "pairs");
+    expect_strategy((topk_case){.rows = 9, .length = 2, .k = 2048}, 90, "block");
     expect_strategy((topk_case){.rows = 9, .length = 999999, .k = 999999}, 90, "radix");
     expect_strategy((topk_case){.rows = 9, .length = 99, .k = 0}, 90, "none");
 }
@@ -78,7 +79,7 @@ static void test_a_strategy_that_cannot_run_is_refused(void) {
         "must be warp, block, cluster, grid, ragged, copy, pairs or radix, got \"fast\"");
     expect_refusal("warp", 90, "needs k of at most 32, got 40");
     expect_refusal("copy", 90, "needs k of at least the length");
-    expect_refusal("pairs", 90, "needs a length of at most 1024 and no mask, got 99999");
+    expect_refusal("pairs", 90, "needs a length of at most 1024, got 99999");
     expect_refusal("grid", 90, "needs at most 66 rows, got 200");
     expect_refusal("cluster", 80, "needs sm_90 or later, got sm_80");
     expect_refusal("cluster,blocks=17", 90, "needs at most 16 blocks, got 17");

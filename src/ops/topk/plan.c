@@ -78,11 +78,13 @@ static const struct {
     int32_t warp_pairs_length;  /* comparing all pairs beats a warp on rows up to this long, */
     int32_t block_pairs_length; /* and a block on these, */
     int32_t idle_pairs_length;  /* or either on these if the rows are too few to fill the GPU */
+    int32_t pairs_slots;        /* that each of its threads may have to pad */
     int32_t idle_warp_k;        /* above which a block then beats a warp */
     int32_t radix_k;            /* for each byte of a key: a smaller k is sorted on chip */
 } extremes = {.warp_pairs_length = 32,
               .block_pairs_length = 136,
               .idle_pairs_length = 272,
+              .pairs_slots = 8,
               .idle_warp_k = 8,
               .radix_k = 3072};
 
@@ -254,13 +256,31 @@ static bool is_only_a_copy(const topk_planning *job) {
            !problem->mask.size && !problem->row_k.size;
 }
 
-static bool suits_pairs(const topk_planning *job) {
-    return job->longest <= TOPK_PAIRS_MOST_THREADS && !job->problem->mask.size;
+static rf_status plan_pairs(const planner *self) {
+    if (self->job.problem->mask.size)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs every element, got a mask");
+    if (self->job.longest > TOPK_PAIRS_MOST_THREADS)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs a length of at most %d, got %" PRId64,
+                        TOPK_PAIRS_MOST_THREADS, self->job.longest);
+    rfi_topk_add_pairs(&self->job);
+    return RF_OK;
 }
 
-static bool suits_radix(const topk_planning *job) {
-    const topk_problem *problem = job->problem;
-    return problem->order == TOPK_BY_VALUE && !problem->mask.size && !problem->segments.windowed;
+/* What rules a radix sort out, or NULL. */
+static const char *radix_obstacle(const topk_problem *problem) {
+    if (problem->order != TOPK_BY_VALUE)
+        return "another order";
+    return problem->mask.size ? "a mask" : problem->segments.windowed ? "segments" : NULL;
+}
+
+static rf_status plan_radix(const planner *self) {
+    const char *obstacle = radix_obstacle(self->job.problem);
+    if (obstacle)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs whole rows and order value, got %s",
+                        obstacle);
+    int64_t parts = rfi_max(2 * self->multiprocessors / self->job.rows, 1);
+    rfi_topk_add_radix(&self->job, rfi_or_else(self->forced.blocks, parts));
+    return RF_OK;
 }
 
 /* Both are counted in passes over an element. The lists may take four times the outputs. */
@@ -281,14 +301,15 @@ static int32_t choose_strategy(const planner *self) {
     int64_t k = job->problem->k;
     if (is_only_a_copy(job))
         return COPY;
-    if (suits_radix(job) && radix_beats_merging(self))
+    if (!radix_obstacle(job->problem) && radix_beats_merging(self))
         return RADIX;
     bool idle = job->rows <= 2 * self->multiprocessors;
     bool busy = job->rows >= 32 * self->multiprocessors;
     int64_t pairs_length = idle                  ? extremes.idle_pairs_length
                            : k > TOPK_WARP_MAX_K ? extremes.block_pairs_length
                                                  : extremes.warp_pairs_length;
-    if (suits_pairs(job) && job->longest * rfi_rank_bytes(job->problem->type) <= 8 * pairs_length)
+    if (!job->problem->mask.size && k <= extremes.pairs_slots * job->longest &&
+        job->longest * rfi_rank_bytes(job->problem->type) <= 8 * pairs_length)
         return PAIRS;
     if (k <= (idle ? extremes.idle_warp_k : TOPK_WARP_MAX_K) &&
         (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) ||
@@ -321,19 +342,9 @@ static rf_status plan_strategy(planner *self, int32_t strategy) {
     case RAGGED:
         return plan_ragged(self);
     case PAIRS:
-        if (!suits_pairs(job))
-            return RFI_FAIL(RF_ERROR_VALUE,
-                            "strategy pairs needs a length of at most %d and no mask, got %" PRId64,
-                            TOPK_PAIRS_MOST_THREADS, job->longest);
-        rfi_topk_add_pairs(job);
-        return RF_OK;
+        return plan_pairs(self);
     case RADIX:
-        if (!suits_radix(job))
-            return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs whole rows, order value and no "
-                                            "mask, got another problem");
-        rfi_topk_add_radix(job, rfi_or_else(self->forced.blocks,
-                                            rfi_max(2 * self->multiprocessors / job->rows, 1)));
-        return RF_OK;
+        return plan_radix(self);
     default:
         if (!is_only_a_copy(job))
             return RFI_FAIL(RF_ERROR_VALUE,
