@@ -5,7 +5,8 @@
 #include <math.h>
 
 #include "core/convert.h"
-#include "expect.h"
+#include "elements.h"
+#include "kernel_driver.h"
 #include "problems.h"
 #include "random.h"
 
@@ -18,7 +19,6 @@ typedef struct kernel_case {
     const char *strategy;   /* on a GPU */
 } kernel_case;
 
-static rf_device device;
 static int32_t lengths[BATCH] = {1100, 37, 200};
 
 /* Pages are given out from the last. */
@@ -30,13 +30,11 @@ typedef struct batch {
 } batch;
 
 static double element(const rf_tensor *host, int64_t at) {
-    int32_t size = rfi_element_size(host);
-    return rfi_widen(rfi_type_in(host), rfi_load_bits(size, (char *)host->data + at * size));
+    return rfi_widen(rfi_type_in(host), element_bits(host, at));
 }
 
 static void set_element(const rf_tensor *host, int64_t at, double value) {
-    int32_t size = rfi_element_size(host);
-    rfi_store_bits(size, (char *)host->data + at * size, rfi_narrow(rfi_type_in(host), value));
+    set_element_bits(host, at, rfi_narrow(rfi_type_in(host), value));
 }
 
 static void fill_randomly(const rf_tensor *host, int64_t first, int64_t count) {
@@ -168,7 +166,7 @@ static void test_kernel(kernel_case test, const rf_exec *exec) {
             14);
 }
 
-int main(int count, char **words) {
+static void test_kernels(void) {
     static const kernel_case cases[] = {
         {RFI_BFLOAT16, RFI_BFLOAT16, 128, 16, {1, 1, 1}, "warps,cluster=1"},
         {RFI_BFLOAT16, RFI_BFLOAT16, 40, 16, {7, 7, 7}, "warps,cluster=5"},
@@ -178,15 +176,7 @@ int main(int count, char **words) {
         {RFI_BFLOAT16, RFI_FLOAT8_E5M2, 64, 5, {23, 23, 23}, "bulk,blocks=2"},
         {RFI_FLOAT32, RFI_FLOAT16, 77, 3, {1, 40, 7}, "general"},
     };
-    CHECK(count == 2);
-    bool on_gpu = strcmp(words[1], "cuda") == 0;
-    if (on_gpu && !has_gpu())
-        return SKIPPED;
-    device = on_gpu ? rf_cuda(0) : rf_cpu();
-    rf_device_info info = {0};
-    EXPECT_OK(rf_query_device(device, &info));
-    bool is_hopper = strcmp(info.instruction_set, "sm_90") == 0;
+    bool is_hopper = device_is("sm_90");
     for (int32_t i = 0; i < RFI_COUNT(cases); i++)
         test_kernel(cases[i], &(rf_exec){.strategy = is_hopper ? cases[i].strategy : NULL});
-    return 0;
 }

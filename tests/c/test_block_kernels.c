@@ -2,7 +2,7 @@
  *
  *     test_block_kernels cpu|cuda */
 #include "core/base.h"
-#include "expect.h"
+#include "kernel_driver.h"
 
 enum {
     LAYERS = 103,
@@ -16,8 +16,6 @@ enum {
 static const int64_t chunk_shape[] = {TOKENS, HEADS, DIM}, chunk_count = CHUNKS;
 static const int64_t block_shape[] = {HEADS, LAYERS, 2, TOKENS, DIM};
 static const int64_t strides_in_block[] = {DIM, CHUNKS *TOKENS *DIM, 1};
-
-static rf_device device;
 
 /* The chunks lie in reverse order, and every other one is aligned to no more than an element. */
 static int64_t start_of(int64_t chunk) {
@@ -108,14 +106,8 @@ static void test_bad_tables_are_refused(void) {
     EXPECT_OK(rf_copy_blocks(&(rf_copy_blocks_args){0}, NULL));
 }
 
-int main(int count, char **words) {
-    CHECK(count == 2);
-    bool on_gpu = strcmp(words[1], "cuda") == 0;
-    if (on_gpu && !has_gpu())
-        return SKIPPED;
-    device = on_gpu ? rf_cuda(0) : rf_cpu();
-    for (int32_t placement = 0; placement < (on_gpu ? 4 : 1); placement++)
+static void test_kernels(void) {
+    for (int32_t placement = 0; placement < (on_gpu() ? 4 : 1); placement++)
         test_chunks_go_to_a_block_and_back(placement & 1, placement & 2);
     test_bad_tables_are_refused();
-    return 0;
 }

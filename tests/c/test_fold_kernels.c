@@ -4,8 +4,9 @@
  * compute-sanitizer on a GPU see any access past it.
  *
  *     test_fold_kernels cpu|cuda [CASE] */
-#include "expect.h"
+#include "elements.h"
 #include "fold_problems.h"
+#include "kernel_driver.h"
 #include "random.h"
 
 #define SMALL_TILES "tile=8,fanout=4"
@@ -53,8 +54,8 @@ static const fold_case cases[] = {
 static void fill_elements(const rf_tensor *tensor, int64_t least, int64_t count) {
     rfi_type type = rfi_type_in(tensor);
     for (int64_t i = 0; tensor && i < rfi_element_count(tensor); i++)
-        rfi_store_bits(rfi_size_of(type), (char *)tensor->data + i * rfi_size_of(type),
-                       rfi_cast(RFI_INT64, type, (uint64_t)(least + random_below(count))));
+        set_element_bits(tensor, i,
+                         rfi_cast(RFI_INT64, type, (uint64_t)(least + random_below(count))));
 }
 
 /* The first and last elements are in no segment, and the middle segment has half of them. */
@@ -114,7 +115,7 @@ static void run_on_bad_index_data(const fold_case *test, fold_tensors *host,
     EXPECT_ERROR(rf_check(), VALUE, " must ");
 }
 
-static void test_case(const fold_case *test, rf_device device, const char *instruction_set) {
+static void test_case(const fold_case *test, const char *instruction_set) {
     static const int outputs[] = {OUT,   INDICES, SOURCE_PTR,  DESTINATIONS,
                                   EDGES, GRAD_X,  GRAD_WEIGHTS};
     fold_tensors host, moved;
@@ -132,7 +133,7 @@ static void test_case(const fold_case *test, rf_device device, const char *instr
         if (given(&host, outputs[i]))
             expect_same(&moved.at[outputs[i]], &host.at[outputs[i]]);
     EXPECT_OK(rf_check());
-    if (device.type == RF_CUDA && given(&host, CUTS))
+    if (on_gpu() && given(&host, CUTS))
         run_on_bad_index_data(test, &host, &moved, &exec);
     for (int i = 0; i < FOLD_TENSORS; i++) {
         if (given(&host, i)) {
@@ -142,23 +143,12 @@ static void test_case(const fold_case *test, rf_device device, const char *instr
     }
 }
 
-int main(int count, char **words) {
-    CHECK(count >= 2);
-    bool on_gpu = strcmp(words[1], "cuda") == 0;
-    if (on_gpu && !has_gpu())
-        return SKIPPED;
-    rf_device device = on_gpu ? rf_cuda(0) : rf_cpu();
-    rf_device_info info;
-    EXPECT_OK(rf_query_device(device, &info));
-    bool has_clusters = strtol(info.instruction_set + strlen("sm_"), NULL, 10) >= 90;
-    for (long i = 0; i < RFI_COUNT(cases); i++) {
-        const char *strategy = cases[i].strategy;
-        if ((count > 2 && i != strtol(words[2], NULL, 10)) ||
-            (on_gpu && !has_clusters && strategy && strstr(strategy, "cluster")))
+static void test_kernels(void) {
+    for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
+        if (!is_chosen(i) || lacks_clusters_for(cases[i].strategy))
             continue;
-        test_case(&cases[i], device, NULL);
-        if (strcmp(info.instruction_set, "avx512") == 0)
-            test_case(&cases[i], device, "avx2");
+        test_case(&cases[i], NULL);
+        if (device_is("avx512"))
+            test_case(&cases[i], "avx2");
     }
-    return 0;
 }

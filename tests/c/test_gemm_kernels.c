@@ -3,13 +3,13 @@
  *
  *     test_gemm_kernels cpu|cuda */
 #include "core/convert.h"
-#include "expect.h"
+#include "elements.h"
+#include "kernel_driver.h"
 #include "problems.h"
 #include "random.h"
 
 enum { ROWS = 70, COLUMNS = 264, DEPTH = 592, SEGMENTS = 3, LISTED = 30 };
 
-static rf_device device;
 static int8_t a_numbers[ROWS * DEPTH], b_numbers[SEGMENTS * COLUMNS * DEPTH];
 
 static rf_tensor placed(rf_tensor host) {
@@ -21,9 +21,8 @@ static rf_tensor placed(rf_tensor host) {
 static rf_tensor numbers_as(rfi_type type, const int8_t *numbers, int32_t ndim,
                             const int64_t *shape) {
     rf_tensor host = allocated(dtype_of(type), ndim, shape);
-    int32_t size = rfi_size_of(type);
     for (int64_t i = rfi_element_count(&host); i-- > 0;)
-        rfi_store_bits(size, (char *)host.data + i * size, rfi_narrow(type, numbers[i]));
+        set_element_bits(&host, i, rfi_narrow(type, numbers[i]));
     return placed(host);
 }
 
@@ -36,9 +35,7 @@ static double dot(int64_t row, int64_t column, int64_t depth) {
 
 static bool holds(const rf_tensor *host, int64_t at, double value) {
     rfi_type type = rfi_type_in(host);
-    int32_t size = rfi_size_of(type);
-    uint64_t bits = rfi_load_bits(size, (char *)host->data + at * size);
-    return rfi_widen(type, bits) == rfi_widen(type, rfi_narrow(type, value));
+    return rfi_widen(type, element_bits(host, at)) == rfi_widen(type, rfi_narrow(type, value));
 }
 
 typedef struct kernel_case {
@@ -155,7 +152,7 @@ static void test_lists(int32_t on_device) {
         EXPECT_OK(rf_free(&scratch.memory));
 }
 
-int main(int count, char **words) {
+static void test_kernels(void) {
     static const kernel_case cases[] = {
         {RFI_BFLOAT16, RFI_BFLOAT16, 3, DEPTH, "stream"},
         {RFI_FLOAT16, RFI_FLOAT8_E4M3FN, 13, DEPTH, "stream"},
@@ -165,29 +162,21 @@ int main(int count, char **words) {
         {RFI_BFLOAT16, RFI_BFLOAT16, ROWS, DEPTH, "bulk,rows=256,cluster=2"},
         {RFI_FLOAT16, RFI_FLOAT16, ROWS, DEPTH, "bulk,rows=32,cluster=1,splits=2"},
     };
-    CHECK(count == 2);
-    bool on_gpu = strcmp(words[1], "cuda") == 0;
-    if (on_gpu && !has_gpu())
-        return SKIPPED;
-    device = on_gpu ? rf_cuda(0) : rf_cpu();
-    rf_device_info info = {0};
-    EXPECT_OK(rf_query_device(device, &info));
-    bool has_bulk = strcmp(info.instruction_set, "sm_90") == 0;
+    bool has_bulk = device_is("sm_90");
     for (int32_t i = 0; i < RFI_COUNT(b_numbers); i++)
         a_numbers[i % RFI_COUNT(a_numbers)] = (int8_t)(random_below(7) - 3),
                       b_numbers[i] = (int8_t)(random_below(7) - 3);
 
     for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
-        bool is_forced = on_gpu && (has_bulk || cases[i].strategy[0] != 'b');
+        bool is_forced = on_gpu() && (has_bulk || cases[i].strategy[0] != 'b');
         rf_exec exec = {.strategy = is_forced ? cases[i].strategy : NULL};
         test_linear_and_its_argmax(cases[i], &exec);
         if (cases[i].rows == ROWS)
             test_segments(cases[i], &exec);
     }
     test_lists(0);
-    if (on_gpu) {
+    if (on_gpu()) {
         test_lists(2);
         test_lists(7);
     }
-    return 0;
 }

@@ -6,7 +6,8 @@
 #include <math.h>
 
 #include "core/cast.h"
-#include "expect.h"
+#include "elements.h"
+#include "kernel_driver.h"
 #include "problems.h"
 #include "random.h"
 
@@ -51,7 +52,7 @@ typedef struct layer {
     rf_tensor at[TENSORS];
 } layer;
 
-static void describe(const scenario *test, rf_device device, layer *made) {
+static void describe(const scenario *test, rf_device where, layer *made) {
     for (int32_t i = 0; i < TENSORS; i++) {
         bool is_cache = i >= K_CACHE, is_line = i >= WEIGHT && i <= NUMBERS;
         int64_t *shape = made->shapes[i],
@@ -67,7 +68,7 @@ static void describe(const scenario *test, rf_device device, layer *made) {
                         : i == NUMBERS  ? RFI_INT32
                         : i == INV_FREQ ? RFI_FLOAT32
                                         : test->type;
-        made->at[i] = rf_tensor_of(NULL, device, dtype_of(type),
+        made->at[i] = rf_tensor_of(NULL, where, dtype_of(type),
                                    is_cache  ? 4
                                    : is_line ? 1
                                              : 3,
@@ -82,9 +83,9 @@ static void fill(const scenario *test, const layer *host) {
         rfi_type type = rfi_type_in(&host->at[i]);
         for (int64_t at = 0; at < rfi_element_count(&host->at[i]); at++) {
             uint64_t real = rfi_float_bits((float)random_below(2000) / 1000 - 1);
-            rfi_store_bits(rfi_size_of(type), (char *)host->at[i].data + at * rfi_size_of(type),
-                           i == NUMBERS ? (uint64_t)(test->tokens - 2 - at)
-                                        : rfi_cast(RFI_FLOAT32, type, real));
+            set_element_bits(&host->at[i], at,
+                             i == NUMBERS ? (uint64_t)(test->tokens - 2 - at)
+                                          : rfi_cast(RFI_FLOAT32, type, real));
         }
     }
 }
@@ -155,10 +156,9 @@ static void expect_close(const rf_tensor *moved, const rf_tensor *expected) {
     rf_tensor found = copy_to(rf_cpu(), moved);
     rfi_type type = rfi_type_in(expected);
     int32_t size = rfi_size_of(type);
-    for (int64_t at = 0; at < rfi_element_count(expected) * size; at += size) {
-        double right = rfi_to_double(type, rfi_load_bits(size, (char *)expected->data + at));
-        double error =
-            fabs(rfi_to_double(type, rfi_load_bits(size, (char *)found.data + at)) - right);
+    for (int64_t at = 0; at < rfi_element_count(expected); at++) {
+        double right = rfi_to_double(type, element_bits(expected, at));
+        double error = fabs(rfi_to_double(type, element_bits(&found, at)) - right);
         double step = ldexp(fmax(fabs(right), ldexp(1, rfi_least_exponent(type))),
                             -rfi_types[type].fraction_bits);
         CHECK(error <= step + (size == 8 ? 1e-14 : 1e-6));
@@ -166,7 +166,7 @@ static void expect_close(const rf_tensor *moved, const rf_tensor *expected) {
     EXPECT_OK(rf_free(&found));
 }
 
-static void test_scenario(const scenario *test, rf_device device) {
+static void test_scenario(const scenario *test) {
     layer host, moved;
     describe(test, rf_cpu(), &host);
     describe(test, device, &moved);
@@ -178,7 +178,7 @@ static void test_scenario(const scenario *test, rf_device device) {
     for (int32_t i = EMBEDDED; i < TENSORS; i++)
         expect_close(&moved.at[i], &host.at[i]);
     EXPECT_OK(rf_check());
-    if (device.type == RF_CUDA) {
+    if (on_gpu()) {
         memcpy(host.at[NUMBERS].data, (int32_t[]){-2, INT32_MAX}, sizeof(int32_t[2]));
         EXPECT_OK(rf_copy(&moved.at[NUMBERS], &host.at[NUMBERS], NULL));
         run(test, &moved, NULL);
@@ -190,12 +190,7 @@ static void test_scenario(const scenario *test, rf_device device) {
     }
 }
 
-int main(int count, char **words) {
-    CHECK(count == 2);
-    bool on_gpu = strcmp(words[1], "cuda") == 0;
-    if (on_gpu && !has_gpu())
-        return SKIPPED;
+static void test_kernels(void) {
     for (int32_t i = 0; i < RFI_COUNT(scenarios); i++)
-        test_scenario(&scenarios[i], on_gpu ? rf_cuda(0) : rf_cpu());
-    return 0;
+        test_scenario(&scenarios[i]);
 }

@@ -7,7 +7,8 @@
 
 #include "core/base.h"
 #include "core/cast.h"
-#include "expect.h"
+#include "elements.h"
+#include "kernel_driver.h"
 #include "random.h"
 
 typedef struct scenario {
@@ -98,8 +99,7 @@ static void expect_same(const rf_tensor *found, const rf_tensor *expected) {
     EXPECT_OK(rf_free(&logprobs));
 }
 
-static void compare_on(rf_device device, const char *instruction_set, const scenario *test,
-                       const rf_tensor *host) {
+static void compare_on(const char *instruction_set, const scenario *test, const rf_tensor *host) {
     rf_exec exec = {.strategy = test->strategy, .instruction_set = instruction_set};
     rf_tensor moved[TENSORS];
     for (int i = 0; i < TENSORS; i++)
@@ -108,17 +108,16 @@ static void compare_on(rf_device device, const char *instruction_set, const scen
     run(test, moved, &exec);
     expect_same(moved, host);
     EXPECT_OK(rf_check());
-    if (device.type == RF_CUDA && test->length < 9001) {
+    if (on_gpu() && test->length < 9001) {
         EXPECT_OK(rf_copy(&moved[TOP_P], &host[LOGPROBS], NULL));
         run(test, moved, &exec);
         if (test->length > 1)
             EXPECT_ERROR(rf_check(), VALUE, "rf_sample: top_p must be at least 0");
     }
-    for (int i = 0; i < TENSORS; i++)
-        EXPECT_OK(rf_free(&moved[i]));
+    release(moved, TENSORS);
 }
 
-static void test_scenario(const scenario *test, bool on_gpu, const char *best) {
+static void test_scenario(const scenario *test) {
     int64_t shape[] = {ROWS, test->length};
     rf_dtype dtype;
     EXPECT_OK(rf_dtype_from_name(rfi_types[test->type].name, &dtype));
@@ -128,31 +127,21 @@ static void test_scenario(const scenario *test, bool on_gpu, const char *best) {
         memcpy(host[i].data, i == TOP_K || i > MIN_P ? (const void *)top_ks : reals[i],
                sizeof top_ks);
     }
-    int32_t size = rfi_size_of(test->type);
     for (int64_t i = 0; i < ROWS * test->length; i++)
-        rfi_store_bits(size, (char *)host[LOGITS].data + i * size,
-                       rfi_cast(RFI_FLOAT32, test->type, rfi_float_bits(logit_for(test))));
+        set_element_bits(&host[LOGITS], i,
+                         rfi_cast(RFI_FLOAT32, test->type, rfi_float_bits(logit_for(test))));
 
-    bool has_clusters = strtol(best + strlen("sm_"), NULL, 10) >= 90;
-    if (!on_gpu) {
-        compare_on(rf_cpu(), NULL, test, host);
-        compare_on(rf_cpu(), strcmp(best, "avx512") == 0 ? "avx2" : "portable", test, host);
-    } else if (has_clusters || !strstr(test->strategy, "cluster")) {
-        compare_on(rf_cuda(0), test->gpu_features, test, host);
+    if (!on_gpu()) {
+        compare_on(NULL, test, host);
+        compare_on(lesser_cpu_set(), test, host);
+    } else if (!lacks_clusters_for(test->strategy)) {
+        compare_on(test->gpu_features, test, host);
     }
-    for (int i = 0; i < TENSORS; i++)
-        EXPECT_OK(rf_free(&host[i]));
+    release(host, TENSORS);
 }
 
-int main(int count, char **words) {
-    CHECK(count >= 2);
-    bool on_gpu = strcmp(words[1], "cuda") == 0;
-    if (on_gpu && !has_gpu())
-        return SKIPPED;
-    rf_device_info info;
-    EXPECT_OK(rf_query_device(on_gpu ? rf_cuda(0) : rf_cpu(), &info));
-    for (long i = 0; i < RFI_COUNT(scenarios); i++)
-        if (count == 2 || i == strtol(words[2], NULL, 10))
-            test_scenario(&scenarios[i], on_gpu, info.instruction_set);
-    return 0;
+static void test_kernels(void) {
+    for (int32_t i = 0; i < RFI_COUNT(scenarios); i++)
+        if (is_chosen(i))
+            test_scenario(&scenarios[i]);
 }

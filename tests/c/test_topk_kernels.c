@@ -3,7 +3,8 @@
  * and compute-sanitizer on a GPU see any access past it.
  *
  *     test_topk_kernels cpu|cuda [CASE] */
-#include "expect.h"
+#include "core/base.h"
+#include "kernel_driver.h"
 #include "random.h"
 
 typedef struct scenario {
@@ -101,8 +102,7 @@ static void expect_same(const rf_tensor *found, const rf_tensor *expected) {
     EXPECT_OK(rf_free(&copy));
 }
 
-static void compare_on(rf_device device, const char *instruction_set, const scenario *test,
-                       rf_tensor *host) {
+static void compare_on(const char *instruction_set, const scenario *test, rf_tensor *host) {
     rf_exec exec = {.strategy = test->strategy, .instruction_set = instruction_set};
     rf_tensor moved[TENSORS];
     for (int i = 0; i < TENSORS; i++)
@@ -113,7 +113,7 @@ static void compare_on(rf_device device, const char *instruction_set, const scen
         expect_same(&moved[VALUES], &host[VALUES]);
         expect_same(&moved[INDICES], &host[INDICES]);
     }
-    if (test->form == BAD_OFFSETS && device.type == RF_CUDA) {
+    if (test->form == BAD_OFFSETS && on_gpu()) {
         int64_t *cuts = host[CUTS].data;
         cuts[1] = INT64_MAX, cuts[3] = cuts[test->rows], cuts[4] = 0;
         EXPECT_OK(rf_copy(&moved[CUTS], &host[CUTS], NULL));
@@ -121,11 +121,10 @@ static void compare_on(rf_device device, const char *instruction_set, const scen
         EXPECT_ERROR(rf_check(), VALUE, "rf_topk: offsets must");
     }
     EXPECT_OK(rf_check());
-    for (int i = 0; i < TENSORS; i++)
-        EXPECT_OK(rf_free(&moved[i]));
+    release(moved, TENSORS);
 }
 
-static void test_scenario(const scenario *test, bool on_gpu, const char *best) {
+static void test_scenario(const scenario *test) {
     int64_t in[] = {test->rows, test->length}, out[] = {test->rows, test->k};
     int64_t count = test->rows * test->length, cuts = test->rows + 1;
     rf_dtype dtype = test->wide ? RF_FLOAT64 : RF_FLOAT32;
@@ -139,26 +138,17 @@ static void test_scenario(const scenario *test, bool on_gpu, const char *best) {
                                allocated(RF_INT32, 2, out)};
     fill_keys(test, &host[X]);
     fill_index_data(test, host);
-    bool has_clusters = strtol(best + strlen("sm_"), NULL, 10) >= 90;
-    if (!on_gpu) {
-        compare_on(rf_cpu(), NULL, test, host);
-        compare_on(rf_cpu(), strcmp(best, "avx512") == 0 ? "avx2" : "portable", test, host);
-    } else if (has_clusters || !test->strategy || !strstr(test->strategy, "cluster")) {
-        compare_on(rf_cuda(0), test->gpu_features, test, host);
+    if (!on_gpu()) {
+        compare_on(NULL, test, host);
+        compare_on(lesser_cpu_set(), test, host);
+    } else if (!lacks_clusters_for(test->strategy)) {
+        compare_on(test->gpu_features, test, host);
     }
-    for (int i = 0; i < TENSORS; i++)
-        EXPECT_OK(rf_free(&host[i]));
+    release(host, TENSORS);
 }
 
-int main(int count, char **words) {
-    CHECK(count >= 2);
-    bool on_gpu = strcmp(words[1], "cuda") == 0;
-    if (on_gpu && !has_gpu())
-        return SKIPPED;
-    rf_device_info info;
-    EXPECT_OK(rf_query_device(on_gpu ? rf_cuda(0) : rf_cpu(), &info));
-    for (long i = 0; i < (long)(sizeof scenarios / sizeof *scenarios); i++)
-        if (count == 2 || i == strtol(words[2], NULL, 10))
-            test_scenario(&scenarios[i], on_gpu, info.instruction_set);
-    return 0;
+static void test_kernels(void) {
+    for (int32_t i = 0; i < RFI_COUNT(scenarios); i++)
+        if (is_chosen(i))
+            test_scenario(&scenarios[i]);
 }
