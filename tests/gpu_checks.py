@@ -1,8 +1,32 @@
-"""Compares what a GPU gives, at once or from a graph, with what the CPU does."""
+"""What the GPU's own tests share: forced strategies, CUDA graphs, and comparisons with the CPU."""
 
+import pytest
 import torch
 
+import rowfold
 from backends import each_of
+
+
+def on_gpu(values):
+    return torch.tensor(values, device="cuda")
+
+
+def has_bulk():
+    return "sm_90" in rowfold.device_info("cuda").instruction_set
+
+
+def forcing(strategy):
+    if "bulk" in str(strategy) and not has_bulk():
+        pytest.skip("bulk needs sm_90")
+    return rowfold.options(strategy=strategy)
+
+
+def replay_of(function, *args, **options):
+    """A function that replays the call, and the call's results, which each replay rewrites."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = function(*args, **options)
+    return graph.replay, results
 
 
 def assert_as_on_cpu(found, function, *args, **options):
@@ -16,12 +40,10 @@ def assert_as_on_cpu(found, function, *args, **options):
 
 def captured(function, *args, **options):
     """A function that replays the call, and asserts that it gives what the CPU does now."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = function(*args, **options)
+    replay, found = replay_of(function, *args, **options)
 
     def replay_and_compare():
-        graph.replay()
+        replay()
         assert_as_on_cpu(found, function, *args, **options)
 
     return replay_and_compare

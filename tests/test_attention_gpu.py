@@ -15,26 +15,17 @@ from attention_checks import (
     problem,
 )
 from backends import Backend
+from gpu_checks import forcing, has_bulk, on_gpu, replay_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-
-def has_bulk():
-    return "sm_90" in rowfold.device_info("cuda").instruction_set
-
-
-def forcing(strategy):
-    if strategy == "bulk" and not has_bulk():
-        pytest.skip("bulk needs sm_90")
-    return rowfold.options(strategy=strategy)
 
 
 def empty(*shape, dtype=torch.float16):
     return torch.empty(shape, dtype=dtype, device="cuda")
 
 
-def on_gpu(given):
-    return {name: torch.tensor(array, device="cuda") for name, array in given.items()}
+def all_on_gpu(given):
+    return {name: on_gpu(array) for name, array in given.items()}
 
 
 def assert_causal(strategy, found, tensors):
@@ -42,19 +33,17 @@ def assert_causal(strategy, found, tensors):
     assert_attended(Backend("cuda", None, strategy), [x.cpu().numpy() for x in found], given)
 
 
-def replay_of(function):
+def spoiling_replay_of(function):
     """A function that spoils the call's results, replays it, and returns them."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = function()
+    replay, results = replay_of(function)
 
-    def replay():
+    def spoil_and_replay():
         for tensor in results:
             tensor.fill_(np.nan)
-        graph.replay()
+        replay()
         return results
 
-    return replay
+    return spoil_and_replay
 
 
 #: Several hundred tiles of 128 rows, of uneven work.
@@ -106,7 +95,7 @@ def test_no_part_of_a_very_long_sequence_is_lost(strategy, queries):
 @pytest.mark.parametrize("queries", [1, 70])
 def test_a_graph_is_replayed_as_the_cache_grows(strategy, queries):
     """Each replay also writes the newest key and value, which attention must wait for."""
-    given = on_gpu(problem([(queries, 1200)] * 2, "paged"))
+    given = all_on_gpu(problem([(queries, 1200)] * 2, "paged"))
     lengths, table = given["kv_lengths"], given["page_table"]
     newest, slots = empty(2, 2, 64), torch.zeros_like(lengths)
 
@@ -116,7 +105,7 @@ def test_a_graph_is_replayed_as_the_cache_grows(strategy, queries):
             return rowfold.attention(**given, causal=True, return_lse=True)
 
     lengths.fill_(1)
-    replay = replay_of(step)
+    replay = spoiling_replay_of(step)
     generator = torch.Generator("cuda").manual_seed(0)
     for new in ([1, 2], [128, 3], [129, 700], [1200, 1199]):
         lengths.copy_(torch.tensor(new))
@@ -129,9 +118,11 @@ def test_a_graph_is_replayed_as_the_cache_grows(strategy, queries):
 
 @pytest.mark.parametrize("strategy", [None, *STRATEGIES])
 def test_a_graph_is_replayed_with_new_offsets_even_after_bad_ones(strategy):
-    given = on_gpu(problem([(1, 300), (150, 200), (49, 70)], "paged"))
+    given = all_on_gpu(problem([(1, 300), (150, 200), (49, 70)], "paged"))
     with forcing(strategy):
-        replay = replay_of(lambda: rowfold.attention(**given, causal=True, return_lse=True))
+        replay = spoiling_replay_of(
+            lambda: rowfold.attention(**given, causal=True, return_lse=True)
+        )
     for new in ([3, 4, 154, 203], [3, 103, 104, 999], [5, 6, 7, 8], [3, 3, 3, 203], [9] * 4):
         given["q_offsets"].copy_(torch.tensor(new))
         found = replay()

@@ -7,6 +7,7 @@ import torch
 
 import rowfold
 from gemm_checks import GROUPED_STRATEGIES, LINEAR_STRATEGIES
+from gpu_checks import forcing, on_gpu, replay_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -16,10 +17,6 @@ def whole(*shape, dtype=torch.bfloat16):
     generator = torch.Generator("cuda").manual_seed(sum(shape))
     halves = torch.randint(0, 4, shape, generator=generator, device="cuda")
     return (2 * halves - 3).to(dtype)
-
-
-def on_gpu(values):
-    return torch.tensor(values, device="cuda")
 
 
 def product(x, weight):
@@ -32,20 +29,6 @@ def grouped_product(a, b, offsets):
         if 0 <= start <= end <= len(a):
             out[start:end] = product(a[start:end], weight)
     return out
-
-
-def forcing(strategy):
-    if "bulk" in str(strategy) and "sm_90" not in rowfold.device_info("cuda").instruction_set:
-        pytest.skip("bulk needs sm_90")
-    return rowfold.options(strategy=strategy)
-
-
-def replay_of(function, *args):
-    """A function that replays the call, and the call's results, which each replay rewrites."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = function(*args)
-    return graph.replay, results
 
 
 def assert_winners(found, logits):

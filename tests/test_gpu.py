@@ -5,6 +5,7 @@ import torch
 
 import rowfold
 from backends import require_gpu_memory
+from gpu_checks import assert_as_on_cpu, captured, replay_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -15,26 +16,17 @@ def normal(*shape, dtype=torch.float32):
     )
 
 
-def assert_as_on_cpu(found, x, k, **options):
-    options = {name: value.cpu() for name, value in options.items()}
-    for array, expected in zip(found, rowfold.topk(x.cpu(), k, **options), strict=True):
-        assert torch.equal(array.cpu(), expected)
-
-
 @pytest.mark.parametrize(
     ("rows", "length", "k"),
     [(300, 200, 8), (300, 9000, 50), (2, 200000, 50), (1, 1 << 22, 50), (2, 60000, 30000)],
 )
 def test_a_graph_replays_with_new_data_and_lengths(rows, length, k):
     x, lengths = normal(rows, length), torch.full((rows,), length, device="cuda")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = rowfold.topk(x, k, lengths=lengths)
+    replay_and_compare = captured(rowfold.topk, x, k, lengths=lengths)
     for shorter in (1, 3, length):
         x.copy_(x.roll(1) * -1)
         lengths.fill_(length // shorter)
-        graph.replay()
-        assert_as_on_cpu(found, x, k, lengths=lengths)
+        replay_and_compare()
 
 
 def test_a_graph_replays_a_sort_of_whole_rows():
@@ -50,13 +42,10 @@ def test_a_graph_replays_a_sort_of_whole_rows():
 
 def test_a_graph_replays_with_new_offsets():
     x, offsets = normal(400000), torch.zeros(41, dtype=torch.int32, device="cuda")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = rowfold.topk(x, 7, offsets=offsets)
+    replay_and_compare = captured(rowfold.topk, x, 7, offsets=offsets)
     for power in (1, 12):
         offsets.copy_(torch.linspace(0, 1, 41) ** power * len(x))
-        graph.replay()
-        assert_as_on_cpu(found, x, 7, offsets=offsets)
+        replay_and_compare()
 
 
 def test_each_call_sees_all_that_the_last_one_wrote():
@@ -68,12 +57,10 @@ def test_each_call_sees_all_that_the_last_one_wrote():
             x = rowfold.topk(x, k, order="any").values
         return x
 
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = narrow_down(x)
+    replay, found = replay_of(narrow_down, x)
     for _ in range(20):
         x.normal_()
-        graph.replay()
+        replay()
         assert torch.equal(found.sort(descending=True).values, x.topk(4).values)
 
 
@@ -122,7 +109,7 @@ def test_element_offsets_past_2_to_the_32():
     for strategy in (None, "warp", "ragged"):
         with rowfold.options(strategy=strategy):
             values, indices = rowfold.topk(x, 9)
-        assert_as_on_cpu((values[-1], indices[-1]), x[-1], 9)
+        assert_as_on_cpu((values[-1], indices[-1]), rowfold.topk, x[-1], 9)
     offsets = torch.tensor([x.numel() - 131072, x.numel()], device="cuda")
     assert torch.equal(rowfold.topk(x.view(-1), 9, offsets=offsets).indices[0], indices[-1])
 

@@ -7,7 +7,7 @@ import torch
 
 import rowfold
 from backends import require_gpu_memory
-from gpu_checks import captured
+from gpu_checks import captured, replay_of
 from libraries import zeros
 
 
@@ -29,28 +29,28 @@ def test_a_graph_replays_with_new_ids_and_rows(gpu, shape):
 
 def test_a_graph_advances_a_position_and_gathers_at_it(gpu):
     table, position = counting(20, 64), torch.tensor(2, device=gpu)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+
+    def advance():
         rowfold.add(position, 1, out=position)
-        row = rowfold.gather_rows(table, position)
+        return rowfold.gather_rows(table, position)
+
+    replay, row = replay_of(advance)
     for expected in range(3, 8):
-        graph.replay()
+        replay()
         assert position.item() == expected
         assert torch.equal(row, table[expected])
 
 
 def test_a_replay_reports_a_bad_id_and_the_next_is_sound(gpu):
     table, ids = counting(3, 4), torch.tensor([2, 0], device=gpu)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        rows = rowfold.gather_rows(table, ids)
+    replay, rows = replay_of(rowfold.gather_rows, table, ids)
     ids[1] = 3
-    graph.replay()
+    replay()
     with pytest.raises(ValueError, match=r"^gather_rows: ids must .* got 3 at position 1"):
         rowfold.check()
     assert rows.tolist() == [[8, 9, 10, 11], [0, 0, 0, 0]]
     ids[1] = 1
-    graph.replay()
+    replay()
     rowfold.check()
     assert rows.tolist() == [[8, 9, 10, 11], [4, 5, 6, 7]]
 
@@ -58,14 +58,12 @@ def test_a_replay_reports_a_bad_id_and_the_next_is_sound(gpu):
 @pytest.mark.parametrize("count", [3, 450])
 def test_a_graph_copies_blocks_after_the_lists_are_gone(gpu, count):
     x, out, decoy = counting(count, 4, 32), *torch.zeros(2, count, 4, 32, device=gpu)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        rowfold.copy_blocks([*x], [*out][::-1])
+    replay, _ = replay_of(rowfold.copy_blocks, [*x], [*out][::-1])
     gc.collect()
     rowfold.copy_blocks([*out], [*decoy])  # its tables take the place of those
     for _ in range(2):
         x += 1
-        graph.replay()
+        replay()
         assert torch.equal(out, x.flip(0))
     assert not decoy.any()
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import rowfold
+from gpu_checks import on_gpu, replay_of
 from norm_rope_checks import frequencies
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -13,18 +14,6 @@ DIM, SLOTS = 128, 64
 
 def random(*shape):
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
-
-
-def on_gpu(values):
-    return torch.tensor(values, device="cuda")
-
-
-def replay_of(function, *args, **options):
-    """A function that replays the call, and the call's results, which each replay rewrites."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = function(*args, **options)
-    return graph.replay, results
 
 
 class Layer:

@@ -6,7 +6,7 @@ import torch
 
 import rowfold
 from backends import require_gpu_memory
-from gpu_checks import assert_as_on_cpu, captured
+from gpu_checks import assert_as_on_cpu, captured, replay_of
 from sample_checks import KINDS, LONGEST, VOCABULARY, as_arrays, make_rows, rules_for
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -46,27 +46,24 @@ def test_a_graph_replays_with_new_settings_without_dimensions():
 
 
 def test_a_graph_draws_new_uniforms_at_each_replay():
-    logits, graph = torch.zeros(64, 1000, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        tokens = rowfold.sample(logits)
-    graph.replay()
+    logits = torch.zeros(64, 1000, device="cuda")
+    replay, tokens = replay_of(rowfold.sample, logits)
+    replay()
     first = tokens.clone()
-    graph.replay()
+    replay()
     assert not torch.equal(tokens, first)
 
 
 def test_a_replay_reports_a_bad_setting_and_the_next_is_sound():
     logits, top_p = torch.zeros(3, 8, device="cuda"), torch.ones(3, device="cuda")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        tokens = rowfold.sample(logits, 1, top_p=top_p)
+    replay, tokens = replay_of(rowfold.sample, logits, 1, top_p=top_p)
     top_p[1] = -1
-    graph.replay()
+    replay()
     with pytest.raises(ValueError, match=r"^sample: top_p must .* got -1 at position 1"):
         rowfold.check()
     assert tokens.tolist() == [7, -1, 7]
     top_p[1] = 0.5
-    graph.replay()
+    replay()
     rowfold.check()
     assert tokens.tolist() == [7, 3, 7]
 
