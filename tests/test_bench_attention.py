@@ -15,9 +15,9 @@ from bench.references.attention import Sample, Scoring
 from bench.targets import floor_us
 from bench.workload import Settings, WrongResultError
 from bench.workloads import attention
-from bench_rows import run_once
+from bench_rows import assert_last_answer_is_spoiled, rows_of, run_once, shrunk_rows
 
-ROWS = [row.name.removeprefix("attention/") for row in attention.workloads(Settings())]
+ROWS = list(rows_of(attention))
 SMALL = {128: 9, 512: 20, 1024: 35, 2048: 50, 4096: 70, 16384: 90, 32768: 110, 131072: 150}
 
 
@@ -51,13 +51,9 @@ def one_thread():
 
 @pytest.fixture
 def small_row(monkeypatch):
-    full_size = attention.workload
-    monkeypatch.setattr(
-        attention, "workload", lambda name, case, _: full_size(name, shrink(case), None)
-    )
     for gpu_only in ("cudnn", "efficient"):
         monkeypatch.setitem(peer.BACKENDS, gpu_only, SDPBackend.MATH)
-    return {row.name.removeprefix("attention/"): row for row in attention.workloads(Settings())}.get
+    return shrunk_rows(attention, shrink, monkeypatch).get
 
 
 def sequence(queries, keys):
@@ -77,10 +73,7 @@ def test_a_row_runs(name, small_row):
 
 @pytest.mark.parametrize("name", ["prefill-2x4096", "mixed", "unused-cache", "merge"])
 def test_a_call_that_writes_nothing_is_not_credited_with_the_last_answer(name, small_row):
-    trial = small_row(name).prepare()
-    trial.rowfold().run(*trial.inputs)
-    with pytest.raises(WrongResultError):
-        trial.rowfold().check(None)
+    assert_last_answer_is_spoiled(small_row(name))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

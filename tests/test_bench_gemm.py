@@ -10,24 +10,22 @@ import torch
 
 from bench.references.gemm import SPLIT_ERROR, TENSOR_CORE_ERROR, Product
 from bench.targets import floor_us
-from bench.workload import Settings, WrongResultError
+from bench.workload import WrongResultError
 from bench.workloads import gemm
-from bench_rows import run_once
+from bench_rows import assert_last_answer_is_spoiled, rows_of, run_once, shrunk_rows
 
-ROWS = [row.name.removeprefix("gemm/") for row in gemm.workloads(Settings())]
+ROWS = list(rows_of(gemm))
 M, N, K, GROUPS = 19, 24, 72, 8
+
+
+def shrink(case):
+    sizes = {"rows": min(case.rows, M), "groups": min(case.groups, GROUPS)}
+    return replace(case, columns=N, depth=K, device="cpu", **sizes)
 
 
 @pytest.fixture
 def small_row(monkeypatch):
-    full_size = gemm.workload
-
-    def small(name, case, target):
-        sizes = {"rows": min(case.rows, M), "groups": min(case.groups, GROUPS)}
-        return full_size(name, replace(case, columns=N, depth=K, device="cpu", **sizes), None)
-
-    monkeypatch.setattr(gemm, "workload", small)
-    return {row.name.removeprefix("gemm/"): row for row in gemm.workloads(Settings())}.get
+    return shrunk_rows(gemm, shrink, monkeypatch).get
 
 
 @pytest.fixture
@@ -42,10 +40,7 @@ def test_a_row_runs(name, small_row):
 
 @pytest.mark.parametrize("name", ["linear-qkv", "argmax-16", "grouped-uneven", "lists"])
 def test_a_call_that_writes_nothing_is_not_credited_with_the_last_answer(name, small_row):
-    trial = small_row(name).prepare()
-    trial.rowfold().run(*trial.inputs)
-    with pytest.raises(WrongResultError):
-        trial.rowfold().check(None)
+    assert_last_answer_is_spoiled(small_row(name))
 
 
 def test_the_weights_of_an_empty_group_are_not_counted(small_row):

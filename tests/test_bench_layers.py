@@ -9,25 +9,22 @@ pytest.importorskip("torch")
 import torch
 
 from bench.references.layers import Expected
-from bench.workload import Settings, WrongResultError
+from bench.workload import WrongResultError
 from bench.workloads import layers
-from bench_rows import run_once
+from bench_rows import assert_last_answer_is_spoiled, rows_of, run_once, shrunk_rows
 
-ROWS = [row.name.removeprefix("layers/") for row in layers.workloads(Settings())]
+ROWS = list(rows_of(layers))
 TOKENS = 19  # more than a page
 HEAD = 128 * 2  # bytes
 
 
+def shrink(case):
+    return replace(case, tokens=min(case.tokens, TOKENS), device="cpu", compiles=False)
+
+
 @pytest.fixture
 def small_row(monkeypatch):
-    full_size = layers.workload
-
-    def small(name, case, target):
-        case = replace(case, tokens=min(case.tokens, TOKENS), device="cpu", compiles=False)
-        return full_size(name, case, None)
-
-    monkeypatch.setattr(layers, "workload", small)
-    return {row.name.removeprefix("layers/"): row for row in layers.workloads(Settings())}.get
+    return shrunk_rows(layers, shrink, monkeypatch).get
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -37,10 +34,7 @@ def test_a_row_runs(name, small_row):
 
 @pytest.mark.parametrize("name", ["rms-norm-fp8", "copy-blocks-back", "kv-cache-write-fp8"])
 def test_a_call_that_writes_nothing_is_not_credited_with_the_last_answer(name, small_row):
-    trial = small_row(name).prepare()
-    trial.rowfold().run(*trial.inputs)
-    with pytest.raises(WrongResultError):
-        trial.rowfold().check(None)
+    assert_last_answer_is_spoiled(small_row(name))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from bench import data, timing
 from bench.peers.topk import peers
 from bench.references.topk import Problem
 from bench.targets import Target, at_most, faster_than, of_copy_rate, times_floor, times_workload
-from bench.workload import Call, Settings, Trial, Workload
+from bench.workload import Call, Settings, Trial, Workload, writing_to
 
 LEGEND = (
     "Top-k: .any and .value name the order. CUB's top-k is unsorted even in .value rows; its best "
@@ -150,19 +150,15 @@ def _trial(case: Case, order: str, settings: Settings) -> Trial:
     if problem.lengths is not None:
         keywords["lengths"] = problem.lengths
 
-    def contender() -> Call:
-        values.fill_(torch.nan)  # so that no strategy is credited with the last one's answer
-        indices.fill_(-2)
-        return Call(
-            run=lambda x: rowfold.topk(x, k, **keywords),
-            check=lambda _: problem.check_exactly((values, indices), order),
-        )
-
+    ours = Call(
+        run=lambda x: rowfold.topk(x, k, **keywords),
+        check=lambda _: problem.check_exactly((values, indices), order),
+    )
     begins, ends = problem.bounds
     output_bytes = values.nbytes + indices.nbytes
     return Trial(
         inputs=(x,),
-        rowfold=contender,
+        rowfold=writing_to((values, indices), ours),
         plan=lambda: rowfold.plan(rowfold.topk, x, k, **keywords),
         peers=peers(problem, order, settings),
         bytes_moved=int((ends - begins).sum()) * x.element_size() + output_bytes,
