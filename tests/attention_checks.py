@@ -9,7 +9,7 @@ import attention_reference as reference
 import data
 import rowfold
 from backends import OLDER_GPUS, UNFORCED, forced, guarded
-from fold_checks import assert_within, describe, run
+from checks import assert_within, describe, run
 
 F32, BF16, F16, F64, E4M3, E5M2 = data.FLOATS
 
@@ -28,6 +28,9 @@ DECODE = [(1, 300), (1, 1), (1, 0), (1, 129)]
 PREFILL = [(70, 70), (70, 270)]
 MIXED = [(1, 300), (40, 40), (0, 20), (3, 0), (1, 1), (35, 150), (0, 0), (9, 4), (1, 129)]
 BATCHES = {"decode": DECODE, "prefill": PREFILL, "mixed": MIXED}
+
+#: A short query and a long one, for tests of many cases.
+BOTH = [(1, 150), (35, 70)]
 
 each_key_layout = pytest.mark.parametrize("layout", KEY_LAYOUTS)
 each_batch = pytest.mark.parametrize("lengths", BATCHES.values(), ids=BATCHES)
@@ -130,6 +133,12 @@ def arrange(queries, keys, values, layout, *, ragged_q=False, page_size=16, room
 def problem(lengths, layout="dense", *, ragged_q=False, page_size=16, window=None, **heads):
     drawn = draw(lengths, **heads)
     return arrange(*drawn, layout, ragged_q=ragged_q, page_size=page_size, window=window)
+
+
+def counting(queries, keys):
+    """Queries of zeros, and the values 1, 2, 3 and so on."""
+    v = np.arange(1, keys + 1, dtype=F16).repeat(64).reshape(1, keys, 1, 64)
+    return {"q": np.zeros((1, queries, 1, 64), F16), "k": np.ones_like(v), "v": v}
 
 
 def outputs_for(q):

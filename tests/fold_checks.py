@@ -8,7 +8,9 @@ import pytest
 
 import fold_reference as reference
 import rowfold
-from backends import OLDER_GPUS, assert_untouched_around, assert_unwritten, each_of, guarded
+from backends import OLDER_GPUS, each_of, guarded
+from checks import assert_refused as assert_refused
+from checks import assert_within, describe, run
 from data import FLOATS
 
 
@@ -52,48 +54,6 @@ def each_fold_on(backends):
 def every_fold(dtype):
     ops = ["max", "min", "sum", "mean", *([] if dtype in FLOATS else ["and", "or", "xor"])]
     return [Fold(dtype, "max", True), Fold(dtype, "min", True), *(Fold(dtype, op) for op in ops)]
-
-
-def describe(*args, **options):
-    def shown(value):
-        if isinstance(value, np.ndarray):
-            return f"{value.dtype}{list(value.shape)} by {value.strides}"
-        return repr(value)
-
-    return ", ".join([*map(shown, args), *(f"{name}={shown(v)}" for name, v in options.items())])
-
-
-def assert_within(found, expected, case):
-    with np.errstate(invalid="ignore"):
-        found = found.astype(expected.low.dtype)
-    right = (expected.low <= found) & (found <= expected.high)
-    right |= (found != found) & (expected.low != expected.low)
-    if not right.all():
-        at = tuple(np.argwhere(~right)[0].tolist())
-        pytest.fail(
-            f"{np.sum(~right)} of {right.size} values are wrong. The first, at {at}, is "
-            f"{found[at]}, not from {expected.low[at]} to {expected.high[at]}: {case}"
-        )
-
-
-def run(backend, function, *args, out, fault=None, **options):
-    """Returns whether `out` holds a result. `fault` must match the report of bad index data."""
-    if fault is None:
-        backend.call(function, *args, out=out, **options)
-    else:
-        with pytest.raises(ValueError, match=f"^{function.__name__}: {fault}"):
-            backend.call(function, *args, out=out, **options)
-    is_refused = fault is not None and backend.device == "cpu"
-    for array in each_of(out):
-        (assert_unwritten if is_refused else assert_untouched_around)(array)
-    return not is_refused
-
-
-def assert_refused(backend, error, message, function, *args, out, **options):
-    with pytest.raises(error, match=f"^{function.__name__}: {message}"):
-        backend.call(function, *args, out=out, **options)
-    for array in each_of(out):
-        assert_unwritten(array)
 
 
 def check_fold(
@@ -142,14 +102,3 @@ def check_popcount(backend, bitmaps, op, *, out=None, **options):
     case = f"popcount({describe(bitmaps, op, **options)})"
     np.testing.assert_array_equal(out, expected, err_msg=case)
     return out
-
-
-def assert_repeats(backend, function, *args, shape, dtype, **options):
-    """The call gives the same bits again, and at any thread count."""
-    results = set()
-    for threads in (0, 0, 1, 2, 3) if backend.device == "cpu" else (0, 0, 0):
-        out = guarded(shape, dtype)
-        with rowfold.options(threads=threads):
-            run(backend, function, *args, out=out, **options)
-        results.add(out.tobytes())
-    assert len(results) == 1, describe(*args, **options)

@@ -5,7 +5,7 @@ import numpy as np
 import data
 import rowfold
 from backends import OLDER_GPUS, UNFORCED, assert_untouched_around, forced, guarded
-from fold_checks import assert_within, describe, run
+from checks import assert_within, describe, run
 from norm_rope_checks import LAYOUTS
 from norm_rope_reference import Near, working_type
 

@@ -6,8 +6,8 @@ import pytest
 
 import rowfold
 from backends import POISON, guarded, owner_of
+from checks import assert_within, describe, run
 from data import INTEGERS, bits_of
-from fold_checks import assert_within, describe, run
 from fold_reference import Expected, rounded
 
 #: In units of the working type's epsilon: 2 each for an exponential and a quotient that are not

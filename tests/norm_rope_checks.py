@@ -9,7 +9,8 @@ import data
 import norm_rope_reference as reference
 import rowfold
 from backends import OLDER_GPUS, UNFORCED, Mirror, each_of, forced, guarded, owner_of
-from fold_checks import assert_within, describe
+from checks import assert_repeats as assert_repeats
+from checks import assert_within, describe
 from libraries import converted
 from norm_rope_reference import raw
 
@@ -138,15 +139,6 @@ def assert_same_bits(found, expected, case="", *, but_for_nans=False):
             f"{np.sum(~same)} of {same.size} elements differ. The first, at {at}, is "
             f"{found[at]} {raw(found)[at]}, not {expected[at]} {raw(expected)[at]}: {case}"
         )
-
-
-def assert_repeats(backend, compute):
-    """`compute` returns the same bits again, and at any thread count."""
-    results = set()
-    for threads in (0, 0, 1, 3) if backend.device == "cpu" else (0, 0):
-        with rowfold.options(threads=threads):
-            results.add(tuple(array.tobytes() for array in compute()))
-    assert len(results) == 1
 
 
 def check_rms_norm(backend, x, weight=None, *, residual=None, dtype=None, out=None, **options):

@@ -9,7 +9,7 @@ import pytest
 import data
 import rowfold
 from backends import OLDER_GPUS, UNFORCED, Backend, guarded
-from fold_checks import describe, run
+from checks import describe, run
 from sample_reference import DEFAULTS, TOLERANCE, Filtered, Row
 
 PORTABLE = Backend("cpu", "portable")

@@ -10,18 +10,9 @@ from hypothesis import strategies as st
 import data
 import rowfold
 from backends import AGGREGATE_BACKENDS, fixture_over, guarded
+from checks import assert_call_repeats, assert_refused, run
 from data import floats
-from fold_checks import (
-    ARGMAX,
-    MIN,
-    SUM,
-    assert_refused,
-    assert_repeats,
-    check_aggregate,
-    each_fold_on,
-    folds_for,
-    run,
-)
+from fold_checks import ARGMAX, MIN, SUM, check_aggregate, each_fold_on, folds_for
 
 backend = fixture_over(AGGREGATE_BACKENDS)
 each_fold = each_fold_on(AGGREGATE_BACKENDS)
@@ -297,7 +288,7 @@ def test_a_sum_has_the_same_bits_again_and_at_any_thread_count(backend):
     graph = graph_of(data.power_law_offsets(rng, 3000, [90000, 9000]), 500, rng)
     x, weights = rng.standard_normal((500, 32), np.float32), rng.random(len(graph[1]), np.float32)
     options = {"weights": weights, "shape": (3000, 32), "dtype": x.dtype}
-    assert_repeats(backend, rowfold.aggregate, *graph, x, "sum", **options)
+    assert_call_repeats(backend, rowfold.aggregate, *graph, x, "sum", **options)
 
 
 # Bad index data: the CPU writes nothing, and a GPU empties that row or skips that edge

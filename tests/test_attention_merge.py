@@ -24,9 +24,8 @@ from attention_checks import (
     normal,
 )
 from backends import fixture_over, guarded
-from fold_checks import assert_refused
+from checks import assert_refused, assert_repeats
 from gemm_checks import INPUT_LAYOUTS, OUTPUT_LAYOUTS
-from norm_rope_checks import assert_repeats
 
 arrays = libraries.arrays
 backend = fixture_over(MERGE_BACKENDS)

@@ -6,8 +6,8 @@ import pytest
 import data
 import rowfold
 from backends import OLDER_GPUS, fixture_over, guarded, guarded_copy
+from checks import assert_refused
 from data import BFLOAT16, E4M3, E5M2, FLOATS, NARROW_FLOATS, every_pattern, floats, hard_to_round
-from fold_checks import assert_refused
 from map_checks import check_convert
 
 older_gpu = fixture_over(OLDER_GPUS)

@@ -10,8 +10,8 @@ import pytest
 import data
 import rowfold
 from backends import guarded, guarded_copy
+from checks import assert_call_repeats, assert_refused
 from data import BFLOAT16, E4M3, E5M2, FLOATS, INTEGERS, NARROW_FLOATS, TYPES, floats
-from fold_checks import assert_refused, assert_repeats
 from map_checks import assert_same, check_add, check_silu_mul
 
 INF = np.inf
@@ -221,7 +221,9 @@ def test_gate_and_up_may_be_the_halves_of_one_buffer(unforced_backend, width):
 
 def test_silu_mul_gives_the_same_bits_again(unforced_backend):
     gate, up = data.make("normal", (2, 200_000), np.float32, np.random.default_rng(10))
-    assert_repeats(unforced_backend, rowfold.silu_mul, gate, up, shape=up.shape, dtype=up.dtype)
+    assert_call_repeats(
+        unforced_backend, rowfold.silu_mul, gate, up, shape=up.shape, dtype=up.dtype
+    )
 
 
 # Both

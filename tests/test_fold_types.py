@@ -10,6 +10,7 @@ import pytest
 import data
 import rowfold
 from backends import OLDER_GPUS, fixture_over, guarded
+from checks import assert_refused
 from data import (
     BFLOAT16,
     E4M3,
@@ -22,7 +23,7 @@ from data import (
     floats,
     hard_to_round,
 )
-from fold_checks import assert_refused, check_aggregate, check_reduce, every_fold
+from fold_checks import check_aggregate, check_reduce, every_fold
 
 older_gpu = fixture_over(OLDER_GPUS)
 

@@ -9,7 +9,7 @@ import pytest
 import data
 import rowfold
 from backends import MAP_BACKENDS, fixture_over, guarded, guarded_copy
-from fold_checks import assert_refused
+from checks import assert_refused
 from map_checks import (
     check_add,
     check_convert,

@@ -7,7 +7,7 @@ import torch
 import norm_rope_reference as reference
 import rowfold
 from backends import require_gpu_memory
-from fold_checks import assert_within
+from checks import assert_within
 from norm_rope_checks import BF16, frequencies
 
 

@@ -8,7 +8,8 @@ import pytest
 import data
 import rowfold
 from backends import AGGREGATE_BACKENDS, OLDER_GPUS, fixture_over, guarded
-from fold_checks import assert_refused, check_popcount
+from checks import assert_refused
+from fold_checks import check_popcount
 
 backend = fixture_over(AGGREGATE_BACKENDS)
 

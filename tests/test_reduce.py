@@ -10,19 +10,9 @@ from hypothesis import strategies as st
 import data
 import rowfold
 from backends import REDUCE_BACKENDS, fixture_over, guarded
+from checks import assert_call_repeats, assert_refused, run
 from data import floats
-from fold_checks import (
-    ARGMAX,
-    MIN,
-    SUM,
-    assert_refused,
-    assert_repeats,
-    check_arg,
-    check_reduce,
-    each_fold_on,
-    folds_for,
-    run,
-)
+from fold_checks import ARGMAX, MIN, SUM, check_arg, check_reduce, each_fold_on, folds_for
 
 backend = fixture_over(REDUCE_BACKENDS)
 each_fold = each_fold_on(REDUCE_BACKENDS)
@@ -336,7 +326,9 @@ def test_a_sum_has_the_same_bits_again_and_at_any_thread_count(backend):
         (x.reshape(-1, 16), {"axis": 0}, (16,)),
         (x, {"offsets": offsets}, (3000,)),
     ]:
-        assert_repeats(backend, rowfold.reduce, rows, "sum", shape=shape, dtype=x.dtype, **options)
+        assert_call_repeats(
+            backend, rowfold.reduce, rows, "sum", shape=shape, dtype=x.dtype, **options
+        )
 
 
 # Bad index data: the CPU writes nothing, and a GPU treats that segment as empty

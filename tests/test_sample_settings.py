@@ -6,7 +6,7 @@ import pytest
 import data
 import rowfold
 from backends import SAMPLE_BACKENDS, fixture_over, guarded
-from fold_checks import assert_refused
+from checks import assert_refused
 from sample_checks import LONGEST, check, draw, make_rows, reachable, repeated, tokens_at
 
 backend = fixture_over(SAMPLE_BACKENDS)

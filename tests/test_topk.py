@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import data
 from backends import TOPK_BACKENDS, Backend, fixture_over, guarded
 from data import floats
-from topk_reference import check, run
+from topk_checks import check, run
 
 backend = fixture_over(TOPK_BACKENDS)
 
