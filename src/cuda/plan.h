@@ -5,6 +5,7 @@
 #include "core/base.h"
 #include "core/status.h"
 #include "cuda/context.h"
+#include "cuda/strategy.h"
 
 /* A GPU, or the older one that it is asked to act as. */
 typedef struct rfi_gpu_facts {
@@ -97,21 +98,3 @@ rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks);
  * one in `stride`, and chance leaves `deviations` more than expected. Infinite if the groups
  * saturate. */
 double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations);
-
-/* A number in a policy struct that a benchmark may override. */
-typedef struct rfi_knob {
-    const char *name;
-    size_t offset; /* of an int32_t */
-    int32_t least, most;
-    bool power_of_two;
-} rfi_knob;
-
-/* An override of 0 leaves the policy's value. */
-RFI_INLINE int64_t rfi_or_else(int64_t forced, int64_t otherwise) {
-    return forced ? forced : otherwise;
-}
-
-/* Reads "cluster", "threads=256" or "cluster,blocks=8,threads=256". `strategies` and `knobs` end in
- * a NULL name. A strategy named sets `*chosen` to its index, and a knob is written to `policy`. */
-rf_status rfi_read_strategy(const char *text, const char *const *strategies, const rfi_knob *knobs,
-                            int32_t *chosen, void *policy);

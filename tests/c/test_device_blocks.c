@@ -6,19 +6,19 @@
 #include "expect.h"
 #include "problems.h"
 
-enum { THREADS = 96, BLOCKS = 3, ALL = THREADS * BLOCKS, RESULTS = 10, LEAD = 3, LENGTH = 21 };
+enum { THREADS = 96, BLOCKS = 3, ALL = THREADS * BLOCKS, RESULTS = 7, LEAD = 3, LENGTH = 21 };
 
 static const rfi_kernel kernel = {
     "blocks",
-    "#include \"cuda/device/cluster.h\"\n"
+    "#include \"cuda/device/block.h\"\n"
     "#include \"cuda/device/kernel.h\"\n"
     "#include \"cuda/device/vector.h\"\n"
     "typedef struct { uint32_t *in, *out; } buffers;\n"
     "KERNEL(96, 1) blocks(buffers memory, uint2 row, rfi_context) {\n"
-    "    __shared__ uint32_t scratch[4][WARP_SIZE + 1];\n"
+    "    __shared__ uint32_t scratch[2][WARP_SIZE];\n"
     "    wait_for_previous_kernel();\n"
     "    uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x, mine = memory.in[thread];\n"
-    "    uint32_t *out = memory.out + 10 * thread;\n"
+    "    uint32_t *out = memory.out + 7 * thread;\n"
     "    out[0] = warp_fold(RFI_OP_MIN, mine);\n"
     "    out[1] = warp_scan(mine);\n"
     "    out[2] = block_fold(RFI_OP_MAX, mine, scratch[0]);\n"
@@ -27,19 +27,14 @@ static const rfi_kernel kernel = {
     "    span bytes = span_of(1, (char *)memory.in + row.x, 1, row.y);\n"
     "    out[5] = load_vector(1, &bytes, 0).words[0], out[6] = load_vector(1, &bytes, "
     "1).words[2];\n"
-    "    if (RFI_ARCH < 90) return;\n"
-    "    out[7] = cluster_fold(RFI_OP_MIN, mine, scratch[2]);\n"
-    "    sums = cluster_scan(mine, scratch[3]);\n"
-    "    out[8] = sums.before, out[9] = sums.total;\n"
     "}\n",
     {0}};
 
 static rf_status plan_blocks(const void *problem, const rfi_gpu_facts *gpu, const char *strategy,
                              rfi_gpu_plan *plan) {
-    (void)problem, (void)strategy;
+    (void)problem, (void)gpu, (void)strategy;
     uint32_t row[] = {LEAD, LENGTH};
-    rfi_add_step(plan, (rfi_variant){.kernel = &kernel}, BLOCKS, THREADS, row, sizeof row)
-        ->cluster = gpu->arch >= 90 ? BLOCKS : 0;
+    rfi_add_step(plan, (rfi_variant){.kernel = &kernel}, BLOCKS, THREADS, row, sizeof row);
     return RF_OK;
 }
 
@@ -57,18 +52,15 @@ static folds fold(int begin, int end) {
     return all;
 }
 
-static void check_thread(int thread, const uint32_t *out, bool has_clusters) {
+static void check_thread(int thread, const uint32_t *out) {
     int warp = thread / 32 * 32, block = thread / THREADS * THREADS;
     CHECK(out[0] == fold(warp, warp + 32).least && out[1] == fold(warp, thread).sum);
     CHECK(out[2] == fold(block, block + THREADS).most && out[3] == fold(block, thread).sum);
     CHECK(out[4] == fold(block, block + THREADS).sum);
     CHECK(out[5] == (input[0] & 0xff000000) && out[6] == 0); /* bytes 3 to 23 are the row */
-    if (has_clusters)
-        CHECK(out[7] == fold(0, ALL).least && out[8] == fold(0, thread).sum &&
-              out[9] == fold(0, ALL).sum);
 }
 
-static void test_on(const char *instruction_set, bool has_clusters) {
+static void test_on(const char *instruction_set) {
     static uint32_t output[ALL][RESULTS];
     static const rf_operation operation = {.name = "blocks"};
     rf_tensor host_in = rf_tensor_of(input, rf_cpu(), RF_UINT32, 1, (int64_t[]){ALL});
@@ -81,7 +73,7 @@ static void test_on(const char *instruction_set, bool has_clusters) {
     EXPECT_OK(rfi_launch(&call, plan_blocks, (void *[]){in.data, out.data}));
     EXPECT_OK(rf_copy(&host_out, &out, NULL));
     for (int thread = 0; thread < ALL; thread++)
-        check_thread(thread, output[thread], has_clusters);
+        check_thread(thread, output[thread]);
     EXPECT_OK(rf_free(&in));
     EXPECT_OK(rf_free(&out));
 }
@@ -98,9 +90,7 @@ int main(void) {
     }
     for (uint32_t i = 0; i < ALL; i++)
         input[i] = (i + 7) * 2654435761U;
-    rf_device_info info;
-    EXPECT_OK(rf_query_device(rf_cuda(0), &info));
-    test_on(NULL, strtol(info.instruction_set + strlen("sm_"), NULL, 10) >= 90);
-    test_on("sm_75", false);
+    test_on(NULL);
+    test_on("sm_75");
     return 0;
 }

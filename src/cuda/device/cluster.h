@@ -1,4 +1,4 @@
-/* Thread-block clusters (sm_90 and later): barriers, other blocks' shared memory, folds and scans.
+/* Thread-block clusters (sm_90 and later): barriers, and other blocks' shared memory.
  * A block may touch a peer's memory only between two barriers that both pass. */
 #pragma once
 
@@ -72,29 +72,4 @@ RFI_INLINE float4 floats_in_block(uint32_t block, const float *shared) {
                 "=f"(four.w) : "r"((uint32_t)__cvta_generic_to_shared(shared)),
                 "r"(block) : "memory");
     return four;
-}
-
-/* Lane b gets block b's `value`. The word is free again on return. */
-RFI_INLINE uint32_t gather_from_blocks(uint32_t value, uint32_t otherwise, uint32_t *word) {
-    if (threadIdx.x == 0)
-        *word = value;
-    cluster_sync();
-    if (lane_index() < cluster_size())
-        otherwise = *(uint32_t *)in_block(lane_index(), word);
-    cluster_sync();
-    return otherwise;
-}
-
-/* These two take WARP_SIZE + 1 words of shared memory. */
-RFI_INLINE uint32_t cluster_fold(rfi_op op, uint32_t value, uint32_t *scratch) {
-    uint32_t folded = block_fold(op, value, scratch);
-    return warp_fold(op, gather_from_blocks(folded, fold_identity(op), scratch + WARP_SIZE));
-}
-
-RFI_INLINE scanned cluster_scan(uint32_t value, uint32_t *scratch) {
-    scanned sums = block_scan(value, scratch);
-    uint32_t block_total = gather_from_blocks(sums.total, 0, scratch + WARP_SIZE);
-    sums.before += warp_fold(RFI_OP_SUM, lane_index() < cluster_rank() ? block_total : 0);
-    sums.total = warp_fold(RFI_OP_SUM, block_total);
-    return sums;
 }

@@ -4,6 +4,7 @@
 #include "core/real.h"
 #include "core/rows.h"
 #include "cuda/device/pack.h"
+#include "cuda/device/rough.h"
 #include "cuda/device/warp.h"
 
 enum { MOST_REALS = 8 }; /* in a pack */
@@ -42,17 +43,6 @@ RFI_INLINE pack pack_reals(rfi_type work, rfi_type type, int32_t count, const ui
             put_in_words(size, packed.words, i, rfi_cast(work, type, values[i]));
     }
     return packed;
-}
-
-/* One instruction each: within 2 units in the last place, and subnormals count as 0. */
-RFI_INLINE float rough_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-RFI_INLINE float rough_inverse(float x) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
 }
 
 /* Over each group of `lanes` neighbours, a power of two. All of them get the same bits. */

@@ -75,7 +75,7 @@ RFI_INLINE lane_unit load_unit(heads_form form, const lane_job *job, uint32_t tu
 }
 
 /* Of a unit's two packs. */
-RFI_INLINE uint64_t real_of(heads_form form, rfi_type type, const pack *packs, int32_t index) {
+RFI_INLINE uint64_t feature_in(heads_form form, rfi_type type, const pack *packs, int32_t index) {
     return real_in(type, form.work, &packs[index / form.vector], index % form.vector);
 }
 
@@ -83,7 +83,7 @@ RFI_INLINE uint64_t sum_squares(heads_form form, const pack *features) {
     uint64_t squares = 0;
 #pragma unroll
     for (int32_t i = 0; i < 2 * form.vector; i++) {
-        uint64_t feature = real_of(form, form.spec.type, features, i);
+        uint64_t feature = feature_in(form, form.spec.type, features, i);
         squares = rfi_multiply_add(form.work, feature, feature, squares);
     }
     return squares;
@@ -116,10 +116,10 @@ RFI_INLINE void transform_head(heads_form form, const lane_job *job, const lane_
     uint64_t values[2 * MOST_REALS];
 #pragma unroll
     for (int32_t i = 0; i < 2 * vector; i++) {
-        values[i] = real_of(form, form.spec.type, features, i);
+        values[i] = feature_in(form, form.spec.type, features, i);
         if (has_norm(form, job))
             values[i] = rfi_multiply(form.work, rfi_multiply(form.work, values[i], factor),
-                                     real_of(form, form.spec.weight, unit->weights, i));
+                                     feature_in(form, form.spec.weight, unit->weights, i));
     }
     bool in_halves = form.spec.rotation == HEADS_IN_HALVES;
     if (unit->turns)

@@ -8,6 +8,9 @@
 #include "core/fault.h"
 #include "core/real.h"
 #include "core/rows.h"
+#if RFI_ARCH
+#include "cuda/device/rough.h"
+#endif
 
 enum { MAP_COPY, MAP_SCALE, MAP_ADD, MAP_SILU_MUL };
 enum { MAP_DIRECT, MAP_GATHER, MAP_BLOCKS };
@@ -99,9 +102,7 @@ RFI_INLINE uint64_t silu_of(rfi_type work, uint64_t bits) {
     float gate = rfi_as_float(bits), finite = gate < -200 ? -200 : gate;
     float small = rfi_exp_to_one(-fabsf(gate)), numerator = gate < 0 ? finite * small : gate;
 #if RFI_ARCH
-    float reciprocal; /* of a number from 1 to 2, which needs no guard */
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(1 + small));
-    return rfi_float_bits(numerator * reciprocal);
+    return rfi_float_bits(numerator * rough_inverse(1 + small)); /* from 1 to 2, so unguarded */
 #else
     return rfi_float_bits(numerator / (1 + small));
 #endif

@@ -3,6 +3,7 @@
  * each cut. The guesses decide only how much work is left, never the answer. */
 #pragma once
 
+#include "cuda/device/rough.h"
 #include "ops/sample/worker.h"
 
 #define GREATEST_FLOAT 0x1.fffffep127F
@@ -44,12 +45,6 @@ RFI_INLINE bucket_scale choose_scale(rfi_type type, const worker *self, const ra
     bucket_scale scale = {top,
                           fminf(fmaxf(fminf(1.25F * (top - bottom), weightless), 1e-30F), 1e37F)};
     return scale;
-}
-
-RFI_INLINE float rough_exp2(float power) {
-    float result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
-    return result;
 }
 
 RFI_INLINE float halvings_per_logit(const worker *self) {
