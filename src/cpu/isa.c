@@ -12,12 +12,23 @@
 
 static const char *const isa_names[RFI_ISA_COUNT] = {"portable", "avx2", "avx512"};
 
+#ifdef __x86_64__
+/* Older versions of Clang have no name for it in __builtin_cpu_supports. The answer is kept, since
+ * a virtual machine takes microseconds over a CPUID. */
+static bool has_f16c(void) {
+    static _Atomic unsigned features;
+    unsigned eax, ebx, ecx, edx;
+    if (!features && __get_cpuid(1, &eax, &ebx, &ecx, &edx))
+        features = ecx;
+    return features & bit_F16C;
+}
+#endif
+
 /* These lists match the compiler flags in cmake/CpuKernels.cmake. */
 static rfi_isa best_isa(void) {
 #ifdef __x86_64__
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-        !__builtin_cpu_supports("f16c") || !__builtin_cpu_supports("bmi") ||
-        !__builtin_cpu_supports("bmi2"))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c() ||
+        !__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("bmi2"))
         return RFI_ISA_PORTABLE;
     if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
