@@ -27,6 +27,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes)
 if(ROWFOLD_SANITIZE)
   add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${ROWFOLD_SANITIZE})
+  # Clang warns of each loop that it was asked to vectorise and, instrumented, cannot.
+  add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 endif()
 
 # What code needs to include src/. Kernels read elements of every type as integers, so no strict
@@ -76,4 +78,5 @@ endif()
 if(ROWFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -1,6 +1,7 @@
 # make run     builds the library and runs top-k on the best device present
 # make test    also builds the Python package, and runs every test; QUICK=ON compiles fewer GPU kernels
 # make lint    the formatters' checks, the linters and the type checker
+# make fuzz    fuzzes the .npy reader for FUZZ_SECONDS; needs Clang with libFuzzer
 # make bench   the benchmark; pass its options in ARGS
 # make install into PREFIX
 
@@ -9,6 +10,8 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 PYTHON ?= python3
 QUICK ?= OFF
+CLANG ?= clang
+FUZZ_SECONDS ?= 240
 MAKEFLAGS += --no-print-directory
 
 # PYTHON is used as it is if it has the test packages. Otherwise they go into .venv.
@@ -20,7 +23,7 @@ test_packages := $(if $(filter $(venv_python),$(test_python)),.venv/test-package
 
 c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: run library build test sanitize lint bench install clean
+.PHONY: run library build test sanitize fuzz lint bench install clean
 
 run: library
 	@$(BUILD)/bin/rowfold info
@@ -46,6 +49,15 @@ sanitize-%:
 	cmake --build $(BUILD)/$(subst $(comma),-,$@) -j $(JOBS)
 	cd $(BUILD)/$(subst $(comma),-,$@) && CUDA_VISIBLE_DEVICES= ctest -L host -j $(JOBS) --output-on-failure
 comma = ,
+
+# The corpus is kept from run to run, and an input that fails is saved beside it.
+fuzz:
+	cmake -S . -B $(BUILD)/fuzz -DCMAKE_C_COMPILER=$(CLANG) -DROWFOLD_TESTS=ON \
+		-DROWFOLD_SANITIZE=fuzzer-no-link,address,undefined
+	cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzz_npy
+	mkdir -p $(BUILD)/fuzz/corpus
+	$(BUILD)/fuzz/tests/fuzz/fuzz_npy $(BUILD)/fuzz/corpus tests/fuzz/seeds -dict=tests/fuzz/npy.dict \
+		-max_len=512 -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(BUILD)/fuzz/
 
 lint: build .venv/lint-packages
 	.venv/bin/clang-format --dry-run --Werror $(c_files)
