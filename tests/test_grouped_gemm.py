@@ -221,6 +221,15 @@ def test_results_are_new_arrays_of_the_library_and_the_type_asked_for(arrays):
 
 def test_two_empty_lists_give_an_empty_list():
     assert rowfold.grouped_gemm([], []) == rowfold.grouped_gemm((), (), out=[]) == []
+    assert rowfold.plan(rowfold.grouped_gemm, [], []) == ("none", 0, 0)
+
+
+def test_empty_lists_do_not_break_a_compiled_graph():
+    def step(x):
+        rowfold.copy_blocks([], [])
+        return x + 1 + len(rowfold.grouped_gemm([], []))
+
+    assert torch.compile(step, fullgraph=True, backend="eager")(torch.ones(1)).item() == 2
 
 
 def test_a_list_given_as_out_comes_back_and_counts_as_written():
@@ -270,8 +279,8 @@ def test_a_bad_argument_is_named(default_backend, changes, error, message):
         ("a", ones(2, 4, dtype=F16), TypeError, "a must all have the type of .* at position 1"),
         ("out", guarded((2, 3), F16), TypeError, "out must all have the type of .* at position 1"),
         ("b", 1.0, TypeError, r"b\[1\] must .* got float"),
-        ("b", ones(3, 5), ValueError, r"b(\[1\])? must .* got .*5"),
-        ("out", guarded((3, 2), F32), ValueError, r"out(\[1\])? must"),
+        ("b", ones(3, 5), ValueError, "b must have as many columns as a, 4, got 5 at position 1"),
+        ("out", guarded((3, 2), F32), ValueError, r"out must have shape \[2, 3\], got \[3, 2\]"),
     ],
 )
 def test_a_bad_matrix_of_a_list_is_named(default_backend, name, second, error, message):

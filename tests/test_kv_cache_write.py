@@ -216,6 +216,13 @@ def test_a_bad_slot_is_refused_or_else_skipped_and_reported(backend, bad, dtype)
     check_kv_cache_write(backend, k, v, *paged_caches(k, v), SLOTS)
 
 
+@pytest.mark.parametrize("shape", [(6, 0, 8), (6, 3, 0)], ids=str)
+def test_the_cpu_checks_slots_though_the_heads_are_empty(shape):
+    k, v = inputs(F32, 13, shape)
+    with pytest.raises(ValueError, match="name a slot of the cache, got 20 at position 4"):
+        rowfold.kv_cache_write(k, v, *paged_caches(k, v), np.array([0, 1, 2, 3, 20, 5]))
+
+
 @pytest.mark.parametrize("first", [15, 20, -1, -3, 2**40])
 def test_a_run_must_lie_within_the_cache(backend, first):
     """Only a GPU's own number is too late to refuse."""

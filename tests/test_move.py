@@ -139,6 +139,14 @@ def test_a_bad_ids_position_counts_in_row_major_order_whatever_the_strides(unfor
         check_gather_rows(unforced_backend, noise((9, 4), dtype)[:, ::2], ids, fault=fault)
 
 
+@pytest.mark.parametrize("shape", [(5, 0), (5, 3, 0), (5, 0, 3)], ids=str)
+def test_the_cpu_checks_ids_though_the_rows_are_empty(shape):
+    table = np.ones(shape, np.float32)
+    assert rowfold.gather_rows(table, np.array([4, -1])).shape == (2, *shape[1:])
+    with pytest.raises(ValueError, match=f"{IDS_RULE}, got 5 at position 1"):
+        rowfold.gather_rows(table, np.array([4, 5]))
+
+
 def test_no_id_names_a_row_of_an_empty_table(unforced_backend):
     table, fault = np.ones((0, 8), np.float32), f"{IDS_RULE}, got 0 at position 1"
     check_gather_rows(unforced_backend, table, np.array([-1, 0]), fault=fault)
@@ -224,6 +232,7 @@ def test_one_block_may_be_less_aligned_than_the_rest(backend, position):
 def test_empty_lists_are_no_work():
     assert rowfold.copy_blocks([], []) is None
     assert rowfold.copy_blocks((), []) is None
+    assert rowfold.plan(rowfold.copy_blocks, [], []) == ("none", 0, 0)
 
 
 def test_empty_blocks_may_share_an_address(unforced_backend):
@@ -243,7 +252,7 @@ REPEATING = np.lib.stride_tricks.as_strided(OUT, OUT.shape, (64, 0, 4))
         (ValueError, "destinations must be as many as the 3 sources, got 0", X, []),
         (ValueError, r"destinations must have shape \[2, 4\], got \[4, 4\]", X[:, :2], OUT),
         (TypeError, "destinations must be int32 like sources, got float32", X.view("i4"), OUT),
-        (ValueError, "sources must all have the shape .* position 2", [*X[:2], X[2, :2]], OUT),
+        (ValueError, r"sources .* first, \[4, 4\], got \[2, 4\] at .* 2", [*X[:2], X[2, :2]], OUT),
         (ValueError, "sources must all have the strides .* position 1", [X[0], X[1].T, X[2]], OUT),
         (TypeError, "sources must all have the type .* position 2", [*X[:2], X[2].view("i4")], OUT),
         (ValueError, "destinations must all have the shape .* 2", X, [*OUT[:2], OUT[2, 0]]),

@@ -301,6 +301,7 @@ Q = np.ones((6, 2, 8), F32)
         (ValueError, "eps must be at least 0 and finite, got -1", {"eps": -1}),
         (ValueError, "k_scale must .* got 0", {"k_scale": 0}),
         (ValueError, "v_scale must .* got nan", {"v_scale": np.nan}),
+        (ValueError, "v_scale must .* got -1", dict.fromkeys(("v", *CACHE)) | {"v_scale": -1}),
         (ValueError, "k_out must have its own memory, got the address of v", {"v": Q, "k_out": Q}),
         (ValueError, "k_out must have its own memory, got the address of q", {"q": Q, "k_out": Q}),
         (ValueError, "q_out must .* address of k_out", {"q_out": Q, "k_out": Q}),

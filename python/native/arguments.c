@@ -156,6 +156,29 @@ static fill_result refuse_unlike(const argument *given, const char *differing,
     return FAILED;
 }
 
+static PyObject *list_of(int32_t count, const int64_t *numbers) {
+    PyObject *list = PyList_New(count);
+    for (int32_t i = 0; list && i < count; i++) {
+        PyObject *number = PyLong_FromLongLong(numbers[i]);
+        if (!number || PyList_SetItem(list, i, number) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static fill_result refuse_other_shape(const argument *given, const rf_tensor *first,
+                                      const rf_tensor *view, Py_ssize_t position) {
+    PyObject *wanted = list_of(first->ndim, first->shape);
+    PyObject *got = wanted ? list_of(view->ndim, view->shape) : NULL;
+    if (got)
+        PyErr_Format(PyExc_ValueError,
+                     "%s: %s must all have the shape of the first, %R, got %R at position %zd",
+                     given->function, given->field->name, wanted, got, position);
+    Py_XDECREF(wanted);
+    Py_XDECREF(got);
+    return FAILED;
+}
+
 /* Which of a device and a type a view does not have, or NULL. */
 static const char *storage_difference(const rf_tensor *view, rf_device device, rf_dtype dtype) {
     if (view->device.type != device.type || view->device.id != device.id)
@@ -186,8 +209,12 @@ static fill_result read_address(const argument *given, Py_ssize_t position,
     const char *differing = result == FILLED ? difference(&array.view, like) : NULL;
     if (result == FILLED)
         *address = address_of(&array.view);
+    if (differing)
+        result = strcmp(differing, "shape") == 0
+                     ? refuse_other_shape(given, like, &array.view, position)
+                     : refuse_unlike(given, differing, position);
     release_array(&array);
-    return differing ? refuse_unlike(given, differing, position) : result;
+    return result;
 }
 
 static fill_result read_views(const argument *given, arguments *call, const array_source *source,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ._arguments import index_type, output_like, reworded, run_into, values_and_indices
 from ._fold import Reduced
 from ._framework import Array, framework_of
+from ._options import plan_no_work
 
 
 def linear(
@@ -115,6 +116,7 @@ def _multiply_lists(a: Sequence[Array], b: object, dtype: object, out: object) -
     b = _one_for_each_group("b", b, len(a))
     given = (None,) * len(a) if out is None else _one_for_each_group("out", out, len(a))
     if not a:
+        plan_no_work()
         return []
     arrays = framework_of("grouped_gemm", "a[0]", a[0])
     products = []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ._arguments import output_like, run_into
 from ._framework import Array, framework_of
+from ._options import plan_no_work
 
 
 def gather_rows(table: Array, ids: int | Array, *, out: Array | None = None) -> Array:
@@ -56,6 +57,7 @@ def copy_blocks(sources: Sequence[Array], destinations: Sequence[Array]) -> None
         if not isinstance(views, list | tuple):
             raise TypeError(f"copy_blocks: {name} must be a list, got {type(views).__name__}")
     if not sources and not destinations:
+        plan_no_work()
         return
     arrays = framework_of("copy_blocks", "sources", (sources or destinations)[0])
     for source in sources:

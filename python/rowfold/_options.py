@@ -1,6 +1,7 @@
 """How calls run, as opposed to what they compute."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,6 +31,16 @@ current_options: ContextVar[Options | None] = ContextVar("rowfold.options", defa
 def is_planning() -> bool:
     chosen = current_options.get()
     return chosen is not None and chosen.plans is not None
+
+
+def plan_no_work() -> None:
+    """For a call on empty lists, which has no array to say which library would run it."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_compiling():  # which cannot read a ContextVar
+        return
+    chosen = current_options.get()
+    if chosen is not None and chosen.plans is not None:
+        chosen.plans.append(("none", 0, 0))
 
 
 @contextmanager

@@ -11,11 +11,18 @@ rfi_rows rfi_rows_of(int32_t ndim, const int64_t *shape) {
     return rows;
 }
 
+/* An empty tensor may have no data, yet kernels work out where its rows would be, and host C allows
+ * no arithmetic on NULL. */
+static char *origin_of(const rf_tensor *tensor) {
+    static _Alignas(256) char nowhere[1];
+    return tensor->data || rfi_device_of(tensor).type != RF_CPU ? rfi_first_byte(tensor) : nowhere;
+}
+
 rfi_operand rfi_operand_of(const rf_tensor *tensor, int32_t row_dims) {
     rfi_operand operand = {0};
     if (!tensor)
         return operand;
-    operand.data = rfi_first_byte(tensor);
+    operand.data = origin_of(tensor);
     operand.size = rfi_element_size(tensor);
     operand.step = operand.size * (row_dims < tensor->ndim ? rfi_stride(tensor, row_dims) : 1);
     for (int32_t dim = 0; dim < row_dims; dim++)

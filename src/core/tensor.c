@@ -227,7 +227,11 @@ int64_t rfi_element_count(const rf_tensor *tensor) {
 int64_t rfi_stride(const rf_tensor *tensor, int32_t dim) {
     if (tensor->shape[dim] <= 1)
         return 1; /* never applied, and frameworks leave anything there */
-    return tensor->strides ? tensor->strides[dim] : elements_after(tensor, dim);
+    if (!tensor->strides)
+        return elements_after(tensor, dim);
+    /* No memory bounds an empty view's strides, so a negative one could step below address 0. */
+    int64_t stride = tensor->strides[dim];
+    return stride < 0 && rfi_element_count(tensor) == 0 ? -stride : stride;
 }
 
 bool rfi_is_row_major(const rf_tensor *tensor) {

@@ -37,7 +37,7 @@ static attention_view view_of(const rf_tensor *tensor, bool is_ragged) {
     for (int32_t dim = 0; dim < tensor->ndim; dim++)
         if (tensor->shape[dim] > 1)
             steps[dim + is_ragged] = rfi_stride(tensor, dim) * rfi_element_size(tensor);
-    return (attention_view){rfi_first_byte(tensor), steps[0], steps[1], steps[2], steps[3]};
+    return (attention_view){rfi_operand_of(tensor, 0).data, steps[0], steps[1], steps[2], steps[3]};
 }
 
 static rf_status check_count(const char *name, const char *things, int64_t count, int32_t bits) {

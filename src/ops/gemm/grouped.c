@@ -87,6 +87,40 @@ static int64_t find_alias(const gemm_job *job, int64_t count, rfi_addresses seen
     return count;
 }
 
+static const char *const side_names[GEMM_SIDES] = {"a", "b", "out"};
+
+static rf_status check_matrix(int32_t side, const rf_matrices *list, int64_t at) {
+    const rf_matrix *matrix = &list->table[at];
+    const int64_t shape[] = {matrix->rows, matrix->columns};
+    rf_tensor view = rf_tensor_of(NULL, list->device, list->dtype, 2, shape);
+    view.strides = (const int64_t[]){matrix->row_stride, matrix->column_stride};
+    if (rfi_check_view(side_names[side], &view, 0) == RF_OK)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE,
+                    "%s must have sizes of at least 0 and span under 2^63 bytes, got [%" PRId64
+                    ", %" PRId64 "] with strides [%" PRId64 ", %" PRId64 "] at position %" PRId64,
+                    side_names[side], shape[0], shape[1], view.strides[0], view.strides[1], at);
+}
+
+/* Unlike a GPU's record of a fault, a message from here has room for the size that was wanted. */
+static rf_status check_group_sizes(const rf_matrices *const *sides, int64_t at) {
+    for (int32_t side = 0; side < GEMM_SIDES; side++)
+        RFI_TRY(check_matrix(side, sides[side], at));
+    const rf_matrix *a = &sides[GEMM_A]->table[at], *b = &sides[GEMM_B]->table[at],
+                    *out = &sides[GEMM_OUT]->table[at];
+    if (b->columns != a->columns)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "b must have as many columns as a, %" PRId64 ", got %" PRId64
+                        " at position %" PRId64,
+                        a->columns, b->columns, at);
+    if (out->rows != a->rows || out->columns != b->rows)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "out must have shape [%" PRId64 ", %" PRId64 "], got [%" PRId64 ", %" PRId64
+                        "] at position %" PRId64,
+                        a->rows, b->rows, out->rows, out->columns, at);
+    return RF_OK;
+}
+
 static rf_status check_host_tables(const rfi_call *call, const rf_matrices *const *sides,
                                    gemm_job *job) {
     for (int32_t side = 0; side < GEMM_SIDES; side++)
@@ -94,6 +128,7 @@ static rf_status check_host_tables(const rfi_call *call, const rf_matrices *cons
     int64_t count = sides[0]->count;
     rfi_fault fault = {0};
     for (int64_t at = 0; at < count && !fault.rule; at++) {
+        RFI_TRY(check_group_sizes(sides, at));
         if (call->exec->plan)
             gemm_check_sizes(gemm_entry_at(job, GEMM_A, at), gemm_entry_at(job, GEMM_B, at),
                              gemm_entry_at(job, GEMM_OUT, at), at, &fault);

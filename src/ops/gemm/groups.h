@@ -52,9 +52,10 @@ RFI_INLINE gemm_entry gemm_entry_at(const gemm_job *job, int32_t side, int64_t n
     return table ? table[number] : job->listed[side][number];
 }
 
+/* The products may wrap, since a stride that is never applied may be anything. */
 RFI_INLINE gemm_matrix gemm_matrix_of(rfi_type type, gemm_entry entry) {
-    gemm_matrix matrix = {entry.data, entry.row_stride * rfi_size_of(type),
-                          entry.column_stride * rfi_size_of(type)};
+    gemm_matrix matrix = {entry.data, (int64_t)((uint64_t)entry.row_stride * rfi_size_of(type)),
+                          (int64_t)((uint64_t)entry.column_stride * rfi_size_of(type))};
     return matrix;
 }
 

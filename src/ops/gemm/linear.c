@@ -54,6 +54,8 @@ rf_status rfi_match_linear(const rf_linear_args *args, gemm_job *job) {
         .a_batch = rfi_operand_of(x, x->ndim - 1)};
     RFI_TRY(rfi_match_line("bias", args->bias, columns, &problem->bias));
     RFI_TRY(rfi_match_rows("out", args->out, &problem->batch, &columns, &problem->out_batch));
+    if (!args->out) /* never used, but a group's address is still counted from it */
+        problem->out_batch.data = problem->a_batch.data;
     split_batch(problem);
     return RF_OK;
 }
@@ -70,7 +72,8 @@ rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *j
     int64_t shape[RF_MAX_DIMS];
     memcpy(shape, x->shape, (size_t)x->ndim * sizeof *shape);
     shape[x->ndim - 1] = columns;
-    rf_tensor sums = {.ndim = x->ndim, .dtype = args->values->dtype, .shape = shape};
+    rf_tensor sums = rf_tensor_of(NULL, x->device, args->values->dtype, x->ndim, shape);
+    RFI_TRY(rfi_check_view("x @ weight.T", &sums, 0));
     return rfi_match_reduce(
         &(rf_reduce_args){
             .x = &sums, .op = RF_OP_MAX, .out = args->values, .indices = args->indices},

@@ -78,7 +78,7 @@ rf_status rf_kv_cache_write(const rf_kv_cache_write_args *args, const rf_exec *e
     RFI_TRY(rfi_match_heads(&k, &problem, &problem.parts[0]));
     RFI_TRY(rfi_match_caches(args->k, args->v, args->k_cache, args->v_cache));
     RFI_TRY(rfi_match_heads(&v, &problem, &problem.parts[1]));
-    RFI_TRY(rfi_match_slots(args->slots, &problem));
+    RFI_TRY(rfi_match_slots(&call, args->slots, &problem));
 
     piece pieces[4];
     int32_t count = make_pieces(&k, problem.parts[0], pieces);

@@ -111,7 +111,7 @@ static void prepare_head(const worker *self, int64_t token, int64_t head, int64_
                        head_in_cache(problem, part, rfi_size_of(problem->spec.cache), slot, head));
 }
 
-/* The survey has passed the slots, but an output that overlaps them may have changed them since. */
+/* The slots have been checked, but an output that overlaps them may have changed them since. */
 static void prepare_heads(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const heads_problem *problem = work->problem;
@@ -139,13 +139,6 @@ static void prepare_heads(const void *context, int64_t task, char *scratch) {
 
 rf_status RFI_THIS_ISA(rfi_heads_on_cpu)(const rfi_call *call, const void *untyped) {
     const heads_problem *problem = untyped;
-    for (int64_t token = 0;
-         problem->spec.cache >= 0 && !call->exec->plan && token < problem->tokens; token++) {
-        rfi_fault fault = {0};
-        find_slot(problem, token, &fault);
-        if (fault.rule != RFI_FAULT_NONE)
-            return rfi_refuse_fault(fault, "");
-    }
     int64_t dim = 0, heads = problem->tokens * problem->heads;
     for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
         dim = rfi_max(dim, problem->parts[i].dim);

@@ -92,10 +92,19 @@ rf_status rfi_match_token_numbers(const char *name, rf_scalar given, int64_t tok
     return RF_OK;
 }
 
-rf_status rfi_match_slots(rf_scalar slots, heads_problem *problem) {
-    RFI_TRY(rfi_match_token_numbers("slots", slots, problem->tokens, &problem->slots));
+static rf_status survey_slots(const heads_problem *problem) {
     rfi_fault fault = {0};
-    if (!problem->slots.tensor.size && problem->tokens > 0)
+    for (int64_t token = 0; token < problem->tokens && fault.rule == RFI_FAULT_NONE; token++)
+        find_slot(problem, token, &fault);
+    return fault.rule == RFI_FAULT_NONE ? RF_OK : rfi_refuse_fault(fault, "");
+}
+
+rf_status rfi_match_slots(const rfi_call *call, rf_scalar slots, heads_problem *problem) {
+    RFI_TRY(rfi_match_token_numbers("slots", slots, problem->tokens, &problem->slots));
+    if (problem->slots.tensor.size)
+        return call->device.type == RF_CPU && !call->exec->plan ? survey_slots(problem) : RF_OK;
+    rfi_fault fault = {0};
+    if (problem->tokens > 0)
         find_slot(problem, 0, &fault);
     if (fault.rule == RFI_FAULT_NONE)
         return RF_OK;

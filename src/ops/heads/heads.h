@@ -25,7 +25,9 @@ rf_status rfi_match_caches(const rf_tensor *k, const rf_tensor *v, const rf_tens
 
 rf_status rfi_match_token_numbers(const char *name, rf_scalar given, int64_t tokens,
                                   token_numbers *numbers);
-rf_status rfi_match_slots(rf_scalar slots, heads_problem *problem);
+
+/* On the CPU it reads them too: here, since one call may run several problems. */
+rf_status rfi_match_slots(const rfi_call *call, rf_scalar slots, heads_problem *problem);
 
 rf_status rfi_run_heads(const rfi_call *call, heads_problem *problem);
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "core/scalar.h"
 #include "core/segments.h"
 #include "ops/heads/heads.h"
 #include "ops/norm/norm.h"
@@ -94,12 +95,15 @@ static rf_status match_norms(const rf_qkv_prepare_args *args, heads_problem *pro
                                &problem->rule);
 }
 
-static rf_status match_v(const rf_qkv_prepare_args *args, heads_problem *problem) {
+static rf_status match_v(const rfi_call *call, const rf_qkv_prepare_args *args,
+                         heads_problem *problem) {
     bool has_slots = args->slots.kind != RF_SCALAR_UNSET;
     RFI_TRY(rfi_check_together("k_cache", args->k_cache, "v_cache", args->v_cache));
     RFI_TRY(rfi_check_together("k_cache", args->k_cache, "slots", has_slots ? &args->slots : NULL));
-    if (!args->v)
-        return rfi_check_together("k_cache", args->k_cache, "v", NULL);
+    if (!args->v) {
+        RFI_TRY(rfi_check_together("k_cache", args->k_cache, "v", NULL));
+        return rfi_check_scale("v_scale", args->v_scale);
+    }
     RFI_TRY(rfi_check_like("v", args->v, "q", args->q));
     RFI_TRY(rfi_check_like("v_cache", args->v_cache, "k_cache", args->k_cache));
     RFI_TRY(rfi_match_caches(args->k, args->v, args->k_cache, args->v_cache));
@@ -107,7 +111,7 @@ static rf_status match_v(const rf_qkv_prepare_args *args, heads_problem *problem
                        args->v, NULL, args->v_cache, args->v_scale};
     RFI_TRY(rfi_match_heads(&v, problem, &problem->parts[2]));
     if (args->k_cache)
-        return rfi_match_slots(args->slots, problem);
+        return rfi_match_slots(call, args->slots, problem);
     problem->parts[2] = (heads_part){0};
     return RF_OK;
 }
@@ -120,6 +124,6 @@ rf_status rf_qkv_prepare(const rf_qkv_prepare_args *args, const rf_exec *exec) {
     RFI_TRY(match_qk(args, &problem));
     RFI_TRY(match_norms(args, &problem));
     RFI_TRY(match_rotation(args->positions, args->inv_freq, args->interleaved, &problem));
-    RFI_TRY(match_v(args, &problem));
+    RFI_TRY(match_v(&call, args, &problem));
     return rfi_run_heads(&call, &problem);
 }

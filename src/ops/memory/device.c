@@ -28,15 +28,20 @@ static rf_status allocate_on_gpu(rfi_gpu *gpu, void *tensor) {
     return RFI_DRIVER(cuMemAlloc, &((rf_tensor *)tensor)->data, bytes_to_hold(tensor));
 }
 
+static rf_status check_allocates(rf_device device) {
+    if (device.type == RF_CPU || device.type == RF_CUDA)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE, "tensor must be on RF_CPU or RF_CUDA, got device type %d",
+                    device.type);
+}
+
 rf_status rf_alloc(rf_tensor *tensor) {
     rfi_enter("alloc");
     RFI_TRY(rfi_check_view("tensor", tensor, 0));
     if (tensor->strides || tensor->byte_offset)
         return RFI_FAIL(RF_ERROR_VALUE, "tensor must have NULL strides and no byte_offset, got %s",
                         tensor->strides ? "strides" : "an offset");
-    if (tensor->device.type != RF_CPU && tensor->device.type != RF_CUDA)
-        return RFI_FAIL(RF_ERROR_VALUE, "tensor must be on RF_CPU or RF_CUDA, got device type %d",
-                        tensor->device.type);
+    RFI_TRY(check_allocates(tensor->device));
     if (tensor->device.type == RF_CUDA)
         return rfi_on_gpu(tensor->device.id, allocate_on_gpu, tensor);
     if (posix_memalign(&tensor->data, HOST_ALIGNMENT, bytes_to_hold(tensor)) != 0)
@@ -55,6 +60,7 @@ rf_status rf_free(rf_tensor *tensor) {
     if (!tensor || !tensor->data)
         return RF_OK;
     rfi_enter("free");
+    RFI_TRY(check_allocates(tensor->device));
     if (tensor->device.type == RF_CUDA)
         RFI_TRY(rfi_on_gpu(tensor->device.id, free_on_gpu, tensor->data));
     else

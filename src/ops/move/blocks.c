@@ -47,7 +47,13 @@ static rf_status match_blocks(const rfi_call *call, const rf_views *sources,
     const rf_tensor *like = sources->like;
     RFI_TRY(rfi_check_like("destinations", destinations->like, "sources", like));
     RFI_TRY(rfi_check_shape("destinations", destinations->like, like->ndim, like->shape));
-    if (call->exec->plan || rfi_element_count(like) == 0)
+    int64_t bytes = rfi_element_count(like) * rfi_element_size(like);
+    if (bytes > INT64_MAX / sources->count)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "destinations must hold under 2^63 bytes in all, got %" PRId64
+                        " blocks of %" PRId64,
+                        sources->count, bytes);
+    if (call->exec->plan || bytes == 0)
         return RF_OK;
     RFI_TRY(check_addresses(sources, RFI_FAULT_SOURCES));
     RFI_TRY(check_addresses(destinations, RFI_FAULT_DESTINATION_BLOCKS));

@@ -168,7 +168,8 @@ typedef struct survey {
 static rf_status survey_segments(const rfi_call *call, const topk_problem *problem, survey *found) {
     const rfi_segments *segments = &problem->segments;
     int64_t row_length = segments->row_length, rows = segments->rows.count;
-    *found = (survey){row_length, segments->offsets.size ? row_length : rows * row_length};
+    *found = (survey){rfi_min(row_length, rfi_longest_segment(true)),
+                      segments->offsets.size ? row_length : rows * row_length};
     if (call->exec->plan || (!segments->windowed && !problem->row_k.size))
         return RF_OK;
     *found = (survey){0};
