@@ -13,7 +13,8 @@ function(rowfold_test name label)
     ENVIRONMENT "ROWFOLD_THREADS=4;ROWFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
-foreach(name abi api attention_plans cache cast fold_plans gemm_plans layer_plans npy pool sample_plans sample_weights topk_plans)
+foreach(name abi api attention_plans bad_arguments bad_utility_arguments cache cast extreme_arguments
+             fold_plans gemm_plans layer_plans npy pool sample_plans sample_weights topk_plans)
   rowfold_test(${name} host test_${name})
 endforeach()
 foreach(family attention block fold gemm layer sample topk)
