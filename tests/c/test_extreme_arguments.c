@@ -54,6 +54,12 @@ static void test_all_blocks_together_must_fit_an_address_space(void) {
     views.count = 128;
     EXPECT_ERROR(rf_copy_blocks(&(rf_copy_blocks_args){views, .destinations = views}, &plan_only),
                  VALUE, "destinations must hold under 2^63 bytes in all, got 128 blocks");
+
+    rf_tensor empty = VIEW(NULL, RF_UINT8, 1LL << 40, 0);
+    empty.strides = SHAPE(3, 1);
+    views = (rf_views){.like = &empty, .count = 1LL << 40};
+    EXPECT_OK(rf_copy_blocks(&(rf_copy_blocks_args){views, .destinations = views}, &plan_only));
+    CHECK(strcmp(plan.strategy, "none") == 0);
 }
 
 static rf_status multiply(rf_matrix a, rf_matrix b, rf_matrix out) {
@@ -89,6 +95,21 @@ static void test_slots_are_not_refused_after_a_cache_was_written(void) {
     CHECK(cache_and_slot[1] == keys);
 }
 
+/* The first sequence's result lands on the second's page, and is no page's number. */
+static void test_an_overwritten_page_table_leads_nowhere_outside_the_cache(void) {
+    float queries[2] = {0}, before_and_cache[] = {1000, 5, 5};
+    int32_t table_and_out[3] = {0};
+    rf_tensor q = VIEW(queries, RF_FLOAT32, 2, 1, 1, 1);
+    rf_tensor cache = VIEW(&before_and_cache[1], RF_FLOAT32, 2, 1, 1, 1);
+    rf_tensor table = VIEW(table_and_out, RF_INT32, 2, 1);
+    rf_tensor out = VIEW(&table_and_out[1], RF_FLOAT32, 2, 1, 1, 1);
+    rf_attention_args args = {&q, &cache, &cache, &out, .page_table = &table};
+    EXPECT_OK(rf_attention(&args, &(rf_exec){.threads = 1}));
+    float second;
+    memcpy(&second, &table_and_out[2], sizeof second);
+    CHECK(second == 5);
+}
+
 int main(void) {
     test_an_empty_tensor_may_have_no_data_and_any_strides();
     test_a_plan_takes_windows_of_a_vast_row_and_a_vast_k();
@@ -96,5 +117,6 @@ int main(void) {
     test_all_blocks_together_must_fit_an_address_space();
     test_a_listed_matrix_is_held_to_a_tensors_limits();
     test_slots_are_not_refused_after_a_cache_was_written();
+    test_an_overwritten_page_table_leads_nowhere_outside_the_cache();
     return 0;
 }

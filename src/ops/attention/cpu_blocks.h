@@ -27,7 +27,8 @@ static row_buffer shape_rows(const attention_problem *problem) {
     return (row_buffer){NULL, vectors, vectors + LINE_BYTES / (int32_t)sizeof(simd)};
 }
 
-/* The page table has been checked. `keys` is not empty. */
+/* `keys` is not empty. The survey has passed the page table, but an output that overlaps it may
+ * have changed it since. */
 static void locate_block(const attention_problem *problem, const sequence *owner, key_range keys,
                          key_block *block) {
     int32_t count = (int32_t)rfi_min(keys.end - keys.first, BLOCK_KEYS);
@@ -35,6 +36,7 @@ static void locate_block(const attention_problem *problem, const sequence *owner
     block->count = count;
     for (int32_t i = 0; i < count;) {
         key_place place = find_key(problem, owner, (uint32_t)(keys.first + i), &(rfi_fault){0});
+        place.outer = (int32_t)rfi_max(place.outer, 0);
         int64_t run = problem->page_table.size ? problem->page_size - place.token : count;
         const char *key = attention_head(&problem->k, 0, place.outer, place.token, 0).first;
         const char *value = attention_head(&problem->v, 0, place.outer, place.token, 0).first;

@@ -112,7 +112,7 @@ rf_status RFI_THIS_ISA(rfi_map_on_cpu)(const rfi_call *call, const void *untyped
     const map_problem *problem = untyped;
     job work = {problem, rfi_divide_up(problem->length, PIECE), .units = 0};
     work.units = problem->items * problem->rows.count * work.pieces;
-    /* Empty blocks need no addresses, but an id must name a row of any width. */
+    /* An id must name a row even if the rows are empty. */
     bool surveys = !call->exec->plan && (work.units || problem->route == MAP_GATHER);
     for (int64_t item = 0; surveys && item < problem->items; item++) {
         rfi_fault fault = {0};

@@ -91,6 +91,8 @@ rf_status rf_copy_blocks(const rf_copy_blocks_args *args, const rf_exec *exec) {
     if (sources->count == 0)
         return rfi_run_map(&call, &problem.map);
     RFI_TRY(match_blocks(&call, sources, destinations));
+    if (rfi_element_count(sources->like) == 0)
+        return rfi_run_map(&call, &problem.map);
 
     problem.map = rfi_copy_map(sources->like, 0, destinations->like, 0);
     problem.map.route = MAP_BLOCKS;
