@@ -24,11 +24,11 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes)
+# RFI_INDEPENDENT only allows a loop to be vectorised, but Clang warns of each one that is not.
+add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 if(ROWFOLD_SANITIZE)
   add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${ROWFOLD_SANITIZE})
-  # Clang warns of each loop that it was asked to vectorise and, instrumented, cannot.
-  add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 endif()
 
 # What code needs to include src/. Kernels read elements of every type as integers, so no strict

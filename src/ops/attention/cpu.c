@@ -106,7 +106,7 @@ static void check_pages(const attention_problem *problem, const sequence *owner,
 
 /* Checks all the index data, and adds up the work. */
 static rf_status survey(const attention_problem *problem, int64_t *all_work) {
-    for (int64_t index = 0; index < count_sequences(problem); index++) {
+    for (int32_t index = 0; index < count_sequences(problem); index++) {
         rfi_fault fault = {0};
         sequence owner = find_sequence(problem, index, &fault);
         if (problem->page_table.size)
@@ -121,7 +121,7 @@ static rf_status survey(const attention_problem *problem, int64_t *all_work) {
 static void share_all(job *work, int64_t all_work) {
     const attention_problem *problem = work->problem;
     share totals = {0};
-    for (int64_t index = 0; index < work->sequences; index++) {
+    for (int32_t index = 0; index < work->sequences; index++) {
         share *cut = &work->shares[index];
         *cut = share_out(problem, find_sequence(problem, index, &(rfi_fault){0}), all_work);
         cut->first_task = totals.first_task;
