@@ -4,6 +4,7 @@
 # make fuzz    fuzzes the .npy reader for FUZZ_SECONDS; needs Clang with libFuzzer
 # make bench   the benchmark; pass its options in ARGS
 # make install into PREFIX
+# make packaging builds and tries the sdist, the wheel and the installed library; it downloads packages
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -21,9 +22,9 @@ venv_python = $(CURDIR)/.venv/bin/python
 test_python := $(if $(filter True,$(has_packages)),$(shell command -v $(PYTHON)),$(venv_python))
 test_packages := $(if $(filter $(venv_python),$(test_python)),.venv/test-packages)
 
-c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu')
+c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
 
-.PHONY: run library build test sanitize fuzz lint bench install clean
+.PHONY: run library build test sanitize fuzz lint bench install packaging clean
 
 run: library
 	@$(BUILD)/bin/rowfold info
@@ -71,6 +72,9 @@ bench: build
 
 install: library
 	cmake --install $(BUILD) --prefix $(PREFIX)
+
+packaging: .venv/packaging-packages
+	$(venv_python) -m pytest --noconftest tests/check_packaging.py $(ARGS)
 
 clean:
 	rm -rf $(BUILD)

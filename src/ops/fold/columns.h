@@ -133,15 +133,11 @@ RFI_INLINE rfi_fault edge_fault(const columns_problem *problem, int32_t rule, in
 
 enum { COLUMNS_MAX_THREADS = 256, COLUMNS_TOTAL_SLOTS = 256, COLUMNS_TOTAL_WARPS = 4 };
 
-/* A lane of columns.cu holds this many packs of `vector` neighbouring columns. */
-RFI_INLINE int32_t packs_per_lane(rfi_type in, int32_t vector) {
-    return (int32_t)rfi_clamp(rfi_min(16 / rfi_size_of(in), 8) / vector, 1, 4);
-}
-
 typedef struct columns_settings {
     fold_tiling tiling;
     int8_t lane_bits;       /* 2^lane_bits lanes take a slice of a row, */
     int8_t team_bits;       /* and 2^team_bits threads all the edges of one unit */
+    int32_t heavy_edges;    /* a longer row may be shared by its block; 0 if none is */
     int64_t units, slices;  /* a unit is a destination, a tile or a group */
     int64_t values_offset;  /* in the workspace: [slots, planes, width] of the working type */
     int64_t winners_offset; /* the same of uint32_t */

@@ -26,6 +26,8 @@ static const struct {
     int32_t cluster_bytes;        /* the most in a block's part, */
     int32_t spread_cluster_bytes; /* or this if the clusters leave few multiprocessors idle */
 
+    int32_t tiny_bytes, tiny_rows; /* so many rows this short are taken several to a thread */
+
     int32_t ragged_threads;
     int32_t lane_elements;  /* of a mean segment, for each lane */
     int32_t short_elements; /* for each lane, before its warp takes over */
@@ -40,6 +42,8 @@ static const struct {
     .least_vectors = 16,
     .cluster_bytes = 64 << 10,
     .spread_cluster_bytes = 192 << 10,
+    .tiny_bytes = 4,
+    .tiny_rows = 1 << 19,
     .ragged_threads = 128,
     .lane_elements = 8,
     .short_elements = 32,
@@ -204,8 +208,9 @@ static int32_t choose_strategy(const planner *self) {
     if (self->is_across)
         return split_parts(self) > 1 ? SPLIT : ROWS;
     int64_t lanes = row_lanes(self, 1, REDUCE_MAX_THREADS);
-    bool is_busy = self->rows * lanes >= self->busy_threads;
-    if (loads <= lanes * (is_busy ? policy.most_loads : 2 * policy.least_loads))
+    int64_t waves = self->rows * lanes / self->busy_threads; /* one alone is seldom even */
+    if (loads <=
+        lanes * (waves ? rfi_min(waves, 2) * policy.most_loads / 2 : 2 * policy.least_loads))
         return ROWS;
     int64_t parts = cluster_parts(self);
     bool is_spread = 4 * self->rows * parts >= 3 * self->gpu->multiprocessors;
@@ -219,6 +224,12 @@ static bool lies_across(const reduce_problem *problem) {
         return false;
     int64_t apart = llabs(problem->x.row_stride[rows->dims - 1]);
     return apart > 0 && apart < llabs(problem->x.step);
+}
+
+/* A row's only element is its winner, and joining no parts gives position 0. */
+static bool needs_no_elements(const reduce_problem *problem) {
+    return problem->segments.row_length == 1 && !problem->segments.windowed &&
+           !problem->mask.size && !problem->out.size;
 }
 
 static rf_status plan_along_rows(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
@@ -250,6 +261,8 @@ static rf_status plan_along_rows(const void *untyped, const rfi_gpu_facts *gpu, 
         return plan_cluster(&self);
     if (strategy == SPLIT)
         plan_split(&self);
+    else if (needs_no_elements(problem))
+        add_rows(&self, REDUCE_JOIN, 0, 1);
     else
         add_rows(&self, REDUCE_FINISH, 1, row_lanes(&self, 1, REDUCE_MAX_THREADS));
     return RF_OK;
@@ -276,11 +289,17 @@ rf_status rfi_choose_reduce_planner(const reduce_problem *problem, const char *t
     if (strategy == COLUMNS && !is_whole)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy columns needs whole rows, got %s",
                         problem->mask.size ? "a mask" : "segments");
-    bool may_pay = strategy == UNFORCED && problem->x.step != problem->x.size;
+    bool may_pay = strategy == UNFORCED && is_whole;
+    bool is_strided = problem->x.step != problem->x.size && !needs_no_elements(problem);
+    bool is_tiny = problem->segments.row_length * problem->x.size <= policy.tiny_bytes &&
+                   problem->segments.rows.count >= policy.tiny_rows;
     *planner_out = plan_across_rows;
-    if (is_whole && (strategy == COLUMNS || may_pay) &&
-        (rfi_reduce_as_columns(problem, &chosen->columns) || strategy == COLUMNS))
-        return RF_OK;
+    if (strategy == COLUMNS || (may_pay && (is_strided || is_tiny))) {
+        bool lies_in_columns = rfi_reduce_as_columns(problem, &chosen->columns);
+        if (lies_in_columns || strategy == COLUMNS ||
+            (is_tiny && chosen->columns.width >= policy.tiny_rows))
+            return RF_OK;
+    }
     chosen->rows = *problem;
     *planner_out = plan_along_rows;
     return RF_OK;

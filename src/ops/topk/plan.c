@@ -5,9 +5,9 @@
 #include "ops/topk/steps.h"
 #include "ops/topk/topk.h"
 
-enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, UNFORCED };
-static const char *const strategies[] = {"warp",   "block", "cluster", "grid",
-                                         "ragged", "copy",  NULL};
+enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, PAIRS, RADIX, UNFORCED };
+static const char *const strategies[] = {"warp", "block", "cluster", "grid", "ragged",
+                                         "copy", "pairs", "radix",   NULL};
 
 /* How a block works on one size class. */
 typedef struct block_policy {
@@ -72,6 +72,21 @@ static const policy modest_policy = {
                 {128 << 10, 256, 1, 2048, 128, 0},
                 {INT64_MAX, 512, 1, 1024, 256, 0}},
 };
+
+/* Where the strategies for the extremes take over, on any chip. */
+static const struct {
+    int32_t warp_pairs_length;  /* comparing all pairs beats a warp on rows up to this long, */
+    int32_t block_pairs_length; /* and a block on these, */
+    int32_t idle_pairs_length;  /* or either on these if the rows are too few to fill the GPU */
+    int32_t pairs_slots;        /* that each of its threads may have to pad */
+    int32_t idle_warp_k;        /* above which a block then beats a warp */
+    int32_t radix_k;            /* for each byte of a key: a smaller k is sorted on chip */
+} extremes = {.warp_pairs_length = 32,
+              .block_pairs_length = 136,
+              .idle_pairs_length = 272,
+              .pairs_slots = 8,
+              .idle_warp_k = 8,
+              .radix_k = 3072};
 
 /* What a forced strategy may override, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
@@ -241,13 +256,62 @@ static bool is_only_a_copy(const topk_planning *job) {
            !problem->mask.size && !problem->row_k.size;
 }
 
+static rf_status plan_pairs(const planner *self) {
+    if (self->job.problem->mask.size)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs every element, got a mask");
+    if (self->job.longest > TOPK_PAIRS_MOST_THREADS)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs a length of at most %d, got %" PRId64,
+                        TOPK_PAIRS_MOST_THREADS, self->job.longest);
+    rfi_topk_add_pairs(&self->job);
+    return RF_OK;
+}
+
+/* What rules a radix sort out, or NULL. */
+static const char *radix_obstacle(const topk_problem *problem) {
+    if (problem->order != TOPK_BY_VALUE)
+        return "another order";
+    return problem->mask.size ? "a mask" : problem->segments.windowed ? "segments" : NULL;
+}
+
+static rf_status plan_radix(const planner *self) {
+    const char *obstacle = radix_obstacle(self->job.problem);
+    if (obstacle)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs whole rows and order value, got %s",
+                        obstacle);
+    int64_t parts = rfi_max(2 * self->multiprocessors / self->job.rows, 1);
+    rfi_topk_add_radix(&self->job, rfi_or_else(self->forced.blocks, parts));
+    return RF_OK;
+}
+
+/* Both are counted in passes over an element. The lists may take four times the outputs. */
+static bool radix_beats_merging(const planner *self) {
+    const topk_planning *job = &self->job;
+    int64_t length = job->longest, k = rfi_min(job->problem->k, length);
+    if (k < extremes.radix_k * self->element_bytes)
+        return false;
+    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN) + 1));
+    int64_t list_bytes = rfi_topk_radix_lists(job) * rfi_rank_bytes(job->problem->type) * length;
+    return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
+           list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
+}
+
 static int32_t choose_strategy(const planner *self) {
     const topk_planning *job = &self->job;
     const policy *rules = self->policy;
+    int64_t k = job->problem->k;
     if (is_only_a_copy(job))
         return COPY;
+    if (!radix_obstacle(job->problem) && radix_beats_merging(self))
+        return RADIX;
+    bool idle = job->rows <= 2 * self->multiprocessors;
     bool busy = job->rows >= 32 * self->multiprocessors;
-    if (job->problem->k <= TOPK_WARP_MAX_K &&
+    int64_t pairs_length = idle                  ? extremes.idle_pairs_length
+                           : k > TOPK_WARP_MAX_K ? extremes.block_pairs_length
+                                                 : extremes.warp_pairs_length;
+    if (!job->problem->mask.size && k <= extremes.pairs_slots * job->longest &&
+        job->longest * rfi_rank_bytes(job->problem->type) <= 8 * pairs_length)
+        return PAIRS;
+    if (k <= (idle ? extremes.idle_warp_k : TOPK_WARP_MAX_K) &&
         (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) ||
          job->rows > INT32_MAX))
         return WARP;
@@ -277,6 +341,10 @@ static rf_status plan_strategy(planner *self, int32_t strategy) {
         return plan_grid(self);
     case RAGGED:
         return plan_ragged(self);
+    case PAIRS:
+        return plan_pairs(self);
+    case RADIX:
+        return plan_radix(self);
     default:
         if (!is_only_a_copy(job))
             return RFI_FAIL(RF_ERROR_VALUE,
