@@ -9,7 +9,6 @@ import pytest
 import fold_reference as reference
 import rowfold
 from backends import OLDER_GPUS, each_of, guarded
-from checks import assert_refused as assert_refused
 from checks import assert_within, describe, run
 from data import FLOATS
 

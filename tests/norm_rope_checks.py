@@ -9,7 +9,6 @@ import data
 import norm_rope_reference as reference
 import rowfold
 from backends import OLDER_GPUS, UNFORCED, Mirror, each_of, forced, guarded, owner_of
-from checks import assert_repeats as assert_repeats
 from checks import assert_within, describe
 from libraries import converted
 from norm_rope_reference import raw

@@ -7,7 +7,7 @@ import torch
 import libraries
 import rowfold
 from backends import fixture_over, guarded
-from fold_checks import assert_refused
+from checks import assert_refused, assert_repeats
 from gemm_checks import (
     BF16,
     E4M3,
@@ -26,7 +26,6 @@ from gemm_checks import (
     normal,
     whole,
 )
-from norm_rope_checks import assert_repeats
 
 arrays = libraries.arrays
 backend = fixture_over(GROUPED_BACKENDS)

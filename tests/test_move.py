@@ -6,8 +6,8 @@ import pytest
 import data
 import rowfold
 from backends import MAP_BACKENDS, fixture_over, guarded
+from checks import assert_refused
 from data import BFLOAT16, TYPES
-from fold_checks import assert_refused
 from map_checks import assert_same_bytes, check_copy_blocks, check_gather_rows, copy_blocks
 
 backend = fixture_over(MAP_BACKENDS)

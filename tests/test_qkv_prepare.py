@@ -6,6 +6,7 @@ import pytest
 import data
 import rowfold
 from backends import fixture_over, guarded
+from checks import assert_repeats
 from norm_rope_checks import (
     BF16,
     E4M3,
@@ -17,7 +18,6 @@ from norm_rope_checks import (
     HEADS_BACKENDS,
     LAYOUTS,
     assert_refused,
-    assert_repeats,
     assert_same_bits,
     check_kv_cache_write,
     check_qkv_prepare,

@@ -40,7 +40,8 @@ static attention_view view_of(const rf_tensor *tensor, bool is_ragged) {
     return (attention_view){rfi_operand_of(tensor, 0).data, steps[0], steps[1], steps[2], steps[3]};
 }
 
-static rf_status check_count(const char *name, const char *things, int64_t count, int32_t bits) {
+static rf_status check_under_bits(const char *name, const char *things, int64_t count,
+                                  int32_t bits) {
     if (count >> bits == 0)
         return RF_OK;
     return RFI_FAIL(RF_ERROR_VALUE, "%s must have under 2^%d %s, got %" PRId64, name, bits, things,
@@ -66,10 +67,11 @@ static rf_status match_queries(const rf_attention_args *args, attention_problem 
     int64_t batch = q->shape[0];
     if (is_ragged)
         RFI_TRY(rfi_match_offsets("q_offsets", args->q_offsets, &batch));
-    RFI_TRY(check_count(is_ragged ? "q_offsets" : "q", "sequences", batch, 30));
-    RFI_TRY(check_count("q", "tokens", shape[0], 31));
-    RFI_TRY(check_count("q", "heads", shape[1], 30));
-    RFI_TRY(check_count("q", "heads over all its tokens", rfi_element_count(q) / shape[2], 31));
+    RFI_TRY(check_under_bits(is_ragged ? "q_offsets" : "q", "sequences", batch, 30));
+    RFI_TRY(check_under_bits("q", "tokens", shape[0], 31));
+    RFI_TRY(check_under_bits("q", "heads", shape[1], 30));
+    RFI_TRY(
+        check_under_bits("q", "heads over all its tokens", rfi_element_count(q) / shape[2], 31));
     problem->batch = (int32_t)batch;
     RFI_TRY(rfi_check_like("out", args->out, "q", q));
     RFI_TRY(rfi_check_shape("out", args->out, q->ndim, q->shape));
@@ -89,9 +91,9 @@ static rf_status match_pages(const rf_attention_args *args, attention_problem *p
     const rf_tensor *table = args->page_table;
     RFI_TRY(rfi_check_dimensions("page_table", table, 2, 2));
     RFI_TRY(rfi_check_shape("page_table", table, 2, (int64_t[]){problem->batch, table->shape[1]}));
-    RFI_TRY(check_count("page_table", "pages for a sequence", table->shape[1], 31));
-    RFI_TRY(check_count("k", "pages", args->k->shape[0], 31));
-    RFI_TRY(check_count("k", "tokens in a page", args->k->shape[1], 31));
+    RFI_TRY(check_under_bits("page_table", "pages for a sequence", table->shape[1], 31));
+    RFI_TRY(check_under_bits("k", "pages", args->k->shape[0], 31));
+    RFI_TRY(check_under_bits("k", "tokens in a page", args->k->shape[1], 31));
     rfi_operand entries = rfi_operand_of(table, 1);
     problem->page_table = (rfi_line){entries.data, entries.step, entries.size};
     problem->page_table_stride = entries.row_stride[0];
@@ -125,8 +127,8 @@ static rf_status match_keys(const rf_attention_args *args, attention_problem *pr
     if (args->page_table)
         RFI_TRY(match_pages(args, problem));
     if (!is_ragged && !args->kv_lengths)
-        RFI_TRY(check_count(args->page_table ? "page_table" : "k", "keys for a sequence",
-                            problem->kv_tokens, 31));
+        RFI_TRY(check_under_bits(args->page_table ? "page_table" : "k", "keys for a sequence",
+                                 problem->kv_tokens, 31));
     RFI_TRY(
         rfi_match_line("kv_offsets", args->kv_offsets, problem->batch + 1, &problem->kv_offsets));
     return rfi_match_line("kv_lengths", args->kv_lengths, problem->batch, &problem->kv_lengths);

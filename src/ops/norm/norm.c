@@ -27,7 +27,7 @@ rf_status rfi_match_norm_rule(rf_scalar eps, int64_t width, rfi_type work, rfi_n
     return RFI_FAIL(RF_ERROR_VALUE, "eps must be at least 0 and finite, got %.9g", value);
 }
 
-rf_status rfi_match_norm(const rf_rms_norm_args *args, norm_problem *problem) {
+static rf_status match_norm(const rf_rms_norm_args *args, norm_problem *problem) {
     const rf_tensor *x = args->x;
     RFI_TRY(rfi_check_dimensions("x", x, 1, RF_MAX_DIMS));
     RFI_TRY(rfi_check_together("residual", args->residual, "residual_out", args->residual_out));
@@ -53,6 +53,6 @@ rf_status rf_rms_norm(const rf_rms_norm_args *args, const rf_exec *exec) {
     rfi_call call;
     norm_problem problem;
     RFI_TRY(rfi_begin_call(&call, &rfi_rms_norm_operation, args, exec));
-    RFI_TRY(rfi_match_norm(args, &problem));
+    RFI_TRY(match_norm(args, &problem));
     return rfi_run(&call, RFI_CPU_KERNELS(rfi_norm_on_cpu), rfi_plan_norm, &problem);
 }
