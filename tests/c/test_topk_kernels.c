@@ -70,7 +70,7 @@ static void fill_index_data(const scenario *test, const rf_tensor *host) {
     for (int64_t row = 0; row < test->rows; row++)
         ((int64_t *)host[LENGTHS].data)[row] = test->length / (row * row + 1);
     for (int64_t row = 0; row <= test->rows; row++)
-        cuts[row] = row == 0 ? 0 : count >> (test->rows - row);
+        cuts[row] = row == 0 ? 0 : count >> rfi_min(test->rows - row, 63);
 }
 
 static void run(const scenario *test, int32_t turn, const rf_tensor *tensors, const rf_exec *exec) {
