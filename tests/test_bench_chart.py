@@ -2,6 +2,8 @@
 
 from xml.etree import ElementTree
 
+import pytest
+
 from bench import chart
 from bench.results import Cell, Results, Row
 
@@ -14,5 +16,7 @@ def test_each_row_with_a_peer_is_a_dot_on_its_side_of_even():
     drawn = ElementTree.fromstring("".join(chart.svg(Results({"cpu": {"name": "<x>"}}, [], rows))))
     wins, loses, even = (dot.attrib for dot in drawn.iter("{http://www.w3.org/2000/svg}circle"))
     assert (wins["fill"], loses["fill"]) == (chart.WIN, chart.LOSS)
-    assert float(wins["cx"]) - float(even["cx"]) == 2 * (float(even["cx"]) - float(loses["cx"])) > 0
+    right, left = (float(dot["cx"]) - float(even["cx"]) for dot in (wins, loses))
+    assert right > 0
+    assert right == pytest.approx(-2 * left, abs=0.3)  # places are rounded to a tenth
     assert "1.3x over 3" in "".join(drawn.itertext())
