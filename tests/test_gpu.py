@@ -37,7 +37,7 @@ def test_a_graph_replays_a_sort_of_whole_rows():
     for _ in range(2):
         x.copy_(x.roll(1) * -1)
         graph.replay()
-        assert_as_on_cpu(found, x, 600000)
+        assert_as_on_cpu(found, rowfold.topk, x, 600000)
 
 
 def test_a_graph_replays_with_new_offsets():
@@ -121,7 +121,7 @@ def test_bytes_past_2_to_the_32(strategy, length):
     x[-1] = normal(length) * 20
     with rowfold.options(strategy=strategy):
         values, indices = rowfold.topk(x, 2, index_dtype="int32")
-    assert_as_on_cpu((values[-1], indices[-1].long()), x[-1], 2)
+    assert_as_on_cpu((values[-1], indices[-1].long()), rowfold.topk, x[-1], 2)
     assert indices[0].tolist() == [0, 1]
 
 

@@ -323,7 +323,8 @@ def test_bad_index_data_is_named(backend, arguments, message, bad_row):
 def test_each_row_has_its_own_k_and_ids(backend, rows, length, windowed):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 9, (rows, length)).astype(np.float32)
-    options = {"row_k": rng.integers(0, length, rows), "ids": rng.integers(0, 10**6, x.shape)}
+    ids = rng.permutation(x.size).reshape(x.shape)  # distinct, since any order is compared by them
+    options = {"row_k": rng.integers(0, length, rows), "ids": ids}
     if windowed:
         options["lengths"] = rng.integers(0, length + 1, rows)
     for rule in RULES[:4]:

@@ -112,6 +112,8 @@ RFI_INLINE void remap(const rfi_encoded_map *model, const char *first, uint32_t 
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
     uint32_t lane = threadIdx.x % 32, address = shared_address(draft);
     ((uint32_t *)draft)[lane] = ((const uint32_t *)model)[lane];
+    ((uint32_t *)map)[lane] =
+        0; /* the copy below is an exchange, which initcheck takes for a read */
     __syncwarp();
     if (lane == 0)
         BULK_ASM("tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%0], %1;\n"
