@@ -25,7 +25,7 @@ foreach(name abi api attention_plans bad_arguments bad_utility_arguments cache c
              fold_plans gemm_plans layer_plans npy pool sample_plans sample_weights topk_plans)
   rowfold_test(${name} host test_${name})
 endforeach()
-# The sanitizer may hang where there is no GPU. It must track a barrier for each slot of each ring.
+# The sanitizer may hang where there is no GPU. It tracks a barrier for each thread of a block.
 find_program(COMPUTE_SANITIZER compute-sanitizer HINTS $ENV{CUDA_HOME}/bin /usr/local/cuda/bin)
 set(gpu_tools "")
 if(COMPUTE_SANITIZER AND EXISTS /dev/nvidiactl)
@@ -36,7 +36,7 @@ foreach(family attention block fold gemm layer sample topk)
   rowfold_test(gpu_${family}_kernels gpu test_${family}_kernels cuda)
   foreach(tool ${gpu_tools})
     rowfold_test(${tool}_${family} gpu ${COMPUTE_SANITIZER} --tool ${tool} --error-exitcode 1
-                 --num-cuda-barriers 160 $<TARGET_FILE:test_${family}_kernels> cuda)
+                 --num-cuda-barriers 1100 $<TARGET_FILE:test_${family}_kernels> cuda)
   endforeach()
 endforeach()
 rowfold_test(allocations host test_allocations)

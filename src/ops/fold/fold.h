@@ -30,7 +30,7 @@ RFI_DECLARE_CPU_KERNEL(rfi_columns_on_cpu);
 
 /* What a forced strategy of this family may override, for tuning. 0 leaves the policy's value. */
 typedef struct fold_overrides {
-    int32_t lanes, team, threads, parts, tile, fanout, heavy;
+    int32_t lanes, team, threads, parts, tile, fanout, heavy, packs;
 } fold_overrides;
 
 extern const rfi_knob rfi_fold_knobs[];

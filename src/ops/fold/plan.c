@@ -18,10 +18,15 @@ static const char *const strategies[] = {"whole", "tiled", NULL};
 
 #define KNOB(member, ...) {#member, offsetof(fold_overrides, member), __VA_ARGS__}
 const rfi_knob rfi_fold_knobs[] = {
-    KNOB(lanes, 1, 1024, true),     KNOB(team, 1, COLUMNS_MAX_THREADS, true),
-    KNOB(threads, 32, 256, true),   KNOB(parts, 2, 1 << 20, false),
-    KNOB(tile, 2, 1 << 20, true),   KNOB(fanout, 2, 1024, true),
-    KNOB(heavy, 1, 1 << 20, false), {0},
+    KNOB(lanes, 1, 1024, true),
+    KNOB(team, 1, COLUMNS_MAX_THREADS, true),
+    KNOB(threads, 32, 256, true),
+    KNOB(parts, 2, 1 << 20, false),
+    KNOB(tile, 2, 1 << 20, true),
+    KNOB(fanout, 2, 1024, true),
+    KNOB(packs, 1, 4, true),
+    KNOB(heavy, 1, 1 << 20, false),
+    {0},
 };
 
 /* Edges are counted for each group of lanes, since a team's groups work side by side. */
@@ -31,8 +36,8 @@ static const struct {
     int32_t group_edges;  /* of a mean row, or its team grows to fill a warp */
     int32_t gather_lanes; /* the fewest in a group: each looks up one of the edges in flight */
 
-    /* A block lasts as long as its longest row. So it shares the heavy ones, unless this many waves
-     * of warps each have a row: then it is small. */
+    /* A block lasts as long as its longest row. So it shares the heavy ones, and is small if this
+     * many waves of warps each have a row. */
     int32_t heavy_edges, many_waves, row_threads;
 
     /* A graph is tiled if its longest row would likely take more trips to memory, or if it has
@@ -82,9 +87,13 @@ typedef struct planner {
     int64_t busy_threads;
     int32_t vector, packs;
     bool is_tiled;
-    int64_t lanes, columns_per_lane, slices, strips;
+    int64_t lanes, slices, strips;
     int64_t heavy_edges; /* as in columns_settings */
 } planner;
+
+static int64_t columns_per_lane(const planner *self) {
+    return (int64_t)self->vector * self->packs;
+}
 
 static bool looks_up(const columns_problem *problem) {
     return problem->graph.col_idx.size || problem->weights.size;
@@ -109,13 +118,13 @@ static int32_t choose_vector(const columns_problem *problem) {
                                                   : fit_matrix(vector, problem, &problem->out);
 }
 
-/* How many packs of `vector` columns a lane holds: 16 bytes of a row, if that is 4 to 8 columns and
- * a group has so many. Long rows of 64-bit elements do better with more warps. */
+/* How many packs of `vector` columns a lane holds: up to 8 columns or 16 bytes, if a group has so
+ * many. Twice that of 64-bit elements saves short, wide rows a warp. */
 static int32_t choose_packs(const columns_problem *problem, int32_t vector) {
     const fold_graph *graph = &problem->graph;
-    bool has_short_rows =
-        graph->row_ptr.size && graph->edges / graph->destinations < policy.group_edges;
-    int64_t columns = rfi_clamp(16 / rfi_size_of(problem->spec.in), has_short_rows ? 4 : 2, 8);
+    bool is_short_and_wide = graph->row_ptr.size && problem->width > 2 * 32 &&
+                             graph->edges / graph->destinations < policy.group_edges;
+    int64_t columns = rfi_clamp(16 / rfi_size_of(problem->spec.in), is_short_and_wide ? 4 : 2, 8);
     int32_t packs = (int32_t)rfi_clamp(columns / vector, 1, 4);
     while (packs > 1 && looks_up(problem) &&
            policy.gather_lanes * vector * packs / 2 >= problem->width)
@@ -136,13 +145,13 @@ static rfi_variant choose_variant(const planner *self) {
 static int64_t choose_lanes(const planner *self) {
     const columns_problem *problem = self->problem;
     const fold_graph *graph = &problem->graph;
-    int64_t lanes = rfi_power_of_two_above(rfi_divide_up(problem->width, self->columns_per_lane));
+    int64_t lanes = rfi_power_of_two_above(rfi_divide_up(problem->width, columns_per_lane(self)));
     int64_t size = problem->x.planes.size,
             cached = policy.cached_bytes / rfi_max(graph->sources, 1);
     bool is_reread = graph->col_idx.size && graph->edges / policy.slice_reads >=
                                                 rfi_max(graph->sources, graph->destinations);
     while (is_reread && cached >= policy.slice_bytes &&
-           lanes * self->columns_per_lane * size > cached)
+           lanes * columns_per_lane(self) * size > cached)
         lanes /= 2;
     return looks_up(problem) ? rfi_max(lanes, policy.gather_lanes) : lanes;
 }
@@ -150,7 +159,7 @@ static int64_t choose_lanes(const planner *self) {
 static void set_lanes(planner *self, int64_t lanes) {
     const columns_problem *problem = self->problem;
     self->lanes = rfi_min(lanes, 32);
-    self->slices = rfi_max(rfi_divide_up(problem->width, self->lanes * self->columns_per_lane), 1);
+    self->slices = rfi_max(rfi_divide_up(problem->width, self->lanes * columns_per_lane(self)), 1);
     self->strips = self->slices * problem->planes.count;
 }
 
@@ -168,20 +177,24 @@ static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) 
     return groups;
 }
 
+/* Whether many waves of warps each have a row. */
+static bool is_large(const planner *self, int64_t team) {
+    const fold_graph *graph = &self->problem->graph;
+    return team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
+           graph->destinations * self->strips >= policy.many_waves * self->busy_threads / team;
+}
+
 static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
     int64_t team = self->lanes * groups;
-    if (!graph->row_ptr.size || team > 32 ||
-        graph->edges <= groups * rfi_or_else(self->forced->heavy, policy.heavy_edges))
-        return 0;
-    bool has_a_warp_a_row =
-        team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
-        graph->destinations * self->strips >= policy.many_waves * self->busy_threads / team;
-    return rfi_or_else(self->forced->heavy, has_a_warp_a_row ? 0 : policy.heavy_edges) * groups;
+    int64_t heavy = rfi_or_else(self->forced->heavy, policy.heavy_edges) * groups;
+    bool are_all_long = is_large(self, team) && graph->edges / graph->destinations >= heavy;
+    return graph->row_ptr.size && team <= 32 && graph->edges > heavy && !are_all_long ? heavy : 0;
 }
 
 static int64_t choose_threads(const planner *self, int64_t team) {
-    bool has_own_row = team == 32 && self->problem->graph.row_ptr.size && !self->heavy_edges;
+    bool has_own_row = team == 32 && self->problem->graph.row_ptr.size &&
+                       (!self->heavy_edges || is_large(self, team));
     int64_t threads = has_own_row ? policy.row_threads : policy.threads;
     return team > 32 ? team : rfi_or_else(self->forced->threads, threads);
 }
@@ -203,7 +216,7 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
                                   rfi_divide_up(units * self->strips, threads / team),
                                   (int32_t)threads, &settings, sizeof settings);
     if (team > 32 || settings.heavy_edges)
-        step->shared_bytes = (int32_t)(threads / 32 * self->lanes * self->columns_per_lane *
+        step->shared_bytes = (int32_t)(threads / 32 * self->lanes * columns_per_lane(self) *
                                        (rfi_size_of(spec->work) + 4 * spec->indexed));
 }
 
@@ -221,11 +234,13 @@ static int64_t choose_tile(const planner *self, int64_t groups) {
                    rfi_max(groups * policy.least_tile_edges, policy.least_tile));
 }
 
-/* A tile's team is at least a warp, which searches. Most of a graph's find nothing to fold. */
+/* Teams shrink towards one wave of them. A graph's tile needs only a warp, which searches, since
+ * most find nothing to fold. */
 static int64_t choose_tile_groups(const planner *self, int32_t level, int64_t units) {
+    bool searches = self->problem->graph.row_ptr.size;
     int64_t team = COLUMNS_MAX_THREADS;
-    while (self->problem->graph.row_ptr.size && level == FOLD_TILES && team > 32 &&
-           units * self->strips * team > 2 * self->busy_threads)
+    while (level == FOLD_TILES && team > (searches ? 32 : policy.threads) &&
+           units * self->strips * team > (1 + searches) * self->busy_threads)
         team /= 2;
     return rfi_max(rfi_or_else(self->forced->team, team), 32) / self->lanes;
 }
@@ -267,9 +282,11 @@ static bool wants_tiles(const planner *self, int64_t groups) {
 /* Narrower slices make more blocks, and more groups in each. Returns how many. */
 static int64_t spread_dense_rows(planner *self, int64_t groups) {
     int64_t edges = self->problem->graph.edges;
-    while (self->lanes > 2 && edges > groups * policy.idle_edges &&
+    while (self->lanes * self->packs > 2 && edges > groups * policy.idle_edges &&
            2 * self->strips * COLUMNS_MAX_THREADS <= self->busy_threads) {
-        set_lanes(self, self->lanes / 2);
+        int64_t lanes = self->packs > 1 ? self->lanes : self->lanes / 2;
+        self->packs = (self->packs + 1) / 2;
+        set_lanes(self, lanes);
         groups = choose_groups(self, 1, edges);
     }
     return groups;
@@ -291,8 +308,8 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     planner self = {problem, forced, plan,
                     .busy_threads = policy.busy_threads * gpu->multiprocessors};
     self.vector = choose_vector(problem);
-    self.packs = choose_packs(problem, self.vector);
-    self.columns_per_lane = self.vector * self.packs;
+    self.packs =
+        (int32_t)rfi_min(choose_packs(problem, self.vector), rfi_or_else(forced->packs, 4));
     set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
     int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
     self.heavy_edges = choose_heavy_edges(&self, groups);
