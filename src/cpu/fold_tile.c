@@ -117,12 +117,28 @@ RFI_INLINE lanes load_columns(rfi_type work, const char *address, int32_t count)
     return (lanes){simd_load_first(address, count * rfi_size_of(work))};
 }
 
+/* As pick_from_row does, but with the lanes apart. False if a NaN may have been lost. */
+RFI_INLINE bool pick_from_columns(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
+                                  int64_t offset, int32_t columns, lanes *best) {
+    lanes sum = *best = load_columns(work, rows[0] + offset, columns);
+    for (int32_t row = 1; row < count; row++) {
+        lanes next = load_columns(work, rows[row] + offset, columns);
+        best->whole = simd_pick_real(rfi_size_of(work), op == RFI_OP_MAX, best->whole, next.whole);
+        sum = lanes_combine(RFI_OP_SUM, work, sum, next);
+    }
+    return !lanes_bits(work, lanes_unequal(work, sum, sum));
+}
+
 /* One vector of columns. The rows are folded among themselves first, which blocks a sum. */
 RFI_INLINE void fold_columns(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
                              rfi_tile_totals totals, int64_t offset, int32_t columns) {
-    lanes total = load_columns(work, rows[0] + offset, columns);
-    for (int32_t row = 1; row < count; row++)
-        total = lanes_combine(op, work, total, load_columns(work, rows[row] + offset, columns));
+    lanes total;
+    bool picks = rfi_selects(op) && rfi_is_float(work);
+    if (!picks || !pick_from_columns(op, work, rows, count, offset, columns, &total)) {
+        total = load_columns(work, rows[0] + offset, columns);
+        for (int32_t row = 1; row < count; row++)
+            total = lanes_combine(op, work, total, load_columns(work, rows[row] + offset, columns));
+    }
     if (!totals.fresh)
         total = lanes_combine(op, work, lanes_load(totals.values + offset), total);
     simd_store(totals.values + offset, total.whole);
