@@ -36,8 +36,8 @@ static const struct {
     int32_t group_edges;  /* of a mean row, or its team grows to fill a warp */
     int32_t gather_lanes; /* the fewest in a group: each looks up one of the edges in flight */
 
-    /* A block lasts as long as its longest row. So it shares the heavy ones, and is small if this
-     * many waves of warps each have a row. */
+    /* A block lasts as long as its longest row. So it shares the heavy ones, unless this many waves
+     * of warps each have a row: then it is small. */
     int32_t heavy_edges, many_waves, row_threads;
 
     /* A graph is tiled if its longest row would likely take more trips to memory, or if it has
@@ -177,24 +177,20 @@ static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) 
     return groups;
 }
 
-/* Whether many waves of warps each have a row. */
-static bool is_large(const planner *self, int64_t team) {
-    const fold_graph *graph = &self->problem->graph;
-    return team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
-           graph->destinations * self->strips >= policy.many_waves * self->busy_threads / team;
-}
-
 static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
     int64_t team = self->lanes * groups;
-    int64_t heavy = rfi_or_else(self->forced->heavy, policy.heavy_edges) * groups;
-    bool are_all_long = is_large(self, team) && graph->edges / graph->destinations >= heavy;
-    return graph->row_ptr.size && team <= 32 && graph->edges > heavy && !are_all_long ? heavy : 0;
+    if (!graph->row_ptr.size || team > 32 ||
+        graph->edges <= groups * rfi_or_else(self->forced->heavy, policy.heavy_edges))
+        return 0;
+    bool has_a_warp_a_row =
+        team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
+        graph->destinations * self->strips >= policy.many_waves * self->busy_threads / team;
+    return rfi_or_else(self->forced->heavy, has_a_warp_a_row ? 0 : policy.heavy_edges) * groups;
 }
 
 static int64_t choose_threads(const planner *self, int64_t team) {
-    bool has_own_row = team == 32 && self->problem->graph.row_ptr.size &&
-                       (!self->heavy_edges || is_large(self, team));
+    bool has_own_row = team == 32 && self->problem->graph.row_ptr.size && !self->heavy_edges;
     int64_t threads = has_own_row ? policy.row_threads : policy.threads;
     return team > 32 ? team : rfi_or_else(self->forced->threads, threads);
 }
