@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from bench import timing
+from bench.references.compare import require_near
 from bench.targets import Target, at_most, faster_than
-from bench.workload import Call, Settings, Trial, Workload, WrongResultError
+from bench.workload import Call, Settings, Trial, Workload
 from examples import generate
 
 LEGEND = (
@@ -70,9 +71,7 @@ def workload(name: str, case: Case) -> Workload:
 
 
 def _check(found: torch.Tensor, expected: torch.Tensor) -> None:
-    error = float((found.flatten().float() - expected).norm() / expected.norm())
-    if not error <= SLACK:
-        raise WrongResultError(f"the logits are {error:.1%} from Transformers'")
+    require_near("the vector of logits", found.flatten(), expected, SLACK)
 
 
 def _trial(case: Case) -> Trial:

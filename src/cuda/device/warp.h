@@ -29,6 +29,11 @@ RFI_INLINE uint32_t lanes_before(void) {
     return lanes;
 }
 
+RFI_INLINE uint64_t from_lane(bool wide, uint64_t value, uint32_t lane) {
+    return wide ? __shfl_sync(ALL_LANES, value, lane)
+                : __shfl_sync(ALL_LANES, (uint32_t)value, lane);
+}
+
 RFI_INLINE uint64_t swap_with_lane(bool wide, uint64_t value, uint32_t distance) {
     return wide ? __shfl_xor_sync(ALL_LANES, value, distance)
                 : __shfl_xor_sync(ALL_LANES, (uint32_t)value, distance);

@@ -51,7 +51,7 @@ RFI_INLINE void join_batch(join_spec spec, row_parts parts, int64_t at, bool has
         row->sums[j] = rfi_multiply(work, row->sums[j], shrink);
 #pragma unroll
     for (int32_t i = 0; i < spec.batch; i++) {
-        uint64_t weight = real_of_lane(work, weights, leader + i);
+        uint64_t weight = from_lane(work == RFI_FLOAT64, weights, leader + i);
         row->total = rfi_add(work, row->total, weight);
 #pragma unroll
         for (int32_t j = 0; j < spec.vector; j++)

@@ -41,8 +41,3 @@ RFI_INLINE uint64_t greatest_over_lanes(rfi_type work, uint64_t value, int32_t l
                             swap_with_lane(work == RFI_FLOAT64, value, distance));
     return value;
 }
-
-RFI_INLINE uint64_t real_of_lane(rfi_type work, uint64_t value, uint32_t lane) {
-    return work == RFI_FLOAT64 ? __shfl_sync(ALL_LANES, value, lane)
-                               : __shfl_sync(ALL_LANES, (uint32_t)value, lane);
-}

@@ -75,11 +75,6 @@ RFI_INLINE lane_row gather_row(columns_form form, int32_t size, const lane_packs
     return loaded;
 }
 
-RFI_INLINE uint64_t from_lane(bool wide, uint64_t value, uint32_t lane) {
-    return wide ? __shfl_sync(ALL_LANES, value, lane)
-                : __shfl_sync(ALL_LANES, (uint32_t)value, lane);
-}
-
 /* Folds the row of the edge that lane `owner` looked up. A gradient counts only where its
  * edge won. */
 RFI_INLINE void fold_edge(columns_form form, const edge_facts *mine, uint32_t owner, bool counts,

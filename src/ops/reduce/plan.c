@@ -281,6 +281,17 @@ static rf_status plan_across_rows(const void *untyped, const rfi_gpu_facts *gpu,
     return RF_OK;
 }
 
+/* Fills in `columns` if so. */
+static bool pays_as_columns(const reduce_problem *problem, columns_problem *columns) {
+    bool is_strided = problem->x.step != problem->x.size && !needs_no_elements(problem);
+    bool is_tiny = problem->segments.row_length * problem->x.size <= policy.tiny_bytes &&
+                   problem->segments.rows.count >= policy.tiny_rows;
+    if (!is_strided && !is_tiny)
+        return false;
+    return rfi_reduce_as_columns(problem, columns) ||
+           (is_tiny && columns->width >= policy.tiny_rows);
+}
+
 rf_status rfi_choose_reduce_planner(const reduce_problem *problem, const char *text,
                                     reduce_launch *chosen, rfi_planner **planner_out) {
     int32_t strategy = UNFORCED;
@@ -289,17 +300,13 @@ rf_status rfi_choose_reduce_planner(const reduce_problem *problem, const char *t
     if (strategy == COLUMNS && !is_whole)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy columns needs whole rows, got %s",
                         problem->mask.size ? "a mask" : "segments");
-    bool may_pay = strategy == UNFORCED && is_whole;
-    bool is_strided = problem->x.step != problem->x.size && !needs_no_elements(problem);
-    bool is_tiny = problem->segments.row_length * problem->x.size <= policy.tiny_bytes &&
-                   problem->segments.rows.count >= policy.tiny_rows;
     *planner_out = plan_across_rows;
-    if (strategy == COLUMNS || (may_pay && (is_strided || is_tiny))) {
-        bool lies_in_columns = rfi_reduce_as_columns(problem, &chosen->columns);
-        if (lies_in_columns || strategy == COLUMNS ||
-            (is_tiny && chosen->columns.width >= policy.tiny_rows))
-            return RF_OK;
+    if (strategy == COLUMNS) {
+        (void)rfi_reduce_as_columns(problem, &chosen->columns);
+        return RF_OK;
     }
+    if (strategy == UNFORCED && is_whole && pays_as_columns(problem, &chosen->columns))
+        return RF_OK;
     chosen->rows = *problem;
     *planner_out = plan_along_rows;
     return RF_OK;
