@@ -25,6 +25,11 @@ RFI_INLINE lanes lanes_load(const char *address) {
     return (lanes){simd_load(address)};
 }
 
+/* Of a working type, or of a 16-bit float as float32. */
+RFI_INLINE lanes lanes_load_widened(rfi_type type, const char *address) {
+    return rfi_size_of(type) == 2 ? (lanes){simd_widen(type, address)} : lanes_load(address);
+}
+
 RFI_INLINE uint64_t lanes_first(rfi_type work, lanes values) {
     return rfi_size_of(work) == 4 ? values.u32[0] : values.u64[0];
 }
@@ -88,16 +93,23 @@ RFI_INLINE lanes lanes_fold(rfi_op op, rfi_type work, lanes values) {
     return values;
 }
 
+RFI_INLINE lanes lanes_first_few(rfi_type work, int32_t count) {
+    int32_t size = rfi_size_of(work);
+    return lanes_greater(size == 4 ? RFI_INT32 : RFI_INT64, lanes_splat(work, (uint64_t)count),
+                         (lanes){simd_lane_numbers(size)});
+}
+
 /* Fewer elements than a vector holds, and `filler` after them. */
 RFI_INLINE lanes lanes_load_first(rfi_type work, const char *address, int32_t count, lanes filler) {
-    int32_t size = rfi_size_of(work);
-    lanes present =
-        lanes_greater(size == 4 ? RFI_INT32 : RFI_INT64, lanes_splat(work, (uint64_t)count),
-                      (lanes){simd_lane_numbers(size)});
-    return lanes_choose(work, present, (lanes){simd_load_first(address, count * size)}, filler);
+    return lanes_choose(work, lanes_first_few(work, count),
+                        (lanes){simd_load_first(address, count * rfi_size_of(work))}, filler);
 }
 
 /* The chosen lanes, as simd.h's bit mask. */
 RFI_INLINE uint32_t lanes_bits(rfi_type work, lanes chosen) {
     return simd_at_least(rfi_size_of(work), chosen.whole, simd_splat(rfi_size_of(work), 1));
+}
+
+RFI_INLINE bool lanes_have_nan(rfi_type work, lanes values) {
+    return lanes_bits(work, lanes_unequal(work, values, values)) != 0;
 }

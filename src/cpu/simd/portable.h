@@ -76,7 +76,6 @@ RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
     return lanes;
 }
 
-/* A table of sixteen nibbles, since a baseline x86-64 has no popcount. */
 RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
     simd high = greater ? a : b, low = greater ? b : a, takes_a;
     takes_a.bits = width == 4 ? (__typeof__(a.bits))(high.singles > low.singles)
@@ -97,6 +96,7 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
     return widened;
 }
 
+/* A table of sixteen nibbles, since a baseline x86-64 has no popcount. */
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return (int32_t)(0x4332322132212110 >> (4 * lanes) & 0xf);
 }

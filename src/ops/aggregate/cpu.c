@@ -70,8 +70,8 @@ static double dot_with_x(const edges_problem *problem, const piece *at, const ch
         multiply_tiles(RFI_FLOAT64, x, gradient, products.bytes, at->width);
     keep_own_columns(problem, at, &products);
     uint64_t sum;
-    rfi_fold_along(RFI_OP_SUM, work, (rfi_tile_rows){products.bytes, 0, 1, at->width}, (char *)&sum,
-                   NULL);
+    rfi_fold_along(RFI_OP_SUM, work, &(rfi_tile_rows){products.bytes, 0, 1, at->width},
+                   (char *)&sum, NULL);
     return rfi_to_double(work, rfi_load_bits(rfi_size_of(work), &sum));
 }
 

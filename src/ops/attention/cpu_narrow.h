@@ -24,10 +24,6 @@ RFI_INLINE const char *head_of(head_list heads, int32_t key) {
     return heads.tokens[key] + heads.offset;
 }
 
-RFI_INLINE lanes load_features(rfi_type type, const char *address) {
-    return rfi_size_of(type) == 2 ? (lanes){simd_widen(type, address)} : lanes_load(address);
-}
-
 /* Leaves the sum of each vector's lanes, side by side, in the first vectors. */
 RFI_INLINE void sum_each(rfi_type work, accumulator *vectors, int32_t count) {
     int32_t size = rfi_size_of(work);
@@ -65,7 +61,7 @@ RFI_INLINE void score_narrow_as(rfi_type type, const narrow_operand *keys, const
             UNROLLED
             for (int32_t i = 0; i < SPAN; i++) {
                 prefetch_line(next[i] + at);
-                lanes key = load_features(type, now[i] + at);
+                lanes key = lanes_load_widened(type, now[i] + at);
                 UNROLLED
                 for (int32_t row = 0; row < NARROW_ROWS; row++)
                     accumulate(work, &dots[i * NARROW_ROWS + row], key, query[row * vectors]);
@@ -107,7 +103,7 @@ RFI_INLINE void add_span(rfi_type type, int32_t span, int32_t at, const narrow_o
         for (int32_t i = 0; i < span; i++) {
             if (i * bytes % LINE_BYTES == 0)
                 prefetch_line(next + i * bytes);
-            lanes value = load_features(type, now + i * bytes);
+            lanes value = lanes_load_widened(type, now + i * bytes);
             UNROLLED
             for (int32_t row = 0; row < NARROW_ROWS; row++)
                 accumulate(work, &added[i * NARROW_ROWS + row], value,

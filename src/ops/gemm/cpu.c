@@ -118,8 +118,8 @@ static void rank_tile(const job *work, const tile *part, const buffers *memory) 
     int32_t size = rfi_size_of(type);
     char values[TILE_ROWS * 8], positions[TILE_ROWS * 8];
     rfi_fold_along(RFI_OP_MAX, type,
-                   (rfi_tile_rows){memory->sums[0], SUMS_STRIDE, part->rows, part->columns}, values,
-                   positions);
+                   &(rfi_tile_rows){memory->sums[0], SUMS_STRIDE, part->rows, part->columns},
+                   values, positions);
     int64_t across = tiles_across(&part->group), place = part->column / tile_columns(&part->group);
     for (int32_t row = 0; row < part->rows; row++)
         work->winners[(part->group.first_row + part->row + row) * across + place] =

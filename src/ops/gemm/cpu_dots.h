@@ -12,12 +12,6 @@ typedef struct dot_operands {
     int32_t length;
 } dot_operands;
 
-RFI_INLINE lanes load_widened(rfi_type type, const char *address) {
-    if (rfi_size_of(type) == 2)
-        return (lanes){simd_widen(type, address)};
-    return lanes_load(address);
-}
-
 /* Adds to the `rows` x DOT_COLUMNS sums at `sums`, whose rows are `stride` bytes apart. */
 RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
                             char *sums, int64_t stride) {
@@ -33,7 +27,7 @@ RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const 
             a[row] = simd_load(from->a[row] + at * size);
 #pragma GCC unroll 6
         for (int32_t column = 0; column < DOT_COLUMNS; column++) {
-            lanes b = load_widened(b_type, from->b[column] + at * rfi_size_of(b_type));
+            lanes b = lanes_load_widened(b_type, from->b[column] + at * rfi_size_of(b_type));
 #pragma GCC unroll 4
             for (int32_t row = 0; row < rows; row++)
                 dots[row][column] = lanes_multiply_add(work, (lanes){a[row]}, b, dots[row][column]);

@@ -1,5 +1,5 @@
 /* Folding along rows on the CPU. Short plain rows go to the vector loop many at a time. Any other
- * segment is folded a tile at a time, in parts if it is long, and the parts are joined in pairs. */
+ * segment is folded by tiles, in parts if it is long, and the parts are joined in pairs. */
 #include <stdlib.h>
 
 #include "cpu/pool.h"
@@ -7,9 +7,11 @@
 #include "ops/reduce/reduce.h"
 
 enum {
-    TILE = 2048, /* elements: it stays in the first-level cache while its winner is looked for */
-    BATCH = 256, /* rows */
-    TASKS = 32,  /* wanted of a small problem, within these sizes: */
+    TILE = 2048, /* elements: a cast one stays in the first-level cache */
+    LONGEST_ROW =
+        4 * TILE, /* folded whole where it lies: a longer one has tiles enough of its own */
+    BATCH = 1024, /* rows */
+    TASKS = 32,   /* wanted of a small problem, within these sizes: */
     LEAST_TASK = 1 << 13,
     MOST_TASK = 1 << 17,
     SEGMENT_OVERHEAD = 32, /* in elements */
@@ -19,7 +21,7 @@ typedef struct job {
     const reduce_problem *problem;
     fold_shares shares;
     partial *partials; /* for each slot */
-    bool is_plain, is_batched;
+    bool is_plain, reads_in_place, is_batched;
 } job;
 
 typedef struct buffer {
@@ -50,24 +52,45 @@ static int32_t hide_absent(const fold_spec *spec, const char *tile, rfi_line mas
     return hide_absent_as(8, tile, mask.first, 1, identity, hidden, count);
 }
 
-static partial fold_tile(const fold_spec *spec, partial so_far, rfi_line x, rfi_line mask,
-                         int32_t count, int64_t position, buffer *spare) {
-    const char *tile = rfi_read_tile(spec->in, x, spec->work, count, spare->bytes);
+RFI_INLINE partial fold_tile(const fold_spec *spec, partial so_far, rfi_line x, rfi_line mask,
+                             int32_t count, int64_t position, buffer *spare) {
+    bool in_place = !mask.first && rfi_folds_in_place(spec->in, x.step, spec->work, count);
+    const char *tile =
+        in_place ? x.first : rfi_read_tile(spec->in, x, spec->work, count, spare->bytes);
     int32_t present = mask.first ? hide_absent(spec, tile, mask, spare->bytes, count) : count;
     if (present == 0)
         return so_far;
-    tile = mask.first ? spare->bytes : tile;
-    uint64_t folded;
-    rfi_fold_along(spec->op, spec->work, (rfi_tile_rows){tile, 0, 1, count}, (char *)&folded, NULL);
+    uint64_t folded, place;
+    rfi_fold_along(spec->op, in_place ? spec->in : spec->work,
+                   &(rfi_tile_rows){mask.first ? spare->bytes : tile, 0, 1, count}, (char *)&folded,
+                   spec->indexed ? (char *)&place : NULL);
     uint64_t value = rfi_load_bits(rfi_size_of(spec->work), &folded);
     if (!spec->indexed)
         return join_partials(*spec, so_far, partial_of(value, (uint64_t)present));
     if (so_far.tag != NO_POSITION && !rfi_beats(spec->op, spec->work, value, so_far.value))
         return so_far;
-    int32_t winner = rfi_find_first(spec->work, tile, count, value);
+    int64_t winner = (int64_t)rfi_load_bits(rfi_size_of(spec->work), &place);
     while (mask.first && winner < count - 1 && !*rfi_at(mask, winner))
         winner++; /* the whole tile equals the identity, so its first present element wins */
     return partial_of(value, (uint64_t)(position + winner));
+}
+
+/* Up to BATCH whole tiles, as so many rows. Only the winning one is searched for a position. */
+static partial fold_whole_tiles(const fold_spec *spec, rfi_line x, int32_t tiles, int64_t position,
+                                buffer *spare) {
+    int32_t size = rfi_size_of(spec->work);
+    rfi_fold_along(spec->op, spec->in, &(rfi_tile_rows){x.first, TILE * x.step, tiles, TILE},
+                   spare->bytes, NULL);
+    partial whole = start_partial(*spec);
+    for (int64_t tile = 0; tile < tiles; tile++)
+        whole = extend_partial(*spec, whole,
+                               partial_of(rfi_load_bits(size, spare->bytes + tile * size),
+                                          spec->indexed ? (uint64_t)tile * TILE : 0));
+    if (!spec->indexed)
+        return whole;
+    x.first = rfi_at(x, (int64_t)whole.tag);
+    return fold_tile(spec, start_partial(*spec), x, (rfi_line){0}, TILE,
+                     position + (int64_t)whole.tag, spare);
 }
 
 /* The survey has passed the index data, but an output that overlaps it may have changed
@@ -81,7 +104,14 @@ static partial fold_part(const job *work, int64_t row, int64_t start, rfi_window
                          buffer *spare) {
     const reduce_problem *problem = work->problem;
     partial so_far = start_partial(problem->spec);
-    for (int64_t at = part.start, end = at + part.length; at < end; at += TILE) {
+    int64_t at = part.start, end = at + part.length;
+    if (work->reads_in_place && part.length >= LONGEST_ROW) {
+        int32_t tiles = (int32_t)rfi_min(part.length / TILE, BATCH);
+        rfi_line x = reduce_line(work->is_plain, problem, &problem->x, row, start + at);
+        so_far = fold_whole_tiles(&problem->spec, x, tiles, at, spare);
+        at += tiles * TILE;
+    }
+    for (; at < end; at += TILE) {
         rfi_line x = reduce_line(work->is_plain, problem, &problem->x, row, start + at);
         rfi_line mask = reduce_line(false, problem, &problem->mask, row, start + at);
         so_far =
@@ -108,19 +138,13 @@ static rfi_line down_rows(const rfi_operand *operand, int64_t row) {
                       operand->size};
 }
 
-/* As many of the rows as can be had at once in the working type. */
-static rfi_tile_rows read_rows(const reduce_problem *problem, int64_t row, int64_t end,
+/* As many of the rows as a tile holds, in the working type. */
+static rfi_tile_rows cast_rows(const reduce_problem *problem, int64_t row, int32_t count,
                                buffer *spare) {
     const fold_spec *spec = &problem->spec;
     int32_t length = (int32_t)problem->segments.row_length, size = rfi_size_of(spec->work);
-    int32_t count = (int32_t)rfi_min(end - row, BATCH);
-    rfi_line x = reduce_line(true, problem, &problem->x, row, 0);
-    int64_t stride = problem->x.row_stride[0];
-    if (spec->in == spec->work && x.step == size)
-        return (rfi_tile_rows){x.first, stride, count, length};
-
     count = (int32_t)rfi_min(count, TILE / length);
-    int32_t runs = stride == length * x.step ? 1 : count;
+    int32_t runs = problem->x.row_stride[0] == length * problem->x.step ? 1 : count;
     for (int64_t run = 0; run < runs; run++)
         rfi_cast_tile(spec->in, reduce_line(true, problem, &problem->x, row + run, 0), spec->work,
                       rfi_tile_line(spec->work, spare->bytes + run * length * size),
@@ -128,13 +152,18 @@ static rfi_tile_rows read_rows(const reduce_problem *problem, int64_t row, int64
     return (rfi_tile_rows){spare->bytes, length * size, count, length};
 }
 
-static void fold_in_batches(const reduce_problem *problem, int64_t row, int64_t end,
-                            buffer *spare) {
+static void fold_in_batches(const job *work, int64_t row, int64_t end, buffer *spare) {
+    const reduce_problem *problem = work->problem;
     const fold_spec *spec = &problem->spec;
     _Alignas(64) char values[BATCH * 8], positions[BATCH * 8];
     while (row < end) {
-        rfi_tile_rows rows = read_rows(problem, row, end, spare);
-        rfi_fold_along(spec->op, spec->work, rows, values, spec->indexed ? positions : NULL);
+        rfi_tile_rows rows = {down_rows(&problem->x, row).first, problem->x.row_stride[0],
+                              (int32_t)rfi_min(end - row, BATCH),
+                              (int32_t)problem->segments.row_length};
+        if (!work->reads_in_place)
+            rows = cast_rows(problem, row, rows.count, spare);
+        rfi_fold_along(spec->op, work->reads_in_place ? spec->in : spec->work, &rows, values,
+                       spec->indexed ? positions : NULL);
         if (problem->out.size)
             store_results(spec, &problem->ending, values, rows.count, rows.length,
                           down_rows(&problem->out, row));
@@ -151,7 +180,7 @@ static void fold_task(void *context, int64_t task, int32_t worker) {
     const fold_share *share = &work->shares.list[task];
     buffer spare;
     if (work->is_batched) {
-        fold_in_batches(work->problem, share->first, share->end, &spare);
+        fold_in_batches(work, share->first, share->end, &spare);
         return;
     }
     for (int64_t row = share->first; row < share->end; row++) {
@@ -223,7 +252,11 @@ rf_status RFI_THIS_ISA(rfi_reduce_on_cpu)(const rfi_call *call, const void *unty
         .problem = problem,
         .shares = {.part_length = task, .share_cost = task, .segment_cost = SEGMENT_OVERHEAD},
         .is_plain = reduce_is_plain(problem)};
-    work.is_batched = work.is_plain && !problem->mask.size && length > 0 && length <= TILE;
+    work.reads_in_place =
+        !problem->mask.size &&
+        rfi_folds_in_place(problem->spec.in, problem->x.step, problem->spec.work, length);
+    work.is_batched = work.is_plain && !problem->mask.size && length > 0 &&
+                      length <= (work.reads_in_place ? LONGEST_ROW : TILE);
     rf_status status = plan_and_run(call, &work);
     free(work.shares.list);
     return status;

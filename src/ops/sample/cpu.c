@@ -85,7 +85,7 @@ RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t
     rfi_line row = {rfi_row_address(&problem->rows, logits, number), logits->step, logits->size};
     token_list tokens = apply_top_k(width, problem, row, rule.top_k, arrays);
     uint64_t folded;
-    rfi_fold_along(RFI_OP_MAX, work, (rfi_tile_rows){tokens.logits, 0, 1, (int32_t)tokens.count},
+    rfi_fold_along(RFI_OP_MAX, work, &(rfi_tile_rows){tokens.logits, 0, 1, (int32_t)tokens.count},
                    (char *)&folded, NULL);
     uint64_t best = rfi_load_bits(width, &folded);
     if (!can_draw(work, best))
