@@ -169,7 +169,8 @@ DRIVER_VERSIONS = {"cuda": 13000, "cuda12": 12000}
 @pytest.fixture(scope="module")
 def stub_driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    run("cc", "-shared", "-fPIC", ROOT / "tests/stub_driver.c", "-o", folder / "libcuda.so.1")
+    source = [ROOT / "tests/stub_driver.c", "-I", ROOT / "src", "-I", ROOT / "include"]
+    run("cc", "-shared", "-fPIC", *source, "-o", folder / "libcuda.so.1")
     return folder
 
 

@@ -9,21 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MULTIPROCESSORS = 16, ARCH_MAJOR = 75, SHARED_BYTES = 97 }; /* the driver's attributes */
-
-static int succeed(void) {
-    return 0;
-}
-
-static int give_one(int *value) {
-    *value = 1;
-    return 0;
-}
-
-static int give_zero(int *value) {
-    *value = 0;
-    return 0;
-}
+#include "c/fake_answers.h"
 
 static int give_handle(void **handle) {
     static char object;
@@ -44,13 +30,6 @@ static int give_name(char *name, int size) {
 
 static int give_memory(size_t *bytes) {
     *bytes = (size_t)1 << 30;
-    return 0;
-}
-
-static int give_attribute(int *value, int attribute) {
-    static const int h100[] = {
-        [MULTIPROCESSORS] = 132, [ARCH_MAJOR] = 9, [SHARED_BYTES] = 227 << 10};
-    *value = attribute <= SHARED_BYTES ? h100[attribute] : 0;
     return 0;
 }
 
@@ -78,30 +57,19 @@ static int load_module(void **module, const void *image) {
     return give_handle(module);
 }
 
-/* Each function ignores the arguments after those that it declares. */
 int cuGetProcAddress_v2(const char *name, void **function) {
-    static const struct {
-        const char *name;
-        void *function;
-    } functions[] = {
+    static const answer own[] = {
         {"cuDriverGetVersion", (void *)give_version},
-        {"cuDeviceGetCount", (void *)give_one},
-        {"cuDeviceGet", (void *)give_zero},
         {"cuDeviceGetName", (void *)give_name},
         {"cuDeviceTotalMem", (void *)give_memory},
-        {"cuDeviceGetAttribute", (void *)give_attribute},
         {"cuDevicePrimaryCtxRetain", (void *)give_handle},
         {"cuCtxGetCurrent", (void *)give_handle},
         {"cuModuleLoadData", (void *)load_module},
         {"cuModuleGetFunction", (void *)give_handle},
-        {"cuFuncGetAttribute", (void *)give_zero},
         {"cuMemAlloc", (void *)allocate},
         {"cuMemHostAlloc", (void *)allocate},
         {"cuMemcpyAsync", (void *)copy},
     };
-    *function = (void *)succeed;
-    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++)
-        if (strcmp(name, functions[i].name) == 0)
-            *function = functions[i].function;
+    *function = answer_to(name, own, RFI_COUNT(own));
     return 0;
 }

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "cuda/driver.h"
 #include "failing.h"
+#include "fake_answers.h"
 
 enum { CUBIN_BYTES = 20000, NO_DEVICE = 100, NVRTC_OUT_OF_MEMORY = 1 };
 
@@ -14,11 +14,6 @@ static struct {
     int compiles, launches, programs, device_blocks;
     void *context;
 } fake;
-
-/* Each function ignores the arguments after those that it declares. */
-static int succeed(void) {
-    return 0;
-}
 
 static int take_resource(void) {
     return is_refused() ? RFI_CU_ERROR_OUT_OF_MEMORY : 0;
@@ -29,16 +24,6 @@ static int give_handle(void **handle) {
     if (result == 0)
         *handle = &fake;
     return result;
-}
-
-static int give_zero(int *value) {
-    *value = 0;
-    return 0;
-}
-
-static int give_one(int *value) {
-    *value = 1;
-    return 0;
 }
 
 static int start_driver(void) {
@@ -52,15 +37,6 @@ static int give_driver_version(int *version) {
 
 static int give_error_text(int error, const char **text) {
     *text = error == NO_DEVICE ? "no CUDA-capable device is detected" : "out of memory";
-    return 0;
-}
-
-static int give_attribute(int *value, int attribute) {
-    static const int h100[] = {[RFI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 132,
-                               [RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
-                               [RFI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 227
-                                                                                             << 10};
-    *value = h100[attribute];
     return 0;
 }
 
@@ -153,23 +129,16 @@ static int give_log(const void *program, char *log) {
 }
 
 static int find_function(const char *name, void **function) {
-    static const struct {
-        const char *name;
-        void *function;
-    } functions[] = {
+    static const answer own[] = {
         {"cuInit", (void *)start_driver},
         {"cuDriverGetVersion", (void *)give_driver_version},
         {"cuGetErrorString", (void *)give_error_text},
         {"cuGetProcAddress_v2", (void *)find_function},
-        {"cuDeviceGetCount", (void *)give_one},
-        {"cuDeviceGet", (void *)give_zero},
-        {"cuDeviceGetAttribute", (void *)give_attribute},
         {"cuDevicePrimaryCtxRetain", (void *)give_handle},
         {"cuCtxGetCurrent", (void *)get_context},
         {"cuCtxSetCurrent", (void *)set_context},
         {"cuModuleLoadData", (void *)load_module},
         {"cuModuleGetFunction", (void *)give_handle},
-        {"cuFuncGetAttribute", (void *)give_zero},
         {"cuLaunchKernelEx", (void *)launch},
         {"cuMemAlloc", (void *)allocate_on_device},
         {"cuMemFree", (void *)free_on_device},
@@ -186,10 +155,7 @@ static int find_function(const char *name, void **function) {
         {"nvrtcGetProgramLogSize", (void *)give_log_size},
         {"nvrtcGetProgramLog", (void *)give_log},
     };
-    *function = (void *)succeed;
-    for (int32_t i = 0; i < RFI_COUNT(functions); i++)
-        if (strcmp(name, functions[i].name) == 0)
-            *function = functions[i].function;
+    *function = answer_to(name, own, RFI_COUNT(own));
     return 0;
 }
 
