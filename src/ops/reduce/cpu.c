@@ -163,7 +163,7 @@ static void fold_in_batches(const job *work, int64_t row, int64_t end, buffer *s
         if (!work->reads_in_place)
             rows = cast_rows(problem, row, rows.count, spare);
         rfi_fold_along(spec->op, work->reads_in_place ? spec->in : spec->work, &rows, values,
-                       spec->indexed ? positions : NULL);
+                       problem->indices.size ? positions : NULL);
         if (problem->out.size)
             store_results(spec, &problem->ending, values, rows.count, rows.length,
                           down_rows(&problem->out, row));
