@@ -1,4 +1,5 @@
 /* Casting and scaling a tile. With constant types and steps, the compiler vectorises the loops. */
+#include "cpu/simd.h"
 #include "cpu/tiles.h"
 
 RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_t source_step,
@@ -15,11 +16,11 @@ RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_
  * memory stays busy while this one is worked on. */
 RFI_INLINE void cast_contiguous(rfi_type from, const char *source, rfi_type to, char *destination,
                                 int32_t count) {
-    enum { LINE_BYTES = 64, PREFETCH_BYTES = 4096, RUN = 128 };
+    enum { PREFETCH_BYTES = 4096, RUN = 128 };
     int32_t size = rfi_size_of(from);
     for (; count >= RUN; count -= RUN, source += RUN * size, destination += RUN * rfi_size_of(to)) {
         for (int32_t offset = 0; size < rfi_size_of(to) && offset < RUN * size;
-             offset += LINE_BYTES)
+             offset += RFI_CACHE_LINE)
             __builtin_prefetch(source + PREFETCH_BYTES + offset);
         cast_elements(from, source, size, to, destination, rfi_size_of(to), RUN);
     }

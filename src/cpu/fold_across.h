@@ -55,11 +55,24 @@ RFI_INLINE void race_columns(rfi_op op, rfi_type work, const char *const *rows, 
     simd_store(totals.positions + offset, position.whole);
 }
 
-RFI_INLINE void fold_across(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
-                            rfi_tile_totals totals) {
-    int32_t size = rfi_size_of(work), per = simd_lanes(size);
+/* Looks along each row, and on into the next batch, where the hardware would start afresh. */
+RFI_INLINE void prefetch_columns(rfi_row_batch batch, int32_t row_bytes, int32_t offset) {
+    enum { DISTANCE = 512 };
+    int64_t ahead = offset + DISTANCE;
+    if (ahead >= row_bytes)
+        ahead += batch.onward - row_bytes;
+    for (int32_t row = 0; row < batch.count; row++)
+        __builtin_prefetch(batch.rows[row] + ahead);
+}
+
+RFI_INLINE void fold_across(rfi_op op, rfi_type work, rfi_row_batch batch, rfi_tile_totals totals) {
+    const char *const *rows = batch.rows;
+    int32_t count = batch.count, size = rfi_size_of(work), per = simd_lanes(size);
+    bool prefetches = batch.onward != 0 && totals.width * size > RFI_CACHE_LINE;
     for (int32_t column = 0; column < totals.width; column += per) {
         int32_t columns = totals.width - column;
+        if (prefetches && column * size % RFI_CACHE_LINE == 0)
+            prefetch_columns(batch, totals.width * size, column * size);
         if (rfi_selects(op) && totals.positions)
             race_columns(op, work, rows, count, totals, column * size, columns);
         else if (columns >= per)

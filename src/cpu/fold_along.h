@@ -10,8 +10,7 @@ enum {
     STREAMS = 4,
     UNROLL = 4, /* vectors */
     BLOCK = 16 * UNROLL,
-    GROUP = 64, /* elements searched at a time */
-    LINE_BYTES = 64,
+    GROUP = 64,            /* elements searched at a time */
     PREFETCH_BYTES = 2048, /* over all streams */
 };
 
@@ -60,7 +59,7 @@ RFI_INLINE void take_vectors(along_form form, const char *address, int64_t gap, 
     along_form adding = {RFI_OP_SUM, form.in, form.work, form.streams, false};
 #pragma GCC unroll 4
     for (int32_t stream = 0; stream < form.streams; stream++, address += gap) {
-        for (int32_t offset = 0; offset < count * vector_bytes(form); offset += LINE_BYTES)
+        for (int32_t offset = 0; offset < count * vector_bytes(form); offset += RFI_CACHE_LINE)
             __builtin_prefetch(address + offset + PREFETCH_BYTES / form.streams);
         lanes taken = fold_vectors(form, address, count);
         if (skipped)

@@ -5,14 +5,13 @@
 /* One of the two folds, so that both go through one dispatch. */
 typedef struct request {
     along_request along;
-    const char *const *across;
-    int32_t across_count;
+    rfi_row_batch across;
     const rfi_tile_totals *totals;
 } request;
 
 RFI_INLINE void serve(rfi_op op, rfi_type work, const request *job) {
     if (job->totals)
-        fold_across(op, work, job->across, job->across_count, *job->totals);
+        fold_across(op, work, job->across, *job->totals);
     else
         fold_along(op, work, work, job->along);
 }
@@ -57,9 +56,9 @@ void rfi_fold_along(rfi_op op, rfi_type type, const rfi_tile_rows *rows, char *v
     serve_any(op, type, &(request){.along = {*rows, values, positions}});
 }
 
-void rfi_fold_across(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
+void rfi_fold_across(rfi_op op, rfi_type work, const rfi_row_batch *batch,
                      rfi_tile_totals *totals) {
-    serve_any(op, work, &(request){.across = rows, .across_count = count, .totals = totals});
-    totals->rows_folded += (uint32_t)count;
+    serve_any(op, work, &(request){.across = *batch, .totals = totals});
+    totals->rows_folded += (uint32_t)batch->count;
     totals->fresh = false;
 }

@@ -136,7 +136,8 @@ RFI_INLINE void filter_tile(int32_t width, const char *keys, int32_t count, int6
 RFI_INLINE void prefetch_tile(const scan_source *source, int64_t first) {
     const rfi_line *x = &source->x;
     uintptr_t ahead = (uintptr_t)rfi_at(*x, first) + PREFETCH_BYTES;
-    for (int32_t offset = 0; x->step == x->size && offset < TILE * x->size; offset += 64)
+    for (int32_t offset = 0; x->step == x->size && offset < TILE * x->size;
+         offset += RFI_CACHE_LINE)
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go past its array */
         __builtin_prefetch((const void *)(ahead + (uintptr_t)offset), 0, 2);
 }

@@ -95,6 +95,11 @@ typedef struct rfi_tile_totals {
     bool fresh;           /* the arrays hold nothing yet */
 } rfi_tile_totals;
 
-/* Folds `count` more rows into the totals, column by column. */
-void rfi_fold_across(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
-                     rfi_tile_totals *totals);
+typedef struct rfi_row_batch {
+    const char *const *rows;
+    int32_t count;
+    int64_t onward; /* the bytes from each row to its place in the next batch, or 0 if unknown */
+} rfi_row_batch;
+
+/* Folds more rows into the totals, column by column. */
+void rfi_fold_across(rfi_op op, rfi_type work, const rfi_row_batch *batch, rfi_tile_totals *totals);

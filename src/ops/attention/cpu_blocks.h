@@ -24,7 +24,7 @@ static int32_t padded_dim(const attention_problem *problem) {
 /* The padding keeps rows out of each other's cache sets. */
 static row_buffer shape_rows(const attention_problem *problem) {
     int32_t vectors = padded_dim(problem) * rfi_size_of(problem->spec.work) / (int32_t)sizeof(simd);
-    return (row_buffer){NULL, vectors, vectors + LINE_BYTES / (int32_t)sizeof(simd)};
+    return (row_buffer){NULL, vectors, vectors + RFI_CACHE_LINE / (int32_t)sizeof(simd)};
 }
 
 /* `keys` is not empty. The survey has passed the page table, but an output that overlaps it may

@@ -101,7 +101,7 @@ RFI_INLINE void add_span(rfi_type type, int32_t span, int32_t at, const narrow_o
         const char *next = head_of(values->next, key) + at * bytes;
         UNROLLED
         for (int32_t i = 0; i < span; i++) {
-            if (i * bytes % LINE_BYTES == 0)
+            if (i * bytes % RFI_CACHE_LINE == 0)
                 prefetch_line(next + i * bytes);
             lanes value = lanes_load_widened(type, now + i * bytes);
             UNROLLED

@@ -2,9 +2,7 @@
  * every few kilobytes, which the processor does not foresee. */
 #pragma once
 
-#include "core/base.h"
-
-enum { LINE_BYTES = 64 };
+#include "cpu/simd.h"
 
 /* One head of some keys, or of their values. */
 typedef struct head_list {
@@ -27,7 +25,7 @@ RFI_INLINE void prefetch_line(const char *address) {
 RFI_INLINE void prefetch_heads(prefetch_queue *queue, int32_t most) {
     for (; most > 0 && queue->count > 0; most--, queue->count--) {
         const char *head = *queue->heads.tokens++ + queue->heads.offset;
-        for (int32_t at = 0; at < queue->bytes; at += LINE_BYTES)
+        for (int32_t at = 0; at < queue->bytes; at += RFI_CACHE_LINE)
             prefetch_line(head + at);
     }
 }

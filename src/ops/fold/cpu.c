@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cpu/pool.h"
+#include "cpu/simd.h"
 #include "ops/fold/cpu_results.h"
 #include "ops/fold/fold.h"
 
@@ -63,7 +64,7 @@ RFI_INLINE rfi_line row_of(const fold_matrix *matrix, char *first_row, int64_t r
 RFI_INLINE void prefetch_row(const fold_matrix *matrix, const char *first_row, int64_t row,
                              int32_t width) {
     int64_t bytes = rfi_min(width * matrix->column_step, PREFETCH_BYTES);
-    for (int64_t offset = 0; offset < bytes; offset += 64)
+    for (int64_t offset = 0; offset < bytes; offset += RFI_CACHE_LINE)
         __builtin_prefetch(first_row + row * matrix->planes.step + offset);
 }
 
@@ -127,8 +128,11 @@ static void fold_edges(const columns_problem *problem, const strip *at, int64_t 
             rows[count] = read_edge(problem, at, edge, at->spare_rows + count * SLICE_BYTES);
             count += rows[count] != NULL;
         }
-        if (count)
-            rfi_fold_across(spec->op, spec->work, rows, count, &totals);
+        if (count == 0)
+            continue;
+        bool is_regular = !problem->graph.col_idx.size && rows[0] != at->spare_rows;
+        rfi_row_batch batch = {rows, count, is_regular ? count * problem->x.planes.step : 0};
+        rfi_fold_across(spec->op, spec->work, &batch, &totals);
     }
     int32_t size = rfi_size_of(spec->work);
     for (int64_t i = 0; totals.fresh && i < at->width; i++) {
