@@ -80,6 +80,8 @@ static void test_a_listed_matrix_is_held_to_a_tensors_limits(void) {
     CHECK(product == 0);
     EXPECT_OK(multiply(one_row, one_row, out));
     CHECK(product == 13);
+    EXPECT_OK(multiply(one_row, (rf_matrix){&row[1], 1, 2, 1LL << 60, -1}, out));
+    CHECK(product == 12);
 }
 
 /* k and v of two types are written one after the other, and k lands on the slot. */

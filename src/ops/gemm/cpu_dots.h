@@ -10,6 +10,7 @@ enum { DOT_ROWS = sizeof(simd) == 64 ? 4 : 3, DOT_COLUMNS = sizeof(simd) == 64 ?
 typedef struct dot_operands {
     const char *a[DOT_ROWS], *b[DOT_COLUMNS];
     int32_t length;
+    int64_t onward; /* the bytes from each of b's rows to its place in the next call */
 } dot_operands;
 
 /* Adds to the `rows` x DOT_COLUMNS sums at `sums`, whose rows are `stride` bytes apart. */
@@ -27,7 +28,10 @@ RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const 
             a[row] = simd_load(from->a[row] + at * size);
 #pragma GCC unroll 6
         for (int32_t column = 0; column < DOT_COLUMNS; column++) {
-            lanes b = lanes_load_widened(b_type, from->b[column] + at * rfi_size_of(b_type));
+            const char *address = from->b[column] + at * rfi_size_of(b_type);
+            if (b_type != work) /* 16 bits: float32 is read faster without it */
+                __builtin_prefetch(address + from->onward, 0, 2);
+            lanes b = lanes_load_widened(b_type, address);
 #pragma GCC unroll 4
             for (int32_t row = 0; row < rows; row++)
                 dots[row][column] = lanes_multiply_add(work, (lanes){a[row]}, b, dots[row][column]);
