@@ -1,5 +1,5 @@
 /* Casting and scaling a tile. With constant types and steps, the compiler vectorises the loops. */
-#include "cpu/simd.h"
+#include "cpu/prefetch.h"
 #include "cpu/tiles.h"
 
 RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_t source_step,
@@ -21,7 +21,7 @@ RFI_INLINE void cast_contiguous(rfi_type from, const char *source, rfi_type to, 
     for (; count >= RUN; count -= RUN, source += RUN * size, destination += RUN * rfi_size_of(to)) {
         for (int32_t offset = 0; size < rfi_size_of(to) && offset < RUN * size;
              offset += RFI_CACHE_LINE)
-            __builtin_prefetch(source + PREFETCH_BYTES + offset);
+            rfi_prefetch_to_l1(source, PREFETCH_BYTES + offset);
         cast_elements(from, source, size, to, destination, rfi_size_of(to), RUN);
     }
     cast_elements(from, source, size, to, destination, rfi_size_of(to), count);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/lanes.h"
+#include "cpu/prefetch.h"
 #include "cpu/tiles.h"
 
 RFI_INLINE lanes load_columns(rfi_type work, const char *address, int32_t count) {
@@ -62,7 +63,7 @@ RFI_INLINE void prefetch_columns(rfi_row_batch batch, int32_t row_bytes, int32_t
     if (ahead >= row_bytes)
         ahead += batch.onward - row_bytes;
     for (int32_t row = 0; row < batch.count; row++)
-        __builtin_prefetch(batch.rows[row] + ahead);
+        rfi_prefetch_to_l1(batch.rows[row], ahead);
 }
 
 RFI_INLINE void fold_across(rfi_op op, rfi_type work, rfi_row_batch batch, rfi_tile_totals totals) {

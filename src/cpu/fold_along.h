@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cpu/lanes.h"
+#include "cpu/prefetch.h"
 #include "cpu/tiles.h"
 
 enum {
@@ -60,7 +61,7 @@ RFI_INLINE void take_vectors(along_form form, const char *address, int64_t gap, 
 #pragma GCC unroll 4
     for (int32_t stream = 0; stream < form.streams; stream++, address += gap) {
         for (int32_t offset = 0; offset < count * vector_bytes(form); offset += RFI_CACHE_LINE)
-            __builtin_prefetch(address + offset + PREFETCH_BYTES / form.streams);
+            rfi_prefetch_to_l1(address, offset + PREFETCH_BYTES / form.streams);
         lanes taken = fold_vectors(form, address, count);
         if (skipped)
             taken = lanes_choose(form.work, lanes_first_few(form.work, skipped),

@@ -8,6 +8,7 @@
 
 #include "core/keys.h"
 #include "core/rows.h"
+#include "cpu/prefetch.h"
 #include "cpu/select.h"
 
 /* A segment, and how its elements rank. */
@@ -135,11 +136,10 @@ RFI_INLINE void filter_tile(int32_t width, const char *keys, int32_t count, int6
 /* The hardware's own prefetcher stops at each page, and gets no loads while a tile is filtered. */
 RFI_INLINE void prefetch_tile(const scan_source *source, int64_t first) {
     const rfi_line *x = &source->x;
-    uintptr_t ahead = (uintptr_t)rfi_at(*x, first) + PREFETCH_BYTES;
+    const char *tile = rfi_at(*x, first);
     for (int32_t offset = 0; x->step == x->size && offset < TILE * x->size;
          offset += RFI_CACHE_LINE)
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go past its array */
-        __builtin_prefetch((const void *)(ahead + (uintptr_t)offset), 0, 2);
+        rfi_prefetch_to_l2(tile, PREFETCH_BYTES + offset);
 }
 
 /* Fills an empty list with the best `source->wanted` of positions [begin, end), and some others.

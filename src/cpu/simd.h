@@ -17,8 +17,6 @@
 
 #include "core/cast.h"
 
-enum { RFI_CACHE_LINE = 64 }; /* bytes */
-
 #if defined(RFI_ISA_IS_avx512)
 #include "cpu/simd/avx512.h"
 #elif defined(RFI_ISA_IS_avx2)

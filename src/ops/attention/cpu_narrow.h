@@ -60,7 +60,7 @@ RFI_INLINE void score_narrow_as(rfi_type type, const narrow_operand *keys, const
         for (int64_t at = 0; at < vectors * vector_bytes(type); at += vector_bytes(type), query++) {
             UNROLLED
             for (int32_t i = 0; i < SPAN; i++) {
-                prefetch_line(next[i] + at);
+                rfi_prefetch_to_l2(next[i], at);
                 lanes key = lanes_load_widened(type, now[i] + at);
                 UNROLLED
                 for (int32_t row = 0; row < NARROW_ROWS; row++)
@@ -102,7 +102,7 @@ RFI_INLINE void add_span(rfi_type type, int32_t span, int32_t at, const narrow_o
         UNROLLED
         for (int32_t i = 0; i < span; i++) {
             if (i * bytes % RFI_CACHE_LINE == 0)
-                prefetch_line(next + i * bytes);
+                rfi_prefetch_to_l2(next, i * bytes);
             lanes value = lanes_load_widened(type, now + i * bytes);
             UNROLLED
             for (int32_t row = 0; row < NARROW_ROWS; row++)

@@ -1,8 +1,9 @@
 /* Asking for keys and values before they are needed. One head of successive tokens is a short run
- * every few kilobytes, which the processor does not foresee. */
+ * every few kilobytes, which the processor does not foresee. They go into L2: heads often lie a
+ * power of two apart, and would evict each other from L1. */
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/prefetch.h"
 
 /* One head of some keys, or of their values. */
 typedef struct head_list {
@@ -16,16 +17,11 @@ typedef struct prefetch_queue {
     int32_t count, bytes;
 } prefetch_queue;
 
-/* Into L2: heads often lie a power of two apart, and would evict each other from L1. */
-RFI_INLINE void prefetch_line(const char *address) {
-    __builtin_prefetch(address, 0, 2);
-}
-
 /* Call it between stretches of arithmetic, since many requests at once stall the core. */
 RFI_INLINE void prefetch_heads(prefetch_queue *queue, int32_t most) {
     for (; most > 0 && queue->count > 0; most--, queue->count--) {
         const char *head = *queue->heads.tokens++ + queue->heads.offset;
         for (int32_t at = 0; at < queue->bytes; at += RFI_CACHE_LINE)
-            prefetch_line(head + at);
+            rfi_prefetch_to_l2(head, at);
     }
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "cpu/pool.h"
-#include "cpu/simd.h"
+#include "cpu/prefetch.h"
 #include "ops/fold/cpu_results.h"
 #include "ops/fold/fold.h"
 
@@ -65,7 +65,7 @@ RFI_INLINE void prefetch_row(const fold_matrix *matrix, const char *first_row, i
                              int32_t width) {
     int64_t bytes = rfi_min(width * matrix->column_step, PREFETCH_BYTES);
     for (int64_t offset = 0; offset < bytes; offset += RFI_CACHE_LINE)
-        __builtin_prefetch(first_row + row * matrix->planes.step + offset);
+        rfi_prefetch_to_l1(first_row, row * matrix->planes.step + offset);
 }
 
 RFI_INLINE void prefetch_ahead(const columns_problem *problem, const strip *at, int64_t edge) {

@@ -81,7 +81,7 @@ static void add_slice(gemm_spec spec, const tile *part, int64_t start, int32_t c
         widen_row(spec.a, gemm_row(spec.a, group->a, part->row + row, start), spec.work, count,
                   memory->a + row * stride);
     dot_operands operands = {.length = count};
-    if (part->columns > DOT_COLUMNS)
+    if (part->columns > DOT_COLUMNS) /* otherwise nothing follows, and the stride may be anything */
         operands.onward = DOT_COLUMNS * group->b.row_stride;
     for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
         for (int32_t i = 0; i < DOT_COLUMNS; i++) {

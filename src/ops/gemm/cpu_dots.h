@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/lanes.h"
+#include "cpu/prefetch.h"
 
 /* As many as leave registers for the operands: 32 with AVX-512, and otherwise 16. */
 enum { DOT_ROWS = sizeof(simd) == 64 ? 4 : 3, DOT_COLUMNS = sizeof(simd) == 64 ? 6 : 4 };
@@ -30,7 +31,7 @@ RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const 
         for (int32_t column = 0; column < DOT_COLUMNS; column++) {
             const char *address = from->b[column] + at * rfi_size_of(b_type);
             if (b_type != work) /* 16 bits: float32 is read faster without it */
-                __builtin_prefetch(address + from->onward, 0, 2);
+                rfi_prefetch_to_l2(address, from->onward);
             lanes b = lanes_load_widened(b_type, address);
 #pragma GCC unroll 4
             for (int32_t row = 0; row < rows; row++)
