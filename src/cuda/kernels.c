@@ -15,6 +15,8 @@ typedef struct descriptor {
     rfi_variant variant;
     int32_t ordinal, arch;
 } descriptor;
+_Static_assert(sizeof(descriptor) == sizeof(void *) + (RFI_MAX_CONSTANTS + 2) * sizeof(int32_t),
+               "it is compared by bytes, so it must have no padding");
 
 typedef struct entry {
     descriptor key;
