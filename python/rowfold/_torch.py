@@ -5,6 +5,7 @@ operation goes through one registered operator. It writes into outputs that the 
 and returns nothing, so no operation needs a fake kernel.
 """
 
+import functools
 import sys
 from itertools import islice
 from typing import Any
@@ -44,6 +45,16 @@ def _can_allocate_directly(like: torch.Tensor) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _dense_strides(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    strides: tuple[int, ...] = ()
+    step = 1
+    for extent in reversed(sizes):
+        strides = (step, *strides)
+        step *= extent or 1
+    return strides
+
+
 def _as_stored(tensor: torch.Tensor) -> torch.Tensor:
     """A lazily negated or conjugated view's memory does not hold its values."""
     resolved = tensor.detach().resolve_neg()
@@ -63,12 +74,8 @@ class Torch(Framework):
     def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
         if not _can_allocate_directly(like):  # by keyword, the size parses a third faster
             return [like.new_empty(size=shape, dtype=dtype) for dtype in dtypes]
-        strides: tuple[int, ...] = ()
-        step = 1
-        for extent in shape[::-1]:
-            strides = (step, *strides)
-            step *= extent or 1
         sizes = tuple(shape)
+        strides = _dense_strides(sizes)
         return [_allocate_directly(sizes, strides, dtype) for dtype in dtypes]
 
     def uniform(self, like: Array, shape: list[int]) -> Array:
