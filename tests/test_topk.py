@@ -340,3 +340,14 @@ def test_offsets_that_overlap_cannot_overflow_a_work_list(backend):
     with pytest.raises(ValueError, match="offsets must not descend"):
         run(backend, x, 1, offsets=offsets, out=out)
     assert out[1].ravel().tolist() == ([69999, -1, 8999, -1] * 50)[:-1]
+
+
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.bfloat16, np.float16, np.int16, ml_dtypes.float8_e5m2, np.uint8]
+)
+def test_a_warp_ranks_every_bit_pattern_of_a_narrow_type(gpu, dtype):
+    rng, rules = np.random.default_rng(11), itertools.cycle(RULES)
+    backend, size = Backend(gpu, None, "warp"), np.dtype(dtype).itemsize
+    for length, k in itertools.product((1, 31, 128, 129, 500, 512), (1, 8, 9, 31, 32)):
+        bits = rng.permutation(1 << 16)[: (1 << 16) // length * length].astype(f"u{size}")
+        check(backend, bits.view(dtype).reshape(-1, length)[:600], k, **next(rules))

@@ -9,10 +9,14 @@
 #include "cuda/device/vector.h"
 #include "ops/topk/device.h"
 
+RFI_INLINE bool has_quick_key(rfi_type type) {
+    return type == RFI_FLOAT32 || type == RFI_BFLOAT16 || type == RFI_FLOAT16;
+}
+
 /* Orders as rfi_key does, in half the instructions for the floats that widen to float32, but cannot
  * be undone. Adding zero turns -0 into +0 and every NaN into the greatest one. */
 RFI_INLINE uint64_t quick_key(rfi_type type, uint64_t bits, uint64_t flip) {
-    if (type != RFI_FLOAT32 && type != RFI_BFLOAT16 && type != RFI_FLOAT16)
+    if (!has_quick_key(type))
         return rfi_key(type, bits, flip);
     int32_t canonical = __float_as_int(rfi_to_float(type, bits) + 0.0f);
     uint32_t sign = canonical >> 31, if_negative = flip ? 0 : UINT32_MAX;
@@ -172,7 +176,34 @@ RFI_INLINE rank best_of_list(bool wide, rank_list list, uint32_t count, uint32_t
     return best;
 }
 
-RFI_INLINE rank best_of_chunk(bool wide, const chunk *part, uint32_t wanted, rank_list list) {
+/* A key of up to 16 bits leaves room in its word for the position. Each round then takes the best
+ * word that is left: after the last winner is subtracted, it and those before it are the least. */
+RFI_INLINE rank best_of_words(rfi_type type, const chunk *part, uint32_t wanted) {
+    enum { MOST_ITEMS = 16, TIE_MASK = 2 * MOST_ITEMS * WARP_SIZE - 1 };
+    uint32_t words[MOST_ITEMS], winner = 0, mine = 0;
+#pragma unroll
+    for (int i = 0; i < part->items; i++) {
+        uint32_t key = part->keys[i] << (has_quick_key(type) ? 0 : 16);
+        uint32_t tie = TIE_MASK - lane_index() - i * WARP_SIZE;
+        words[i] = part->present & 1u << i ? (key & ~TIE_MASK) | tie : 0;
+    }
+#pragma unroll
+    for (uint32_t place = 0; place < WARP_SIZE && place < wanted; place++) {
+        uint32_t next = words[0] - winner;
+#pragma unroll
+        for (int i = 1; i < part->items; i++)
+            next = max(next, words[i] - winner);
+        winner += warp_fold(RFI_OP_MAX, next);
+        mine = lane_index() == place ? winner : mine;
+    }
+    return mine | ~TIE_MASK;
+}
+
+/* Of a row that has every element. Only the tie-break of the result counts. */
+RFI_INLINE rank best_of_chunk(rfi_type type, const chunk *part, uint32_t wanted, rank_list list) {
+    bool wide = is_wide(type);
+    if (rfi_size_of(type) <= 2)
+        return best_of_words(type, part, wanted);
     uint64_t bound = bound_from_lanes(wide, greatest_key(wide, part), wanted);
     return best_of_list(wide, list, list_survivors(wide, part, bound, list, 0), wanted);
 }
@@ -181,10 +212,10 @@ RFI_INLINE rank best_of_short_row(rfi_type type, const topk_problem *problem,
                                   const topk_segment *row, chunk *part, rank_list list) {
     if (is_solid_chunk(type, problem, row, part)) { /* apart, so that `present` is a constant */
         load_solid_chunk(type, problem, row, part);
-        return best_of_chunk(is_wide(type), part, row->wanted, list);
+        return best_of_chunk(type, part, row->wanted, list);
     }
     load_any_chunk(type, problem, row, part);
-    return best_of_chunk(is_wide(type), part, row->wanted, list);
+    return best_of_chunk(type, part, row->wanted, list);
 }
 
 /* Goes from the last chunk to the first, which so stays loaded. */
