@@ -146,8 +146,12 @@ RFI_INLINE int32_t gemm_bulk_stage_bytes(int32_t rows) {
 enum { GEMM_TAKES_ALL, GEMM_TAKES_MAPPED, GEMM_TAKES_UNMAPPED };
 
 typedef struct gemm_settings {
-    int32_t columns; /* of a streaming block */
-    int32_t takes;   /* GEMM_TAKES_ */
+    /* For streaming. These quotients would take the kernel longer than its launch. */
+    int64_t down, across; /* blocks in a group */
+    int64_t share;        /* of the depth, for each warp */
+    int32_t columns;      /* of a block */
+
+    int32_t takes; /* GEMM_TAKES_ */
     int32_t stages;
     int32_t splits;      /* blocks that share a tile's depth */
     int64_t sums_offset; /* in the workspace, of their fragments; ranked ones are at its start */

@@ -91,7 +91,12 @@ static void plan_stream(const planner *self) {
         warps = rfi_min(warps, long_shares);
     warps = rfi_or_else(self->forced.warps, warps);
     bool reads_ahead = aligned && long_shares >= warps;
-    gemm_settings settings = {.columns = (int32_t)columns};
+    /* Shares are whole pairs of a warp's steps, which keeps a cache line to one warp. */
+    int64_t pair = 8 * gemm_stream_run(problem->spec, aligned);
+    gemm_settings settings = {.down = down / problem->groups,
+                              .across = blocks / down,
+                              .share = pair * rfi_divide_up(problem->whole.depth, pair * warps),
+                              .columns = (int32_t)columns};
     int64_t sums = warps * rfi_max(rows, GEMM_FRAGMENT_ROWS) * GEMM_FRAGMENT_COLUMNS;
     rfi_add_gemm_step(self, &stream_kernel, (constants){{rows, aligned, resident, reads_ahead}},
                       blocks, 32 * warps, settings)

@@ -16,10 +16,7 @@ typedef struct share {
     int64_t start, length;
 } share;
 
-/* Shares are whole pairs of steps, which keeps a cache line to one warp. */
-RFI_INLINE share take_share(reading how, const gemm_group *group, int64_t column) {
-    int64_t pair = 8 * how.run;
-    int64_t each = pair * rfi_divide_up(rfi_divide_up(group->depth, pair), warp_count());
+RFI_INLINE share take_share(reading how, const gemm_group *group, int64_t column, int64_t each) {
     int64_t start = warp_index() * each + pair_in_row() * how.run, last = group->columns - 1;
     column += row_in_block();
     return {gemm_row(how.spec.b, group->b, rfi_min(column, last), start),
@@ -153,21 +150,34 @@ RFI_INLINE fragment sum_in_lanes(reading how, const gemm_group *group, int64_t r
     return held;
 }
 
-RFI_INLINE char *shared_sum(rfi_type work, int32_t fragments, uint32_t warp, uint32_t number,
-                            int32_t i) {
-    extern __shared__ __align__(8) char of_warps[];
+/* This lane's part of a warp's fragment. */
+RFI_INLINE char *shared_sums(rfi_type work, int32_t fragments, uint32_t warp, uint32_t number) {
+    extern __shared__ __align__(16) char of_warps[];
     return of_warps +
-           (((warp * fragments + number) * 4 + i) * WARP_SIZE + lane_index()) * rfi_size_of(work);
+           ((warp * fragments + number) * WARP_SIZE + lane_index()) * 4 * rfi_size_of(work);
+}
+
+RFI_INLINE void publish_fragment(rfi_type work, const fragment *mine, char *to) {
+    pack sums = {};
+#pragma unroll
+    for (int32_t i = 0; i < 4; i++)
+        put_in_words(rfi_size_of(work), sums.words, i, mine->sums[i]);
+    store_pack(rfi_size_of(work), 4, to, &sums);
 }
 
 RFI_INLINE fragment add_warps(rfi_type work, int32_t fragments, uint32_t number) {
+    int32_t size = rfi_size_of(work);
     fragment total = {};
-    for (uint32_t warp = 0; warp < warp_count(); warp++)
+#pragma unroll 4
+    for (uint32_t warp = 0; warp < warp_count(); warp++) {
+        const vector *theirs = (const vector *)shared_sums(work, fragments, warp, number);
 #pragma unroll
-        for (int32_t i = 0; i < 4; i++)
-            total.sums[i] = rfi_add(
-                work, total.sums[i],
-                rfi_load_bits(rfi_size_of(work), shared_sum(work, fragments, warp, number, i)));
+        for (uint32_t i = 0; i < 4; i++) {
+            vector sums = theirs[i / per_vector(size)];
+            total.sums[i] =
+                rfi_add(work, total.sums[i], vector_element(size, &sums, i % per_vector(size)));
+        }
+    }
     return total;
 }
 
@@ -179,15 +189,14 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     const gemm_spec spec = GEMM_SPEC;
     const int32_t fragments = SPEC_ROWS > GEMM_FRAGMENT_ROWS ? 2 : 1;
     int64_t number = block_number();
-    int64_t row = SPEC_ROWS * take_digit(&number, rfi_divide_up(problem.whole.rows, SPEC_ROWS));
-    int64_t column = settings.columns *
-                     take_digit(&number, rfi_divide_up(problem.whole.columns, settings.columns));
+    int64_t row = SPEC_ROWS * take_digit(&number, settings.down);
+    int64_t column = settings.columns * take_digit(&number, settings.across);
     gemm_group group = gemm_batch_group(&problem, number);
     if (!gemm_ranks(spec))
         group.columns = rfi_min(group.columns, column + settings.columns);
     const reading how = {spec, SPEC_ROWS, gemm_stream_run(spec, SPEC_ALIGNED),
                          SPEC_READS_AHEAD != 0};
-    share mine = take_share(how, &group, column);
+    share mine = take_share(how, &group, column, settings.share);
     if (SPEC_ALIGNED)
         prefetch_share(&mine);
     wait_for_previous_kernel();
@@ -201,10 +210,8 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     else
         sums[0] = sum_in_lanes(how, &group, row, mine);
 #pragma unroll
-    for (int32_t i = 0; i < 4 * fragments; i++)
-        rfi_store_bits(rfi_size_of(spec.work),
-                       shared_sum(spec.work, fragments, warp_index(), i / 4, i % 4),
-                       sums[i / 4].sums[i % 4]);
+    for (int32_t f = 0; f < fragments; f++)
+        publish_fragment(spec.work, &sums[f], shared_sums(spec.work, fragments, warp_index(), f));
     outlet to = open_outlet(spec, &problem, &group, column);
     __syncthreads();
     RFI_ROLLED
