@@ -67,14 +67,15 @@ static float logit_for(const scenario *test) {
     }
 }
 
-static void run(const scenario *test, const rf_tensor *tensors, const rf_exec *exec) {
+static void run(const scenario *test, const rf_tensor *tensors, const rf_tensor *logprobs,
+                const rf_exec *exec) {
     rf_tensor logits = tensors[LOGITS];
     const int64_t column_major[] = {1, ROWS};
     logits.strides = test->strided ? column_major : NULL;
     rf_sample_args args = {.logits = &logits,
                            .uniform = rf_from_tensor(&tensors[UNIFORM]),
                            .tokens = &tensors[TOKENS],
-                           .logprobs = &tensors[LOGPROBS],
+                           .logprobs = logprobs,
                            .temperature = rf_from_tensor(&tensors[TEMPERATURE]),
                            .top_k = rf_from_tensor(&tensors[TOP_K]),
                            .top_p = rf_from_tensor(&tensors[TOP_P]),
@@ -104,13 +105,16 @@ static void compare_on(const char *instruction_set, const scenario *test, const 
     rf_tensor moved[TENSORS];
     for (int i = 0; i < TENSORS; i++)
         moved[i] = copy_to(device, &host[i]);
-    run(test, host, &(rf_exec){.instruction_set = "portable", .threads = 1});
-    run(test, moved, &exec);
+    run(test, host, &host[LOGPROBS], &(rf_exec){.instruction_set = "portable", .threads = 1});
+    run(test, moved, &moved[LOGPROBS], &exec);
+    expect_same(moved, host);
+    EXPECT_OK(rf_copy(&moved[TOKENS], &host[TOP_K], NULL));
+    run(test, moved, NULL, &exec); /* whose last pass a team ends in another way */
     expect_same(moved, host);
     EXPECT_OK(rf_check());
     if (on_gpu() && test->length < 9001) {
         EXPECT_OK(rf_copy(&moved[TOP_P], &host[LOGPROBS], NULL));
-        run(test, moved, &exec);
+        run(test, moved, &moved[LOGPROBS], &exec);
         if (test->length > 1)
             EXPECT_ERROR(rf_check(), VALUE, "rf_sample: top_p must be at least 0");
     }

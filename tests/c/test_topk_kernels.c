@@ -33,6 +33,7 @@ static const scenario scenarios[] = {
     {"block", 2, 9001, 50, TIES, EVERYTHING, true, NULL},
     {"block", 2, 5001, 50, NOISE, STRIDED, false, NULL},
     {"block,threads=128,stages=1,stride=128", 1, 16384, 40, MISLEADING, PLAIN, false, NULL},
+    {"block,run=8", 2, 9001, 300, NOISE, PLAIN, false, NULL},
     {"block", 2, 20001, 300, NOISE, PLAIN, false, "sm_75"},
     {"cluster,blocks=3", 2, 30001, 200, TIES, PLAIN, false, NULL},
     {"cluster,threads=128,stride=128", 1, 16384, 40, MISLEADING, PLAIN, false, NULL},

@@ -10,24 +10,28 @@
 /* 2^32 over the golden ratio. Its multiples never fall in step with a period in the data. */
 static const uint32_t GOLDEN_STEP = 0x9e3779b9;
 
-/* A thread draws one element from each of `draws` stretches of the row. RFI_SAMPLE_RUN neighbouring
+/* A thread draws one element from each of `draws` stretches of the row. 2^run_bits neighbouring
  * threads share a run of elements, and the runs are spread evenly over each stretch. */
 typedef struct draw_pattern {
-    uint32_t draws;
+    uint32_t draws, run_bits;
     uint32_t stretch; /* in runs */
     uint32_t phase;   /* where in the first stretch, as a fraction of 2^32 */
 } draw_pattern;
 
-RFI_INLINE draw_pattern plan_draws(uint32_t length, uint32_t draws, uint32_t run, uint32_t runs) {
-    uint32_t share = UINT32_MAX / runs;
-    draw_pattern pattern = {draws, length / RFI_SAMPLE_RUN / draws,
+/* For one of the `blocks` that draw a sample together. */
+RFI_INLINE draw_pattern plan_draws(uint32_t length, uint32_t draws, uint32_t run_bits,
+                                   uint32_t block, uint32_t blocks) {
+    uint32_t run = (threadIdx.x >> run_bits) * blocks + block;
+    uint32_t share = (UINT32_MAX >> 31 - __clz(blockDim.x >> run_bits)) / blocks;
+    draw_pattern pattern = {draws, run_bits, (length >> run_bits) / draws,
                             run * share + __umulhi(run * GOLDEN_STEP, share)};
     return pattern;
 }
 
 RFI_INLINE uint32_t position_drawn(draw_pattern pattern, uint32_t draw) {
     uint32_t within = __umulhi(pattern.phase + draw * GOLDEN_STEP, pattern.stretch);
-    return (draw * pattern.stretch + within) * RFI_SAMPLE_RUN + threadIdx.x % RFI_SAMPLE_RUN;
+    return (draw * pattern.stretch + within) << pattern.run_bits |
+           (threadIdx.x & ~(UINT32_MAX << pattern.run_bits));
 }
 
 /* Loads a batch before it uses any, and keeps no positions meanwhile, which would spill. */

@@ -25,8 +25,9 @@ RFI_INLINE int64_t take_digit(int64_t *number, int64_t count) {
 }
 
 /* With dependent launch a kernel starts while the one before it still runs. Every thread calls this
- * before any global read or write, and before it returns. Kernels must not use `const __restrict__`
- * or other non-coherent loads, which the compiler would move above the wait. */
+ * before any global read or write, and before it returns; start_walks in ops/fold/device.h is the
+ * one exception. Kernels must not use `const __restrict__` or other non-coherent loads, which the
+ * compiler would move above the wait. */
 RFI_INLINE void wait_for_previous_kernel(void) {
 #if RFI_ARCH >= 90
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -38,6 +39,29 @@ RFI_INLINE void let_next_kernel_start(void) {
 #if RFI_ARCH >= 90
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+/* Each launch has its own copy of its parameters, so the first read of each line misses the cache.
+ * A short kernel calls this before it waits. The sleep only keeps the reads from being dropped. */
+RFI_INLINE void prefetch_parameter(const void *parameter, uint32_t bytes) {
+    enum { LINE_BYTES = 64 };
+    uint32_t mixed = 0;
+#pragma unroll
+    for (uint32_t offset = 0; offset < bytes; offset += LINE_BYTES)
+        mixed ^= *(const uint32_t *)((const char *)parameter + offset);
+    if (mixed == UINT32_MAX)
+        __nanosleep(0);
+}
+
+RFI_INLINE bool is_small_launch(void) {
+    return gridDim.x <= 32;
+}
+
+/* A kernel of a few blocks is over before the next could start, so it lets that start before its
+ * own wait. Not for one that start_walks follows. */
+RFI_INLINE void hurry_next_kernel(void) {
+    if (is_small_launch())
+        let_next_kernel_start();
 }
 
 /* Plain stores, because atomics on host memory need hardware that many systems lack. */

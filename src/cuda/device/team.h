@@ -47,13 +47,14 @@ RFI_INLINE void *in_member(const team *crew, uint32_t block, void *shared) {
     return crew->kind == RFI_TEAM_CLUSTER ? in_block(block, shared) : shared;
 }
 
-/* The two halves of a barrier, which must alternate. Work between them overlaps the wait. */
+/* The two halves of a barrier, which must alternate. Work between them overlaps the wait. One warp
+ * publishes the whole block's writes, which is quicker than a fence in each. */
 RFI_INLINE void team_arrive(team *crew) {
-    if (crew->kind == RFI_TEAM_CLUSTER)
-        cluster_arrive();
-    if (crew->kind != RFI_TEAM_GRID)
+    if (crew->kind == RFI_TEAM_BLOCK)
         return;
     __syncthreads();
+    if (crew->kind == RFI_TEAM_CLUSTER)
+        return warp_index() == 0 ? cluster_arrive() : cluster_arrive_relaxed();
     crew->awaited += crew->blocks;
     if (threadIdx.x == 0)
         asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(crew->arrivals + crew->index)

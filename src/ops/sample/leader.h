@@ -108,6 +108,31 @@ RFI_INLINE uint32_t draw_token(rfi_type type, const worker *self, const ranked_r
 
 enum { FEW_TOKENS = 128 };
 
+/* Sorts a list of FEW_TOKENS at most, much sooner than select_best. A warp counts, for each
+ * token, the better ones. Has barriers. */
+RFI_INLINE void sort_few(bool wide, rank_list list, uint32_t count) {
+    rank mine[FEW_TOKENS / WARP_SIZE];
+    uint32_t lane = lane_index_here(), index = lane * warp_count() + threadIdx.x / WARP_SIZE;
+#pragma unroll
+    for (uint32_t i = 0; i < RFI_COUNT(mine); i++)
+        mine[i] =
+            i * WARP_SIZE + lane < count ? load_rank(wide, list, i * WARP_SIZE + lane) : NO_RANK;
+    rank token = index < count ? load_rank(wide, list, index) : NO_RANK;
+    __syncthreads();
+    RFI_ROLLED
+    for (uint32_t owner = 0; owner * warp_count() + threadIdx.x / WARP_SIZE < count; owner++) {
+        rank theirs = shuffle_rank(wide, token, owner);
+        uint32_t better = 0;
+#pragma unroll
+        for (uint32_t i = 0; i < RFI_COUNT(mine); i++)
+            better = count_if_better(wide, better, mine[i], theirs);
+        uint32_t place = warp_fold(RFI_OP_SUM, better);
+        if (lane == owner)
+            store_rank(wide, list, place, token);
+    }
+    __syncthreads();
+}
+
 /* The usual case: the list's first few tokens are all that are kept. A warp adds up, for each of
  * them, those at earlier positions. */
 RFI_INLINE void draw_from_list(rfi_type type, const worker *self, const ranked_row *row,
@@ -158,62 +183,81 @@ RFI_INLINE uint32_t estimate_again(const worker *self, int64_t missing, uint64_t
     return max(min(max(wanted, fewest), most), 1);
 }
 
-RFI_INLINE verdict finish_with(const worker *self, uint32_t token, uint64_t best) {
-    if (threadIdx.x == 0)
-        self->state->token = token;
-    return {FINISHED, 0, best};
-}
+/* A verdict, and where it is FINISHED, what the leader has left to do. */
+enum { NO_DRAW, TAKE_THE_BEST, DRAW_FROM_LIST, DRAW_FROM_TILES };
+typedef struct conclusion {
+    verdict next;
+    int32_t draw;
+    uint32_t kept; /* of the list, which is sorted */
+} conclusion;
 
 /* `lists_best` is a constant: whether the step was LIST_TOP_K. */
-RFI_INLINE verdict conclude(rfi_type type, bool lists_best, const worker *self,
-                            const ranked_row *row) {
+RFI_INLINE conclusion conclude(rfi_type type, bool lists_best, int32_t step, const worker *self,
+                               const ranked_row *row) {
     block_state *state = self->state;
     const sample_rule *rule = &state->rule;
     const pass_tally *tally = &state->tally;
     bool wide = is_wide(type);
-    int32_t step = lists_best ? LIST_TOP_K : state->next.step;
     if (!lists_best && state->tries == MOST_TRIES)
-        return {FINISHED, 0, state->next.best};
+        return {{FINISHED, 0, state->next.best}};
     uint32_t kept =
         step == CUT_TOP_K || lists_best ? rule->top_k - tally->above_count : tally->listed;
     bool has_missed = kept > tally->listed || (kept == 0 && step == CUT_TOP_K);
     if (has_missed || tally->listed > self->settings->capacity) {
         if (lists_best)
-            return {SURVEY};
-        return {step, state->guesses[step].wanted, state->next.best};
+            return {{SURVEY}};
+        return {{step, state->guesses[step].wanted, state->next.best}};
     }
-    select_best(wide, own_memory(self), tally->listed, kept, true);
+    if (!lists_best && tally->listed <= FEW_TOKENS)
+        sort_few(wide, own_list(self), tally->listed);
+    else
+        select_best(wide, own_memory(self), tally->listed, kept, true);
 
     rank first = load_rank(wide, own_list(self), 0);
     uint64_t best = lists_best ? logit_of(type, first) : state->next.best;
     if (!can_draw(rfi_work_type_of(type), best))
-        return {FINISHED, 0, best};
+        return {{FINISHED, 0, best}};
     if (lists_best && kept == 1)
-        return finish_with(self, position_of(row->ties, first), best);
+        return {{FINISHED, 0, best}, TAKE_THE_BEST};
 
-    weighed_items listed = {LISTED_TOKENS, row, state->scale};
-    if (lists_best)
-        listed.scale = make_weigher(rfi_work_type_of(type), best, rule->temperature);
+    weighed_items listed = {LISTED_TOKENS, row};
+    listed.scale =
+        lists_best ? make_weigher(rfi_work_type_of(type), best, rule->temperature) : state->scale;
+    if (lists_best && threadIdx.x == 0)
+        state->scale = listed.scale;
     if (rule->top_p < 1) {
         item_run run = scan_items(type, self, listed, 0, kept);
         uint64_t above = sum_of_limbs(tally->above), pool = above + run.sums.total;
         if (step == CUT_TOP_K) {
             if (threadIdx.x == 0)
                 state->pool = pool;
-            return {CUT_TOP_P, 0, best};
+            return {{CUT_TOP_P, 0, best}};
         }
         if (step == CUT_TOP_P)
             pool = rule->top_k < row_length(row) ? state->pool : sum_of_limbs(tally->total);
         int64_t missing = nucleus_weight(rule->top_p, pool) - above;
         if (missing <= 0 || missing > run.sums.total)
-            return {CUT_TOP_P, estimate_again(self, missing, run.sums.total), best};
+            return {{CUT_TOP_P, estimate_again(self, missing, run.sums.total), best}};
         kept = find_crossing(type, self, listed, run, kept, missing).index + 1;
     }
-    if (kept <= FEW_TOKENS && (lists_best || tally->above_count == 0)) {
-        draw_from_list(type, self, row, listed.scale, kept);
-        return {FINISHED, 0, best};
-    }
-    keep_listed(type, self, row, listed.scale, kept);
+    bool are_few = kept <= FEW_TOKENS && (lists_best || tally->above_count == 0);
+    return {{FINISHED, 0, best}, are_few ? DRAW_FROM_LIST : DRAW_FROM_TILES, kept};
+}
+
+/* Sets the token, to be read after a barrier. */
+RFI_INLINE void draw(rfi_type type, const worker *self, ranked_row row, int32_t how,
+                     uint32_t kept) {
+    block_state *state = self->state;
+    bool wide = is_wide(type);
+    if (how == TAKE_THE_BEST && threadIdx.x == 0)
+        state->token = position_of(row.ties, load_rank(wide, own_list(self), 0));
+    if (how == DRAW_FROM_LIST)
+        draw_from_list(type, self, &row, state->scale, kept);
+    if (how != DRAW_FROM_TILES)
+        return;
+    keep_listed(type, self, &row, state->scale, kept);
     rank least_kept = kept ? load_rank(wide, own_list(self), kept - 1) : NO_RANK;
-    return finish_with(self, draw_token(type, self, row, listed.scale, least_kept), best);
+    uint32_t token = draw_token(type, self, &row, state->scale, least_kept);
+    if (threadIdx.x == 0)
+        state->token = token;
 }

@@ -88,7 +88,9 @@ RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_r
     pass_tally *tally = (pass_tally *)in_leader(self, &state->tally);
     warp_add_to_limbs(tally->total, total);
     warp_add_to_limbs(tally->above, above_weight);
-    warp_add_once(&tally->above_count, warp_fold(RFI_OP_SUM, above_count));
+    above_count = warp_fold(RFI_OP_SUM, above_count);
+    if (lane_index() == 0)
+        atomicAdd(&tally->above_count, above_count);
 }
 
 /* For the log-probability: the row's weight at temperature 1. */

@@ -27,20 +27,33 @@ RFI_INLINE float fold_floats(rfi_op op, float value, uint32_t *scratch) {
     return rfi_as_float(rfi_key_bits(RFI_FLOAT32, block_fold(op, key, scratch), 0));
 }
 
-/* Spans a sample's finite logits and a little more, but none that are too low to weigh anything.
- * Every block draws the same sample. Has barriers. */
-RFI_INLINE bucket_scale choose_scale(rfi_type type, const worker *self, const ranked_row *row) {
+/* This thread's greatest and least finite logit in a sample, which every block draws alike. */
+RFI_INLINE float2 draw_extremes(rfi_type type, const worker *self, const ranked_row *row) {
+    enum { IN_FLIGHT = 4 }; /* draws past the last take the last logit */
     float top = -GREATEST_FLOAT, bottom = GREATEST_FLOAT;
     draw_pattern pattern = pattern_of_draws(self, row);
-#pragma unroll 4
-    for (uint32_t draw = 0; draw < pattern.draws; draw++) {
-        uint32_t position = min(position_drawn(pattern, draw), row_length(row) - 1);
-        float logit = rfi_to_float(type, logit_bits(type, row, position));
-        if (fabsf(logit) <= GREATEST_FLOAT)
-            top = fmaxf(top, logit), bottom = fminf(bottom, logit);
+    RFI_ROLLED
+    for (uint32_t first = 0; first < pattern.draws; first += IN_FLIGHT) {
+        uint64_t bits[IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++)
+            bits[i] =
+                logit_bits(type, row, min(position_drawn(pattern, first + i), row_length(row) - 1));
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            float logit = rfi_to_float(type, bits[i]);
+            if (fabsf(logit) <= GREATEST_FLOAT)
+                top = fmaxf(top, logit), bottom = fminf(bottom, logit);
+        }
     }
-    top = fold_floats(RFI_OP_MAX, top, self->state->scratch.scan.narrow[0]);
-    bottom = fold_floats(RFI_OP_MIN, bottom, self->state->scratch.scan.narrow[1]);
+    return make_float2(top, bottom);
+}
+
+/* Spans the sample and a little more, but no logits that are too low to weigh anything. Has
+ * barriers. */
+RFI_INLINE bucket_scale choose_scale(const worker *self, float2 extremes) {
+    float top = fold_floats(RFI_OP_MAX, extremes.x, self->state->scratch.scan.narrow[0]);
+    float bottom = fold_floats(RFI_OP_MIN, extremes.y, self->state->scratch.scan.narrow[1]);
     float weightless = WEIGHTLESS_HALVINGS / (float)LOG2_E * self->state->rule.temperature;
     bucket_scale scale = {top,
                           fminf(fmaxf(fminf(1.25F * (top - bottom), weightless), 1e-30F), 1e37F)};
@@ -113,7 +126,7 @@ RFI_INLINE row_summary team_summary(bool wide, worker *self, row_summary mine) {
     return join_summaries(wide, state->block_summaries, self->crew.blocks);
 }
 
-/* Each block adds up a share of the buckets, and gives the sums to all. */
+/* Each block adds up a share of the buckets, gives the sums to all, and arrives at a barrier. */
 RFI_INLINE void join_histograms(worker *self) {
     uint32_t blocks = self->crew.blocks, share = (blockDim.x + blocks - 1) / blocks;
     uint32_t index = self->crew.block * share + threadIdx.x;
@@ -128,7 +141,7 @@ RFI_INLINE void join_histograms(worker *self) {
         for (uint32_t block = 0; block < blocks; block++)
             *(uint4 *)in_block(block, counts) = sums;
     }
-    team_sync(&self->crew);
+    team_arrive(&self->crew);
 }
 
 /* The joined histogram, with a rough weight for each bucket. The two open-ended buckets have no
@@ -137,12 +150,6 @@ typedef struct histogram {
     bucket_scale scale;
     float best, first_weight;
 } histogram;
-
-/* A run of buckets from `number` on, and all that lie above them. */
-typedef struct bucket_run {
-    uint32_t number, above, count;
-    uint64_t weight_above, weight;
-} bucket_run;
 
 RFI_INLINE uint32_t count_in(const worker *self, uint32_t bucket) {
     return ((const uint32_t *)self->shared)[bucket];
@@ -247,7 +254,8 @@ RFI_INLINE uint64_t guess_top_k(rfi_type type, const worker *self, const ranked_
 }
 
 /* A bucket's weight may be off by half its width, but those errors mostly cancel. The last
- * bucket's is unknown, but if it holds many tokens they are likely to be masked ones. */
+ * bucket's is unknown, but if it holds many tokens they are likely to be masked ones. One
+ * thread usually holds all the landmarks, so it hands each to a warp of its own. Has a barrier. */
 RFI_INLINE void guess_top_p(rfi_type type, const worker *self, const ranked_row *row,
                             histogram counted, bucket_run mine, uint64_t pool, uint64_t whole) {
     const sample_rule *rule = &self->state->rule;
@@ -257,20 +265,27 @@ RFI_INLINE void guess_top_p(rfi_type type, const worker *self, const ranked_row 
     float unknown = min(count_in(self, last_bucket()), self->settings->capacity / 32) *
                     rough_weight(self, counted, last_bucket());
     int64_t margin = (int64_t)(saturate(width / 8 + 1e-5F) * (float)(whole - likely) + unknown);
-    RFI_ROLLED
-    for (int32_t side = -1; side <= 1; side++) {
-        uint64_t needed = rfi_clamp(likely + side * margin, 1, whole);
-        if (!holds(true, mine, needed))
-            continue;
-        bucket_run cut = find_bucket(true, self, counted, mine, needed);
-        if (side < 0)
-            open_window_at(type, self, counted.scale, cut, guess);
-        else if (side > 0)
-            close_window_at(type, counted.scale, cut, guess);
-        else
-            expect_cut(type, self, row, counted.scale, cut,
-                       __fdividef(needed - cut.weight_above, cut.weight), guess);
+    bucket_run *runs = self->state->scratch.scan.landmarks;
+    uint64_t needed = 0;
+#pragma unroll
+    for (int32_t landmark = 0; landmark < LANDMARKS; landmark++) {
+        uint64_t weight = rfi_clamp(likely + (landmark - LIKELY_CUT) * margin, 1, whole);
+        if (holds(true, mine, weight))
+            runs[landmark] = mine;
+        needed = threadIdx.x == landmark * WARP_SIZE ? weight : needed;
     }
+    __syncthreads();
+    if (!needed)
+        return;
+    uint32_t landmark = threadIdx.x / WARP_SIZE;
+    bucket_run cut = find_bucket(true, self, counted, runs[landmark], needed);
+    if (landmark == WINDOW_TOP)
+        open_window_at(type, self, counted.scale, cut, guess);
+    else if (landmark == WINDOW_BOTTOM)
+        close_window_at(type, counted.scale, cut, guess);
+    else
+        expect_cut(type, self, row, counted.scale, cut,
+                   __fdividef(needed - cut.weight_above, cut.weight), guess);
 }
 
 /* By the team. Leaves its verdict, and the guesses, in every block, and starts the next pass if
@@ -281,11 +296,12 @@ RFI_INLINE void survey_row(rfi_type type, worker *self, ranked_row row) {
     bool has_top_k = state->rule.top_k < row_length(&row), has_top_p = state->rule.top_p < 1;
     bool has_cuts = has_top_k || has_top_p;
     ((uint4 *)self->shared)[threadIdx.x] = make_uint4(0, 0, 0, 0);
-    bucket_scale scale = {0, 1};
+    float2 extremes = {};
     if (has_cuts) /* before the pass, whose tiles the sample's loads would queue behind */
-        scale = choose_scale(type, self, &row);
+        extremes = draw_extremes(type, self, &row);
     start_pass(type, &self->crew, &self->tiles, &row);
-    __syncthreads();
+    bucket_scale scale = has_cuts ? choose_scale(self, extremes) : bucket_scale{0, 1};
+    __syncthreads(); /* the scratch is free again */
     row_summary summary = has_cuts ? count_logits(type, true, self, &row, scale)
                                    : count_logits(type, false, self, &row, scale);
     summary = team_summary(is_wide(type), self, summary);
@@ -294,11 +310,15 @@ RFI_INLINE void survey_row(rfi_type type, worker *self, ranked_row row) {
     int32_t step = has_top_k ? CUT_TOP_K : has_top_p ? CUT_TOP_P : KEEP_ALL;
     if (threadIdx.x == 0)
         state->next = {can_draw(work, best) ? step : FINISHED, 0, best, true};
+    bool guesses = has_cuts && can_draw(work, best);
+    bool joins = guesses && self->crew.kind == RFI_TEAM_CLUSTER;
+    if (joins)
+        join_histograms(self);
     if (can_draw(work, best))
         start_pass(type, &self->crew, &self->tiles, &row);
-    if (has_cuts && can_draw(work, best)) {
-        if (self->crew.kind == RFI_TEAM_CLUSTER)
-            join_histograms(self);
+    if (joins)
+        team_wait(&self->crew);
+    if (guesses) {
         histogram counted = {scale, rfi_to_float(work, best), 0};
         uint64_t whole;
         bucket_run mine = total_buckets(self, &counted, summary.mass, &whole);

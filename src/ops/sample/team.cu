@@ -41,22 +41,38 @@ RFI_INLINE void open_row(rfi_type type, const worker *self, const rfi_context *c
     __syncthreads();
 }
 
-/* Ends a pass. The leader's verdict goes to every block, with the tally and the ring ready for
- * another. */
+/* By the leader: readies the tally and the ring for another pass, and tells the team of it. */
+RFI_INLINE void announce(worker *self, verdict next) {
+    block_state *state = self->state;
+    if (threadIdx.x < self->crew.blocks)
+        *(verdict *)in_member(&self->crew, threadIdx.x, &state->next) = next;
+    if (threadIdx.x == 0)
+        state->tally = {}, state->tries++;
+    fence_before_bulk_copy(); /* the ring's slots were the spare list */
+    team_arrive(&self->crew);
+}
+
+/* A block takes a pass to be the last unless it is told otherwise, which saves the leader a fence.
+ * The leader draws while the others leave. */
 RFI_INLINE void end_pass(rfi_type type, bool lists_best, worker *self) {
     block_state *state = self->state;
+    int32_t step = state->next.step;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        state->next.step = FINISHED;
     team_sync(&self->crew);
+    conclusion reached = {{FINISHED}};
     if (is_leader(&self->crew)) {
         ranked_row row = own_row(self);
-        verdict next = conclude(type, lists_best, self, &row);
+        reached = conclude(type, lists_best, lists_best ? LIST_TOP_K : step, self, &row);
         __syncthreads(); /* all have read the last verdict, and the tally */
-        if (threadIdx.x < self->crew.blocks)
-            *(verdict *)in_member(&self->crew, threadIdx.x, &state->next) = next;
-        if (threadIdx.x == 0)
-            state->tally = {}, state->tries++;
-        fence_before_bulk_copy(); /* the ring's slots were the spare list */
     }
-    team_sync(&self->crew);
+    if (is_leader(&self->crew) && (reached.next.step != FINISHED || self->problem->logprobs.size))
+        announce(self, reached.next);
+    else
+        team_arrive_after_reading(&self->crew);
+    draw(type, self, own_row(self), reached.draw, reached.kept);
+    team_wait(&self->crew);
 }
 
 RFI_INLINE void choose_token(rfi_type type, worker *self) {
@@ -137,6 +153,7 @@ sample_team(PARAMETER sample_problem problem, PARAMETER sample_settings settings
         return;
     }
     prepare_team(SPEC_TYPE, &self, number);
+    prefetch_parameter(&problem, sizeof problem);
     if (problem.has_tensors)
         wait_for_previous_kernel();
     open_row(SPEC_TYPE, &self, &context, number);

@@ -31,6 +31,14 @@ typedef struct row_summary {
     float mass;        /* roughly, where a logit at the top of the histogram has 1 */
 } row_summary;
 
+/* A run of the survey's buckets from `number` on, and all that lie above them. */
+typedef struct bucket_run {
+    uint32_t number, above, count;
+    uint64_t weight_above, weight;
+} bucket_run;
+
+enum { WINDOW_TOP, LIKELY_CUT, WINDOW_BOTTOM, LANDMARKS }; /* of a guess at top_p's cut */
+
 /* What a pass leaves with the leader. */
 typedef struct pass_tally {
     uint32_t listed, above_count;
@@ -61,6 +69,7 @@ typedef struct block_state {
         struct {
             uint64_t wide[WARP_SIZE];
             uint32_t narrow[2][WARP_SIZE];
+            bucket_run landmarks[LANDMARKS];
         } scan;
     } scratch;
     uint64_t barriers[SAMPLE_MOST_SLOTS];
@@ -165,8 +174,7 @@ RFI_INLINE uint64_t logit_bits(rfi_type type, const ranked_row *row, uint32_t po
 }
 
 RFI_INLINE draw_pattern pattern_of_draws(const worker *self, const ranked_row *row) {
-    return plan_draws(row_length(row), self->settings->draws, threadIdx.x / RFI_SAMPLE_RUN,
-                      blockDim.x / RFI_SAMPLE_RUN);
+    return plan_draws(row_length(row), self->settings->draws, RFI_SAMPLE_RUN_BITS, 0, 1);
 }
 
 /* Fills what this lane has of a tile outside the row with the type's lowest value, so that loops

@@ -66,6 +66,7 @@ typedef struct topk_team_settings {
     uint32_t capacity;       /* of the survivor list */
     bool lists_all;          /* false when k is too large for that list */
     uint32_t sample_stride;  /* elements for each one sampled, at most */
+    uint32_t run_bits;       /* 2^run_bits neighbours are sampled together */
     uint32_t prefetch_bytes; /* for each warp, from the start of a plain row */
 
     /* Grid teams only. Each has a tally in the workspace, and a region with buckets

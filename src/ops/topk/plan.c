@@ -16,6 +16,7 @@ typedef struct block_policy {
     int32_t samples;        /* from a row */
     int32_t max_stride;     /* between samples, which overrules `samples` on a long row */
     int32_t prefetch_bytes; /* asked of L2 before anything else */
+    int32_t run;            /* of neighbours in the sample, where that is not the usual one */
 } block_policy;
 
 typedef struct policy {
@@ -49,7 +50,7 @@ static const policy hopper_policy = {
               {768 << 10, 512, 2, 2048, 256, 0},
               {INT64_MAX, 1024, 2, 2048, 512, 0}},
     .crowded = {{16 << 10, 128, 1, 700, 128, 16 << 10},
-                {128 << 10, 256, 2, 2048, 128, 32 << 10},
+                {128 << 10, 256, 2, 2048, 128, 32 << 10, 8},
                 {INT64_MAX, 512, 1, 1024, 256, 64 << 10}},
 };
 
@@ -90,7 +91,8 @@ static const struct {
 
 /* What a forced strategy may override, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
-    int32_t blocks, threads, stages, stride, items, prefetch_bytes, short_length, medium_length;
+    int32_t blocks, threads, stages, stride, run, items, prefetch_bytes, short_length,
+        medium_length;
 } overrides;
 
 #define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
@@ -99,6 +101,7 @@ static const rfi_knob knobs[] = {
     KNOB(threads, 128, 1024, true),
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(stride, 2, 1024, false),
+    KNOB(run, 1, 16, true),
     KNOB(items, 4, 16, true),
     KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(short_length, 1, INT32_MAX, false),
@@ -150,6 +153,8 @@ static topk_team shape_team(const planner *self, topk_team team, workload work) 
 
     team.prefetch_bytes =
         rfi_or_else(self->forced.prefetch_bytes, row->prefetch_bytes) / (team.threads / 32);
+    team.sample_run =
+        rfi_or_else(self->forced.run, rfi_or_else(row->run, 1 << RFI_SAMPLE_RUN_BITS));
     int64_t stride = rfi_min(rfi_divide_up(work.longest, row->samples), row->max_stride);
     for (; resident > 0; resident--)
         if (rfi_topk_fit_list(job, &team, work.longest, rfi_or_else(self->forced.stride, stride),

@@ -117,7 +117,7 @@ bool rfi_topk_fit_list(const topk_planning *job, topk_team *team, int64_t longes
 static void add_grid_memory(const topk_planning *job, const topk_team *team, int64_t count,
                             topk_team_settings *settings) {
     int64_t groups = rfi_power_of_two_above(rfi_divide_up(team->threads, team->blocks));
-    groups = team->lists_all && groups <= 32 ? rfi_max(groups, RFI_SAMPLE_RUN) : 0;
+    groups = team->lists_all && groups <= 32 ? rfi_max(groups, team->sample_run) : 0;
     settings->groups_per_block = (uint32_t)groups;
     settings->region_bytes =
         rfi_round_up(rfi_bucket_bytes((uint32_t)team->threads) +
@@ -146,6 +146,7 @@ rf_status rfi_topk_add_teams(topk_planning *job, const topk_team *team, int64_t 
                                    .capacity = (uint32_t)team->capacity,
                                    .lists_all = team->lists_all,
                                    .sample_stride = (uint32_t)team->sample_stride,
+                                   .run_bits = (uint32_t)rfi_log2(team->sample_run),
                                    .prefetch_bytes = (uint32_t)team->prefetch_bytes};
     if (team->kind == RFI_TEAM_GRID)
         add_grid_memory(job, team, count, &settings);

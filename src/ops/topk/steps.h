@@ -18,7 +18,7 @@ typedef struct topk_team {
     int32_t kind, form;
     int64_t blocks, threads, stages;
     bool lists_all; /* these as in topk_team_settings */
-    int64_t capacity, sample_stride, prefetch_bytes;
+    int64_t capacity, sample_stride, sample_run, prefetch_bytes;
 } topk_team;
 
 /* Sizes the team's list for segments of up to `longest`, with the sparsest sample, up to `stride`,

@@ -51,8 +51,9 @@ RFI_INLINE sample take_sample(rfi_type type, worker *self, const ranked_row *row
         return taken;
 
     uint32_t draws = (length - 1) / (threads * self->settings->sample_stride) + 1;
-    uint32_t run = threadIdx.x / RFI_SAMPLE_RUN * blocks + (pooled ? crew->block : 0);
-    taken.mine = best_of_draws(type, row, plan_draws(length, draws, run, threads / RFI_SAMPLE_RUN));
+    taken.mine = best_of_draws(
+        type, row,
+        plan_draws(length, draws, self->settings->run_bits, pooled ? crew->block : 0, blocks));
     if (pooled)
         taken.mine = pool_samples(type, self, taken.mine);
     taken.expected = expect_groups(blockDim.x, draws * blocks, wanted, length);
