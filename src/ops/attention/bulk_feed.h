@@ -19,7 +19,7 @@ RFI_INLINE void land_rows(worker *self, int32_t running) {
     self->landing = -1;
 }
 
-RFI_INLINE void feed_queries(worker *self, const share *mine) {
+RFI_INLINE void start_queries(worker *self, const share *mine) {
     const attention_problem *problem = self->call.problem;
     land_rows(self, 0);
     wait_until_free(&self->queries);
@@ -32,6 +32,9 @@ RFI_INLINE void feed_queries(worker *self, const share *mine) {
                 .first,
             2 * problem->dim);
     commit_copies();
+}
+
+RFI_INLINE void land_queries(worker *self) {
     wait_for_copies(0);
     finish_filling(&self->queries, self->queries.stage);
     next_stage(&self->queries);
@@ -79,15 +82,27 @@ RFI_INLINE void feed_tile(worker *self, const attention_view *view, const rfi_en
     next_stage(&self->ring);
 }
 
-RFI_INLINE void feed_share(worker *self, const rfi_encoded_maps *maps, const share *mine) {
+/* The first thread's result counts. As in warp_add_once, the address differs by lane on paper. */
+RFI_INLINE uint32_t draw_ticket(const worker *self) {
+    bool draws = self->call.settings->takes_tickets && threadIdx.x == 0;
+    return draws ? atomicAdd((uint32_t *)self->call.context->workspace + lanes_before(), 1) : 0;
+}
+
+/* With short shares the readers wait for this warpgroup, so it waits for nothing itself: the
+ * queries travel while the second tile is asked for, and the next ticket, which it returns, during
+ * the last. */
+RFI_INLINE uint32_t feed_share(worker *self, const rfi_encoded_maps *maps, const share *mine) {
     const attention_problem *problem = self->call.problem;
     const int32_t count = self->keys / FEEDING_WARPS;
     int32_t tiles = mine->rows ? count_key_tiles(self, mine) : 0;
     uint32_t key = first_key_of(mine) + self->warp * count + lane_index_here() % count;
     key_place previous = {};
+    uint32_t ticket = 0;
     RFI_ROLLED
     for (int32_t tile = 0; tile <= tiles; tile++, key += self->keys) {
         key_place place = {};
+        if (tile == max(tiles - 1, 0))
+            ticket = draw_ticket(self);
         if (tile < tiles) {
             place = locate_key(self->call, mine, mine->part, key);
             feed_tile(self, &problem->k, &maps->of[0], mine, place);
@@ -95,18 +110,21 @@ RFI_INLINE void feed_share(worker *self, const rfi_encoded_maps *maps, const sha
         if (tile > 0)
             feed_tile(self, &problem->v, &maps->of[1], mine, previous);
         else
-            feed_queries(self, mine);
+            start_queries(self, mine);
+        if (tile == min(tiles, 1))
+            land_queries(self);
         previous = place;
     }
+    return ticket;
 }
 
 /* The next share that no block has taken. */
-RFI_INLINE uint32_t take_ticket(const worker *self, uint32_t last) {
+RFI_INLINE uint32_t next_number(const worker *self, uint32_t last, uint32_t ticket) {
     if (!self->call.settings->takes_tickets)
         return last + gridDim.x;
     sync_warpgroup(TICKET_BARRIER);
     if (threadIdx.x == 0)
-        self->mail->ticket = gridDim.x + atomicAdd((uint32_t *)self->call.context->workspace, 1);
+        self->mail->ticket = gridDim.x + ticket;
     sync_warpgroup(TICKET_BARRIER);
     return __shfl_sync(ALL_LANES, self->mail->ticket, 0);
 }
@@ -114,11 +132,10 @@ RFI_INLINE uint32_t take_ticket(const worker *self, uint32_t last) {
 RFI_INLINE void feed(worker *self, const rfi_encoded_maps *maps) {
     walk place = start_walk(self->call);
     RFI_ROLLED
-    for (uint32_t number = blockIdx.x;; number = take_ticket(self, number)) {
+    for (uint32_t number = blockIdx.x, ticket;; number = next_number(self, number, ticket)) {
         share mine = {};
         bool is_found = find_share(self->call, &place, number, &mine);
-        if (mine.rows > 0 || !is_found)
-            feed_share(self, maps, &mine);
+        ticket = mine.rows > 0 || !is_found ? feed_share(self, maps, &mine) : draw_ticket(self);
         if (!is_found)
             return;
     }

@@ -17,6 +17,8 @@ attention_join(PARAMETER attention_problem problem, PARAMETER attention_settings
     int32_t head = (int32_t)take_digit(&number, problem.kv_heads * problem.group);
     int32_t query = (int32_t)take_digit(&number, settings.most_queries);
     sequence owner = uniform_sequence(&problem, (int32_t)number);
+    prefetch_parameter(&problem, sizeof problem);
+    prefetch_parameter(&settings, sizeof settings);
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (problem.q_offsets.size)

@@ -15,12 +15,14 @@ static const rfi_kernel general_kernel = {
 
 static const struct {
     int32_t decode_stages, prefill_stages;
+    int32_t few_heads; /* of all sequences, whose long keys are read best by fewer, deeper rings */
     int32_t light_part_keys; /* that a block goes through sooner than a second launch starts */
     int32_t short_walk;      /* sequences that each block may count on its way to its only share */
     int32_t least_bulk_part_keys;
     double greatest_softcap; /* beyond which the quick tanh's error would show */
 } policy = {.decode_stages = 3,
             .prefill_stages = 2,
+            .few_heads = 16,
             .light_part_keys = 384,
             .short_walk = 1024,
             .least_bulk_part_keys = 512,
@@ -81,18 +83,30 @@ static int32_t choose_cluster(const planner *self, const pass *launch) {
     return blocks > 1 ? (int32_t)blocks : 0;
 }
 
+static bool has_small_tiles(const planner *self) {
+    return self->dim * rfi_size_of(self->problem->spec.k) <= ATTENTION_COLUMN_BYTES;
+}
+
 static int32_t warps_by_registers(const planner *self, const pass *launch) {
     if (self->dim > 128 || launch->settings.tile_rows == WARPS_COUNT * WARPS_ROWS ||
         launch->cluster)
         return 2;
-    bool has_small_tiles = self->dim * rfi_size_of(self->problem->spec.k) <= ATTENTION_COLUMN_BYTES;
-    return has_small_tiles && launch->settings.tile_rows == WARPS_ROWS &&
+    return has_small_tiles(self) && launch->settings.tile_rows == WARPS_ROWS &&
                    launch->takes == TAKES_ONE_SHARE
                ? 4
                : 3;
 }
 
 /* Prefill has work enough to hide its copies, and wants more blocks sooner than a longer ring. */
+static int32_t choose_stages(const planner *self, const pass *launch) {
+    if (!launch->is_short)
+        return policy.prefill_stages;
+    bool has_few_heads =
+        (int64_t)self->problem->batch * self->problem->kv_heads <= policy.few_heads;
+    return has_few_heads && !launch->cluster && !has_small_tiles(self) ? WARPS_MOST_STAGES
+                                                                       : policy.decode_stages;
+}
+
 static void shape_warps(const planner *self, pass *launch) {
     const attention_problem *problem = self->problem;
     attention_settings *settings = &launch->settings;
@@ -100,12 +114,11 @@ static void shape_warps(const planner *self, pass *launch) {
     settings->tile_rows = (int32_t)rfi_power_of_two_above(
         rfi_clamp((int64_t)settings->most_queries * problem->group, WARPS_ROWS,
                   WARPS_COUNT * WARPS_ROWS >> is_short_of_registers));
-    settings->stages = (int32_t)rfi_or_else(
-        self->forced.stages, launch->is_short ? policy.decode_stages : policy.prefill_stages);
+    launch->cluster = choose_cluster(self, launch);
+    settings->stages = (int32_t)rfi_or_else(self->forced.stages, choose_stages(self, launch));
     while (!rfi_blocks_in_shared_memory(self->gpu,
                                         warps_bytes(self, settings->tile_rows, settings->stages)))
         settings->stages--;
-    launch->cluster = choose_cluster(self, launch);
     bool walks_far = problem->q_offsets.size && problem->batch > policy.short_walk;
     if (launch->is_short && !problem->split_size && !walks_far)
         launch->takes = launch->cluster ? TAKES_A_PART : TAKES_ONE_SHARE;

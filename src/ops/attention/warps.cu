@@ -193,6 +193,8 @@ attention_warps(PARAMETER attention_problem problem, PARAMETER attention_setting
                    unread};
     if (SPEC_TAKES == TAKES_A_PART)
         place_cluster(self.call, &self.mine);
+    prefetch_parameter(&problem, sizeof problem);
+    prefetch_parameter(&settings, sizeof settings);
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (SPEC_TAKES == TAKES_A_PART) {
