@@ -196,6 +196,7 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
     uint32_t turns = SPEC_HEADS > 1 ? 1 : settings.turns;
     lane_job job = find_job(form, &problem, &settings);
     angle_table angles = make_table(&problem, &settings, shared);
+    hurry_next_kernel();
     wait_for_previous_kernel();
     let_next_kernel_start();
 
