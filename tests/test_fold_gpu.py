@@ -6,7 +6,7 @@ import torch
 
 import data
 import rowfold
-from gpu_checks import assert_as_on_cpu, captured
+from gpu_checks import assert_as_on_cpu, captured, forcing, replay_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -101,6 +101,55 @@ def test_more_segments_and_edges_than_run_at_once(fold):
     found = rowfold.reduce(x, offsets=offsets, **fold)
     assert_as_on_cpu(found, rowfold.reduce, x, offsets=offsets, **fold)
     graph = offsets, torch.randint(9000, x.shape, device="cuda"), whole_numbers(9000, 16)
+    assert_as_on_cpu(rowfold.aggregate(*graph, **fold), rowfold.aggregate, *graph, **fold)
+
+
+@pytest.mark.parametrize("rows", [300, 40000])
+@pytest.mark.parametrize("fanout", [4, 1024], ids=["groups", "tiles"])
+@pytest.mark.parametrize("strategy", ["tiled", "ragged"])
+def test_launches_that_overlap_see_what_the_call_before_wrote(strategy, fanout, rows):
+    """Each step rewrites an x that is small enough to have stayed in the first-level caches."""
+    offsets = data.power_law_offsets(np.random.default_rng(0), rows, [3000, 700])
+    offsets, steps = torch.tensor(offsets, device="cuda"), 50
+    sources = torch.randint(64, (int(offsets[-1]),), device="cuda")
+    x = whole_numbers(64, 8) if strategy == "tiled" else whole_numbers(len(sources))
+
+    def fold(x, offsets, sources):
+        if strategy == "tiled":
+            return rowfold.aggregate(offsets, sources, x, "sum")
+        return rowfold.reduce(x, "sum", offsets=offsets)
+
+    def fold_as_x_grows():
+        for _ in range(steps):
+            with forcing(f"{strategy},tile=256,fanout={fanout}"):
+                yield fold(x, offsets, sources)
+            rowfold.add(x, 1, out=x)
+
+    replay, found = replay_of(lambda: list(fold_as_x_grows()))
+    for _ in range(4):
+        start = x.cpu()
+        replay()
+        for step, sums in enumerate(found):
+            assert torch.equal(sums.cpu(), fold(start + step, offsets.cpu(), sources.cpu()))
+
+
+@pytest.mark.parametrize("shape", [(65536, 520), (3001, 1000), (20000, 260)])
+@each_fold
+def test_many_wide_rows_fold_down_their_columns(fold, shape):
+    x = whole_numbers(*shape)
+    assert_as_on_cpu(rowfold.reduce(x, axis=0, **fold), rowfold.reduce, x, axis=0, **fold)
+
+
+@each_fold
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float64])
+@pytest.mark.parametrize("width", [9, 14, 33])
+def test_a_graph_of_wide_elements_with_about_one_edge_a_row(fold, dtype, width):
+    degrees = np.random.default_rng(0).choice(
+        [0, 1, 2, 13, 900], 30000, p=[0.5, 0.4, 0.09, 0.0095, 0.0005]
+    )
+    row_ptr = torch.tensor([0, *degrees.cumsum()], device="cuda")
+    sources = torch.randint(900, (int(row_ptr[-1]),), device="cuda")
+    graph = row_ptr, sources, whole_numbers(900, width).to(dtype)
     assert_as_on_cpu(rowfold.aggregate(*graph, **fold), rowfold.aggregate, *graph, **fold)
 
 

@@ -104,7 +104,7 @@ RFI_INLINE void store_results(columns_form form, const lane_job *job, rfi_window
                               const partial *totals) {
     const columns_problem *problem = job->problem;
     int32_t size = rfi_size_of(form.spec.out);
-    bool may_skip = form.looks_up && form.spec.indexed;
+    bool may_skip = form.read == COLUMNS_LOOKS_UP && form.spec.indexed;
     int64_t skipped = may_skip ? edges_skipped_first(form, job, window, totals) : 0;
     int64_t count = window.length - skipped;
     uint64_t results[MAX_ITEMS], winners[MAX_ITEMS];
@@ -201,15 +201,18 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
         {SPEC_OP, SPEC_IN, SPEC_WORK, SPEC_OUT, SPEC_WINNERS != 0 && !is_gradient, false},
         is_gradient ? SPEC_WINNERS : 0,
         SPEC_WEIGHTS,
-        SPEC_LOOKS_UP != 0,
+        SPEC_READ,
         SPEC_TILED != 0,
         SPEC_SHARES != 0,
         SPEC_VECTOR,
         SPEC_PACKS};
     __shared__ heavy_rows heavy;
     lane_job job = find_job(form, &problem, &settings, &context, threadIdx.x, settings.team_bits);
-    wait_for_previous_kernel();
-    let_next_kernel_start();
+    if (!form.tiled)
+        hurry_next_kernel();
+    if (is_small_launch())
+        prefetch_parameter(&problem, sizeof problem);
+    start_walks(&settings.tiling, form.tiled && problem.graph.row_ptr.size);
     rfi_window window = {};
     if (!find_window(form, &job, &window))
         return;

@@ -33,6 +33,10 @@ enum {
     COLUMNS_GRADIENT,   /* the graph is a transpose, and x holds the gradients of the results */
 };
 
+/* How a kernel finds the rows of x: one after another, perhaps with L2 reading on along each, or by
+ * edges that have sources or weights of their own. */
+enum { COLUMNS_IN_SEQUENCE, COLUMNS_READS_AHEAD, COLUMNS_LOOKS_UP };
+
 typedef struct columns_problem {
     int32_t purpose;
     fold_spec spec;

@@ -5,11 +5,12 @@
 #include "ops/fold/lane.h"
 
 /* How many rows a lane asks for at a time. More would cost more in resident warps than
- * they gain. */
+ * they gain. Only graphs with short rows give a lane four 64-bit columns. */
 RFI_INLINE int32_t rows_in_flight(columns_form form, int32_t size, int32_t winner_size) {
     enum { MOST_WORDS = 32 };
     int32_t words = form.packs * ((form.vector * size + 3) / 4 + form.vector * winner_size / 4);
-    return rfi_clamp(MOST_WORDS / words, 1, MAX_IN_FLIGHT);
+    bool is_sparse = form.read == COLUMNS_LOOKS_UP && size == 8 && item_count(form) == 4;
+    return rfi_clamp(MOST_WORDS / words, 1, is_sparse ? 2 : MAX_IN_FLIGHT);
 }
 
 typedef struct edge_facts {
@@ -181,7 +182,7 @@ RFI_INLINE void fold_elements(columns_form form, const lane_job *job, int64_t be
                               uint32_t position, partial *totals) {
     lane_view x = view_of(form, job, &job->problem->x, rfi_size_of(form.spec.in));
     row_sequence rows = {form.spec.in, false, x, {}, begin, count, position, 0};
-    if (form.looks_up)
+    if (form.read == COLUMNS_LOOKS_UP)
         fold_edges(form, job, begin, count, position, totals);
     else
         fold_sequence(form, job, rows, totals);

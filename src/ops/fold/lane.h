@@ -5,7 +5,7 @@
  * to be. A team's groups take turns with the edges, and so each meets its own in order. */
 #pragma once
 
-#include "cuda/device/pack.h"
+#include "cuda/device/vector.h"
 #include "ops/fold/columns.h"
 #include "ops/fold/device.h"
 
@@ -17,7 +17,7 @@ typedef struct columns_form {
     fold_spec spec;
     int32_t winner_size; /* of the winners that gate a gradient; 0 without */
     rfi_type weight_type;
-    bool looks_up; /* edges have sources or weights of their own */
+    int32_t read; /* COLUMNS_IN_SEQUENCE or one of those after it */
     bool tiled;
     bool shares; /* a block folds its heaviest rows together */
     int32_t vector, packs;
@@ -35,8 +35,9 @@ typedef struct lane_job {
     bool exists; /* the last block may have teams to spare */
 } lane_job;
 
-/* Neighbouring teams take neighbouring units of one slice, so that slice of x tends to stay
- * in L2. The job is that of `for_thread` in this block, for a team of 2^team_bits. */
+/* In a graph, neighbouring teams take neighbouring units of one slice, so that slice of x tends to
+ * stay in L2. Without edges to look up they take neighbouring slices, which share cache lines.
+ * The job is that of `for_thread` in this block, for a team of 2^team_bits. */
 RFI_INLINE lane_job find_job(columns_form form, const columns_problem *problem,
                              const columns_settings *settings, const rfi_context *context,
                              uint32_t for_thread, uint32_t team_bits) {
@@ -45,8 +46,11 @@ RFI_INLINE lane_job find_job(columns_form form, const columns_problem *problem,
     job.group_bits = team_bits - settings->lane_bits, job.groups = 1u << job.group_bits;
     job.group = threadIdx.x >> settings->lane_bits & (job.groups - 1);
     job.plane = (block_number() * blockDim.x + for_thread) >> settings->team_bits;
-    job.unit = take_digit(&job.plane, settings->units);
+    if (form.read == COLUMNS_LOOKS_UP)
+        job.unit = take_digit(&job.plane, settings->units);
     job.slice = take_digit(&job.plane, settings->slices);
+    if (form.read != COLUMNS_LOOKS_UP)
+        job.unit = take_digit(&job.plane, settings->units);
     job.exists = job.plane < problem->planes.count;
     job.pack_columns = job.lanes * form.vector;
     job.column = job.slice * (job.pack_columns * form.packs) + job.lane * form.vector;
@@ -94,8 +98,12 @@ RFI_INLINE lane_row load_row(columns_form form, const lane_job *job, int32_t siz
 #pragma unroll
     for (int32_t pack = 0; pack < form.packs; pack++) {
         loaded.packs[pack] = filled_pack(size, filler);
-        load_pack_if(is_wanted & (pack == 0 || pack < job->packs), size, form.vector,
-                     view.first + offset + pack * view.pack_step, &loaded.packs[pack]);
+        bool exists = is_wanted & (pack == 0 || pack < job->packs);
+        const char *address = view.first + offset + pack * view.pack_step;
+        if (form.read == COLUMNS_READS_AHEAD && size * form.vector == VECTOR_BYTES)
+            stream_vector_if(exists, true, address, &loaded.packs[pack]);
+        else
+            load_pack_if(exists, size, form.vector, address, &loaded.packs[pack]);
     }
     return loaded;
 }

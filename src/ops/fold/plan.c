@@ -8,7 +8,7 @@ static const rfi_kernel columns_kernel = {
     "fold_columns",
     RFI_EMBEDDED("ops/fold/columns.cu"),
     {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_WINNERS", "SPEC_WEIGHTS",
-     "SPEC_LOOKS_UP", "SPEC_TILED", "SPEC_SHARES", "SPEC_VECTOR", "SPEC_PACKS"}};
+     "SPEC_READ", "SPEC_TILED", "SPEC_SHARES", "SPEC_VECTOR", "SPEC_PACKS"}};
 static const rfi_kernel total_kernel = {
     "fold_total", RFI_EMBEDDED("ops/fold/total.cu"), {"SPEC_OUT"}};
 
@@ -39,6 +39,8 @@ static const struct {
     /* A block lasts as long as its longest row. So it shares the heavy ones, unless this many waves
      * of warps each have a row: then it is small. */
     int32_t heavy_edges, many_waves, row_threads;
+    int32_t sparse_edges,
+        sparse_heavy_edges; /* with a mean row under the first, blocks are brief */
 
     /* A graph is tiled if its longest row would likely take more trips to memory, or if it has
      * more edges, which might all be one row's. */
@@ -51,16 +53,22 @@ static const struct {
     int32_t whole_edges;                         /* a busy GPU leaves so many untiled, */
     int32_t idle_edges;                          /* and an idle one narrows its slices for these */
     int32_t least_dense_edges, most_dense_edges; /* of a tile */
+    int32_t wide_bytes;                          /* L2 reads ahead along rows of this length */
     int32_t join_lanes;                          /* few, so that many groups share the tiles */
 
-    /* Where each source is read many times, x is cut into slices that stay in L2. */
-    int32_t cached_bytes, slice_bytes, slice_reads;
+    /* Where each source is read many times, x is cut into slices that stay in L2. With fewer reads
+     * only wider slices pay, which mostly stay. */
+    struct {
+        int32_t reads, cached_bytes, least_bytes;
+    } slicings[2];
 } policy = {
     .threads = 128,
     .busy_threads = 1024,
     .group_edges = 8,
     .gather_lanes = 4,
     .heavy_edges = 40,
+    .sparse_edges = 2,
+    .sparse_heavy_edges = 12,
     .many_waves = 16,
     .row_threads = 64,
     .likely_trips = 32,
@@ -74,10 +82,9 @@ static const struct {
     .idle_edges = 8,
     .least_dense_edges = 16,
     .most_dense_edges = 128,
+    .wide_bytes = 1024,
     .join_lanes = 8,
-    .cached_bytes = 32 << 20,
-    .slice_bytes = 128,
-    .slice_reads = 64,
+    .slicings = {{8, 48 << 20, 256}, {64, 32 << 20, 128}},
 };
 
 typedef struct planner {
@@ -118,18 +125,33 @@ static int32_t choose_vector(const columns_problem *problem) {
                                                   : fit_matrix(vector, problem, &problem->out);
 }
 
+/* Whether a graph's mean row has under `edges` edges. */
+static bool has_rows_under(const fold_graph *graph, int64_t edges) {
+    return graph->row_ptr.size && graph->edges / graph->destinations < edges;
+}
+
 /* How many packs of `vector` columns a lane holds: up to 8 columns or 16 bytes, if a group has so
- * many. Twice that of 64-bit elements saves short, wide rows a warp. */
+ * many. Twice that of 64-bit elements saves short rows a warp if they are wide, and halves the
+ * instructions for rows that have hardly any edges. */
 static int32_t choose_packs(const columns_problem *problem, int32_t vector) {
-    const fold_graph *graph = &problem->graph;
-    bool is_short_and_wide = graph->row_ptr.size && problem->width > 2 * 32 &&
-                             graph->edges / graph->destinations < policy.group_edges;
-    int64_t columns = rfi_clamp(16 / rfi_size_of(problem->spec.in), is_short_and_wide ? 4 : 2, 8);
+    bool is_short = has_rows_under(&problem->graph, problem->width > 2 * 32 ? policy.group_edges
+                                                                            : policy.sparse_edges);
+    int64_t columns = rfi_clamp(16 / rfi_size_of(problem->spec.in), is_short ? 4 : 2, 8);
     int32_t packs = (int32_t)rfi_clamp(columns / vector, 1, 4);
     while (packs > 1 && looks_up(problem) &&
            policy.gather_lanes * vector * packs / 2 >= problem->width)
         packs /= 2;
     return packs;
+}
+
+static int32_t choose_read(const planner *self) {
+    const columns_problem *problem = self->problem;
+    int64_t size = problem->x.planes.size;
+    if (looks_up(problem))
+        return COLUMNS_LOOKS_UP;
+    bool is_wide = self->vector * size == 16 && problem->width * size >= policy.wide_bytes;
+    return is_wide && self->is_tiled && !problem->graph.row_ptr.size ? COLUMNS_READS_AHEAD
+                                                                     : COLUMNS_IN_SEQUENCE;
 }
 
 static rfi_variant choose_variant(const planner *self) {
@@ -138,7 +160,7 @@ static rfi_variant choose_variant(const planner *self) {
     int32_t winners = spec->indexed ? 4 : problem->winners.planes.size;
     return (rfi_variant){&columns_kernel,
                          {problem->purpose, spec->op, spec->in, spec->work, spec->out, winners,
-                          problem->weight_type, looks_up(problem), self->is_tiled,
+                          problem->weight_type, choose_read(self), self->is_tiled,
                           self->heavy_edges > 0, self->vector, self->packs}};
 }
 
@@ -146,13 +168,14 @@ static int64_t choose_lanes(const planner *self) {
     const columns_problem *problem = self->problem;
     const fold_graph *graph = &problem->graph;
     int64_t lanes = rfi_power_of_two_above(rfi_divide_up(problem->width, columns_per_lane(self)));
-    int64_t size = problem->x.planes.size,
-            cached = policy.cached_bytes / rfi_max(graph->sources, 1);
-    bool is_reread = graph->col_idx.size && graph->edges / policy.slice_reads >=
-                                                rfi_max(graph->sources, graph->destinations);
-    while (is_reread && cached >= policy.slice_bytes &&
-           lanes * columns_per_lane(self) * size > cached)
-        lanes /= 2;
+    int64_t lane_bytes = columns_per_lane(self) * problem->x.planes.size;
+    int64_t reads = graph->edges / rfi_max(graph->sources, graph->destinations);
+    for (int32_t i = 0; graph->col_idx.size && i < RFI_COUNT(policy.slicings); i++) {
+        int64_t cached = policy.slicings[i].cached_bytes / rfi_max(graph->sources, 1);
+        while (reads >= policy.slicings[i].reads && cached >= policy.slicings[i].least_bytes &&
+               lanes * lane_bytes > cached)
+            lanes /= 2;
+    }
     return looks_up(problem) ? rfi_max(lanes, policy.gather_lanes) : lanes;
 }
 
@@ -186,7 +209,9 @@ static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
     bool has_a_warp_a_row =
         team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
         graph->destinations * self->strips >= policy.many_waves * self->busy_threads / team;
-    return rfi_or_else(self->forced->heavy, has_a_warp_a_row ? 0 : policy.heavy_edges) * groups;
+    int64_t least =
+        has_rows_under(graph, policy.sparse_edges) ? policy.sparse_heavy_edges : policy.heavy_edges;
+    return rfi_or_else(self->forced->heavy, has_a_warp_a_row ? 0 : least) * groups;
 }
 
 static int64_t choose_threads(const planner *self, int64_t team) {
@@ -216,15 +241,28 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
                                        (rfi_size_of(spec->work) + 4 * spec->indexed));
 }
 
+/* A few long blocks for each multiprocessor read faster than many short ones, if all get as many.
+ */
+static int64_t choose_dense_tile(const planner *self) {
+    int64_t edges = self->problem->graph.edges, groups = COLUMNS_MAX_THREADS / self->lanes;
+    int64_t busy_edges = (int64_t)((double)edges * (double)(self->strips * self->lanes) /
+                                   (double)self->busy_threads);
+    int64_t each = rfi_clamp(rfi_power_of_two_above(busy_edges / 2 + 1), policy.least_dense_edges,
+                             policy.most_dense_edges);
+    int64_t multiprocessors = self->busy_threads / policy.busy_threads;
+    for (int64_t longer = 2 * each; longer <= policy.most_tile_edges; longer *= 2) {
+        int64_t blocks = rfi_divide_up(edges, longer * groups) * self->strips;
+        int64_t rounds = rfi_divide_up(blocks, multiprocessors);
+        if (rounds >= 2 && rounds <= 3 && 20 * blocks >= 19 * rounds * multiprocessors)
+            return longer * groups;
+    }
+    return each * groups;
+}
+
 static int64_t choose_tile(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
-    if (!graph->row_ptr.size) {
-        int64_t edges = (int64_t)((double)graph->edges * (double)(self->strips * self->lanes) /
-                                  (double)self->busy_threads);
-        return rfi_clamp(rfi_power_of_two_above(edges / 2 + 1), policy.least_dense_edges,
-                         policy.most_dense_edges) *
-               (COLUMNS_MAX_THREADS / self->lanes);
-    }
+    if (!graph->row_ptr.size)
+        return choose_dense_tile(self);
     int64_t tile = rfi_power_of_two_above(graph->edges / policy.tiles * self->strips);
     return rfi_max(rfi_min(tile, groups * policy.most_tile_edges),
                    rfi_max(groups * policy.least_tile_edges, policy.least_tile));
@@ -304,8 +342,8 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     planner self = {problem, forced, plan,
                     .busy_threads = policy.busy_threads * gpu->multiprocessors};
     self.vector = choose_vector(problem);
-    self.packs =
-        (int32_t)rfi_min(choose_packs(problem, self.vector), rfi_or_else(forced->packs, 4));
+    self.packs = (int32_t)rfi_min(rfi_or_else(forced->packs, choose_packs(problem, self.vector)),
+                                  8 / self.vector);
     set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
     int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
     self.heavy_edges = choose_heavy_edges(&self, groups);

@@ -20,6 +20,7 @@ static const struct {
     int32_t threads;      /* in a block of teams no larger than a warp */
     int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow and rows are split */
     int32_t least_loads;  /* for each lane, or its team is too large */
+    int32_t line_lanes;   /* unless it is too small to read a cache line of vectors at a time */
     int32_t most_loads;   /* which also keeps a float sum accurate */
     int32_t part_threads, part_loads;
     int32_t least_vectors;        /* a shorter row that is not aligned is read by elements */
@@ -36,6 +37,7 @@ static const struct {
     .threads = 256,
     .busy_threads = 768,
     .least_loads = 4,
+    .line_lanes = 8,
     .most_loads = 64,
     .part_threads = 256,
     .part_loads = 16,
@@ -103,7 +105,8 @@ static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int
 static int64_t lanes_for(const planner *self, int64_t teams, int64_t loads, int64_t most) {
     int64_t least_loads = policy.least_loads * (reads_vectors(self->read) ? 1 : 2);
     int64_t lanes = rfi_min(rfi_power_of_two_above(loads / least_loads + 1) / 2, 32);
-    lanes = rfi_max(lanes, loads > least_loads ? 2 : 1);
+    int64_t in_one_trip = rfi_power_of_two_above(rfi_divide_up(loads, least_loads));
+    lanes = rfi_max(lanes, rfi_min(in_one_trip, reads_vectors(self->read) ? policy.line_lanes : 2));
     while (lanes < most && 2 * lanes <= loads &&
            (teams * lanes < self->busy_threads || loads > lanes * policy.most_loads ||
             (lanes < policy.part_threads && loads >= 4 * lanes * least_loads)))

@@ -60,6 +60,8 @@ reduce_rows(PARAMETER reduce_problem problem, PARAMETER reduce_rows_settings set
     partial *parts = (partial *)context.workspace + mine.row * settings.parts;
     if (is_cluster)
         cluster_arrive_relaxed();
+    if (is_small_launch())
+        prefetch_parameter(&problem, sizeof problem);
     wait_for_previous_kernel();
     let_next_kernel_start();
 
