@@ -97,14 +97,15 @@ static int32_t warps_by_registers(const planner *self, const pass *launch) {
                : 3;
 }
 
-/* Prefill has work enough to hide its copies, and wants more blocks sooner than a longer ring. */
+/* Prefill has work enough to hide its copies, and wants more blocks sooner than a longer ring. So
+ * do pages, whose look-ups stall a block. */
 static int32_t choose_stages(const planner *self, const pass *launch) {
+    const attention_problem *problem = self->problem;
     if (!launch->is_short)
         return policy.prefill_stages;
-    bool has_few_heads =
-        (int64_t)self->problem->batch * self->problem->kv_heads <= policy.few_heads;
-    return has_few_heads && !launch->cluster && !has_small_tiles(self) ? WARPS_MOST_STAGES
-                                                                       : policy.decode_stages;
+    bool is_deep = (int64_t)problem->batch * problem->kv_heads <= policy.few_heads &&
+                   !problem->page_table.size && !launch->cluster && !has_small_tiles(self);
+    return is_deep ? WARPS_MOST_STAGES : policy.decode_stages;
 }
 
 static void shape_warps(const planner *self, pass *launch) {
