@@ -4,24 +4,26 @@
 #include "ops/fold/gather.h"
 #include "ops/fold/heavy.h"
 
-/* By a warp, whose teams each have their own window but go through the stretches together. */
-RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, partial *totals) {
+/* By a warp, whose teams each have their own window but go through the stretches together.
+ * If all are known to be short, they need no tiles. */
+RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, bool is_short,
+                     partial *totals) {
     const fold_graph *graph = &job->problem->graph;
     const fold_tiling *tiling = &job->settings->tiling;
-    int32_t top = tiling->top;
-    if (graph->row_ptr.size)
+    int32_t top = is_short ? FOLD_ELEMENTS : tiling->top;
+    if (!is_short && graph->row_ptr.size)
         top = usable_top(tiling, job->context, window, graph->edges,
                          min(job->lanes * job->groups, WARP_SIZE));
     int64_t at = window.start, end = window.start + window.length;
     RFI_ROLLED
-    while (__any_sync(ALL_LANES, at < end)) {
+    do {
         stretch next = next_stretch(tiling, top, at, end, graph->edges);
         if (next.level != FOLD_ELEMENTS)
             fold_slots(form, job, next, at - window.start, totals);
         fold_elements(form, job, at, next.level == FOLD_ELEMENTS ? next.end - at : 0,
                       at - window.start, totals);
         at = next.end;
-    }
+    } while (!is_short && __any_sync(ALL_LANES, at < end));
 }
 
 /* A team larger than a warp is the whole block. Each warp's first group leaves its totals in shared
@@ -170,13 +172,14 @@ RFI_INLINE bool find_window(columns_form form, const lane_job *job, rfi_window *
     return true;
 }
 
-RFI_INLINE void fold_unit(columns_form form, const lane_job *job, rfi_window window) {
+RFI_INLINE void fold_unit(columns_form form, const lane_job *job, rfi_window window,
+                          bool is_short) {
     partial totals[MAX_ITEMS];
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++)
         totals[item] = start_partial(form.spec);
     if (form.tiled)
-        walk(form, job, window, totals);
+        walk(form, job, window, is_short, totals);
     else
         fold_elements(form, job, window.start, window.length, 0, totals);
     join_groups(form, job, totals);
@@ -221,6 +224,6 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
     uint32_t searched = 0;
     RFI_ROLLED
     do
-        fold_unit(form, &job, window);
+        fold_unit(form, &job, window, form.shares && settings.heavy_edges && !has_heavy);
     while (has_heavy && take_heavy_row(form, &heavy, &searched, &job, &window));
 }

@@ -34,13 +34,13 @@ static const struct {
     int32_t threads;      /* in a block of teams no larger than a warp */
     int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow */
     int32_t group_edges;  /* of a mean row, or its team grows to fill a warp */
+    int32_t sparse_edges; /* of a mean row, under which finding it is most of the work */
     int32_t gather_lanes; /* the fewest in a group: each looks up one of the edges in flight */
 
     /* A block lasts as long as its longest row. So it shares the heavy ones, unless this many waves
      * of warps each have a row: then it is small. */
     int32_t heavy_edges, many_waves, row_threads;
-    int32_t sparse_edges,
-        sparse_heavy_edges; /* with a mean row under the first, blocks are brief */
+    int32_t sparse_heavy_edges;
 
     /* A graph is tiled if its longest row would likely take more trips to memory, or if it has
      * more edges, which might all be one row's. */
@@ -65,9 +65,9 @@ static const struct {
     .threads = 128,
     .busy_threads = 1024,
     .group_edges = 8,
+    .sparse_edges = 2,
     .gather_lanes = 4,
     .heavy_edges = 40,
-    .sparse_edges = 2,
     .sparse_heavy_edges = 12,
     .many_waves = 16,
     .row_threads = 64,
@@ -200,6 +200,24 @@ static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) 
     return groups;
 }
 
+/* As degrees' power laws go. */
+static double likely_longest_row(const fold_graph *graph) {
+    double rows = (double)graph->destinations;
+    return (double)graph->edges / fmin(rows, 3 * cbrt(rows));
+}
+
+/* A graph that leaves the GPU idle ends with its longest row, so teams grow for that, up to a warp.
+ */
+static int64_t choose_row_groups(const planner *self) {
+    const fold_graph *graph = &self->problem->graph;
+    int64_t groups = choose_groups(self, graph->destinations, graph->edges / graph->destinations);
+    while (graph->row_ptr.size && !self->forced->team && self->lanes * groups < 32 &&
+           graph->destinations * self->strips <= self->busy_threads / (4 * self->lanes * groups) &&
+           likely_longest_row(graph) > (double)(policy.gather_lanes * groups))
+        groups *= 2;
+    return groups;
+}
+
 static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
     int64_t team = self->lanes * groups;
@@ -304,8 +322,8 @@ static columns_settings add_tile_launches(const planner *self, columns_settings 
 static bool wants_tiles(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
     if (graph->row_ptr.size) {
-        double rows = (double)graph->destinations, edges = (double)graph->edges / (double)groups;
-        double longest = edges / fmin(rows, 3 * cbrt(rows)); /* as degrees' power laws go */
+        double edges = (double)graph->edges / (double)groups;
+        double longest = likely_longest_row(graph) / (double)groups;
         double trips = longest / policy.gather_lanes + longest / (double)self->lanes;
         return trips > policy.likely_trips || edges > policy.star_edges;
     }
@@ -345,7 +363,7 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     self.packs = (int32_t)rfi_min(rfi_or_else(forced->packs, choose_packs(problem, self.vector)),
                                   8 / self.vector);
     set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
-    int64_t groups = choose_groups(&self, graph->destinations, graph->edges / graph->destinations);
+    int64_t groups = choose_row_groups(&self);
     self.heavy_edges = choose_heavy_edges(&self, groups);
     int64_t for_long_rows = heavy_groups(&self, groups);
     if (strategy == COLUMNS_UNFORCED)
