@@ -40,7 +40,7 @@ static const struct {
     /* A block lasts as long as its longest row. So it shares the heavy ones, unless this many waves
      * of warps each have a row: then it is small. */
     int32_t heavy_edges, many_waves, row_threads;
-    int32_t sparse_heavy_edges;
+    int32_t sparse_heavy_edges; /* fewer, where the other rows are over at once */
 
     /* A graph is tiled if its longest row would likely take more trips to memory, or if it has
      * more edges, which might all be one row's. */
@@ -206,8 +206,7 @@ static double likely_longest_row(const fold_graph *graph) {
     return (double)graph->edges / fmin(rows, 3 * cbrt(rows));
 }
 
-/* A graph that leaves the GPU idle ends with its longest row, so teams grow for that, up to a warp.
- */
+/* A graph that leaves the GPU idle ends with its longest row, so its teams grow to suit that. */
 static int64_t choose_row_groups(const planner *self) {
     const fold_graph *graph = &self->problem->graph;
     int64_t groups = choose_groups(self, graph->destinations, graph->edges / graph->destinations);
@@ -259,8 +258,7 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
                                        (rfi_size_of(spec->work) + 4 * spec->indexed));
 }
 
-/* A few long blocks for each multiprocessor read faster than many short ones, if all get as many.
- */
+/* Two or three long blocks a multiprocessor beat many short ones, if all get as many. */
 static int64_t choose_dense_tile(const planner *self) {
     int64_t edges = self->problem->graph.edges, groups = COLUMNS_MAX_THREADS / self->lanes;
     int64_t busy_edges = (int64_t)((double)edges * (double)(self->strips * self->lanes) /
@@ -360,8 +358,8 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     planner self = {problem, forced, plan,
                     .busy_threads = policy.busy_threads * gpu->multiprocessors};
     self.vector = choose_vector(problem);
-    self.packs = (int32_t)rfi_min(rfi_or_else(forced->packs, choose_packs(problem, self.vector)),
-                                  8 / self.vector);
+    self.packs =
+        (int32_t)rfi_min(choose_packs(problem, self.vector), rfi_or_else(forced->packs, 4));
     set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
     int64_t groups = choose_row_groups(&self);
     self.heavy_edges = choose_heavy_edges(&self, groups);
