@@ -88,9 +88,9 @@ RFI_INLINE uint32_t draw_ticket(const worker *self) {
     return draws ? atomicAdd((uint32_t *)self->call.context->workspace + lanes_before(), 1) : 0;
 }
 
-/* With short shares the readers wait for this warpgroup, so it waits for nothing itself: the
- * queries travel while the second tile is asked for, and the next ticket, which it returns, during
- * the last. */
+/* With short shares the readers wait for this warpgroup. So the queries travel while it asks for
+ * the second tile, which takes a ring of three stages at least, and the next ticket, which it
+ * returns, while it asks for the last. */
 RFI_INLINE uint32_t feed_share(worker *self, const rfi_encoded_maps *maps, const share *mine) {
     const attention_problem *problem = self->call.problem;
     const int32_t count = self->keys / FEEDING_WARPS;

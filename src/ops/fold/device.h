@@ -35,9 +35,10 @@ RFI_INLINE bool lies_in_one_segment(rfi_line offsets, int64_t segments, int64_t 
 
 /* A launch after the tiles' starts only once that one has waited, so all but the workspace is
  * ready. It then overlaps them, and only the warps that read their flags wait. The first block does
- * too, so that this launch cannot end before them. */
+ * too, so that this launch cannot end before them. PTX does not promise that one grid's wait
+ * serves a later one, so this is only for the chip on which it is tested. */
 RFI_INLINE void start_walks(const fold_tiling *tiling, bool has_offsets) {
-    bool overlaps = has_offsets && tiling->top != FOLD_ELEMENTS;
+    bool overlaps = RFI_ARCH == 90 && has_offsets && tiling->top != FOLD_ELEMENTS;
     if (!overlaps)
         wait_for_previous_kernel();
     let_next_kernel_start();

@@ -9,7 +9,8 @@
 RFI_INLINE int32_t rows_in_flight(columns_form form, int32_t size, int32_t winner_size) {
     enum { MOST_WORDS = 32 };
     int32_t words = form.packs * ((form.vector * size + 3) / 4 + form.vector * winner_size / 4);
-    bool is_sparse = form.read == COLUMNS_LOOKS_UP && size == 8 && item_count(form) == 4;
+    bool is_sparse =
+        form.read == COLUMNS_LOOKS_UP && rfi_size_of(form.spec.in) == 8 && item_count(form) == 4;
     return rfi_clamp(MOST_WORDS / words, 1, is_sparse ? 2 : MAX_IN_FLIGHT);
 }
 

@@ -29,7 +29,7 @@ RFI_INLINE float fold_floats(rfi_op op, float value, uint32_t *scratch) {
 
 /* This thread's greatest and least finite logit in a sample, which every block draws alike. */
 RFI_INLINE float2 draw_extremes(rfi_type type, const worker *self, const ranked_row *row) {
-    enum { IN_FLIGHT = 4 }; /* draws past the last take the last logit */
+    enum { IN_FLIGHT = 4 }; /* a few draws too many do no harm */
     float top = -GREATEST_FLOAT, bottom = GREATEST_FLOAT;
     draw_pattern pattern = pattern_of_draws(self, row);
     RFI_ROLLED
