@@ -16,14 +16,16 @@ RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, 
                          min(job->lanes * job->groups, WARP_SIZE));
     int64_t at = window.start, end = window.start + window.length;
     RFI_ROLLED
-    do {
+    while (is_short || __any_sync(ALL_LANES, at < end)) {
         stretch next = next_stretch(tiling, top, at, end, graph->edges);
         if (next.level != FOLD_ELEMENTS)
             fold_slots(form, job, next, at - window.start, totals);
         fold_elements(form, job, at, next.level == FOLD_ELEMENTS ? next.end - at : 0,
                       at - window.start, totals);
         at = next.end;
-    } while (!is_short && __any_sync(ALL_LANES, at < end));
+        if (is_short)
+            break;
+    }
 }
 
 /* A team larger than a warp is the whole block. Each warp's first group leaves its totals in shared
