@@ -4,8 +4,14 @@
 #include "ops/fold/gather.h"
 #include "ops/fold/heavy.h"
 
-/* By a warp, whose teams each have their own window but go through the stretches together.
- * If all are known to be short, they need no tiles. */
+/* With short rows read by elements, the way to a row costs more than folding it. */
+RFI_INLINE bool is_sparse(columns_form form) {
+    return form.shares && form.vector == 1 && is_broad(form, rfi_size_of(form.spec.in));
+}
+
+/* By a warp, whose teams each have their own window but go through the stretches together. Windows
+ * known to be short take one. A sparse kernel tests for the end after each, and the others before:
+ * otherwise the assembler spends more registers or issues the loads one by one. */
 RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, bool is_short,
                      partial *totals) {
     const fold_graph *graph = &job->problem->graph;
@@ -16,14 +22,14 @@ RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, 
                          min(job->lanes * job->groups, WARP_SIZE));
     int64_t at = window.start, end = window.start + window.length;
     RFI_ROLLED
-    while (is_short || __any_sync(ALL_LANES, at < end)) {
+    while (is_sparse(form) || __any_sync(ALL_LANES, at < end)) {
         stretch next = next_stretch(tiling, top, at, end, graph->edges);
         if (next.level != FOLD_ELEMENTS)
             fold_slots(form, job, next, at - window.start, totals);
         fold_elements(form, job, at, next.level == FOLD_ELEMENTS ? next.end - at : 0,
                       at - window.start, totals);
         at = next.end;
-        if (is_short)
+        if (is_sparse(form) && (is_short || !__any_sync(ALL_LANES, at < end)))
             break;
     }
 }
@@ -226,6 +232,6 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
     uint32_t searched = 0;
     RFI_ROLLED
     do
-        fold_unit(form, &job, window, form.shares && settings.heavy_edges && !has_heavy);
+        fold_unit(form, &job, window, is_sparse(form) && settings.heavy_edges && !has_heavy);
     while (has_heavy && take_heavy_row(form, &heavy, &searched, &job, &window));
 }

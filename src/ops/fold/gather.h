@@ -4,14 +4,18 @@
 
 #include "ops/fold/lane.h"
 
+/* Whether a lane that looks up edges holds four columns of 64 bits. The planner gives it so many of
+ * x only where rows are short. */
+RFI_INLINE bool is_broad(columns_form form, int32_t size) {
+    return form.read == COLUMNS_LOOKS_UP && size == 8 && item_count(form) == 4;
+}
+
 /* How many rows a lane asks for at a time. More would cost more in resident warps than
- * they gain. Only graphs with short rows give a lane four 64-bit columns. */
+ * they gain. */
 RFI_INLINE int32_t rows_in_flight(columns_form form, int32_t size, int32_t winner_size) {
     enum { MOST_WORDS = 32 };
     int32_t words = form.packs * ((form.vector * size + 3) / 4 + form.vector * winner_size / 4);
-    bool is_sparse =
-        form.read == COLUMNS_LOOKS_UP && rfi_size_of(form.spec.in) == 8 && item_count(form) == 4;
-    return rfi_clamp(MOST_WORDS / words, 1, is_sparse ? 2 : MAX_IN_FLIGHT);
+    return rfi_clamp(MOST_WORDS / words, 1, is_broad(form, size) ? 2 : MAX_IN_FLIGHT);
 }
 
 typedef struct edge_facts {
