@@ -9,8 +9,7 @@ enum {
     RFI_STATIC_SHARED_BYTES = 2560, /* at most, in any kernel */
     RFI_MAX_STAGES = 4,             /* slots in a warp's ring */
     RFI_BUCKETS_PER_THREAD = 4,     /* so that a thread's counters are one vector */
-    RFI_MERGE_RUN = 7,       /* outputs per thread in a merge; odd, to spread over the banks */
-    RFI_SAMPLE_RUN_BITS = 2, /* 2^this neighbours are usually sampled together, to share a sector */
+    RFI_MERGE_RUN = 7, /* outputs per thread in a merge; odd, to spread over the banks */
 
     /* A guessed threshold is lowered by this many standard deviations, and this
      * many samples more. */

@@ -16,7 +16,7 @@ static void test_one_launch_fits_without_a_workspace(const rfi_gpu_facts *gpu) {
         memcpy(&settings, plan.steps[0].settings, sizeof settings);
         CHECK(settings.stages * (uint32_t)plan.steps[0].threads / 32 <= SAMPLE_MOST_SLOTS);
         CHECK(settings.most_listed <= settings.capacity);
-        CHECK(length <= settings.capacity || length >> RFI_SAMPLE_RUN_BITS >= settings.draws);
+        CHECK(length <= settings.capacity || length >> SAMPLE_RUN_BITS >= settings.draws);
     }
 }
 

@@ -9,6 +9,7 @@ enum {
     SAMPLE_LONGEST_ROW = 1 << 20,
     SAMPLE_MOST_BLOCKS = 16, /* in a team */
     SAMPLE_MOST_SLOTS = 64,  /* in all of a block's rings */
+    SAMPLE_RUN_BITS = 2,     /* 2^this neighbours are sampled together, to share a memory sector */
 };
 
 /* The settings that are reals, in the order of their faults. */

@@ -174,7 +174,7 @@ RFI_INLINE uint64_t logit_bits(rfi_type type, const ranked_row *row, uint32_t po
 }
 
 RFI_INLINE draw_pattern pattern_of_draws(const worker *self, const ranked_row *row) {
-    return plan_draws(row_length(row), self->settings->draws, RFI_SAMPLE_RUN_BITS, 0, 1);
+    return plan_draws(row_length(row), self->settings->draws, SAMPLE_RUN_BITS, 0, 1);
 }
 
 /* Fills what this lane has of a tile outside the row with the type's lowest value, so that loops

@@ -16,7 +16,7 @@ typedef struct block_policy {
     int32_t samples;        /* from a row */
     int32_t max_stride;     /* between samples, which overrules `samples` on a long row */
     int32_t prefetch_bytes; /* asked of L2 before anything else */
-    int32_t run;            /* of neighbours in the sample, where that is not the usual one */
+    int32_t run;            /* of neighbours that are sampled together */
 } block_policy;
 
 typedef struct policy {
@@ -46,12 +46,12 @@ static const policy hopper_policy = {
     .medium_length = 65536,
     .ragged_items = 8,
     .ragged_cluster = 8,
-    .alone = {{48 << 10, 256, 4, 1024, 256, 0},
-              {768 << 10, 512, 2, 2048, 256, 0},
-              {INT64_MAX, 1024, 2, 2048, 512, 0}},
-    .crowded = {{16 << 10, 128, 1, 700, 128, 16 << 10},
+    .alone = {{48 << 10, 256, 4, 1024, 256, 0, 4},
+              {768 << 10, 512, 2, 2048, 256, 0, 4},
+              {INT64_MAX, 1024, 2, 2048, 512, 0, 4}},
+    .crowded = {{16 << 10, 128, 1, 700, 128, 16 << 10, 4},
                 {128 << 10, 256, 2, 2048, 128, 32 << 10, 8},
-                {INT64_MAX, 512, 1, 1024, 256, 64 << 10}},
+                {INT64_MAX, 512, 1, 1024, 256, 64 << 10, 4}},
 };
 
 /* For chips without bulk copies, where a ring cannot fill ahead, or without room for deep rings. */
@@ -66,12 +66,12 @@ static const policy modest_policy = {
     .medium_length = INT32_MAX,
     .ragged_items = 8,
     .ragged_cluster = 1,
-    .alone = {{8 << 10, 256, 1, 1024, 256, 0},
-              {128 << 10, 512, 1, 2048, 256, 0},
-              {INT64_MAX, 512, 1, 2048, 512, 0}},
-    .crowded = {{16 << 10, 128, 1, 700, 128, 0},
-                {128 << 10, 256, 1, 2048, 128, 0},
-                {INT64_MAX, 512, 1, 1024, 256, 0}},
+    .alone = {{8 << 10, 256, 1, 1024, 256, 0, 4},
+              {128 << 10, 512, 1, 2048, 256, 0, 4},
+              {INT64_MAX, 512, 1, 2048, 512, 0, 4}},
+    .crowded = {{16 << 10, 128, 1, 700, 128, 0, 4},
+                {128 << 10, 256, 1, 2048, 128, 0, 4},
+                {INT64_MAX, 512, 1, 1024, 256, 0, 4}},
 };
 
 /* Where the strategies for the extremes take over, on any chip. */
@@ -153,8 +153,7 @@ static topk_team shape_team(const planner *self, topk_team team, workload work) 
 
     team.prefetch_bytes =
         rfi_or_else(self->forced.prefetch_bytes, row->prefetch_bytes) / (team.threads / 32);
-    team.sample_run =
-        rfi_or_else(self->forced.run, rfi_or_else(row->run, 1 << RFI_SAMPLE_RUN_BITS));
+    team.sample_run = rfi_or_else(self->forced.run, row->run);
     int64_t stride = rfi_min(rfi_divide_up(work.longest, row->samples), row->max_stride);
     for (; resident > 0; resident--)
         if (rfi_topk_fit_list(job, &team, work.longest, rfi_or_else(self->forced.stride, stride),
