@@ -198,7 +198,7 @@ REDUCE_BACKENDS = [
 AGGREGATE_BACKENDS = [
     *UNFORCED,
     *forced("whole", "whole,team=128", "whole,team=4,heavy=2"),
-    *forced("tiled,tile=8,fanout=4,heavy=1"),  # or a block of short rows would read no tile
+    *forced("tiled,tile=8,fanout=4,heavy=1"),  # the block walks the tiles of nearly every row
     *forced("tiled,tile=8,fanout=4", "tiled,lanes=2,team=8,tile=16,heavy=2"),
     *OLDER_GPUS,
 ]
