@@ -1,6 +1,7 @@
-/* One job runs at a time. The caller offers seats, and a helper that takes one claims tasks until
- * none is left. The caller works too and then withdraws the empty seats, so it never waits for a
- * helper that is still waking up.
+/* One job runs at a time. The caller offers it to the first few helpers, and each that takes its
+ * seat claims tasks until none is left. The caller works too and then withdraws the offer, so it
+ * never waits for a helper that is still waking up. Helpers only read the offer, and each writes a
+ * seat of its own: taking turns with one cache line would cost more than a small job.
  *
  * Each thread starts on the same share of the tasks in every job, which its own cache may still
  * hold from the last one, and then helps with the other shares. */
@@ -38,19 +39,25 @@ typedef struct job {
     int32_t share_count;
 } job;
 
+typedef struct seat {
+    _Alignas(64) atomic_bool is_taken;
+} seat;
+
 typedef struct pool_state {
     pthread_mutex_t mutex;
-    pthread_cond_t seats_offered;
+    pthread_cond_t offered;
     atomic_bool busy;
-    atomic_int seats;
-    atomic_int working; /* helpers that hold a seat, or are about to ask for one */
     atomic_int started; /* helpers that have numbered themselves; the caller is thread 0 */
     int32_t helpers;    /* this and `job` belong to the caller that set `busy` */
-    job *job;
+
+    /* The job's number times MAX_THREADS, plus the last thread that may join it. */
+    _Alignas(64) _Atomic uint64_t offer;
+    const job *job;
 } pool_state;
 
-#define IDLE_POOL {.mutex = PTHREAD_MUTEX_INITIALIZER, .seats_offered = PTHREAD_COND_INITIALIZER}
+#define IDLE_POOL {.mutex = PTHREAD_MUTEX_INITIALIZER, .offered = PTHREAD_COND_INITIALIZER}
 
+static seat seats[MAX_THREADS];
 static pool_state pool = IDLE_POOL;
 static int32_t available_threads;
 
@@ -69,6 +76,8 @@ static void count_threads(void) {
 
 /* A forked child has none of the helpers, and may have the mutex locked by one. */
 static void reset_in_child(void) {
+    for (int32_t thread = 1; thread <= pool.started; thread++)
+        seats[thread].is_taken = false;
     pool = (pool_state)IDLE_POOL;
 }
 
@@ -92,29 +101,29 @@ rf_status rfi_allocate_scratch(int64_t bytes, char **scratch) {
     return RF_OK;
 }
 
-static void run_tasks(const job *work, int32_t thread, int32_t worker) {
+static void run_tasks(const job *work, int32_t thread) {
     for (int32_t i = 0; i < work->share_count; i++) {
         share *from = &work->shares[(thread + i) % work->share_count];
         while (from->next_task < from->end) { /* a look does not take the line from its owner */
             int64_t task = from->next_task++;
             if (task < from->end)
-                work->run(work->context, task, worker);
+                work->run(work->context, task, thread);
         }
     }
 }
 
-static void run_in_default_float_mode(const job *work, int32_t thread, int32_t worker) {
+static void run_in_default_float_mode(const job *work, int32_t thread) {
 #ifdef __x86_64__
     enum { DEFAULT_MXCSR = 0x1f80 }; /* fesetenv would also reset the x87, ten times slower */
     unsigned callers_mode = _mm_getcsr();
     _mm_setcsr(DEFAULT_MXCSR);
-    run_tasks(work, thread, worker);
+    run_tasks(work, thread);
     _mm_setcsr(callers_mode);
 #else
     fenv_t callers_mode;
     fegetenv(&callers_mode);
     fesetenv(FE_DFL_ENV);
-    run_tasks(work, thread, worker);
+    run_tasks(work, thread);
     fesetenv(&callers_mode);
 #endif
 }
@@ -127,27 +136,32 @@ static void relax(void) {
 #endif
 }
 
-static void wait_for_seats(void) {
-    for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++) {
-        if (pool.seats > 0)
-            return;
+static bool invites(uint64_t offer, int32_t thread, uint64_t served) {
+    return offer != served && (int32_t)(offer % MAX_THREADS) >= thread;
+}
+
+static uint64_t wait_for_offer(int32_t thread, uint64_t served) {
+    uint64_t offer = pool.offer;
+    for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++, offer = pool.offer) {
+        if (invites(offer, thread, served))
+            return offer;
         relax();
     }
     pthread_mutex_lock(&pool.mutex);
-    while (pool.seats == 0)
-        pthread_cond_wait(&pool.seats_offered, &pool.mutex);
+    for (offer = pool.offer; !invites(offer, thread, served); offer = pool.offer)
+        pthread_cond_wait(&pool.offered, &pool.mutex);
     pthread_mutex_unlock(&pool.mutex);
+    return offer;
 }
 
 static void *help(void *unused) {
     int32_t thread = ++pool.started;
-    for (;;) {
-        wait_for_seats();
-        pool.working++; /* first, so that the caller cannot miss a helper with a seat */
-        int seat = pool.seats;
-        if (seat > 0 && atomic_compare_exchange_strong(&pool.seats, &seat, seat - 1))
-            run_in_default_float_mode(pool.job, thread, seat);
-        pool.working--;
+    for (uint64_t offer = 0;;) {
+        offer = wait_for_offer(thread, offer);
+        seats[thread].is_taken = true; /* first, so that the caller cannot miss a helper at work */
+        if (pool.offer == offer)
+            run_in_default_float_mode(pool.job, thread);
+        seats[thread].is_taken = false;
     }
     return unused;
 }
@@ -163,34 +177,41 @@ static void start_helpers(int32_t wanted) {
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
 }
 
+static void wait_for_helpers(int32_t count) {
+    int64_t spins = 0;
+    for (int32_t thread = 1; thread <= count; thread++)
+        while (seats[thread].is_taken) {
+            if (spins++ < SPINS_BEFORE_SLEEP)
+                relax();
+            else
+                sched_yield();
+        }
+}
+
 void rfi_parallel_for(int32_t threads, int64_t tasks, rfi_task *run, void *context) {
-    int32_t seats = (int32_t)rfi_min(threads, tasks) - 1;
+    int32_t wanted = (int32_t)rfi_min(threads, tasks) - 1;
     share shares[MAX_SHARES];
-    job work = {run, context, shares, (int32_t)rfi_clamp(seats + 1, 1, MAX_SHARES)};
+    job work = {run, context, shares, (int32_t)rfi_clamp(wanted + 1, 1, MAX_SHARES)};
     for (int32_t i = 0; i < work.share_count; i++) {
         atomic_init(&shares[i].next_task, tasks * i / work.share_count);
         shares[i].end = tasks * (i + 1) / work.share_count;
     }
-    if (seats <= 0 || atomic_exchange(&pool.busy, true)) {
-        run_in_default_float_mode(&work, 0, 0);
+    if (wanted <= 0 || atomic_exchange(&pool.busy, true)) {
+        run_in_default_float_mode(&work, 0);
         return;
     }
-    if (pool.helpers < seats)
-        start_helpers(seats);
-    pool.job = &work;
+    if (pool.helpers < wanted)
+        start_helpers(wanted);
+    uint64_t withdrawn = pool.offer + MAX_THREADS;
     pthread_mutex_lock(&pool.mutex);
-    pool.seats = seats;
+    pool.job = &work;
+    pool.offer = withdrawn + (uint64_t)wanted;
     pthread_mutex_unlock(&pool.mutex);
-    pthread_cond_broadcast(&pool.seats_offered);
+    pthread_cond_broadcast(&pool.offered);
 
-    run_in_default_float_mode(&work, 0, 0);
-    pool.seats = 0;
-    for (int64_t spin = 0; pool.working > 0; spin++) {
-        if (spin < SPINS_BEFORE_SLEEP)
-            relax();
-        else
-            sched_yield();
-    }
+    run_in_default_float_mode(&work, 0);
+    pool.offer = withdrawn;
+    wait_for_helpers(wanted);
     pool.job = NULL;
     pool.busy = false;
 }
