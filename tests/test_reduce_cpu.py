@@ -65,6 +65,16 @@ def test_the_first_of_the_winning_tiles_gives_the_position(backend, dtype, winne
 
 
 @each_type
+@pytest.mark.parametrize("rows", [2000, 15000, 120000])
+def test_parts_of_long_columns_are_joined_in_order(backend, dtype, rows):
+    """They make one, two and three rounds of joins."""
+    places = np.linspace(0, rows - 1, 19).astype(int)
+    x = np.where(np.arange(rows)[:, None] >= places, 7, 5).astype(dtype)
+    assert check_arg(backend, x, "max", axis=0).tolist() == places.tolist()
+    check_reduce(backend, x, "mean", axis=0)
+
+
+@each_type
 @pytest.mark.parametrize("length", [21, 203, 4 * TILE - 1, 4 * TILE, 4 * TILE + 1, 7 * TILE + 9])
 def test_every_element_counts_once_and_none_beside_the_row(backend, dtype, length):
     rng = np.random.default_rng(length)

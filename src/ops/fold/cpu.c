@@ -9,9 +9,11 @@
 #include "ops/fold/fold.h"
 
 enum {
-    SLICE = 1024,      /* columns */
-    BATCH = 8,         /* rows folded at a time */
-    PART_EDGES = 2048, /* few enough for a float32 sum to stay accurate */
+    SLICE = 1024, /* columns */
+    BATCH = 8,    /* rows folded at a time */
+    PARTS = 256,  /* wanted of a small problem, within these sizes: */
+    LEAST_PART_EDGES = 256,
+    MOST_PART_EDGES = 2048, /* few enough for a float32 sum to stay accurate */
     TASK_ELEMENTS = 1 << 16,
     EDGE_OVERHEAD = 32, /* in elements */
     PREFETCH_EDGES = 12,
@@ -25,9 +27,9 @@ typedef struct job {
     fold_shares shares;
     int64_t slices, strips; /* a strip is one slice of one plane */
     int64_t strips_per_task, tasks_per_share;
-    partial *partials; /* [slots, planes, width] */
-    uint64_t *totals;  /* of bits, for each strip */
-    char *scratch;     /* for each worker: values, positions, and BATCH spare rows */
+    char *parts;      /* [slots, planes, values and perhaps positions, width] */
+    uint64_t *totals; /* of bits, for each strip */
+    char *scratch;    /* for each worker: values, positions, and BATCH spare rows */
 } job;
 
 typedef struct strip {
@@ -180,10 +182,28 @@ static void store_row(const job *work, const strip *at, int64_t destination, rfi
                         row_of(&problem->indices, at->indices, destination));
 }
 
-static partial *partials_of(const job *work, const strip *at, int64_t slot) {
+static int64_t part_row_bytes(const columns_problem *problem) {
+    return problem->width * rfi_size_of(problem->spec.work);
+}
+
+static int64_t slot_bytes(const columns_problem *problem) {
+    return problem->planes.count * (1 + problem->spec.indexed) * part_row_bytes(problem);
+}
+
+/* The strip's values in a slot. Its positions are a row further on. */
+static char *part_of(const job *work, const strip *at, int64_t slot) {
     const columns_problem *problem = work->problem;
-    return work->partials + (slot * problem->planes.count + at->plane) * problem->width +
-           at->column;
+    return work->parts + slot * slot_bytes(problem) +
+           at->plane * (1 + problem->spec.indexed) * part_row_bytes(problem) +
+           at->column * rfi_size_of(problem->spec.work);
+}
+
+static void store_part(const job *work, const strip *at, int64_t slot) {
+    const columns_problem *problem = work->problem;
+    size_t bytes = (size_t)at->width * (size_t)rfi_size_of(problem->spec.work);
+    memcpy(part_of(work, at, slot), at->values, bytes);
+    if (problem->spec.indexed)
+        memcpy(part_of(work, at, slot) + part_row_bytes(problem), at->positions, bytes);
 }
 
 static rfi_window edges_of(const job *work, int64_t destination) {
@@ -192,30 +212,42 @@ static rfi_window edges_of(const job *work, int64_t destination) {
 }
 
 static void fold_strip(const job *work, const fold_share *share, const strip *at) {
-    const fold_spec *spec = &work->problem->spec;
     for (int64_t destination = share->first; destination < share->end; destination++) {
         rfi_window edges = edges_of(work, destination);
         fold_edges(work->problem, at, edges.start,
                    share_window(&work->shares, share, edges.length));
-        if (!share->parts)
+        if (share->parts)
+            store_part(work, at, share->slot);
+        else
             store_row(work, at, destination, edges);
     }
-    int32_t size = rfi_size_of(spec->work);
-    for (int64_t i = 0; share->parts && i < at->width; i++)
-        partials_of(work, at, share->slot)[i] =
-            partial_of(rfi_load_bits(size, at->values + i * size),
-                       spec->indexed ? rfi_load_bits(size, at->positions + i * size) : 0);
 }
 
-static void join_strip(const job *work, const fold_share *share, const strip *at) {
-    const columns_problem *problem = work->problem;
-    int32_t size = rfi_size_of(problem->spec.work);
-    for (int64_t i = 0; i < at->width; i++) {
-        partial whole = rfi_join_parts(problem->spec, partials_of(work, at, share->slot) + i,
-                                       share->parts, problem->planes.count * problem->width);
-        rfi_store_bits(size, at->values + i * size, whole.value);
-        rfi_store_bits(size, at->positions + i * size, whole.tag);
+/* Up to BATCH parts that lie `stride` slots apart, into the strip's values and positions. */
+static void join_batch(const job *work, const strip *at, int64_t slot, int32_t count,
+                       int64_t stride) {
+    const fold_spec *spec = &work->problem->spec;
+    const char *rows[BATCH];
+    for (int32_t i = 0; i < count; i++)
+        rows[i] = part_of(work, at, slot + i * stride);
+    rfi_tile_totals totals = {at->values, spec->indexed ? at->positions : NULL, at->width, 0, true};
+    rfi_fold_across(spec->op, spec->work, &(rfi_row_batch){rows, count, 0}, &totals);
+    int32_t size = rfi_size_of(spec->work);
+    for (int64_t i = 0; spec->indexed && i < at->width; i++) {
+        const char *won = rows[rfi_load_bits(size, at->positions + i * size)];
+        rfi_store_bits(size, at->positions + i * size,
+                       rfi_load_bits(size, won + part_row_bytes(work->problem) + i * size));
     }
+}
+
+/* In a tree, which keeps a sum of many parts accurate. */
+static void join_strip(const job *work, const fold_share *share, const strip *at) {
+    for (int64_t stride = 1; stride < share->parts; stride *= BATCH)
+        for (int64_t part = 0; part < share->parts; part += stride * BATCH) {
+            int64_t count = rfi_min(rfi_divide_up(share->parts - part, stride), BATCH);
+            join_batch(work, at, share->slot + part, (int32_t)count, stride);
+            store_part(work, at, share->slot + part);
+        }
     store_row(work, at, share->first, edges_of(work, share->first));
 }
 
@@ -288,15 +320,14 @@ static rf_status survey(const rfi_call *call, job *work) {
 static rf_status run(job *work, int64_t tasks, int32_t threads) {
     const columns_problem *problem = work->problem;
     int64_t worker_bytes = threads * (int64_t)WORKER_BYTES;
-    int64_t partials = work->shares.slots * problem->planes.count * problem->width;
+    int64_t parts_bytes = work->shares.slots * slot_bytes(problem);
     int64_t totals = problem->purpose == COLUMNS_TOTAL_BITS ? work->strips : 0;
-    RFI_TRY(rfi_allocate_scratch(worker_bytes + partials * (int64_t)sizeof(partial) + totals * 8,
-                                 &work->scratch));
-    work->partials = (partial *)(work->scratch + worker_bytes);
-    work->totals = totals ? (uint64_t *)(work->partials + partials) : NULL;
+    RFI_TRY(rfi_allocate_scratch(worker_bytes + totals * 8 + parts_bytes, &work->scratch));
+    work->totals = totals ? (uint64_t *)(work->scratch + worker_bytes) : NULL;
+    work->parts = work->scratch + worker_bytes + totals * 8;
 
     rfi_parallel_for(threads, tasks, fold_task, work);
-    if (partials)
+    if (work->shares.slots)
         rfi_parallel_for(threads, tasks, join_task, work);
     if (totals)
         rfi_parallel_for(1, 1, total_task, work);
@@ -317,16 +348,20 @@ static rf_status plan_and_run(const rfi_call *call, job *work) {
     return run(work, tasks, threads);
 }
 
+static int64_t choose_part_length(const job *work) {
+    int64_t each = work->problem->graph.edges / rfi_divide_up(PARTS, rfi_max(work->strips, 1));
+    return rfi_clamp(rfi_max(each, work->shares.share_cost), LEAST_PART_EDGES, MOST_PART_EDGES);
+}
+
 rf_status RFI_THIS_ISA(rfi_columns_on_cpu)(const rfi_call *call, const void *untyped) {
     const columns_problem *problem = untyped;
     int64_t edge_cost = rfi_min(problem->width, SLICE) + EDGE_OVERHEAD;
     job work = {.problem = problem,
-                .shares = {.part_length = PART_EDGES,
-                           .share_cost = TASK_ELEMENTS / edge_cost,
-                           .segment_cost = 2},
+                .shares = {.share_cost = TASK_ELEMENTS / edge_cost, .segment_cost = 2},
                 .slices = rfi_max(rfi_divide_up(problem->width, SLICE),
                                   problem->purpose == COLUMNS_TOTAL_BITS)};
     work.strips = work.slices * problem->planes.count;
+    work.shares.part_length = choose_part_length(&work);
     rf_status status = plan_and_run(call, &work);
     free(work.shares.list);
     return status;

@@ -55,12 +55,12 @@ rf_status rfi_finish_shares(fold_shares *shares) {
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-partial rfi_join_parts(fold_spec spec, const partial *first, int64_t parts, int64_t stride) {
+partial rfi_join_parts(fold_spec spec, const partial *first, int64_t parts) {
     if (parts == 1)
         return *first;
     int64_t half = parts / 2;
-    return join_partials(spec, rfi_join_parts(spec, first, half, stride),
-                         rfi_join_parts(spec, first + half * stride, parts - half, stride));
+    return join_partials(spec, rfi_join_parts(spec, first, half),
+                         rfi_join_parts(spec, first + half, parts - half));
 }
 
 void rfi_store_result(const fold_spec *spec, const fold_ending *ending, uint64_t value,

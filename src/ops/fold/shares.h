@@ -49,8 +49,8 @@ RFI_INLINE rfi_window share_window(const fold_shares *shares, const fold_share *
     return rfi_window_of(start, rfi_min(shares->part_length, length - start));
 }
 
-/* Joins the parts of a segment, which lie `stride` partials apart, in pairs. */
-partial rfi_join_parts(fold_spec spec, const partial *first, int64_t parts, int64_t stride);
+/* Joins the parts of a segment in pairs. */
+partial rfi_join_parts(fold_spec spec, const partial *first, int64_t parts);
 
 /* fold_result for types that are not constants. */
 void rfi_store_result(const fold_spec *spec, const fold_ending *ending, uint64_t value,

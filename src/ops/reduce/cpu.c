@@ -203,7 +203,7 @@ static void join_task(void *context, int64_t task, int32_t worker) {
         if (share->parts)
             store_segment(
                 work, share->first,
-                rfi_join_parts(work->problem->spec, work->partials + share->slot, share->parts, 1),
+                rfi_join_parts(work->problem->spec, work->partials + share->slot, share->parts),
                 window_of(work, share->first).length);
 }
 
