@@ -1,10 +1,14 @@
 """Folds whose positions and counts pass 2^31."""
 
+import os
+
 import pytest
 import torch
 
 import rowfold
+from backends import require_gpu_memory
 from libraries import zeros
+from rowfold._torch import TORCH
 
 LONG = 2**31 + 5
 
@@ -16,6 +20,56 @@ def test_a_gather_from_element_2_to_the_31(device):
     values, edges = rowfold.aggregate(*graph, x, "min", return_indices=True)
     assert values.tolist() == [[*range(-128, 0), *[0] * 128]]
     assert edges.tolist() == [[1] * 128 + [0] * 128]
+
+
+def test_a_graph_may_have_over_2_to_the_31_sources(device):
+    x = zeros(device, LONG)
+    col_idx = torch.tensor([LONG - 1, 3, 2**31, 2**31 - 1], device=device)
+    x[col_idx] = torch.tensor([1, 2, 4, 8], dtype=x.dtype, device=device)
+    row_ptr = torch.tensor([0, 2, 4], device=device)
+    assert rowfold.aggregate(row_ptr, col_idx, x, "sum").tolist() == [3, 12]
+
+
+def test_a_gradient_reaches_sources_past_2_to_the_31(gpu):
+    require_gpu_memory(13)
+    sources = torch.tensor([LONG - 1, 3, 2**31, LONG - 1], device=gpu)
+    graph = rowfold.Graph(torch.tensor([0, 2, 4], device=gpu), sources, LONG)
+    x = torch.zeros(1, dtype=torch.bfloat16, device=gpu).expand(LONG).requires_grad_()
+    (gradient,) = torch.autograd.grad(graph.aggregate(x, "sum"), x, x.new_tensor([1, 4]))
+    assert gradient[sources].tolist() == [5, 1, 4, 5]
+    assert (gradient.min().item(), gradient.sum().item()) == (0, 10)
+
+
+def test_a_graph_may_have_over_2_to_the_31_edges(gpu):
+    require_gpu_memory(9)
+    col_idx = torch.zeros(LONG, dtype=torch.int32, device=gpu)
+    col_idx[[6, 2**30, 2**31 + 1, LONG - 1]] = col_idx.new_tensor([1, 2, 3, 2])
+    x = torch.tensor([[1, 1], [0, 5], [3, 0], [7, 1]], dtype=torch.int8, device=gpu)
+    sums = rowfold.aggregate(torch.tensor([0, 2, LONG], device=gpu), col_idx, x, "sum")
+    assert sums.tolist() == [[2, 2], [LONG - 6 + 13, LONG - 6 + 6]]
+    row_ptr = torch.tensor([0, 9, 2**31 + 3, LONG], device=gpu)
+    _, edges = rowfold.aggregate(row_ptr, col_idx, x, "max", return_indices=True)
+    assert edges.tolist() == [[0, 6], [2**31 + 1, 9], [LONG - 1, LONG - 2]]
+
+
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the GPU to itself")
+def test_the_most_edges_are_transposed(gpu):
+    """Edge e comes from source e % 2, and each destination has 2^20 edges."""
+    require_gpu_memory(64)
+    count, half = 2**31 - 1, 2**30
+    col_idx, destinations, edges = (
+        torch.zeros(count, dtype=torch.int32, device=gpu) for _ in range(3)
+    )
+    col_idx[1::2] = 1
+    row_ptr, source_ptr = torch.arange(0, 2**31 + 1, 2**20, device=gpu), col_idx.new_empty(3)
+    TORCH.run(
+        "transpose_graph", (row_ptr.clamp(max=count), col_idx, source_ptr, destinations, edges)
+    )
+    assert source_ptr.tolist() == [0, half, count]
+    for source, part in enumerate((slice(half), slice(half, None))):
+        expected = torch.arange(source, count, 2, dtype=torch.int32, device=gpu)
+        assert torch.equal(edges[part], expected)
+        assert torch.equal(destinations[part], expected >> 20)
 
 
 def test_a_row_without_indices_may_pass_2_to_the_31(device):

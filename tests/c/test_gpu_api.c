@@ -86,6 +86,38 @@ static void test_copies_follow_strides_on_both_sides(void) {
         CHECK(host[i][0] == 12 - 3 * i && host[i][1] == 0);
 }
 
+/* This and moved_to free `from`. */
+static rf_tensor reversed(rf_tensor from) {
+    rf_tensor view = from;
+    view.byte_offset = (uint64_t)from.shape[0] - 1;
+    view.strides = (int64_t[]){-1};
+    rf_tensor copy = copy_to(from.device, &view);
+    EXPECT_OK(rf_free(&from));
+    return copy;
+}
+
+static rf_tensor moved_to(rf_device device, rf_tensor from) {
+    rf_tensor copy = copy_to(device, &from);
+    EXPECT_OK(rf_free(&from));
+    return copy;
+}
+
+static void test_copies_may_pass_2_to_the_32_bytes(void) {
+    enum { PERIOD = 65521 }; /* a prime, so that an offset that wraps finds other bytes */
+    const int64_t bytes = (((int64_t)1 << 32) / PERIOD + 2) * PERIOD;
+    static uint8_t pattern[PERIOD];
+    for (int32_t i = 0; i < PERIOD; i++)
+        pattern[i] = (uint8_t)(i % 251);
+    rf_tensor data = allocated(RF_UINT8, 1, &bytes);
+    for (int64_t at = 0; at < bytes; at += PERIOD)
+        memcpy((char *)data.data + at, pattern, PERIOD);
+    data = moved_to(rf_cuda(0), moved_to(rf_cuda(0), data));
+    data = reversed(moved_to(rf_cpu(), reversed(data)));
+    for (int64_t at = 0; at < bytes; at += PERIOD)
+        CHECK(memcmp((char *)data.data + at, pattern, PERIOD) == 0);
+    EXPECT_OK(rf_free(&data));
+}
+
 int main(void) {
     if (!has_gpu())
         return SKIPPED;
@@ -103,6 +135,7 @@ int main(void) {
     test_a_dirty_workspace_of_the_planned_size_serves("grid");
     test_a_dirty_workspace_of_the_planned_size_serves("ragged");
     test_copies_follow_strides_on_both_sides();
+    test_copies_may_pass_2_to_the_32_bytes();
     test_the_gpu_works_after_running_out_of_memory();
     EXPECT_OK(rf_free(&x));
     return 0;
