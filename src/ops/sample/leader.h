@@ -191,13 +191,12 @@ typedef struct conclusion {
     uint32_t kept; /* of the list, which is sorted */
 } conclusion;
 
-/* `lists_best` is a constant: whether the step was LIST_TOP_K. */
-RFI_INLINE conclusion conclude(rfi_type type, bool lists_best, int32_t step, const worker *self,
+RFI_INLINE conclusion conclude(rfi_type type, int32_t step, const worker *self,
                                const ranked_row *row) {
     block_state *state = self->state;
     const sample_rule *rule = &state->rule;
     const pass_tally *tally = &state->tally;
-    bool wide = is_wide(type);
+    bool wide = is_wide(type), lists_best = step == LIST_TOP_K;
     if (!lists_best && state->tries == MOST_TRIES)
         return {{FINISHED, 0, state->next.best}};
     uint32_t kept =

@@ -54,9 +54,8 @@ RFI_INLINE void announce(worker *self, verdict next) {
 
 /* A block takes a pass to be the last unless it is told otherwise, which saves the leader a fence.
  * The leader draws while the others leave. */
-RFI_INLINE void end_pass(rfi_type type, bool lists_best, worker *self) {
+RFI_INLINE void end_pass(rfi_type type, int32_t step, worker *self) {
     block_state *state = self->state;
-    int32_t step = state->next.step;
     __syncthreads();
     if (threadIdx.x == 0)
         state->next.step = FINISHED;
@@ -64,7 +63,7 @@ RFI_INLINE void end_pass(rfi_type type, bool lists_best, worker *self) {
     conclusion reached = {{FINISHED}};
     if (is_leader(&self->crew)) {
         ranked_row row = own_row(self);
-        reached = conclude(type, lists_best, lists_best ? LIST_TOP_K : step, self, &row);
+        reached = conclude(type, step, self, &row);
         __syncthreads(); /* all have read the last verdict, and the tally */
     }
     if (is_leader(&self->crew) && (reached.next.step != FINISHED || self->problem->logprobs.size))
@@ -79,7 +78,7 @@ RFI_INLINE void choose_token(rfi_type type, worker *self) {
     const verdict *next = &self->state->next;
     if (next->step == LIST_TOP_K) {
         list_likely_best(type, self, own_row(self));
-        end_pass(type, true, self);
+        end_pass(type, LIST_TOP_K, self);
     }
     if (next->step == SURVEY)
         survey_row(type, self, own_row(self));
@@ -87,7 +86,9 @@ RFI_INLINE void choose_token(rfi_type type, worker *self) {
     while (next->step != FINISHED) {
         rank_range window = choose_window(type, self, own_row(self));
         weigh_around(type, self, own_row(self), window);
-        end_pass(type, false, self);
+        int32_t step = next->step;
+        __builtin_assume(step != LIST_TOP_K); /* which leaves that step's code out of the loop */
+        end_pass(type, step, self);
     }
 }
 
