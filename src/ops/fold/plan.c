@@ -220,15 +220,15 @@ static int64_t choose_row_groups(const planner *self) {
 static int64_t choose_heavy_edges(const planner *self, int64_t groups) {
     const fold_graph *graph = &self->problem->graph;
     int64_t team = self->lanes * groups;
-    if (!graph->row_ptr.size || team > 32 ||
-        graph->edges <= groups * rfi_or_else(self->forced->heavy, policy.heavy_edges))
+    int64_t usual =
+        has_rows_under(graph, policy.sparse_edges) ? policy.sparse_heavy_edges : policy.heavy_edges;
+    int64_t least = rfi_or_else(self->forced->heavy, usual) * groups;
+    if (!graph->row_ptr.size || team > 32 || graph->edges <= least)
         return 0;
     bool has_a_warp_a_row =
         team == 32 && graph->edges / graph->destinations >= policy.group_edges &&
         graph->destinations * self->strips >= policy.many_waves * self->busy_threads / team;
-    int64_t least =
-        has_rows_under(graph, policy.sparse_edges) ? policy.sparse_heavy_edges : policy.heavy_edges;
-    return rfi_or_else(self->forced->heavy, has_a_warp_a_row ? 0 : least) * groups;
+    return has_a_warp_a_row && !self->forced->heavy ? 0 : least;
 }
 
 static int64_t choose_threads(const planner *self, int64_t team) {
