@@ -83,6 +83,16 @@ def test_every_element_counts_once_and_none_beside_the_row(backend, dtype, lengt
         check_reduce(backend, data.surrounded(x, data.spoiler(fold.op, dtype)), **fold.options)
 
 
+@pytest.mark.parametrize("bad", [-1, 0, 211])
+def test_a_bad_offset_is_found_at_every_position(backend, bad):
+    x = np.ones(210, np.float32)
+    for place in range(2 if bad == 0 else 0, 71):
+        offsets = np.arange(71) * 3
+        offsets[place] = bad
+        fault = f"offsets must .* got {bad} at position {place}"
+        check_reduce(backend, x, "sum", offsets=offsets, fault=fault)
+
+
 @pytest.mark.parametrize("length", [21, 203, 4 * TILE])
 def test_a_sum_has_the_same_bits_whichever_rows_are_beside_it(backend, length):
     x = np.random.default_rng(1).standard_normal((11, length), np.float32)

@@ -15,6 +15,7 @@ enum {
     LEAST_TASK = 1 << 13,
     MOST_TASK = 1 << 17,
     SEGMENT_OVERHEAD = 32, /* in elements */
+    SURVEYED = 32,         /* segments at a time */
 };
 
 typedef struct job {
@@ -95,7 +96,7 @@ static partial fold_whole_tiles(const fold_spec *spec, rfi_line x, int32_t tiles
 
 /* The survey has passed the index data, but an output that overlaps it may have changed
  * it since. */
-static rfi_window window_of(const job *work, int64_t row) {
+RFI_INLINE rfi_window window_of(const job *work, int64_t row) {
     rfi_fault ignored;
     return rfi_find_window(work->problem->spec.indexed, &work->problem->segments, row, &ignored);
 }
@@ -120,7 +121,7 @@ static partial fold_part(const job *work, int64_t row, int64_t start, rfi_window
     return so_far;
 }
 
-static void store_segment(const job *work, int64_t row, partial whole, int64_t length) {
+RFI_INLINE void store_segment(const job *work, int64_t row, partial whole, int64_t length) {
     const reduce_problem *problem = work->problem;
     const rfi_rows *rows = &problem->segments.rows;
     int64_t count = count_present(problem->spec, whole, length);
@@ -207,6 +208,38 @@ static void join_task(void *context, int64_t task, int32_t worker) {
                 window_of(work, share->first).length);
 }
 
+/* The elements that `count` segments span, or INT64_MAX unless they are cut by good offsets. */
+static int64_t span_of(const rfi_segments *segments, int64_t row, int64_t count) {
+    if (!segments->offsets.size)
+        return INT64_MAX;
+    int64_t first = rfi_index_at(segments->offsets, row), last = first;
+    bool ascend = first >= 0;
+    for (int64_t i = 1; i <= count; i++) {
+        int64_t next = rfi_index_at(segments->offsets, row + i);
+        ascend &= next >= last;
+        last = next;
+    }
+    return ascend && last <= segments->row_length ? last - first : INT64_MAX;
+}
+
+/* Segments that are short even together are shared out as if they were of one length. */
+static rf_status survey_run(job *work, int64_t first, int64_t count) {
+    const rfi_segments *segments = &work->problem->segments;
+    int64_t span = span_of(segments, first, count);
+    if (span <= work->shares.part_length) {
+        rfi_share_segments(&work->shares, count, span / count);
+        return RF_OK;
+    }
+    for (int64_t row = first; row < first + count; row++) {
+        rfi_fault fault = {0};
+        rfi_window window = rfi_find_window(work->problem->spec.indexed, segments, row, &fault);
+        if (fault.rule != RFI_FAULT_NONE)
+            return rfi_refuse_fault(fault, "");
+        rfi_share_segment(&work->shares, window.length);
+    }
+    return RF_OK;
+}
+
 /* Refuses bad index data before anything is written. A plan-only call has no data to read. */
 static rf_status survey(const rfi_call *call, job *work) {
     const rfi_segments *segments = &work->problem->segments;
@@ -216,13 +249,8 @@ static rf_status survey(const rfi_call *call, job *work) {
                            segments->row_length / (segments->offsets.size ? rfi_max(rows, 1) : 1));
         return rfi_finish_shares(&work->shares);
     }
-    for (int64_t row = 0; row < rows; row++) {
-        rfi_fault fault = {0};
-        rfi_window window = rfi_find_window(work->problem->spec.indexed, segments, row, &fault);
-        if (fault.rule != RFI_FAULT_NONE)
-            return rfi_refuse_fault(fault, "");
-        rfi_share_segment(&work->shares, window.length);
-    }
+    for (int64_t row = 0; row < rows; row += SURVEYED)
+        RFI_TRY(survey_run(work, row, rfi_min(SURVEYED, rows - row)));
     return rfi_finish_shares(&work->shares);
 }
 
