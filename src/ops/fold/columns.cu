@@ -4,33 +4,23 @@
 #include "ops/fold/gather.h"
 #include "ops/fold/heavy.h"
 
-/* With short rows read by elements, the way to a row costs more than folding it. */
-RFI_INLINE bool is_sparse(columns_form form) {
-    return form.shares && form.vector == 1 && is_broad(form, rfi_size_of(form.spec.in));
-}
-
-/* By a warp, whose teams each have their own window but go through the stretches together. Windows
- * known to be short take one. A sparse kernel tests for the end after each, and the others before:
- * otherwise the assembler spends more registers or issues the loads one by one. */
-RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, bool is_short,
-                     partial *totals) {
+/* By a warp, whose teams each have their own window but go through the stretches together. */
+RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, partial *totals) {
     const fold_graph *graph = &job->problem->graph;
     const fold_tiling *tiling = &job->settings->tiling;
-    int32_t top = is_short ? FOLD_ELEMENTS : tiling->top;
-    if (!is_short && graph->row_ptr.size)
+    int32_t top = tiling->top;
+    if (graph->row_ptr.size)
         top = usable_top(tiling, job->context, window, graph->edges,
                          min(job->lanes * job->groups, WARP_SIZE));
     int64_t at = window.start, end = window.start + window.length;
     RFI_ROLLED
-    while (is_sparse(form) || __any_sync(ALL_LANES, at < end)) {
+    while (__any_sync(ALL_LANES, at < end)) {
         stretch next = next_stretch(tiling, top, at, end, graph->edges);
         if (next.level != FOLD_ELEMENTS)
             fold_slots(form, job, next, at - window.start, totals);
         fold_elements(form, job, at, next.level == FOLD_ELEMENTS ? next.end - at : 0,
                       at - window.start, totals);
         at = next.end;
-        if (is_sparse(form) && (is_short || !__any_sync(ALL_LANES, at < end)))
-            break;
     }
 }
 
@@ -180,14 +170,13 @@ RFI_INLINE bool find_window(columns_form form, const lane_job *job, rfi_window *
     return true;
 }
 
-RFI_INLINE void fold_unit(columns_form form, const lane_job *job, rfi_window window,
-                          bool is_short) {
+RFI_INLINE void fold_unit(columns_form form, const lane_job *job, rfi_window window) {
     partial totals[MAX_ITEMS];
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++)
         totals[item] = start_partial(form.spec);
     if (form.tiled)
-        walk(form, job, window, is_short, totals);
+        walk(form, job, window, totals);
     else
         fold_elements(form, job, window.start, window.length, 0, totals);
     join_groups(form, job, totals);
@@ -199,6 +188,12 @@ RFI_INLINE void fold_unit(columns_form form, const lane_job *job, rfi_window win
         store_results(form, job, window, totals);
     else if (job->group == 0)
         store_slot(form, job, totals);
+}
+
+/* A row that was not set aside is shorter than a tile, so it is spared the walk. */
+RFI_INLINE void fold_light_row(columns_form form, const lane_job *job, rfi_window window) {
+    form.tiled = false;
+    fold_unit(form, job, window);
 }
 
 #include "constants.h"
@@ -230,8 +225,13 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
 
     bool has_heavy = form.shares && set_heavy_rows_aside(&job, &window, &heavy);
     uint32_t searched = 0;
+    if (form.shares && form.tiled && settings.heavy_edges) {
+        fold_light_row(form, &job, window);
+        if (!has_heavy || !take_heavy_row(form, &heavy, &searched, &job, &window))
+            return;
+    }
     RFI_ROLLED
     do
-        fold_unit(form, &job, window, is_sparse(form) && settings.heavy_edges && !has_heavy);
+        fold_unit(form, &job, window);
     while (has_heavy && take_heavy_row(form, &heavy, &searched, &job, &window));
 }
