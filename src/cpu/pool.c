@@ -136,28 +136,28 @@ static void relax(void) {
 #endif
 }
 
-static bool invites(uint64_t offer, int32_t thread, uint64_t served) {
-    return offer != served && (int32_t)(offer % MAX_THREADS) >= thread;
-}
-
-static uint64_t wait_for_offer(int32_t thread, uint64_t served) {
-    uint64_t offer = pool.offer;
-    for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++, offer = pool.offer) {
-        if (invites(offer, thread, served))
+/* Any job keeps a helper awake, or the caller would pay to wake it for each that it has no part in.
+ */
+static uint64_t wait_for_offer(uint64_t last) {
+    for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++) {
+        uint64_t offer = pool.offer;
+        if (offer != last)
             return offer;
         relax();
     }
     pthread_mutex_lock(&pool.mutex);
-    for (offer = pool.offer; !invites(offer, thread, served); offer = pool.offer)
+    while (pool.offer == last)
         pthread_cond_wait(&pool.offered, &pool.mutex);
     pthread_mutex_unlock(&pool.mutex);
-    return offer;
+    return pool.offer;
 }
 
 static void *help(void *unused) {
     int32_t thread = ++pool.started;
     for (uint64_t offer = 0;;) {
-        offer = wait_for_offer(thread, offer);
+        offer = wait_for_offer(offer);
+        if (thread > (int32_t)(offer % MAX_THREADS))
+            continue;
         seats[thread].is_taken = true; /* first, so that the caller cannot miss a helper at work */
         if (pool.offer == offer)
             run_in_default_float_mode(pool.job, thread);
