@@ -12,7 +12,7 @@ enum {
     UNROLL = 4, /* vectors */
     BLOCK = 16 * UNROLL,
     GROUP = 64,            /* elements searched at a time */
-    PREFETCH_BYTES = 2048, /* over all streams */
+    PREFETCH_BYTES = 4096, /* over all streams */
 };
 
 typedef struct along_request {
