@@ -3,11 +3,12 @@
 #include "cpu/tiles.h"
 #include "ops/map/map.h"
 
-enum { TILE = 512, PIECE = 1 << 14, ROW_OVERHEAD = 64 /* in elements */ };
+enum { TILE = 512 };
+enum { PIECE_COST = 1 << 14, ROW_COST = 64, SILU_COST = 8 }; /* in elements added or copied */
 
 typedef struct job {
     const map_problem *problem;
-    int64_t pieces; /* in each row */
+    int64_t piece_length, pieces; /* in each row */
     int64_t units, units_per_task;
 } job;
 
@@ -75,9 +76,11 @@ static rfi_line line_in_item(const map_problem *problem, const rfi_operand *oper
     return (rfi_line){first, operand->step, operand->size};
 }
 
-static void map_piece(const map_problem *problem, map_item item, int64_t row, int64_t start) {
+static void map_piece(const job *work, map_item item, int64_t row, int64_t piece) {
     static const uint64_t zero = 0;
-    int32_t length = (int32_t)rfi_min(PIECE, problem->length - start);
+    const map_problem *problem = work->problem;
+    int64_t start = piece * work->piece_length;
+    int32_t length = (int32_t)rfi_min(work->piece_length, problem->length - start);
     rfi_line a = {(char *)&zero, 0, problem->a.size};
     rfi_line out = line_in_item(problem, &problem->out, item.out, row, start);
     if (!item.is_zero)
@@ -104,13 +107,15 @@ static void map_task(const void *context, int64_t task, char *unused) {
         for (int64_t within = unit - number * per_item; within < per_item && unit < end;
              within++, unit++)
             if (!item.is_skipped)
-                map_piece(problem, item, within / work->pieces, within % work->pieces * PIECE);
+                map_piece(work, item, within / work->pieces, within % work->pieces);
     }
 }
 
 rf_status RFI_THIS_ISA(rfi_map_on_cpu)(const rfi_call *call, const void *untyped) {
     const map_problem *problem = untyped;
-    job work = {problem, rfi_divide_up(problem->length, PIECE), .units = 0};
+    int64_t cost = problem->spec.op == MAP_SILU_MUL ? SILU_COST : 1;
+    job work = {problem, PIECE_COST / cost, .pieces = 0};
+    work.pieces = rfi_divide_up(problem->length, work.piece_length);
     work.units = problem->items * problem->rows.count * work.pieces;
     /* An id must name a row even if the rows are empty. */
     bool surveys = !call->exec->plan && (work.units || problem->route == MAP_GATHER);
@@ -120,8 +125,8 @@ rf_status RFI_THIS_ISA(rfi_map_on_cpu)(const rfi_call *call, const void *untyped
         if (fault.rule != RFI_FAULT_NONE)
             return rfi_refuse_fault(fault, "");
     }
-    work.units_per_task =
-        rfi_units_per_task(work.units, rfi_min(problem->length, PIECE) + ROW_OVERHEAD);
+    work.units_per_task = rfi_units_per_task(
+        work.units, rfi_min(problem->length, work.piece_length) * cost + ROW_COST);
     return rfi_run_cpu_tasks(call, "rows", rfi_divide_up(work.units, work.units_per_task), 0,
                              map_task, &work);
 }
