@@ -136,8 +136,7 @@ static void relax(void) {
 #endif
 }
 
-/* Any job keeps a helper awake, or the caller would pay to wake it for each that it has no part in.
- */
+/* Any job keeps a helper awake, or each that it has no part in would pay to wake it. */
 static uint64_t wait_for_offer(uint64_t last) {
     for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++) {
         uint64_t offer = pool.offer;
