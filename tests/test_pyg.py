@@ -21,6 +21,12 @@ KINDS = ["edge_index", "EdgeIndex", "csr", "Graph"]
 NODES, WIDTH = 12, 5
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _pygs_layer_takes_sparse_matrices():
+    """PyG generates a class's `propagate` for its first layer, and omits what that cannot use."""
+    pyg.SAGEConv(1, 1)
+
+
 def edge_list(sources=NODES, destinations=NODES, edges=40):
     """Distinct edges in no order. The last destination has none."""
     pairs = torch.randperm(sources * (destinations - 1), generator=torch.Generator().manual_seed(0))
