@@ -86,20 +86,17 @@ static void test_copies_follow_strides_on_both_sides(void) {
         CHECK(host[i][0] == 12 - 3 * i && host[i][1] == 0);
 }
 
-/* This and moved_to free `from`. */
-static rf_tensor reversed(rf_tensor from) {
-    rf_tensor view = from;
-    view.byte_offset = (uint64_t)from.shape[0] - 1;
-    view.strides = (int64_t[]){-1};
-    rf_tensor copy = copy_to(from.device, &view);
-    EXPECT_OK(rf_free(&from));
-    return copy;
-}
-
+/* Frees `from`. */
 static rf_tensor moved_to(rf_device device, rf_tensor from) {
     rf_tensor copy = copy_to(device, &from);
     EXPECT_OK(rf_free(&from));
     return copy;
+}
+
+static rf_tensor reversed(rf_tensor from) {
+    from.byte_offset = (uint64_t)from.shape[0] - 1;
+    from.strides = (int64_t[]){-1};
+    return moved_to(from.device, from);
 }
 
 static void test_copies_may_pass_2_to_the_32_bytes(void) {
