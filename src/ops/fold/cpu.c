@@ -186,15 +186,14 @@ static int64_t part_row_bytes(const columns_problem *problem) {
     return problem->width * rfi_size_of(problem->spec.work);
 }
 
-static int64_t slot_bytes(const columns_problem *problem) {
-    return problem->planes.count * (1 + problem->spec.indexed) * part_row_bytes(problem);
+static int64_t part_plane_bytes(const columns_problem *problem) {
+    return (1 + problem->spec.indexed) * part_row_bytes(problem);
 }
 
 /* The strip's values in a slot. Its positions are a row further on. */
 static char *part_of(const job *work, const strip *at, int64_t slot) {
     const columns_problem *problem = work->problem;
-    return work->parts + slot * slot_bytes(problem) +
-           at->plane * (1 + problem->spec.indexed) * part_row_bytes(problem) +
+    return work->parts + (slot * problem->planes.count + at->plane) * part_plane_bytes(problem) +
            at->column * rfi_size_of(problem->spec.work);
 }
 
@@ -320,7 +319,7 @@ static rf_status survey(const rfi_call *call, job *work) {
 static rf_status run(job *work, int64_t tasks, int32_t threads) {
     const columns_problem *problem = work->problem;
     int64_t worker_bytes = threads * (int64_t)WORKER_BYTES;
-    int64_t parts_bytes = work->shares.slots * slot_bytes(problem);
+    int64_t parts_bytes = work->shares.slots * problem->planes.count * part_plane_bytes(problem);
     int64_t totals = problem->purpose == COLUMNS_TOTAL_BITS ? work->strips : 0;
     RFI_TRY(rfi_allocate_scratch(worker_bytes + totals * 8 + parts_bytes, &work->scratch));
     work->totals = totals ? (uint64_t *)(work->scratch + worker_bytes) : NULL;
