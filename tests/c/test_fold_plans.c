@@ -61,13 +61,19 @@ static void test_each_shape_gets_its_strategy(void) {
     expect_plan((fold_case){OFFSETS, .segments = 1 << 24, .length = 9}, 90, "ragged", 3);
     expect_plan((fold_case){ACROSS, .segments = 99999, .length = 9}, 90, "columns", 1);
     expect_plan((fold_case){WHOLE_ROWS, .segments = 1 << 20, .length = 1}, 90, "columns", 1);
-    expect_plan((fold_case){GATHER, .segments = 640, .length = 16, .width = 80}, 90, "whole", 1);
     expect_plan((fold_case){GATHER, .segments = 2, .length = 99999, .width = 1}, 90, "tiled", 2);
     expect_plan((fold_case){POPCOUNT, .segments = 1, .length = 4, .width = 24}, 90, "whole", 1);
     expect_plan((fold_case){GATHER, .segments = 500, .length = 20, .width = 64}, 90, "whole", 1);
     expect_plan((fold_case){GATHER, .segments = 1 << 20, .length = 20, .width = 64}, 90, "tiled",
                 3);
     expect_plan((fold_case){GATHER, .segments = 0, .length = 20, .width = 64}, 90, "none", 0);
+}
+
+/* Tiles would add a third to its time. */
+static void test_a_small_graph_is_folded_in_one_launch(void) {
+    for (int64_t degree = 1; degree <= 16; degree++)
+        expect_plan((fold_case){GATHER, .segments = 640, .length = degree, .width = 80}, 90,
+                    "whole", 1);
 }
 
 static void expect_refusal(fold_form form, int64_t length, const char *strategy, int32_t arch,
@@ -90,6 +96,7 @@ static void test_a_strategy_that_cannot_run_is_refused(void) {
 int main(void) {
     test_every_default_plan_fits_its_chip_and_has_a_small_workspace();
     test_each_shape_gets_its_strategy();
+    test_a_small_graph_is_folded_in_one_launch();
     test_a_strategy_that_cannot_run_is_refused();
     return 0;
 }
