@@ -50,11 +50,11 @@ static int list_if_nvrtc(struct dl_phdr_info *library, size_t size, void *unused
     return 0;
 }
 
-static int load_module(void **module, const void *image) {
+static int load_library(void **library, const void *image) {
     if (memcmp(image, ELFMAG, SELFMAG) != 0)
         return 1;
     dl_iterate_phdr(list_if_nvrtc, NULL);
-    return give_handle(module);
+    return give_handle(library);
 }
 
 int cuGetProcAddress_v2(const char *name, void **function) {
@@ -64,8 +64,8 @@ int cuGetProcAddress_v2(const char *name, void **function) {
         {"cuDeviceTotalMem", (void *)give_memory},
         {"cuDevicePrimaryCtxRetain", (void *)give_handle},
         {"cuCtxGetCurrent", (void *)give_handle},
-        {"cuModuleLoadData", (void *)load_module},
-        {"cuModuleGetFunction", (void *)give_handle},
+        {"cuLibraryLoadData", (void *)load_library},
+        {"cuLibraryGetKernel", (void *)give_handle},
         {"cuMemAlloc", (void *)allocate},
         {"cuMemHostAlloc", (void *)allocate},
         {"cuMemcpyAsync", (void *)copy},

@@ -100,7 +100,7 @@ static int fetch(void *program, int (*get_size)(void *, size_t *), int (*get)(vo
 
 rf_status rfi_compile(const rfi_variant *variant, const rfi_gpu_facts *gpu, rfi_blob *cubin,
                       rfi_blob *report) {
-    RFI_TRY(rfi_load_nvrtc());
+    RFI_TRY(rfi_load_nvrtc_for(gpu->hardware));
     recipe steps;
     write_recipe(&steps, variant, gpu);
     if (report)

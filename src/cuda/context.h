@@ -3,13 +3,17 @@
 
 #include "core/base.h"
 
-/* One per device, in mapped host memory. The first two words are written by one 16-byte store, so
- * threads that report at once cannot mix their faults. */
+/* One per device, in mapped host memory. Threads that report at once may mix their words, so the
+ * source has a check of the value that belongs to it. */
 typedef struct rfi_fault_record {
-    uint64_t source; /* position << 16 | operation << 8 | rule */
+    uint64_t source; /* position << 24 | check << 16 | operation << 8 | rule */
     int64_t value;
     uint32_t raised; /* written last */
 } rfi_fault_record;
+
+RFI_INLINE uint64_t rfi_check_of_value(int64_t value) {
+    return (uint32_t)(value ^ value >> 32) % 251;
+}
 
 typedef struct rfi_context {
     char *workspace;

@@ -5,8 +5,8 @@
 
 #include "core/text.h"
 
-/* Functions are looked up at this version, so a newer driver cannot change their signatures. */
-enum { API_VERSION = 12000 };
+/* Functions are looked up at these versions, so a newer driver cannot change their signatures. */
+enum { API_VERSION = 12000, GREEN_API_VERSION = 12040 };
 
 rfi_driver_api rfi_driver;
 static rfi_text why_missing;
@@ -17,24 +17,27 @@ static const char *error_text(rfi_cu_result result) {
     return text ? text : "unknown error";
 }
 
-static bool find_functions(void *library) {
-#define LIST_FUNCTION(name, parameters) {#name, &rfi_driver.name},
-    static const struct {
-        const char *name;
-        void *slot;
-    } functions[] = {RFI_DRIVER_FUNCTIONS(LIST_FUNCTION)};
-
+static bool find_function(void *library, const char *name, void *slot, int version) {
     rfi_cu_result (*find)(const char *name, void *slot, int version, uint64_t flags, int *status);
     *(void **)&find = dlsym(library, "cuGetProcAddress_v2");
-    for (int32_t i = 0; i < RFI_COUNT(functions); i++) {
-        int status = 0;
-        if (!find ||
-            find(functions[i].name, functions[i].slot, API_VERSION,
-                 RFI_CU_GET_PROC_ADDRESS_LEGACY_STREAM, &status) != 0 ||
-            status != 0)
-            return false;
+    int status = 0;
+    return find && find(name, slot, version, RFI_CU_GET_PROC_ADDRESS_LEGACY_STREAM, &status) == 0 &&
+           status == 0;
+}
+
+#define FIND_FUNCTION(name, parameters)                                                            \
+    found = found && find_function(library, #name, &rfi_driver.name, version);
+
+static bool find_functions(void *library) {
+    int version = API_VERSION;
+    bool found = true;
+    RFI_DRIVER_FUNCTIONS(FIND_FUNCTION)
+    if (found && rfi_driver.cuDriverGetVersion(&rfi_driver.version) == 0 &&
+        rfi_driver.version >= GREEN_API_VERSION) {
+        version = GREEN_API_VERSION;
+        RFI_GREEN_FUNCTIONS(FIND_FUNCTION)
     }
-    return true;
+    return found;
 }
 
 static void load(void) {
@@ -49,8 +52,6 @@ static void load(void) {
         return;
     }
     rfi_cu_result result = rfi_driver.cuInit(0);
-    if (result == 0)
-        result = rfi_driver.cuDriverGetVersion(&rfi_driver.version);
     if (result == 0)
         result = rfi_driver.cuDeviceGetCount(&rfi_driver.device_count);
     if (result != 0)
@@ -75,6 +76,12 @@ rf_status rfi_driver_status(rfi_cu_result result, const char *function) {
                     result);
 }
 
-rf_status rfi_wait_for_context(void) {
-    return rfi_driver_status(rfi_driver.cuCtxSynchronize(), "cuCtxSynchronize");
+rf_status rfi_read_arch(int device, int32_t *arch) {
+    int major, minor;
+    RFI_TRY(RFI_DRIVER(cuDeviceGetAttribute, &major,
+                       RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
+    RFI_TRY(RFI_DRIVER(cuDeviceGetAttribute, &minor,
+                       RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device));
+    *arch = 10 * major + minor;
+    return RF_OK;
 }

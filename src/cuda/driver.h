@@ -1,4 +1,4 @@
-/* The part of the CUDA 12.0 driver API that rowfold uses, found with dlopen.
+/* The part of the CUDA driver API that rowfold uses, found with dlopen.
  * tests/c/test_abi.c checks these declarations against NVIDIA's header. */
 #pragma once
 
@@ -7,12 +7,17 @@
 
 typedef int rfi_cu_result;
 
+enum { RFI_OLDEST_ARCH = 75 };
+
 enum {
     RFI_CU_ERROR_OUT_OF_MEMORY = 2,
     RFI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     RFI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    RFI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
+    RFI_CU_DEV_RESOURCE_TYPE_SM = 1,
+    RFI_CU_STREAM_PER_THREAD = 2, /* the last of the handles that name a context's own streams */
     RFI_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
     RFI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     RFI_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
@@ -20,6 +25,7 @@ enum {
     RFI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
     RFI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     RFI_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    RFI_CU_MEMHOSTALLOC_PORTABLE = 1,
     RFI_CU_MEMHOSTALLOC_DEVICEMAP = 2,
     RFI_CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     RFI_CU_MEM_LOCATION_TYPE_DEVICE = 1,
@@ -47,7 +53,13 @@ typedef struct rfi_cu_pool_properties {
     uint64_t unused[9];
 } rfi_cu_pool_properties;
 
-/* Handles and device addresses are all passed as void pointers. */
+typedef struct rfi_cu_resource {
+    uint32_t hidden[24];
+    uint32_t multiprocessors;
+    _Alignas(8) uint32_t unused[10];
+} rfi_cu_resource;
+
+/* Those of CUDA 12.0. Handles and device addresses are all passed as void pointers. */
 #define RFI_DRIVER_FUNCTIONS(X)                                                                    \
     X(cuInit, (unsigned flags))                                                                    \
     X(cuDriverGetVersion, (int *version))                                                          \
@@ -60,17 +72,23 @@ typedef struct rfi_cu_pool_properties {
     X(cuDevicePrimaryCtxRetain, (void **context, int device))                                      \
     X(cuCtxGetCurrent, (void **context))                                                           \
     X(cuCtxSetCurrent, (void *context))                                                            \
+    X(cuCtxGetDevice, (int *device))                                                               \
     X(cuCtxSynchronize, (void))                                                                    \
     X(cuThreadExchangeStreamCaptureMode, (int *mode))                                              \
+    X(cuStreamGetCtx, (void *stream, void **context))                                              \
     X(cuStreamIsCapturing, (void *stream, int *status))                                            \
     X(cuStreamSynchronize, (void *stream))                                                         \
-    X(cuModuleLoadData, (void **module, const void *image))                                        \
-    X(cuModuleUnload, (void *module))                                                              \
-    X(cuModuleGetFunction, (void **function, void *module, const char *name))                      \
-    X(cuFuncGetAttribute, (int *value, int attribute, void *function))                             \
-    X(cuFuncSetAttribute, (void *function, int attribute, int value))                              \
+    X(cuLibraryLoadData, (void **library, const void *image, void *jit_options, void *jit_values,  \
+                          unsigned jit_count, void *options, void *values, unsigned count))        \
+    X(cuLibraryUnload, (void *library))                                                            \
+    X(cuLibraryGetKernel, (void **kernel, void *library, const char *name))                        \
+    X(cuKernelGetFunction, (void **function, void *kernel))                                        \
+    X(cuKernelGetAttribute, (int *value, int attribute, void *kernel, int device))                 \
+    X(cuKernelSetAttribute, (int attribute, int value, void *kernel, int device))                  \
+    X(cuOccupancyMaxPotentialClusterSize,                                                          \
+      (int *blocks, void *function, const rfi_cu_launch_config *config))                           \
     X(cuLaunchKernelEx,                                                                            \
-      (const rfi_cu_launch_config *config, void *function, void **arguments, void **extra))        \
+      (const rfi_cu_launch_config *config, void *kernel, void **arguments, void **extra))          \
     X(cuTensorMapEncodeTiled,                                                                      \
       (void *map, int type, uint32_t rank, void *first, const int64_t *extents,                    \
        const int64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,         \
@@ -85,10 +103,17 @@ typedef struct rfi_cu_pool_properties {
     X(cuMemcpyAsync, (void *destination, const void *source, size_t bytes, void *stream))          \
     X(cuMemsetD8Async, (void *address, unsigned char value, size_t bytes, void *stream))
 
+/* Those of green contexts, which came with CUDA 12.4. An older driver leaves them NULL. */
+#define RFI_GREEN_FUNCTIONS(X)                                                                     \
+    X(cuStreamGetGreenCtx, (void *stream, void **green))                                           \
+    X(cuCtxFromGreenCtx, (void **context, void *green))                                            \
+    X(cuCtxGetDevResource, (void *context, rfi_cu_resource *resource, int type))
+
 #define RFI_DECLARE_FUNCTION(name, parameters) int(*name) parameters; /* NOLINT(*-parentheses) */
 
 typedef struct rfi_driver_api {
     RFI_DRIVER_FUNCTIONS(RFI_DECLARE_FUNCTION)
+    RFI_GREEN_FUNCTIONS(RFI_DECLARE_FUNCTION)
     int version;
     int device_count;
 } rfi_driver_api;
@@ -101,8 +126,8 @@ rf_status rfi_load_driver(void);
 /* RF_OK for a result of 0; otherwise sets the message. */
 rf_status rfi_driver_status(rfi_cu_result result, const char *function);
 
-/* Waits for all the work in the current context. */
-rf_status rfi_wait_for_context(void);
+/* A device's compute capability: 90 for sm_90. */
+rf_status rfi_read_arch(int device, int32_t *arch);
 
 /* Calls the driver, and yields an rf_status. */
 #define RFI_DRIVER(name, ...) rfi_driver_status(rfi_driver.name(__VA_ARGS__), #name)

@@ -1,5 +1,7 @@
 #include "cuda/faults.h"
 
+#include <inttypes.h>
+
 #include "core/fault.h"
 #include "core/text.h"
 
@@ -24,8 +26,9 @@ rf_status rfi_take_fault(rfi_gpu *gpu) {
     rfi_fault_record *record = gpu->faults;
     if (!__atomic_load_n(&record->raised, __ATOMIC_ACQUIRE))
         return RF_OK;
-    uint64_t source = record->source;
-    rfi_fault fault = {(int32_t)(source & 0xff), (int64_t)(source >> 16), record->value};
+    uint64_t source = __atomic_load_n(&record->source, __ATOMIC_RELAXED);
+    rfi_fault fault = {(int32_t)(source & 0xff), (int64_t)(source >> 24),
+                       __atomic_load_n(&record->value, __ATOMIC_RELAXED)};
     if (!__atomic_exchange_n(&record->raised, 0, __ATOMIC_ACQ_REL))
         return RF_OK; /* another thread took it */
 
@@ -34,6 +37,9 @@ rf_status rfi_take_fault(rfi_gpu *gpu) {
         rfi_enter(operation->name);
     rfi_text where = {0};
     rfi_append(&where, " (on cuda:%d, which skipped that entry)", gpu->ordinal);
+    if ((source >> 16 & 0xff) != rfi_check_of_value(fault.value))
+        return RFI_FAIL(RF_ERROR_VALUE, "%s, got a bad entry at position %" PRId64 "%s",
+                        rfi_fault_rule(fault.rule), fault.position, where.chars);
     return rfi_refuse_fault(fault, where.chars);
 }
 
@@ -43,14 +49,9 @@ rf_status rf_poll(void) {
     return RF_OK;
 }
 
-static rf_status wait_for_gpu(rfi_gpu *gpu, void *unused) {
-    (void)gpu, (void)unused;
-    return rfi_wait_for_context();
-}
-
 rf_status rf_check(void) {
     rfi_enter("check");
     for (uint64_t left = rfi_gpus_in_use(); left; left &= left - 1)
-        RFI_TRY(rfi_on_gpu(__builtin_ctzll(left), wait_for_gpu, NULL));
+        RFI_TRY(rfi_on_gpu(__builtin_ctzll(left), NULL, rfi_wait_for_gpu, NULL));
     return rf_poll();
 }

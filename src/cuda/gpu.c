@@ -6,8 +6,6 @@
 #include "core/settings.h"
 #include "cuda/nvrtc.h"
 
-enum { OLDEST_ARCH = 75 };
-
 static rfi_gpu gpus[RFI_MAX_GPUS];
 static _Atomic uint64_t in_use;
 static bool parent_used_gpus;
@@ -46,20 +44,16 @@ static int32_t max_cluster(int32_t arch, int32_t multiprocessors) {
 }
 
 static rf_status read_facts(int device, rfi_gpu_facts *facts) {
-    int major, minor;
-    RFI_TRY(RFI_DRIVER(cuDeviceGetAttribute, &major,
-                       RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
-    RFI_TRY(RFI_DRIVER(cuDeviceGetAttribute, &minor,
-                       RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device));
+    RFI_TRY(rfi_read_arch(device, &facts->hardware));
     RFI_TRY(RFI_DRIVER(cuDeviceGetAttribute, &facts->multiprocessors,
                        RFI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
     RFI_TRY(RFI_DRIVER(cuDeviceGetAttribute, &facts->shared_bytes,
                        RFI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device));
-    facts->arch = facts->hardware = 10 * major + minor;
+    facts->arch = facts->hardware;
     facts->max_cluster = max_cluster(facts->arch, facts->multiprocessors);
-    if (facts->arch < OLDEST_ARCH)
+    if (facts->arch < RFI_OLDEST_ARCH)
         return RFI_FAIL(RF_ERROR_UNAVAILABLE, "device must be sm_%d or newer, got sm_%d",
-                        OLDEST_ARCH, facts->arch);
+                        RFI_OLDEST_ARCH, facts->arch);
     return RF_OK;
 }
 
@@ -99,7 +93,7 @@ rf_status rfi_query_gpu(int32_t ordinal, rf_device_info *info) {
     RFI_TRY(rfi_limit_features(&facts, NULL));
     RFI_TRY(RFI_DRIVER(cuDeviceGetName, info->name, sizeof info->name, device));
     RFI_TRY(RFI_DRIVER(cuDeviceTotalMem, &memory_bytes, device));
-    RFI_TRY(rfi_load_nvrtc());
+    RFI_TRY(rfi_load_nvrtc_for(facts.hardware));
     (void)snprintf(info->instruction_set, sizeof info->instruction_set, "sm_%d", facts.arch);
     info->processors = facts.multiprocessors;
     info->driver_version = rfi_driver.version;
@@ -125,22 +119,39 @@ static void forget_gpus(void) {
     parent_used_gpus = true;
 }
 
-/* Leaves the GPU's context current. A failed attempt is repeated by the next call. */
-static rf_status start_using(rfi_gpu *gpu, void *unused) {
+/* Runs `work` in `context`, and then returns to `current`. */
+static rf_status work_in(void *context, void *current, rfi_gpu *gpu, rfi_gpu_work *work,
+                         void *argument) {
+    if (context == current)
+        return work(gpu, argument);
+    RFI_TRY(RFI_DRIVER(cuCtxSetCurrent, context));
+    rf_status status = work(gpu, argument);
+    rfi_driver.cuCtxSetCurrent(current);
+    return status;
+}
+
+static rf_status allocate_fault_record(rfi_gpu *gpu, void *unused) {
     (void)unused;
+    void *faults;
+    RFI_TRY(RFI_DRIVER(cuMemHostAlloc, &faults, sizeof *gpu->faults,
+                       RFI_CU_MEMHOSTALLOC_DEVICEMAP | RFI_CU_MEMHOSTALLOC_PORTABLE));
+    gpu->faults = memset(faults, 0, sizeof *gpu->faults);
+    return RF_OK;
+}
+
+/* The fault record belongs to the primary context, which outlives the caller's own. A failed
+ * attempt is repeated by the next call. */
+static rf_status start_using(rfi_gpu *gpu, void *current) {
     int32_t ordinal = (int32_t)(gpu - gpus);
     if (in_use >> ordinal & 1)
         return RF_OK;
-    int device;
-    void *faults;
-    RFI_TRY(RFI_DRIVER(cuDeviceGet, &device, ordinal));
-    RFI_TRY(read_facts(device, &gpu->facts));
-    if (!gpu->context)
-        RFI_TRY(RFI_DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, device));
-    RFI_TRY(RFI_DRIVER(cuCtxSetCurrent, gpu->context));
-    RFI_TRY(
-        RFI_DRIVER(cuMemHostAlloc, &faults, sizeof *gpu->faults, RFI_CU_MEMHOSTALLOC_DEVICEMAP));
-    gpu->faults = memset(faults, 0, sizeof *gpu->faults);
+    RFI_TRY(RFI_DRIVER(cuDeviceGet, &gpu->device, ordinal));
+    RFI_TRY(read_facts(gpu->device, &gpu->facts));
+    RFI_TRY(RFI_DRIVER(cuDeviceGetAttribute, &gpu->has_pools,
+                       RFI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, gpu->device));
+    if (!gpu->primary)
+        RFI_TRY(RFI_DRIVER(cuDevicePrimaryCtxRetain, &gpu->primary, gpu->device));
+    RFI_TRY(work_in(gpu->primary, current, gpu, allocate_fault_record, NULL));
     gpu->ordinal = ordinal;
     if (!in_use)
         pthread_atfork(NULL, NULL, forget_gpus);
@@ -148,44 +159,57 @@ static rf_status start_using(rfi_gpu *gpu, void *unused) {
     return RF_OK;
 }
 
-rf_status rfi_on_gpu(int32_t ordinal, rfi_gpu_work *work, void *argument) {
+/* Some drivers refuse cuStreamGetCtx for a green context's stream. */
+static rf_status find_context_of(void *stream, void **context) {
+    void *green = NULL;
+    if (rfi_driver.cuStreamGetGreenCtx)
+        RFI_TRY(RFI_DRIVER(cuStreamGetGreenCtx, stream, &green));
+    return green ? RFI_DRIVER(cuCtxFromGreenCtx, context, green)
+                 : RFI_DRIVER(cuStreamGetCtx, stream, context);
+}
+
+static rf_status read_current_device(rfi_gpu *gpu, void *device) {
+    (void)gpu;
+    return RFI_DRIVER(cuCtxGetDevice, device);
+}
+
+static rf_status choose_context(rfi_gpu *gpu, void *stream, void *current, void **context) {
+    bool is_default = (uintptr_t)stream <= RFI_CU_STREAM_PER_THREAD;
+    *context = current ? current : gpu->primary;
+    if (!is_default)
+        RFI_TRY(find_context_of(stream, context));
+    int device = gpu->device;
+    if (*context != gpu->primary)
+        RFI_TRY(work_in(*context, current, gpu, read_current_device, &device));
+    if (device == gpu->device)
+        return RF_OK;
+    *context = gpu->primary;
+    return is_default ? RF_OK
+                      : RFI_FAIL(RF_ERROR_VALUE,
+                                 "stream must be on cuda:%d like the tensors, got one on cuda:%d",
+                                 gpu->ordinal, device);
+}
+
+rf_status rfi_on_gpu(int32_t ordinal, void *stream, rfi_gpu_work *work, void *argument) {
     RFI_TRY(check_ordinal(ordinal));
     rfi_gpu *gpu = &gpus[ordinal];
-    void *callers_context;
-    RFI_TRY(RFI_DRIVER(cuCtxGetCurrent, &callers_context));
-    bool ready = in_use >> ordinal & 1;
-    if (ready && callers_context == gpu->context)
-        return work(gpu, argument);
-
-    rf_status status = ready ? RF_OK : rfi_set_up(gpu, start_using, NULL);
-    if (status == RF_OK)
-        status = RFI_DRIVER(cuCtxSetCurrent, gpu->context);
-    if (status == RF_OK)
-        status = work(gpu, argument);
-    rfi_driver.cuCtxSetCurrent(callers_context);
-    return status;
+    void *current, *context;
+    RFI_TRY(RFI_DRIVER(cuCtxGetCurrent, &current));
+    if (!(in_use >> ordinal & 1))
+        RFI_TRY(rfi_set_up(gpu, start_using, current));
+    RFI_TRY(choose_context(gpu, stream, current, &context));
+    return work_in(context, current, gpu, work, argument);
 }
 
-/* The pool keeps what it has allocated, so a steady workload stops asking the driver. */
-static rf_status find_pool(rfi_gpu *gpu, void *pool) {
-    if (!gpu->pool) {
-        rfi_cu_pool_properties properties = {.allocation_type = RFI_CU_MEM_ALLOCATION_TYPE_PINNED,
-                                             .location_type = RFI_CU_MEM_LOCATION_TYPE_DEVICE,
-                                             .device = gpu->ordinal};
-        uint64_t keep_bytes = UINT64_MAX;
-        RFI_TRY(RFI_DRIVER(cuMemPoolCreate, &gpu->pool, &properties));
-        RFI_TRY(RFI_DRIVER(cuMemPoolSetAttribute, gpu->pool, RFI_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                           &keep_bytes));
-    }
-    *(void **)pool = gpu->pool;
-    return RF_OK;
+static rf_status wait_for_context(rfi_gpu *gpu, void *unused) {
+    (void)gpu, (void)unused;
+    return rfi_driver_status(rfi_driver.cuCtxSynchronize(), "cuCtxSynchronize");
 }
 
-rf_status rfi_allocate_from_pool(rfi_gpu *gpu, size_t bytes, void *stream, void **address) {
-    void *pool = NULL;
-    RFI_TRY(rfi_set_up(gpu, find_pool, &pool));
-    rf_status status = RFI_DRIVER(cuMemAllocFromPoolAsync, address, bytes, pool, stream);
-    if (status == RF_ERROR_MEMORY)
-        return RFI_NO_MEMORY("%zu bytes of workspace on cuda:%d", bytes, gpu->ordinal);
-    return status;
+rf_status rfi_wait_for_gpu(rfi_gpu *gpu, void *unused) {
+    void *current;
+    RFI_TRY(RFI_DRIVER(cuCtxGetCurrent, &current));
+    if (current != gpu->primary)
+        RFI_TRY(wait_for_context(gpu, unused));
+    return work_in(gpu->primary, current, gpu, wait_for_context, unused);
 }

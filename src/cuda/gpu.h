@@ -1,4 +1,4 @@
-/* Each GPU's facts and its state: the primary context, the fault record and the workspace pool. */
+/* Each GPU's facts and its state, and finding the context in which a call is to run. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,19 +10,27 @@
 
 enum { RFI_MAX_GPUS = 64 };
 
+/* All of it but `primary` serves every context on the device. */
 typedef struct rfi_gpu {
     int32_t ordinal;
-    rfi_gpu_facts facts;
-    void *context;
+    int device;          /* the driver's handle */
+    rfi_gpu_facts facts; /* of the whole device; a green context may have less */
+    void *primary;       /* the primary context */
     rfi_fault_record *faults;
+    int has_pools;
     void *pool;
 } rfi_gpu;
 
 typedef rf_status rfi_gpu_work(rfi_gpu *gpu, void *argument);
 
-/* Runs `work` in the device's primary context, which it sets up at first use, and then restores the
- * caller's context. */
-rf_status rfi_on_gpu(int32_t ordinal, rfi_gpu_work *work, void *argument);
+/* Sets the device up at first use, and runs `work` in the context of `stream`. For a default stream
+ * that is the caller's current context if it is on this device, and otherwise the primary one. The
+ * caller's context is current again afterwards. */
+rf_status rfi_on_gpu(int32_t ordinal, void *stream, rfi_gpu_work *work, void *argument);
+
+/* Waits for the current context and for the primary one, which covers the green contexts. Any other
+ * context that the library has met may have been destroyed since. */
+rf_status rfi_wait_for_gpu(rfi_gpu *gpu, void *unused);
 
 /* Runs one-time set-up under a lock, in relaxed capture mode: first use may come inside a graph
  * capture, where the default mode forbids loading and allocating. */
@@ -34,8 +42,6 @@ rfi_gpu *rfi_gpu_in_use(int32_t ordinal);
 
 /* Lowers `facts` to the chip that `forced`, or else ROWFOLD_CUDA_FEATURES, names. */
 rf_status rfi_limit_features(rfi_gpu_facts *facts, const char *forced);
-
-rf_status rfi_allocate_from_pool(rfi_gpu *gpu, size_t bytes, void *stream, void **address);
 
 /* Creates no context. */
 rf_status rfi_query_gpu(int32_t ordinal, rf_device_info *info);

@@ -20,7 +20,7 @@ _Static_assert(sizeof(descriptor) == sizeof(void *) + (RFI_MAX_CONSTANTS + 2) * 
 
 typedef struct entry {
     descriptor key;
-    void *function;
+    void *handle;
     struct entry *next;
 } entry;
 
@@ -36,24 +36,26 @@ static _Atomic(entry *) *bucket_of(const descriptor *key) {
 static void *look_up(const descriptor *key) {
     for (const entry *found = *bucket_of(key); found; found = found->next)
         if (memcmp(&found->key, key, sizeof *key) == 0)
-            return found->function;
+            return found->handle;
     return NULL;
 }
 
-/* Allows the largest launch that any plan may ask for. */
-static rf_status prepare_function(const rfi_gpu *gpu, void *module, const char *name,
-                                  void **function) {
+/* Allows the largest launch that any plan may ask for. Asking for the function loads the code into
+ * the current context, which the driver would otherwise put off until the first launch. */
+static rf_status prepare_kernel(const rfi_gpu *gpu, void *library, const char *name,
+                                void **handle) {
+    void *function;
     int static_bytes;
-    RFI_TRY(RFI_DRIVER(cuModuleGetFunction, function, module, name));
-    RFI_TRY(RFI_DRIVER(cuFuncGetAttribute, &static_bytes, RFI_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
-                       *function));
-    RFI_TRY(RFI_DRIVER(cuFuncSetAttribute, *function,
-                       RFI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                       gpu->facts.shared_bytes - static_bytes));
+    RFI_TRY(RFI_DRIVER(cuLibraryGetKernel, handle, library, name));
+    RFI_TRY(RFI_DRIVER(cuKernelGetFunction, &function, *handle));
+    RFI_TRY(RFI_DRIVER(cuKernelGetAttribute, &static_bytes, RFI_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                       *handle, gpu->device));
+    RFI_TRY(RFI_DRIVER(cuKernelSetAttribute, RFI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                       gpu->facts.shared_bytes - static_bytes, *handle, gpu->device));
     if (gpu->facts.max_cluster <= 8)
         return RF_OK;
-    return RFI_DRIVER(cuFuncSetAttribute, *function,
-                      RFI_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    return RFI_DRIVER(cuKernelSetAttribute, RFI_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                      1, *handle, gpu->device);
 }
 
 typedef struct load_request {
@@ -65,16 +67,17 @@ static rf_status load(rfi_gpu *gpu, void *argument) {
     const load_request *request = argument;
     if (look_up(request->key))
         return RF_OK;
-    void *module = NULL, *function = NULL;
-    RFI_TRY(RFI_DRIVER(cuModuleLoadData, &module, request->cubin.bytes));
+    void *library = NULL, *handle = NULL;
+    RFI_TRY(RFI_DRIVER(cuLibraryLoadData, &library, request->cubin.bytes, NULL, NULL, 0, NULL, NULL,
+                       0));
     const char *name = request->key->variant.kernel->name;
-    rf_status status = prepare_function(gpu, module, name, &function);
+    rf_status status = prepare_kernel(gpu, library, name, &handle);
     entry *added = status == RF_OK ? malloc(sizeof *added) : NULL;
     if (!added) {
-        rfi_driver.cuModuleUnload(module);
+        rfi_driver.cuLibraryUnload(library);
         return status != RF_OK ? status : RFI_NO_MEMORY("the kernel %s", name);
     }
-    *added = (entry){*request->key, function, *bucket_of(request->key)};
+    *added = (entry){*request->key, handle, *bucket_of(request->key)};
     *bucket_of(request->key) = added;
     return RF_OK;
 }
@@ -88,12 +91,12 @@ static double milliseconds_now(void) {
 rf_status rfi_find_kernel(rfi_gpu *gpu, const rfi_gpu_facts *facts, const rfi_variant *variant,
                           rfi_found_kernel *found) {
     descriptor key = {*variant, gpu->ordinal, facts->arch};
-    *found = (rfi_found_kernel){.function = look_up(&key), .origin = RFI_FROM_MEMORY};
-    if (found->function)
+    *found = (rfi_found_kernel){.handle = look_up(&key), .origin = RFI_FROM_MEMORY};
+    if (found->handle)
         return RF_OK;
 
     double start = milliseconds_now();
-    RFI_TRY(rfi_load_nvrtc());
+    RFI_TRY(rfi_load_nvrtc_for(facts->hardware));
     rfi_digest digest = rfi_variant_digest(variant, facts);
     load_request request = {.key = &key};
     found->origin = rfi_read_cached(digest, &request.cubin) ? RFI_FROM_DISK : RFI_FROM_COMPILER;
@@ -103,7 +106,7 @@ rf_status rfi_find_kernel(rfi_gpu *gpu, const rfi_gpu_facts *facts, const rfi_va
     }
     rf_status status = rfi_set_up(gpu, load, &request);
     free(request.cubin.bytes);
-    found->function = look_up(&key);
+    found->handle = look_up(&key);
     found->milliseconds = milliseconds_now() - start;
     return status;
 }

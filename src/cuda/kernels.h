@@ -1,14 +1,14 @@
-/* The in-memory kernel cache: from a variant to a loaded function. */
+/* The in-memory kernel cache: from a variant to a kernel that any context can launch. */
 #pragma once
 
 #include "cuda/gpu.h"
 
 typedef struct rfi_found_kernel {
-    void *function;
+    void *handle; /* a CUkernel */
     enum { RFI_FROM_MEMORY, RFI_FROM_DISK, RFI_FROM_COMPILER } origin;
     double milliseconds; /* spent, unless it came from memory */
 } rfi_found_kernel;
 
-/* The GPU's context must be current. A hit takes no lock. */
+/* A context of the GPU must be current. A hit takes no lock. */
 rf_status rfi_find_kernel(rfi_gpu *gpu, const rfi_gpu_facts *facts, const rfi_variant *variant,
                           rfi_found_kernel *found);

@@ -6,6 +6,8 @@
 #include "cuda/faults.h"
 #include "cuda/kernels.h"
 #include "cuda/nvrtc.h"
+#include "cuda/partition.h"
+#include "cuda/workspace.h"
 
 typedef struct launch {
     const rfi_call *call;
@@ -64,7 +66,7 @@ static rf_status enqueue_step(launch *job, int32_t index, rfi_context *context) 
                                    .attribute_count = count};
     void *arguments[] = {(void *)(step->problem ? step->problem : job->problem), step->settings,
                          context, &job->maps};
-    return RFI_DRIVER(cuLaunchKernelEx, &config, job->kernels[index].function, arguments, NULL);
+    return RFI_DRIVER(cuLaunchKernelEx, &config, job->kernels[index].handle, arguments, NULL);
 }
 
 static rf_status encode_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
@@ -86,37 +88,12 @@ static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, void *workspace) 
     return RF_OK;
 }
 
-/* Leaves `*workspace` NULL if the caller offers none. */
-static rf_status find_callers_workspace(const rf_exec *exec, size_t bytes, void **workspace) {
-    if (exec->workspace && exec->workspace_bytes < bytes)
-        return RFI_FAIL(
-            RF_ERROR_VALUE,
-            "workspace_bytes must be at least %zu, as a plan-only call reports, got %zu", bytes,
-            exec->workspace_bytes);
-    *workspace = exec->workspace;
-    if (!*workspace && exec->allocate) {
-        *workspace = exec->allocate(exec->allocate_context, bytes);
-        if (!*workspace)
-            return RFI_FAIL(RF_ERROR_MEMORY, "allocate must return %zu bytes, got NULL", bytes);
-    }
-    if ((uintptr_t)*workspace % 16 != 0)
-        return RFI_FAIL(RF_ERROR_VALUE, "workspace must be aligned to 16 bytes, got address %p",
-                        *workspace);
-    return RF_OK;
-}
-
 static rf_status enqueue_with_workspace(launch *job, rfi_gpu *gpu) {
     const rf_exec *exec = job->call->exec;
-    size_t bytes = (size_t)job->plan.workspace_bytes;
-    void *workspace = NULL;
-    if (bytes)
-        RFI_TRY(find_callers_workspace(exec, bytes, &workspace));
-    if (!bytes || workspace)
-        return enqueue_plan(job, gpu, workspace);
-
-    RFI_TRY(rfi_allocate_from_pool(gpu, bytes, exec->stream, &workspace));
-    rf_status status = enqueue_plan(job, gpu, workspace);
-    rfi_driver.cuMemFreeAsync(workspace, exec->stream);
+    rfi_workspace workspace;
+    RFI_TRY(rfi_acquire_workspace(gpu, exec, (size_t)job->plan.workspace_bytes, &workspace));
+    rf_status status = enqueue_plan(job, gpu, workspace.address);
+    rfi_release_workspace(exec, workspace);
     return status;
 }
 
@@ -137,6 +114,7 @@ static rf_status plan_and_enqueue(rfi_gpu *gpu, void *argument) {
     job->facts = gpu->facts;
     job->facts.compiler = rfi_load_nvrtc() == RF_OK ? rfi_nvrtc.version : 0;
     RFI_TRY(rfi_limit_features(&job->facts, exec->instruction_set));
+    RFI_TRY(rfi_limit_to_context(gpu, &job->facts));
     rfi_clear_plan(plan);
     RFI_TRY(job->planner(job->problem, &job->facts, exec->strategy, plan));
     for (int32_t i = 0; i < plan->step_count; i++)
@@ -159,5 +137,5 @@ rf_status rfi_launch(const rfi_call *call, rfi_planner *planner, const void *pro
     job.call = call;
     job.planner = planner;
     job.problem = problem;
-    return rfi_on_gpu(call->device.id, plan_and_enqueue, &job);
+    return rfi_on_gpu(call->device.id, call->exec->stream, plan_and_enqueue, &job);
 }

@@ -5,6 +5,8 @@
 
 #define RFI_NVRTC_FUNCTIONS(X)                                                                     \
     X(nvrtcVersion, (int *major, int *minor))                                                      \
+    X(nvrtcGetNumSupportedArchs, (int *count))                                                     \
+    X(nvrtcGetSupportedArchs, (int *archs))                                                        \
     X(nvrtcCreateProgram, (void **program, const char *source, const char *name, int header_count, \
                            const char *const *headers, const char *const *header_names))           \
     X(nvrtcCompileProgram, (void *program, int option_count, const char *const *options))          \
@@ -22,5 +24,9 @@ typedef struct rfi_nvrtc_api {
 /* Valid once rfi_load_nvrtc has succeeded. */
 extern rfi_nvrtc_api rfi_nvrtc;
 
-/* Needs no driver. If there is one, it passes over an NVRTC whose output that cannot load. */
+/* Needs no driver. If there is one, it passes over an NVRTC whose output that cannot load, and
+ * prefers one that knows every GPU present. */
 rf_status rfi_load_nvrtc(void);
+
+/* The same, but it also refuses an NVRTC that cannot compile for `arch`. */
+rf_status rfi_load_nvrtc_for(int32_t arch);

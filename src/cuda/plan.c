@@ -66,7 +66,7 @@ int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters) {
 }
 
 rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks) {
-    if (gpu->max_cluster == 1)
+    if (gpu->arch < 90)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs sm_90 or later, got sm_%d",
                         gpu->arch);
     if (blocks > gpu->max_cluster)

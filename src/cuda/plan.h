@@ -7,7 +7,7 @@
 #include "cuda/context.h"
 #include "cuda/strategy.h"
 
-/* A GPU, or the older one that it is asked to act as. */
+/* A GPU or a context's part of it, or the older one that it is asked to act as. */
 typedef struct rfi_gpu_facts {
     int32_t arch;     /* the features that may be used: 90 for sm_90 */
     int32_t hardware; /* what the code is compiled for, in the same form */

@@ -14,7 +14,7 @@ target_link_libraries(stub_driver PRIVATE rowfold_internal)
 set(heap malloc calloc realloc aligned_alloc posix_memalign strdup free)
 list(TRANSFORM heap PREPEND LINKER:--wrap=)
 target_link_options(test_allocations PRIVATE ${heap} LINKER:--wrap=pthread_create)
-target_link_options(test_driver_faults PRIVATE ${heap} LINKER:--wrap=dlopen,--wrap=dlsym)
+target_link_options(test_driver_faults PRIVATE ${heap} LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=dlclose)
 
 function(rowfold_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
@@ -46,7 +46,8 @@ rowfold_test(gpu_api gpu test_gpu_api)
 rowfold_test(constants gpu test_constants)
 rowfold_test(device_blocks gpu test_device_blocks)
 
-# Every variant for the tuned chip, or a quarter of them, and a sample for the others.
+# Every variant for the tuned chip, or a quarter of them, and for the others every kernel once and a
+# sample of the rest.
 option(ROWFOLD_QUICK_COMPILES "Compile only a quarter of the tuned chip's kernels in the tests" OFF)
 set(shards 0 5)
 if(NOT ROWFOLD_QUICK_COMPILES)
@@ -55,9 +56,9 @@ endif()
 foreach(shard ${shards})
   rowfold_test(compile_sm_90_${shard} nvrtc compile_kernels 90 ${shard} 8)
 endforeach()
-rowfold_test(compile_sm_75 nvrtc compile_kernels 75 0 23)
-rowfold_test(compile_sm_80 nvrtc compile_kernels 80 1 23)
-rowfold_test(compile_sm_100 nvrtc compile_kernels 100 2 23)
+foreach(arch 75 80 89 100 120)
+  rowfold_test(compile_sm_${arch} nvrtc compile_kernels ${arch} 0 41)
+endforeach()
 
 # The makers' headers, from a CUDA toolkit or from the wheels that PyTorch installs.
 find_package(Python QUIET COMPONENTS Interpreter)

@@ -2,8 +2,11 @@
  *
  *     compile_kernels ARCH SHARD SHARDS [FOLDER]
  *
- * It takes one variant in SHARDS, and saves the cubins in FOLDER if that is given. On sm_90, the
- * chip that the kernels are tuned for, a spill or a stack frame is a failure. */
+ * It takes one variant in SHARDS, and in shard 0 also the first of every kernel. It saves the
+ * cubins in FOLDER if that is given. A warning or an undefined symbol is a failure, and on sm_90,
+ * the chip that the kernels are tuned for, so is a spill or a stack frame. */
+#include <elf.h>
+
 #include "attention_problems.h"
 #include "check.h"
 #include "cuda/compile.h"
@@ -141,6 +144,23 @@ static void save_cubin(const char *folder, const char *label, rfi_blob cubin) {
     CHECK(file && fwrite(cubin.bytes, cubin.size, 1, file) == 1 && fclose(file) == 0);
 }
 
+/* Such a symbol is a call into the driver, for something that the chip has no instruction for. The
+ * driver also resolves the names that start with ".nv.", which are only addresses. */
+static const char *undefined_symbol(const char *cubin) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)cubin;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(cubin + header->e_shoff);
+    for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
+        const Elf64_Sym *symbols = (const Elf64_Sym *)(cubin + table->sh_offset);
+        for (size_t i = 1; table->sh_type == SHT_SYMTAB && i < table->sh_size / sizeof *symbols;
+             i++) {
+            const char *name = cubin + sections[table->sh_link].sh_offset + symbols[i].st_name;
+            if (symbols[i].st_shndx == SHN_UNDEF && *name && strncmp(name, ".nv.", 4) != 0)
+                return name;
+        }
+    }
+    return NULL;
+}
+
 static bool compiles_cleanly(const rfi_variant *variant, const rfi_gpu_facts *gpu,
                              const char *folder) {
     rfi_text label = {0};
@@ -156,13 +176,42 @@ static bool compiles_cleanly(const rfi_variant *variant, const rfi_gpu_facts *gp
                *used = strstr(report.bytes, "Used");
     CHECK(frame && used);
     bool in_registers = strstr(report.bytes, " 0 bytes stack frame, 0 bytes spill stores") != NULL;
-    bool clean = !strstr(report.bytes, "warning") && (in_registers || gpu->arch != 90);
+    const char *undefined = undefined_symbol(cubin.bytes);
+    if (undefined)
+        printf("%s: %s is undefined\n", label.chars, undefined);
+    bool clean =
+        !undefined && !strstr(report.bytes, "warning") && (in_registers || gpu->arch != 90);
     printf("%s: %.*s\n%s", label.chars, (int)strcspn(used, "\n"), used, clean ? "" : report.bytes);
     if (folder)
         save_cubin(folder, label.chars, cubin);
     free(cubin.bytes);
     free(report.bytes);
     return clean;
+}
+
+static bool is_first_of_its_kernel(const rfi_variant *variant) {
+    const rfi_variant *first = variants;
+    while (first->kernel != variant->kernel)
+        first++;
+    return first == variant;
+}
+
+/* The join serves only the products that wgmma has split. */
+static bool needs_wgmma(const char *name) {
+    return strstr(name, "/bulk.cu") || strstr(name, "gemm/join.cu");
+}
+
+/* The problems above must reach every kernel file, but for those that only sm_90 runs. */
+static void check_that_every_kernel_was_found(const rfi_gpu_facts *gpu) {
+    for (int32_t file = 0; file < rfi_embedded_count; file++) {
+        const char *name = rfi_embedded_names[file];
+        bool is_found = !strstr(name, ".cu") || (gpu->arch != 90 && needs_wgmma(name));
+        for (int i = 0; i < variant_count; i++)
+            is_found |= strstr(variants[i].kernel->source, name) != NULL;
+        if (!is_found)
+            printf("no problem asks for %s\n", name);
+        CHECK(is_found);
+    }
 }
 
 int main(int count, char **words) {
@@ -173,12 +222,14 @@ int main(int count, char **words) {
     }
     rfi_gpu_facts gpu = chip((int32_t)strtol(words[1], NULL, 10));
     gpu.compiler = rfi_nvrtc.version;
-    if (gpu.arch >= 100 && rfi_nvrtc.version < 12080)
+    if (rfi_load_nvrtc_for(gpu.hardware) != RF_OK)
         return SKIPPED;
     long shard = strtol(words[2], NULL, 10), shards = strtol(words[3], NULL, 10);
     find_variants(&gpu);
+    check_that_every_kernel_was_found(&gpu);
     bool clean = true;
-    for (long i = shard; i < variant_count; i += shards)
-        clean &= compiles_cleanly(&variants[i], &gpu, count > 4 ? words[4] : NULL);
+    for (long i = 0; i < variant_count; i++)
+        if (i % shards == shard || (shard == 0 && is_first_of_its_kernel(&variants[i])))
+            clean &= compiles_cleanly(&variants[i], &gpu, count > 4 ? words[4] : NULL);
     return clean ? 0 : 1;
 }

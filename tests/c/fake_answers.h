@@ -28,6 +28,7 @@ static int give_attribute(int *value, int attribute) {
         [RFI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 132,
         [RFI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
         [RFI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 227 * 1024,
+        [RFI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
     };
     *value = attribute < RFI_COUNT(h100) ? h100[attribute] : 0;
     return 0;
@@ -46,7 +47,8 @@ static void *answer_to(const char *name, const answer *own, int32_t count) {
         {"cuDeviceGetCount", (void *)give_one},
         {"cuDeviceGet", (void *)give_zero},
         {"cuDeviceGetAttribute", (void *)give_attribute},
-        {"cuFuncGetAttribute", (void *)give_zero},
+        {"cuKernelGetAttribute", (void *)give_zero},
+        {"cuCtxGetDevice", (void *)give_zero},
     };
     return look_up(own, count, name, look_up(usual, RFI_COUNT(usual), name, (void *)succeed));
 }

@@ -2,6 +2,7 @@
  * takes a resource may be the request that failing.h refuses. */
 #pragma once
 
+#include <dlfcn.h>
 #include <string.h>
 
 #include "failing.h"
@@ -9,10 +10,18 @@
 
 enum { CUBIN_BYTES = 20000, NO_DEVICE = 100, NVRTC_OUT_OF_MEMORY = 1 };
 
+/* A context or a stream of the caller's. Either is a pointer to one of these. */
+typedef struct fake_context {
+    int device, multiprocessors, max_cluster;
+} fake_context;
+
 static struct {
-    bool lacks_driver, has_old_driver, lacks_device, lacks_nvrtc;
-    int compiles, launches, programs, device_blocks;
-    void *context;
+    bool lacks_driver, has_old_driver, lacks_device, lacks_nvrtc, lacks_pools, is_capturing;
+    bool has_old_nvrtc_loaded, lacks_new_nvrtc; /* the old one does not know the GPU */
+    bool uses_old_nvrtc;
+    int compiles, launches, programs, device_blocks, waits;
+    void *context, *launch_context;
+    uint32_t most_blocks, largest_cluster; /* of the cooperative launches, and of any */
 } fake;
 
 static int take_resource(void) {
@@ -50,6 +59,44 @@ static int set_context(void *context) {
     return 0;
 }
 
+static int give_own_attribute(int *value, int attribute) {
+    give_attribute(value, attribute);
+    if (attribute == RFI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+        *value = !fake.lacks_pools;
+    return 0;
+}
+
+static int give_context_of(void *stream, void **context) {
+    *context = stream;
+    return 0;
+}
+
+static int give_current_device(int *device) {
+    *device = ((const fake_context *)fake.context)->device;
+    return 0;
+}
+
+static int give_resource(const fake_context *context, rfi_cu_resource *resource) {
+    resource->multiprocessors = (uint32_t)context->multiprocessors;
+    return 0;
+}
+
+static int give_max_cluster(int *blocks) {
+    *blocks = ((const fake_context *)fake.context)->max_cluster;
+    return 0;
+}
+
+static int tell_if_capturing(const void *stream, int *status) {
+    (void)stream;
+    *status = fake.is_capturing;
+    return 0;
+}
+
+static int wait_for_stream(void) {
+    fake.waits++;
+    return 0;
+}
+
 static int allocate_mapped(void **address) {
     static uint64_t record[16];
     *address = record;
@@ -71,21 +118,34 @@ static int free_on_device(void) {
     return 0;
 }
 
-static int load_module(void **module, const unsigned char *cubin) {
+static int load_library(void **library, const unsigned char *cubin) {
     for (int i = 0; i < CUBIN_BYTES; i++)
         CHECK(cubin[i] == i % 251);
-    return give_handle(module);
+    return give_handle(library);
 }
 
-static int launch(const void *config, const void *function) {
-    CHECK(config && function && fake.context);
+static int launch(const rfi_cu_launch_config *config, const void *kernel) {
+    CHECK(kernel && fake.context);
+    fake.launch_context = fake.context;
+    for (uint32_t i = 0; i < config->attribute_count; i++) {
+        if (config->attributes[i].id == RFI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            fake.most_blocks = (uint32_t)rfi_max(fake.most_blocks, config->grid[0]);
+        if (config->attributes[i].id == RFI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            fake.largest_cluster =
+                (uint32_t)rfi_max(fake.largest_cluster, config->attributes[i].value[0]);
+    }
     int result = take_resource();
     fake.launches += result == 0;
     return result;
 }
 
 static int give_nvrtc_version(int *major, int *minor) {
-    *major = 13, *minor = 0;
+    *major = fake.uses_old_nvrtc ? 12 : 13, *minor = 0;
+    return 0;
+}
+
+static int give_arch(int *archs) {
+    *archs = fake.uses_old_nvrtc ? 80 : 90;
     return 0;
 }
 
@@ -137,8 +197,15 @@ static int find_function(const char *name, void **function) {
         {"cuDevicePrimaryCtxRetain", (void *)give_handle},
         {"cuCtxGetCurrent", (void *)get_context},
         {"cuCtxSetCurrent", (void *)set_context},
-        {"cuModuleLoadData", (void *)load_module},
-        {"cuModuleGetFunction", (void *)give_handle},
+        {"cuDeviceGetAttribute", (void *)give_own_attribute},
+        {"cuCtxGetDevice", (void *)give_current_device},
+        {"cuCtxGetDevResource", (void *)give_resource},
+        {"cuStreamGetCtx", (void *)give_context_of},
+        {"cuStreamIsCapturing", (void *)tell_if_capturing},
+        {"cuStreamSynchronize", (void *)wait_for_stream},
+        {"cuOccupancyMaxPotentialClusterSize", (void *)give_max_cluster},
+        {"cuLibraryLoadData", (void *)load_library},
+        {"cuLibraryGetKernel", (void *)give_handle},
         {"cuLaunchKernelEx", (void *)launch},
         {"cuMemAlloc", (void *)allocate_on_device},
         {"cuMemFree", (void *)free_on_device},
@@ -147,6 +214,8 @@ static int find_function(const char *name, void **function) {
         {"cuMemAllocFromPoolAsync", (void *)allocate_on_device},
         {"cuMemFreeAsync", (void *)free_on_device},
         {"nvrtcVersion", (void *)give_nvrtc_version},
+        {"nvrtcGetNumSupportedArchs", (void *)give_one},
+        {"nvrtcGetSupportedArchs", (void *)give_arch},
         {"nvrtcCreateProgram", (void *)create_program},
         {"nvrtcDestroyProgram", (void *)destroy_program},
         {"nvrtcCompileProgram", (void *)compile_program},
@@ -164,7 +233,15 @@ void *__real_dlsym(void *library, const char *name);
 
 void *__wrap_dlopen(const char *path, int flags) {
     bool is_missing = strstr(path, "libnvrtc") ? fake.lacks_nvrtc : fake.lacks_driver;
+    if (strstr(path, "libnvrtc.so") && fake.has_old_nvrtc_loaded) {
+        fake.uses_old_nvrtc = flags & RTLD_NOLOAD;
+        is_missing = !fake.uses_old_nvrtc && fake.lacks_new_nvrtc;
+    }
     return is_missing ? __real_dlopen("/dev/null/missing.so", flags) : &fake;
+}
+
+int __wrap_dlclose(void *library) {
+    return library != &fake;
 }
 
 void *__wrap_dlsym(void *library, const char *name) {

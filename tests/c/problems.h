@@ -9,14 +9,30 @@ RFI_INLINE rf_dtype dtype_of(rfi_type type) {
     return rf_dtype_of((uint8_t)rfi_types[type].dlpack_code, (uint8_t)(8 * rfi_size_of(type)));
 }
 
-/* A T4, an A100, an H100 or a B200. */
+/* A T4, an A100, an L4, an H100, a B200 or an RTX 5090. */
 RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
-    if (arch == 75)
-        return (rfi_gpu_facts){75, 75, 40, 64 << 10, 1, 13000};
-    if (arch == 80)
-        return (rfi_gpu_facts){80, 80, 108, 163 << 10, 1, 13000};
-    return arch == 90 ? (rfi_gpu_facts){90, 90, 132, 227 << 10, 16, 13000}
-                      : (rfi_gpu_facts){arch, arch, 148, 227 << 10, 8, 13000};
+    static const rfi_gpu_facts chips[] = {
+        {75, 75, 40, 64 << 10, 1, 13000},     {80, 80, 108, 163 << 10, 1, 13000},
+        {89, 89, 58, 99 << 10, 1, 13000},     {90, 90, 132, 227 << 10, 16, 13000},
+        {100, 100, 148, 227 << 10, 8, 13000}, {120, 120, 170, 99 << 10, 8, 13000}};
+    int32_t i = 0;
+    while (i + 1 < RFI_COUNT(chips) && chips[i].arch != arch)
+        i++;
+    return chips[i];
+}
+
+enum { CHIP_COUNT = 11 };
+
+/* Each of those in turn, and then parts of an H100, as green contexts may have. */
+RFI_INLINE rfi_gpu_facts nth_chip(int64_t number) {
+    static const int32_t archs[] = {75, 80, 89, 90, 100, 120};
+    static const int32_t parts[][2] = {{2, 1}, {6, 2}, {8, 8}, {16, 6}, {64, 8}};
+    int32_t at = (int32_t)(number % CHIP_COUNT), part = at - RFI_COUNT(archs);
+    if (part < 0)
+        return chip(archs[at]);
+    rfi_gpu_facts facts = chip(90);
+    facts.multiprocessors = parts[part][0], facts.max_cluster = parts[part][1];
+    return facts;
 }
 
 RFI_INLINE bool step_fits(const rfi_step *step, const rfi_gpu_facts *gpu) {

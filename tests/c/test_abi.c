@@ -36,6 +36,8 @@ SAME_PLACE(rfi_cu_launch_config, shared_bytes, CUlaunchConfig, sharedMemBytes);
 SAME_PLACE(rfi_cu_launch_config, stream, CUlaunchConfig, hStream);
 SAME_PLACE(rfi_cu_launch_config, attributes, CUlaunchConfig, attrs);
 SAME_PLACE(rfi_cu_launch_config, attribute_count, CUlaunchConfig, numAttrs);
+SAME_SIZE(rfi_cu_resource, CUdevResource);
+SAME_PLACE(rfi_cu_resource, multiprocessors, CUdevResource, sm.smCount);
 SAME_SIZE(rfi_cu_pool_properties, CUmemPoolProps);
 SAME_PLACE(rfi_cu_pool_properties, location_type, CUmemPoolProps, location.type);
 SAME_PLACE(rfi_cu_pool_properties, device, CUmemPoolProps, location.id);
@@ -45,6 +47,9 @@ SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+SAME_CONSTANT(CU_DEV_RESOURCE_TYPE_SM);
+SAME_CONSTANT(CU_MEMHOSTALLOC_PORTABLE);
 SAME_CONSTANT(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
 SAME_CONSTANT(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 SAME_CONSTANT(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
@@ -65,6 +70,7 @@ SAME_SIZE(rfi_encoded_map, CUtensorMap);
 /* Fails to compile if a function is not in the headers. */
 #define IS_DECLARED(name, parameters) typedef __typeof__(name) name##_type;
 RFI_DRIVER_FUNCTIONS(IS_DECLARED)
+RFI_GREEN_FUNCTIONS(IS_DECLARED)
 RFI_NVRTC_FUNCTIONS(IS_DECLARED)
 
 static void check_type(rf_dtype dtype, const char *name, DLDataTypeCode code) {
@@ -76,6 +82,7 @@ static int device_type_for(DLDeviceType type) {
 }
 
 int main(void) {
+    CHECK((uintptr_t)CU_STREAM_PER_THREAD == RFI_CU_STREAM_PER_THREAD);
     check_type(RF_BOOL, "bool", kDLBool);
     check_type(RF_INT16, "int16", kDLInt);
     check_type(RF_UINT64, "uint64", kDLUInt);

@@ -18,10 +18,11 @@ static rf_status select_on_gpu(const rf_exec *exec) {
     rf_tensor x = rf_tensor_of(memory[0], rf_cuda(0), RF_INT32, 1, &length);
     rf_tensor values = rf_tensor_of(memory[1], rf_cuda(0), RF_INT32, 1, &k);
     rf_tensor indices = rf_tensor_of(memory[2], rf_cuda(0), RF_INT32, 1, &k);
+    void *callers_context = fake.context;
     fake.launches = 0;
     rf_status status =
         rf_topk(&(rf_topk_args){.x = &x, .k = k, .values = &values, .indices = &indices}, exec);
-    CHECK(fake.device_blocks == 0 && fake.programs == 0 && !fake.context);
+    CHECK(fake.device_blocks == 0 && fake.programs == 0 && fake.context == callers_context);
     return status;
 }
 
@@ -66,6 +67,47 @@ static void test_a_driver_without_a_gpu(void) {
 static void test_no_nvrtc(void) {
     fake.lacks_nvrtc = true;
     expect_only_the_cpu_to_work("run `pip install nvidia-cuda-nvrtc`");
+}
+
+static void test_a_loaded_nvrtc_that_does_not_know_the_gpu_is_passed_over(void) {
+    fake.has_old_nvrtc_loaded = true;
+    expect_a_call_to_launch();
+    CHECK(!fake.uses_old_nvrtc);
+}
+
+static void test_no_nvrtc_that_knows_the_gpu(void) {
+    fake.has_old_nvrtc_loaded = fake.lacks_new_nvrtc = true;
+    expect_only_the_cpu_to_work("NVRTC 12.0 cannot compile for sm_90: run `pip install --upgrade");
+}
+
+static void test_a_gpu_without_memory_pools_waits_for_its_workspace(void) {
+    fake.lacks_pools = true;
+    expect_a_call_to_launch();
+    CHECK(fake.waits == 1);
+    fake.is_capturing = true;
+    EXPECT_ERROR(select_on_gpu(NULL), VALUE, "workspace or allocate must be given in a capture");
+    CHECK(fake.launches == 0 && fake.waits == 1);
+}
+
+static void test_a_call_runs_in_the_context_of_its_stream(void) {
+    fake_context own = {0, 132, 16}, of_stream = own, elsewhere = {1, 132, 16};
+    fake.context = &own;
+    EXPECT_OK(select_on_gpu(NULL));
+    CHECK(fake.launch_context == &own);
+    EXPECT_OK(select_on_gpu(&(rf_exec){.stream = &of_stream}));
+    CHECK(fake.launch_context == &of_stream);
+    EXPECT_ERROR(select_on_gpu(&(rf_exec){.stream = &elsewhere}), VALUE,
+                 "stream must be on cuda:0 like the tensors, got one on cuda:1");
+    fake.context = &elsewhere;
+    EXPECT_OK(select_on_gpu(NULL));
+    CHECK(fake.launch_context == &fake); /* the primary context */
+}
+
+static void test_a_plan_fits_the_context_of_its_stream(void) {
+    fake_context part = {0, 10, 2};
+    EXPECT_OK(select_on_gpu(&(rf_exec){.stream = &part, .strategy = "cluster"}));
+    EXPECT_OK(select_on_gpu(&(rf_exec){.stream = &part, .strategy = "grid"}));
+    CHECK(fake.largest_cluster == 2 && fake.most_blocks == 10);
 }
 
 static void expect_a_refusal_for_the_fork(void) {
@@ -236,6 +278,11 @@ int main(void) {
     run_in_child(test_no_nvrtc);
     run_in_child(test_a_fork_leaves_the_gpu_to_the_parent);
     run_in_child(test_a_small_workspace_launches_nothing);
+    run_in_child(test_a_loaded_nvrtc_that_does_not_know_the_gpu_is_passed_over);
+    run_in_child(test_no_nvrtc_that_knows_the_gpu);
+    run_in_child(test_a_gpu_without_memory_pools_waits_for_its_workspace);
+    run_in_child(test_a_call_runs_in_the_context_of_its_stream);
+    run_in_child(test_a_plan_fits_the_context_of_its_stream);
     test_each_request_may_fail(fail_one_request_of_a_first_call, true);
     test_each_request_may_fail(fail_one_request_of_a_first_call, false);
     test_each_request_may_fail(fail_one_request_of_a_strided_copy, false);

@@ -31,8 +31,6 @@ static void check_default_plan(fold_case test, const rfi_gpu_facts *gpu) {
 }
 
 static void test_every_default_plan_fits_its_chip_and_has_a_small_workspace(void) {
-    const rfi_gpu_facts chips[] = {
-        chip(75), chip(80), chip(90), chip(100), {90, 90, 16, 227 << 10, 8, 13000}};
     for (int32_t i = 0; i < 200000; i++) {
         fold_case test = made_valid((fold_case){
             (fold_form)random_below(FORM_COUNT), (rf_op)random_below(7),
@@ -42,7 +40,8 @@ static void test_every_default_plan_fits_its_chip_and_has_a_small_workspace(void
                           : test.indexed               ? INT32_MAX
                                                        : INT64_MAX;
         test.length = rfi_min(test.length, rfi_min(longest, ((int64_t)1 << 38) / test.segments));
-        check_default_plan(test, &chips[i % RFI_COUNT(chips)]);
+        rfi_gpu_facts gpu = nth_chip(i);
+        check_default_plan(test, &gpu);
     }
 }
 

@@ -5,9 +5,8 @@
 static rfi_gpu_plan plan;
 
 static void test_every_plan_fits_its_chip(void) {
-    const rfi_gpu_facts chips[] = {chip(75), chip(80), chip(90), chip(100)};
     for (int32_t i = 0; i < 50000; i++) {
-        const rfi_gpu_facts *gpu = &chips[random_below(RFI_COUNT(chips))];
+        const rfi_gpu_facts facts = nth_chip(i), *gpu = &facts;
         gemm_case test = random_gemm_case();
         EXPECT_OK(plan_gemm_case(test, gpu, &plan));
         for (int32_t step = 0; step < plan.step_count; step++)

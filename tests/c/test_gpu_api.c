@@ -1,7 +1,9 @@
-/* What only a C caller does on a GPU: workspaces, strided copies, and threads with no context. */
+/* What only a C caller does on a GPU: workspaces, strided copies, and contexts of its own or none.
+ */
+#include <dlfcn.h>
 #include <pthread.h>
 
-#include "cuda/gpu.h"
+#include "cuda/workspace.h"
 #include "expect.h"
 
 enum { LENGTH = 50000, K = 20000 }; /* sorted in the workspace */
@@ -60,8 +62,8 @@ static void *test_a_new_thread_uses_the_pool(void *unused) {
 }
 
 static rf_status ask_the_pool(rfi_gpu *gpu, void *bytes) {
-    void *workspace;
-    return rfi_allocate_from_pool(gpu, (size_t)*(int64_t *)bytes, NULL, &workspace);
+    rfi_workspace workspace;
+    return rfi_acquire_workspace(gpu, &(rf_exec){0}, (size_t)*(int64_t *)bytes, &workspace);
 }
 
 static void test_the_gpu_works_after_running_out_of_memory(void) {
@@ -69,8 +71,44 @@ static void test_the_gpu_works_after_running_out_of_memory(void) {
     rf_tensor huge = rf_tensor_of(NULL, rf_cuda(0), RF_UINT8, 1, &tebibyte);
     EXPECT_ERROR(rf_alloc(&huge), MEMORY, "1099511627776 bytes on cuda:0: free some");
     CHECK(!huge.data);
-    EXPECT_ERROR(rfi_on_gpu(0, ask_the_pool, &tebibyte), MEMORY, "bytes of workspace on cuda:0");
+    EXPECT_ERROR(rfi_on_gpu(0, NULL, ask_the_pool, &tebibyte), MEMORY,
+                 "bytes of workspace on cuda:0");
     EXPECT_OK(select_and_check(&(rf_exec){0}));
+}
+
+static void test_a_gpu_without_pools_allocates_the_workspace(void) {
+    rfi_gpu_in_use(0)->has_pools = false;
+    EXPECT_OK(select_and_check(&(rf_exec){0}));
+    rfi_gpu_in_use(0)->has_pools = true;
+}
+
+/* Kernels that were loaded before a context was made serve it too, and outlive it. */
+static void test_calls_run_in_the_programs_own_contexts(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context, *current;
+    int (*create)(void **context, unsigned flags, int device), (*destroy)(void *context);
+    *(void **)&create = dlsym(driver, "cuCtxCreate_v2");
+    *(void **)&destroy = dlsym(driver, "cuCtxDestroy_v2");
+    rf_tensor in_primary = x, host = copy_to(rf_cpu(), &x);
+    for (int turn = 0; turn < 2; turn++) {
+        CHECK(create(&context, 0, 0) == 0);
+        x = copy_to(rf_cuda(0), &host);
+        EXPECT_OK(select_and_check(&(rf_exec){0}));
+
+        rf_tensor out = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 0, NULL);
+        EXPECT_OK(rf_alloc(&out));
+        rf_tensor length_too_long = copy_to(
+            rf_cuda(0),
+            &(rf_tensor){.data = &(int32_t){LENGTH + 1}, .device = rf_cpu(), .dtype = RF_INT32});
+        EXPECT_OK(
+            rf_argmax(&(rf_argmax_args){.x = &x, .lengths = &length_too_long, .out = &out}, NULL));
+        EXPECT_ERROR(rf_check(), VALUE, "rf_argmax: lengths must");
+        CHECK(rfi_driver.cuCtxGetCurrent(&current) == 0 && current == context);
+        CHECK(destroy(context) == 0);
+    }
+    x = in_primary;
+    EXPECT_OK(rf_check());
+    EXPECT_OK(select_and_check(&(rf_exec){0}));
+    EXPECT_OK(rf_free(&host));
 }
 
 static void test_copies_follow_strides_on_both_sides(void) {
@@ -131,6 +169,8 @@ int main(void) {
         CHECK(!pthread_join(threads[i], NULL));
     test_a_dirty_workspace_of_the_planned_size_serves("grid");
     test_a_dirty_workspace_of_the_planned_size_serves("ragged");
+    test_a_gpu_without_pools_allocates_the_workspace();
+    test_calls_run_in_the_programs_own_contexts();
     test_copies_follow_strides_on_both_sides();
     test_copies_may_pass_2_to_the_32_bytes();
     test_the_gpu_works_after_running_out_of_memory();

@@ -5,9 +5,8 @@
 
 int main(void) {
     static rfi_gpu_plan plan;
-    const rfi_gpu_facts chips[] = {chip(75), chip(80), chip(90), chip(100)};
     for (int32_t i = 0; i < 100000; i++) {
-        const rfi_gpu_facts *gpu = &chips[random_below(RFI_COUNT(chips))];
+        const rfi_gpu_facts facts = nth_chip(i), *gpu = &facts;
         EXPECT_OK(plan_random_layer(i, gpu, &plan));
         CHECK(plan.step_count == 1 && plan.workspace_bytes == 0 && step_fits(plan.steps, gpu));
         CHECK(plan.steps[0].threads % 32 == 0);

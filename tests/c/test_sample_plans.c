@@ -28,11 +28,10 @@ static void test_the_usual_top_k_takes_one_pass(const rfi_gpu_facts *gpu) {
 }
 
 int main(void) {
-    static const int32_t chips[] = {75, 80, 90, 100};
-    for (int32_t i = 0; i < RFI_COUNT(chips); i++) {
-        rfi_gpu_facts gpu = chip(chips[i]);
+    for (int32_t i = 0; i < CHIP_COUNT; i++) {
+        rfi_gpu_facts gpu = nth_chip(i);
         test_one_launch_fits_without_a_workspace(&gpu);
-        if (gpu.arch >= 80)
+        if (gpu.shared_bytes >= chip(80).shared_bytes)
             test_the_usual_top_k_takes_one_pass(&gpu);
     }
     return 0;

@@ -28,20 +28,14 @@ static void check_default_plan(topk_case shape, rfi_type type, const rfi_gpu_fac
 }
 
 static void test_every_default_plan_fits_its_chip_and_the_workspace_bound(void) {
-    const rfi_gpu_facts chips[] = {chip(75),
-                                   chip(80),
-                                   chip(90),
-                                   chip(100),
-                                   {86, 86, 28, 99 << 10, 1, 13000},
-                                   {90, 90, 16, 227 << 10, 8, 13000},
-                                   {120, 120, 170, 99 << 10, 8, 13000}};
     for (int32_t i = 0; i < 200000; i++) {
         topk_case shape = {
             .order = (rf_order)(i % 3), .has_offsets = i % 5 == 0, .has_lengths = i % 5 == 1};
         shape.rows = random_size(22);
         shape.length = rfi_min(random_size(31), INT32_MAX);
         shape.k = random_size(i % 2 ? 31 : 14);
-        check_default_plan(shape, i % 11, &chips[i % RFI_COUNT(chips)]);
+        rfi_gpu_facts gpu = nth_chip(i / RFI_BOOL);
+        check_default_plan(shape, i % RFI_BOOL, &gpu);
     }
 }
 

@@ -37,7 +37,7 @@ static rf_status copy_directly(const rf_tensor *destination, const rf_tensor *so
                      .exec = exec,
                      .device = device};
     if (device.type == RF_CUDA && rfi_is_row_major(destination) && rfi_is_row_major(source))
-        return rfi_on_gpu(device.id, move_bytes, &call);
+        return rfi_on_gpu(device.id, exec->stream, move_bytes, &call);
     map_problem problem = rfi_copy_map(source, 0, destination, 0);
     return rfi_run_map(&call, &problem);
 }

@@ -46,7 +46,7 @@ rf_status rf_alloc(rf_tensor *tensor) {
                         tensor->strides ? "strides" : "an offset");
     RFI_TRY(check_allocates(tensor->device));
     if (tensor->device.type == RF_CUDA)
-        return rfi_on_gpu(tensor->device.id, allocate_on_gpu, tensor);
+        return rfi_on_gpu(tensor->device.id, NULL, allocate_on_gpu, tensor);
     if (posix_memalign(&tensor->data, HOST_ALIGNMENT, bytes_to_hold(tensor)) != 0)
         return RFI_NO_MEMORY("%zu bytes", bytes_to_hold(tensor));
     return RF_OK;
@@ -54,8 +54,7 @@ rf_status rf_alloc(rf_tensor *tensor) {
 
 /* The driver does not promise that a free waits for work on every stream. */
 static rf_status free_on_gpu(rfi_gpu *gpu, void *data) {
-    (void)gpu;
-    RFI_TRY(rfi_wait_for_context());
+    RFI_TRY(rfi_wait_for_gpu(gpu, NULL));
     return RFI_DRIVER(cuMemFree, data);
 }
 
@@ -65,7 +64,7 @@ rf_status rf_free(rf_tensor *tensor) {
     rfi_enter("free");
     RFI_TRY(check_allocates(tensor->device));
     if (tensor->device.type == RF_CUDA)
-        RFI_TRY(rfi_on_gpu(tensor->device.id, free_on_gpu, tensor->data));
+        RFI_TRY(rfi_on_gpu(tensor->device.id, NULL, free_on_gpu, tensor->data));
     else
         free(tensor->data);
     tensor->data = NULL;

@@ -125,6 +125,8 @@ static int64_t split_parts(const planner *self) {
     int64_t lanes = self->is_across ? 1 : policy.part_threads;
     int64_t loads = rfi_divide_up(self->length, self->per_load * lanes);
     int64_t to_fill = rfi_divide_up(2 * self->busy_threads, self->rows * lanes);
+    if (self->is_across && self->rows > self->busy_threads) /* each part needs workspace */
+        to_fill = 1;
     int64_t part_loads = self->is_across ? 4 * policy.most_loads : policy.part_loads;
     int64_t least_loads = self->is_across ? policy.part_loads : policy.least_loads / 2;
     return rfi_max(rfi_min(to_fill, loads / least_loads), rfi_divide_up(loads, part_loads));

@@ -228,13 +228,12 @@ static topk_team shape_class(const planner *self, int32_t form, int64_t typical,
 static rf_status plan_ragged(planner *self) {
     topk_planning *job = &self->job;
     const policy *rules = self->policy;
-    int64_t medium = rules->ragged_cluster > 1
-                         ? rfi_or_else(self->forced.medium_length, rules->medium_length)
-                         : INT32_MAX;
+    int64_t cluster = rfi_min(rules->ragged_cluster, job->gpu->max_cluster);
+    int64_t medium =
+        cluster > 1 ? rfi_or_else(self->forced.medium_length, rules->medium_length) : INT32_MAX;
     int64_t kept = rfi_min(rfi_or_else(self->forced.short_length, rules->short_length), medium);
     topk_routing routing = {(uint32_t)kept, (uint32_t)medium};
-    topk_team giants = {
-        .kind = RFI_TEAM_CLUSTER, .form = TOPK_QUEUED, .blocks = rules->ragged_cluster};
+    topk_team giants = {.kind = RFI_TEAM_CLUSTER, .form = TOPK_QUEUED, .blocks = cluster};
     giants = shape_team(self, giants, (workload){job->longest, job->longest, true});
     if (job->longest > kept) {
         rfi_add_zeroed_workspace(job->plan, TOPK_QUEUE_HEADER_BYTES);
