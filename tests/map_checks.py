@@ -15,9 +15,14 @@ from fold_reference import Expected, rounded
 SILU_ERROR = 5.5
 
 
+def needs_float64(operand):
+    if isinstance(operand, np.ndarray):
+        return operand.dtype == np.float64
+    return 0 < abs(operand) < 2.0**-126 or float(np.finfo(np.float32).max) < abs(operand) < np.inf
+
+
 def working_type(*operands):
-    wide = any(isinstance(x, np.ndarray) and x.dtype == np.float64 for x in operands)
-    return np.dtype(np.float64 if wide else np.float32)
+    return np.dtype(np.float64 if any(map(needs_float64, operands)) else np.float32)
 
 
 def stored(values, dtype):
@@ -45,7 +50,7 @@ def output_for(like, dtype, out):
 def check_convert(backend, x, dtype=None, *, out=None, **options):
     """Asserts that the back end agrees with the reference, and returns what it wrote."""
     out = output_for(x, dtype, out)
-    work = working_type(x, out)
+    work = working_type(x, out, options.get("scale", 1))
     with np.errstate(all="ignore"):
         expected = stored(x.astype(work) * work.type(options.get("scale", 1)), out.dtype)
     run(backend, rowfold.convert, x, out.dtype.name, out=out, **options)

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -38,6 +39,15 @@ each_pairing = pytest.mark.parametrize("interleaved", [False, True], ids=["halve
 
 def normal(shape, dtype, rng):
     return data.make("normal", shape, dtype, rng)
+
+
+def every_magnitude(shape, dtype):
+    """A stack of such arrays: zeros, and then from the least subnormal to the greatest number."""
+    facts, rng = ml_dtypes.finfo(dtype), np.random.default_rng(0)
+    exponents = np.linspace(facts.minexp - facts.nmant, facts.maxexp - 1, 140).astype(int)
+    signs = rng.choice([-1, 1], (len(exponents), *shape))
+    x = np.ldexp((signs * rng.uniform(1, 1.99, signs.shape)).T, exponents).T
+    return np.concatenate([np.zeros((1, *shape)), x]).astype(dtype)
 
 
 def frequencies(pairs, base=10000.0):

@@ -137,3 +137,17 @@ def test_in_place_into_another_size_is_refused(default_backend):
 def test_bad_arguments_are_refused_by_name(default_backend, error, message, changes):
     given = {"x": floats(1, 2, 3, 4), "dtype": None, "out": guarded((4,), np.float16)} | changes
     assert_refused(default_backend, error, message, rowfold.convert, **given)
+
+
+@pytest.mark.parametrize(
+    ("values", "scale", "results"),
+    [
+        ([0, -1e-30, 1], 1e50, [0, -1e20, INF]),
+        ([0, -1e30, INF], 1e-50, [0, -1e-20, INF]),
+        ([3e38], 1.234567e-44, [3.703701e-6]),
+    ],
+)
+def test_a_scale_may_lie_beyond_float32(unforced_backend, values, scale, results):
+    x, out = np.float32(values), guarded((len(values),), np.float32)
+    unforced_backend.call(rowfold.convert, x, "float32", scale=scale, out=out)
+    np.testing.assert_allclose(out, results, rtol=2e-7)

@@ -299,3 +299,9 @@ def test_add_refuses_bad_arguments_by_name(default_backend, error, message, chan
 def test_silu_mul_refuses_bad_arguments_by_name(default_backend, error, message, changes):
     given = {"gate": floats(1, 2), "up": floats(3, 4), "out": guarded((2,), np.float32)}
     assert_refused(default_backend, error, message, rowfold.silu_mul, **given | changes)
+
+
+def test_an_added_number_may_lie_beyond_float32(unforced_backend):
+    out = guarded((3,), np.float32)
+    unforced_backend.call(rowfold.add, np.float32([-3e38, -np.inf, 0]), 4e38, out=out)
+    np.testing.assert_allclose(out, [1e38, -np.inf, np.inf], rtol=2e-7)

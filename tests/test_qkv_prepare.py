@@ -23,6 +23,7 @@ from norm_rope_checks import (
     check_qkv_prepare,
     check_rope,
     each_pairing,
+    every_magnitude,
     frequencies,
     head_major_caches,
     normal,
@@ -309,3 +310,13 @@ Q = np.ones((6, 2, 8), F32)
 )
 def test_bad_arguments_are_refused_by_name(default_backend, error, message, changes):
     assert_layer_refused(default_backend, error, message, changes)
+
+
+@pytest.mark.parametrize("eps", [0, 1e-60, 1e-6])
+@pytest.mark.parametrize("dtype", [F32, BF16, F64], ids=str)
+def test_heads_of_every_finite_magnitude_are_normalised(backend, dtype, eps):
+    """Neighbouring heads differ in magnitude, so that one is scaled and the next is not."""
+    q = every_magnitude((64,), dtype)[1:].reshape(4, 35, 64).swapaxes(0, 1).copy()
+    weight = np.resize([1, -1], 64).astype(dtype)  # others would round a subnormal result twice
+    options = {"q_weight": weight, "k_weight": weight, "eps": eps}
+    check_qkv_prepare(backend, q, q[:, 1:].copy(), None, 0, None, **options)

@@ -20,7 +20,9 @@ from norm_rope_checks import (
     assert_refused,
     assert_same_bits,
     check_rms_norm,
+    every_magnitude,
     normal,
+    run,
 )
 
 backend = fixture_over(NORM_BACKENDS)
@@ -91,6 +93,41 @@ def test_eps_is_a_millionth_by_default():
 def test_squares_may_pass_the_range_of_float16(unforced_backend):
     x = np.full((2, 328), 60000, F16)
     assert (check_rms_norm(unforced_backend, x, np.ones(328, F16)) == 1).all()
+
+
+def test_squares_may_pass_the_range_of_float32(backend):
+    found = check_rms_norm(backend, np.float32([3, -4, 0, 0]) * np.float32(2**66))
+    np.testing.assert_allclose(found, [1.2, -1.6, 0, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("eps", [0, 1e-300, 1e-60, 1e-6, 3e38])
+@pytest.mark.parametrize("dtype", [F32, BF16, F64], ids=str)
+def test_rows_of_every_finite_magnitude(backend, dtype, eps):
+    for width in (8, 328):
+        check_rms_norm(backend, every_magnitude((width,), dtype), eps=eps)
+
+
+def test_long_rows_of_huge_and_tiny_values(unforced_backend):
+    x, weight, residual = inputs((2, 40000), F32, 9)
+    x, residual = (a * np.float32([[1e36], [1e-30]]) for a in (x, residual))
+    check_rms_norm(unforced_backend, x, weight, eps=0)
+    check_rms_norm(unforced_backend, x, weight, residual=residual, eps=0)
+
+
+def test_a_sum_with_the_residual_may_overflow_or_cancel(backend):
+    x = np.float32([[3e38, -3e38, 0, 0], [3e38, 3e-30, -4e-30, 0]])
+    residual = np.float32([[3e38, 3e38, 0, 0], [-3e38, 0, 0, 0]])
+    out = guarded(x.shape, F32), guarded(x.shape, F32)
+    run(backend, rowfold.rms_norm, x, residual=residual, eps=0, out=out, written=out)
+    np.testing.assert_allclose(out[0], [[2, 0, 0, 0], [0, 1.2, -1.6, 0]], rtol=1e-6)
+    assert out[1][:, 0].tolist() == [np.inf, 0]
+
+
+def test_a_huge_row_changes_no_bit_of_its_neighbours(backend):
+    x, weight, _ = inputs((8, 32), F32, 10)
+    expected = check_rms_norm(backend, x, weight)
+    x[0] *= 1e30
+    assert_same_bits(check_rms_norm(backend, x, weight)[1:], expected[1:])
 
 
 @pytest.mark.parametrize("shape", [(37, 4096), (1, 4096), (4096,)], ids=["prefill", "decode", "1d"])

@@ -15,6 +15,7 @@ typedef unsigned long long uintptr_t;
 #define INT64_MAX  0x7fffffffffffffffll
 #define UINT32_MAX 0xffffffffu
 #define UINT64_MAX 0xffffffffffffffffull
+#define RFI_NVRTC  (1000 * __CUDACC_VER_MAJOR__ + 10 * __CUDACC_VER_MINOR__)
 #define RFI_INLINE static __forceinline__
 #define RFI_ROLLED _Pragma("unroll 1")
 #else
@@ -26,7 +27,8 @@ typedef unsigned long long uintptr_t;
 #define RFI_ROLLED
 #endif
 
-#define RFI_COUNT(array) ((int32_t)(sizeof(array) / sizeof((array)[0])))
+#define RFI_RARELY(condition) __builtin_expect(!!(condition), 0)
+#define RFI_COUNT(array)      ((int32_t)(sizeof(array) / sizeof((array)[0])))
 
 RFI_INLINE int64_t rfi_min(int64_t a, int64_t b) {
     return a < b ? a : b;

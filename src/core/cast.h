@@ -9,6 +9,9 @@
 #define RFI_ARCH 0 /* the host */
 #endif
 
+/* Whether the GPU converts fp8 in one instruction. NVRTC 12.0 knows of that only from sm_90. */
+#define RFI_CONVERTS_FP8 (RFI_ARCH >= (RFI_NVRTC >= 12010 ? 89 : 90))
+
 RFI_INLINE float rfi_as_float(uint64_t bits) {
     uint32_t word = (uint32_t)bits;
     float value;
@@ -56,7 +59,7 @@ RFI_INLINE float rfi_widen_short(rfi_type type, uint32_t bits) {
     if (type == RFI_BFLOAT16)
         return rfi_as_float(bits << 16);
 #if RFI_ARCH
-    if (type != RFI_FLOAT8_E4M3FN || RFI_ARCH >= 89) {
+    if (type != RFI_FLOAT8_E4M3FN || RFI_CONVERTS_FP8) {
         uint32_t half = type == RFI_FLOAT8_E5M2 ? bits << 8 : bits;
         float widened;
         if (type == RFI_FLOAT8_E4M3FN)
@@ -78,7 +81,7 @@ RFI_INLINE float rfi_widen_short(rfi_type type, uint32_t bits) {
 /* To a float of 8 or 16 bits, to nearest even. fp8 saturates. Every NaN becomes the same one. */
 RFI_INLINE uint32_t rfi_narrow_short(rfi_type type, float value) {
 #if RFI_ARCH
-    if (RFI_ARCH >= (type == RFI_FLOAT16 ? 0 : type == RFI_BFLOAT16 ? 80 : 89)) {
+    if (type == RFI_FLOAT16 || (type == RFI_BFLOAT16 ? RFI_ARCH >= 80 : RFI_CONVERTS_FP8)) {
         uint16_t narrowed;
         if (type == RFI_FLOAT16)
             asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrowed) : "f"(value));

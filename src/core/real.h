@@ -31,21 +31,6 @@ RFI_INLINE uint64_t rfi_multiply_add(rfi_type work, uint64_t a, uint64_t b, uint
 #endif
 }
 
-/* What a root-mean-square norm multiplies by: 1 / sqrt(squares * per_element + eps). */
-typedef struct rfi_norm_rule {
-    uint64_t per_element, eps;
-} rfi_norm_rule;
-
-RFI_INLINE uint64_t rfi_norm_factor(rfi_type work, rfi_norm_rule rule, uint64_t squares) {
-    uint64_t mean = rfi_multiply_add(work, squares, rule.per_element, rule.eps);
-#if RFI_ARCH
-    return work == RFI_FLOAT32 ? rfi_float_bits(rsqrtf(rfi_as_float(mean)))
-                               : rfi_double_bits(rsqrt(rfi_as_double(mean)));
-#else
-    return rfi_cast(RFI_FLOAT64, work, rfi_double_bits(1 / sqrt(rfi_to_double(work, mean))));
-#endif
-}
-
 /* e^x within 2 units in the last place, for x up to 0. On a CPU it is free of branches and calls,
  * so that a loop over it vectorises. */
 RFI_INLINE float rfi_exp_to_one(float x) {

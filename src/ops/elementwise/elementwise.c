@@ -1,6 +1,9 @@
 /* rf_convert, rf_add and rf_silu_mul: checks the arguments, and states each as a map. */
 #include "ops/elementwise/elementwise.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "core/convert.h"
 #include "core/scalar.h"
 #include "ops/map/map.h"
@@ -54,6 +57,12 @@ static rf_status whole_number(rf_scalar number, uint64_t *bits) {
     return rfi_element_of("b", number, rfi_real_of(number) < 0 ? RFI_INT64 : RFI_UINT64, bits);
 }
 
+/* Whether float32 would make the number infinite, or lose its digits among the subnormals. */
+static bool is_beyond_float32(rf_scalar number) {
+    double magnitude = fabs(rfi_real_or(number, 1));
+    return isfinite(magnitude) && magnitude != 0 && (magnitude > FLT_MAX || magnitude < FLT_MIN);
+}
+
 static rf_status run(const rfi_call *call, int32_t op, const rf_tensor *a, rf_scalar second,
                      const rf_tensor *out) {
     const rf_tensor *b = rfi_tensor_of_scalar(second);
@@ -65,7 +74,8 @@ static rf_status run(const rfi_call *call, int32_t op, const rf_tensor *a, rf_sc
         .a = rfi_operand_of(a, a->ndim),
         .out = rfi_operand_of(out, a->ndim)};
     if (rfi_is_float(problem.spec.a))
-        problem.spec.work = rfi_real_work_type(a, b, out);
+        problem.spec.work =
+            !b && is_beyond_float32(second) ? RFI_FLOAT64 : rfi_real_work_type(a, b, out);
     if (b)
         RFI_TRY(broadcast(b, a, &problem.b));
     else if (rfi_is_float(problem.spec.a))

@@ -61,6 +61,23 @@ static void turn_head(const worker *self, int32_t pairs) {
         turn_as(RFI_FLOAT32, false, self, pairs);
 }
 
+static uint64_t sum_squares(const worker *self, int32_t dim) {
+    double squares = rfi_sum_squares(self->work, self->values, dim);
+    return rfi_cast(RFI_FLOAT64, self->work, rfi_double_bits(squares));
+}
+
+static void normalise_head(const worker *self, const char *weights, int32_t dim) {
+    const rfi_norm_rule *rule = &self->problem->rule;
+    rfi_type work = self->work;
+    uint64_t mean = rfi_norm_mean(work, rule, sum_squares(self, dim));
+    if (rfi_needs_scaling(work, mean)) {
+        rfi_norm_scaling scaling = rfi_choose_scaling(work, rule, mean);
+        rfi_scale_tile(work, self->values, scaling.scale, self->values, dim);
+        mean = rfi_scaled_mean(work, rule, scaling, sum_squares(self, dim));
+    }
+    rfi_weigh_tile(work, self->values, rfi_norm_factor(work, mean), weights, self->values, dim);
+}
+
 /* Features that are neither normalised nor turned keep their bits. */
 static void transform_head(const worker *self, const heads_part *part, rfi_line in, rfi_line out) {
     const heads_problem *problem = self->problem;
@@ -68,12 +85,8 @@ static void transform_head(const worker *self, const heads_part *part, rfi_line 
     rfi_type work = self->work;
     int32_t changed = weights ? part->dim : 2 * part->pairs;
     rfi_cast_tile(problem->spec.type, in, work, rfi_tile_line(work, self->values), changed);
-    if (weights) {
-        uint64_t squares = rfi_double_bits(rfi_sum_squares(work, self->values, changed));
-        uint64_t factor =
-            rfi_norm_factor(work, problem->rule, rfi_cast(RFI_FLOAT64, work, squares));
-        rfi_weigh_tile(work, self->values, factor, weights, self->values, changed);
-    }
+    if (weights)
+        normalise_head(self, weights, changed);
     turn_head(self, part->pairs);
     rfi_write_tile(work, self->values, problem->spec.type, out, changed);
     if (changed < part->dim && out.first != in.first)

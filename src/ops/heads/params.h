@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/fault.h"
-#include "core/real.h"
+#include "core/norm.h"
 #include "core/rows.h"
 
 enum { HEADS_UNTURNED, HEADS_IN_HALVES, HEADS_INTERLEAVED };

@@ -6,7 +6,6 @@
 #include "core/scalar.h"
 #include "core/segments.h"
 #include "ops/heads/heads.h"
-#include "ops/norm/norm.h"
 
 #define FLOATS(type, member)  RFI_FIELD(type, member, TENSOR), .types = RF_TYPES_FLOAT
 #define INDICES(type, member) RFI_FIELD(type, member, SCALAR), .types = RF_TYPES_INDEX

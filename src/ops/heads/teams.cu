@@ -79,48 +79,88 @@ RFI_INLINE uint64_t feature_in(heads_form form, rfi_type type, const pack *packs
     return real_in(type, form.work, &packs[index / form.vector], index % form.vector);
 }
 
-RFI_INLINE uint64_t sum_squares(heads_form form, const pack *features) {
+/* A head is multiplied by both. The scale is 1 but for the rare head that core/norm.h describes. */
+typedef struct head_norms {
+    uint64_t scales[HEADS_MOST_PER_TEAM], factors[HEADS_MOST_PER_TEAM];
+    bool are_scaled; /* some head of the warp is */
+} head_norms;
+
+RFI_INLINE uint64_t sum_squares(heads_form form, const pack *features, uint64_t scale) {
     uint64_t squares = 0;
 #pragma unroll
     for (int32_t i = 0; i < 2 * form.vector; i++) {
-        uint64_t feature = feature_in(form, form.spec.type, features, i);
+        uint64_t feature =
+            rfi_multiply(form.work, feature_in(form, form.spec.type, features, i), scale);
         squares = rfi_multiply_add(form.work, feature, feature, squares);
     }
     return squares;
 }
 
 /* By a warp. A team that takes several turns has one head. */
-RFI_INLINE void find_norm_factors(heads_form form, const heads_problem *problem,
-                                  const lane_job *job, const lane_unit *first, uint32_t turns,
-                                  uint64_t *factors) {
+RFI_INLINE void sum_heads(heads_form form, const lane_job *job, const lane_unit *first,
+                          uint32_t turns, const uint64_t *scales, uint64_t *squares) {
 #pragma unroll
     for (int32_t head = 0; head < form.heads; head++)
-        factors[head] = sum_squares(form, first->features[head]);
+        squares[head] = sum_squares(form, first->features[head], scales[head]);
     RFI_ROLLED
     for (uint32_t turn = 1; turn < turns; turn++) {
         lane_unit unit = load_unit(form, job, turn);
-        factors[0] = rfi_add(form.work, factors[0], sum_squares(form, unit.features[0]));
+        squares[0] = rfi_add(form.work, squares[0], sum_squares(form, unit.features[0], scales[0]));
     }
-    sum_each_over_lanes(form.work, form.heads, factors, job->lanes);
+    sum_each_over_lanes(form.work, form.heads, squares, job->lanes);
+}
+
+/* By a warp. */
+RFI_INLINE head_norms find_norms(heads_form form, const rfi_norm_rule *rule, const lane_job *job,
+                                 const lane_unit *first, uint32_t turns) {
+    const uint64_t one = rfi_cast(RFI_INT32, form.work, 1);
+    head_norms norms = {{one, one}};
+    uint64_t squares[HEADS_MOST_PER_TEAM], means[HEADS_MOST_PER_TEAM];
+    bool needs_scaling = false;
+    sum_heads(form, job, first, turns, norms.scales, squares);
+#pragma unroll
+    for (int32_t head = 0; head < form.heads; head++) {
+        means[head] = rfi_norm_mean(form.work, rule, squares[head]);
+        needs_scaling |= rfi_needs_scaling(form.work, means[head]);
+    }
+    norms.are_scaled = __any_sync(ALL_LANES, needs_scaling);
+    if (RFI_RARELY(norms.are_scaled)) {
+#pragma unroll
+        for (int32_t head = 0; head < form.heads; head++)
+            norms.scales[head] = rfi_choose_scaling(form.work, rule, means[head]).scale;
+        sum_heads(form, job, first, turns, norms.scales, squares);
+#pragma unroll
+        for (int32_t head = 0; head < form.heads; head++)
+            means[head] = rfi_scaled_mean(
+                form.work, rule, rfi_choose_scaling(form.work, rule, means[head]), squares[head]);
+    }
 #pragma unroll
     for (int32_t head = 0; head < form.heads; head++)
-        factors[head] = rfi_norm_factor(form.work, problem->rule, factors[head]);
+        norms.factors[head] = rfi_norm_factor(form.work, means[head]);
+    return norms;
 }
 
 /* Features that are neither normalised nor turned keep their bits. */
 RFI_INLINE void transform_head(heads_form form, const lane_job *job, const lane_unit *unit,
-                               angle_table angles, uint64_t factor, pack *features) {
+                               angle_table angles, const head_norms *norms, int32_t head,
+                               pack *features) {
     if (!has_norm(form, job) && !unit->turns)
         return;
     int32_t vector = form.vector;
     uint64_t values[2 * MOST_REALS];
 #pragma unroll
-    for (int32_t i = 0; i < 2 * vector; i++) {
+    for (int32_t i = 0; i < 2 * vector; i++)
         values[i] = feature_in(form, form.spec.type, features, i);
-        if (has_norm(form, job))
-            values[i] = rfi_multiply(form.work, rfi_multiply(form.work, values[i], factor),
-                                     feature_in(form, form.spec.weight, unit->weights, i));
-    }
+    if (RFI_RARELY(norms->are_scaled && has_norm(form, job)))
+#pragma unroll
+        for (int32_t i = 0; i < 2 * vector; i++)
+            values[i] = rfi_multiply(form.work, values[i], norms->scales[head]);
+    if (has_norm(form, job))
+#pragma unroll
+        for (int32_t i = 0; i < 2 * vector; i++)
+            values[i] =
+                rfi_multiply(form.work, rfi_multiply(form.work, values[i], norms->factors[head]),
+                             feature_in(form, form.spec.weight, unit->weights, i));
     bool in_halves = form.spec.rotation == HEADS_IN_HALVES;
     if (unit->turns)
 #pragma unroll
@@ -204,16 +244,16 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
     rfi_line cached = find_cached(form, &problem, &context, &job);
     if (has_angles)
         fill_angles(form.work, form.vector, &problem, angles, 0);
-    uint64_t factors[HEADS_MOST_PER_TEAM] = {};
+    head_norms norms = {};
     if (SPEC_WEIGHT >= 0)
-        find_norm_factors(form, &problem, &job, &unit, turns, factors);
+        norms = find_norms(form, &problem.rule, &job, &unit, turns);
     RFI_ROLLED
     for (uint32_t turn = 1;; turn++) {
         if (has_angles)
             __syncthreads();
 #pragma unroll
         for (int32_t head = 0; head < form.heads; head++) {
-            transform_head(form, &job, &unit, angles, factors[head], unit.features[head]);
+            transform_head(form, &job, &unit, angles, &norms, head, unit.features[head]);
             store_head(form, &job, &unit, head, cached);
         }
         if (turn == turns)

@@ -40,32 +40,96 @@ static const char *read_weights(const norm_problem *problem, int64_t first, int3
                          problem->spec.work, count, memory.weights);
 }
 
-/* `weights` are those of the first tile. */
-static void normalise_row(const norm_problem *problem, int64_t row, const char *weights,
+RFI_INLINE int32_t tile_length(const norm_problem *problem, int64_t first) {
+    return (int32_t)rfi_min(TILE, problem->width - first);
+}
+
+RFI_INLINE uint64_t in_working_type(const norm_problem *problem, double number) {
+    return rfi_cast(RFI_FLOAT64, problem->spec.work, rfi_double_bits(number));
+}
+
+/* `values` may be `memory.spare`. */
+static void write_results(const norm_problem *problem, int64_t row, int64_t first,
+                          const char *values, uint64_t factor, const char *weights,
                           buffers memory) {
     const norm_spec *spec = &problem->spec;
+    rfi_line out = line_of(problem, &problem->out, row, first);
+    char *results = rfi_tile_for(spec->out, out, spec->work, memory.spare);
+    rfi_weigh_tile(spec->work, values, factor, weights, results, tile_length(problem, first));
+    rfi_write_tile(spec->work, results, spec->out, out, tile_length(problem, first));
+}
+
+static void write_sums(const norm_problem *problem, int64_t row, int64_t first, const char *sums) {
+    const norm_spec *spec = &problem->spec;
+    if (spec->residual >= 0)
+        rfi_write_tile(spec->work, sums, spec->residual,
+                       line_of(problem, &problem->residual_out, row, first),
+                       tile_length(problem, first));
+}
+
+/* Leaves the scaled values in `memory.spare`, and the plain ones in `memory.values`. */
+static void read_scaled(const norm_problem *problem, int64_t row, int64_t first, uint64_t scale,
+                        buffers memory) {
+    const norm_spec *spec = &problem->spec;
+    int32_t count = tile_length(problem, first), size = rfi_size_of(spec->work);
+    const char *x = rfi_read_tile(spec->x, line_of(problem, &problem->x, row, first), spec->work,
+                                  count, memory.values);
+    if (spec->residual < 0) {
+        rfi_scale_tile(spec->work, x, scale, memory.spare, count);
+        return;
+    }
+    const char *residual =
+        rfi_read_tile(spec->residual, line_of(problem, &problem->residual, row, first), spec->work,
+                      count, memory.spare);
+    for (int64_t at = 0; at < (int64_t)count * size; at += size) {
+        uint64_t a = rfi_load_bits(size, x + at), b = rfi_load_bits(size, residual + at);
+        rfi_store_bits(size, memory.values + at, rfi_add(spec->work, a, b));
+        rfi_store_bits(size, memory.spare + at, rfi_scaled_sum(spec->work, a, b, scale));
+    }
+}
+
+/* For the rare row that core/norm.h describes. */
+static void normalise_scaled(const norm_problem *problem, int64_t row, rfi_norm_scaling scaling,
+                             buffers memory) {
+    rfi_type work = problem->spec.work;
+    double squares = 0;
+    for (int64_t first = 0; first < problem->width; first += TILE) {
+        read_scaled(problem, row, first, scaling.scale, memory);
+        squares += rfi_sum_squares(work, memory.spare, tile_length(problem, first));
+    }
+    uint64_t factor = rfi_norm_factor(
+        work, rfi_scaled_mean(work, &problem->rule, scaling, in_working_type(problem, squares)));
+    for (int64_t first = 0; first < problem->width; first += TILE) {
+        read_scaled(problem, row, first, scaling.scale, memory);
+        const char *weights = read_weights(problem, first, tile_length(problem, first), memory);
+        write_results(problem, row, first, memory.spare, factor, weights, memory);
+        write_sums(problem, row, first, memory.values);
+    }
+}
+
+/* `weights` are those of a row of one tile. */
+static void normalise_row(const norm_problem *problem, int64_t row, const char *weights,
+                          buffers memory) {
+    rfi_type work = problem->spec.work;
     const char *values = NULL;
     double squares = 0;
     for (int64_t first = 0; first < problem->width; first += TILE) {
-        int32_t count = (int32_t)rfi_min(TILE, problem->width - first);
-        values = read_values(problem, row, first, count, memory);
-        squares += rfi_sum_squares(spec->work, values, count);
+        values = read_values(problem, row, first, tile_length(problem, first), memory);
+        squares += rfi_sum_squares(work, values, tile_length(problem, first));
     }
-    uint64_t factor = rfi_norm_factor(spec->work, problem->rule,
-                                      rfi_cast(RFI_FLOAT64, spec->work, rfi_double_bits(squares)));
+    uint64_t mean = rfi_norm_mean(work, &problem->rule, in_working_type(problem, squares));
+    if (rfi_needs_scaling(work, mean)) {
+        normalise_scaled(problem, row, rfi_choose_scaling(work, &problem->rule, mean), memory);
+        return;
+    }
+    uint64_t factor = rfi_norm_factor(work, mean);
     for (int64_t first = 0; first < problem->width; first += TILE) {
-        int32_t count = (int32_t)rfi_min(TILE, problem->width - first);
         if (problem->width > TILE) {
-            values = read_values(problem, row, first, count, memory);
-            weights = read_weights(problem, first, count, memory);
+            values = read_values(problem, row, first, tile_length(problem, first), memory);
+            weights = read_weights(problem, first, tile_length(problem, first), memory);
         }
-        rfi_line out = line_of(problem, &problem->out, row, first);
-        char *results = rfi_tile_for(spec->out, out, spec->work, memory.spare);
-        rfi_weigh_tile(spec->work, values, factor, weights, results, count);
-        rfi_write_tile(spec->work, results, spec->out, out, count);
-        if (spec->residual >= 0)
-            rfi_write_tile(spec->work, values, spec->residual,
-                           line_of(problem, &problem->residual_out, row, first), count);
+        write_results(problem, row, first, values, factor, weights, memory);
+        write_sums(problem, row, first, values);
     }
 }
 

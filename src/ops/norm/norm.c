@@ -1,8 +1,6 @@
 /* rf_rms_norm: checks the arguments, then picks the back end. */
 #include "ops/norm/norm.h"
 
-#include "core/convert.h"
-#include "core/scalar.h"
 #include "core/segments.h"
 #include "ops/run.h"
 
@@ -17,15 +15,6 @@ static const rf_field fields[] = {
 };
 
 RFI_DEFINE_OPERATION(rms_norm, fields);
-
-rf_status rfi_match_norm_rule(rf_scalar eps, int64_t width, rfi_type work, rfi_norm_rule *rule) {
-    double value = rfi_real_or(eps, 1e-6);
-    *rule =
-        (rfi_norm_rule){rfi_narrow(work, 1 / (double)rfi_max(width, 1)), rfi_narrow(work, value)};
-    if (value >= 0 && rule->eps != rfi_types[work].highest)
-        return RF_OK;
-    return RFI_FAIL(RF_ERROR_VALUE, "eps must be at least 0 and finite, got %.9g", value);
-}
 
 static rf_status match_norm(const rf_rms_norm_args *args, norm_problem *problem) {
     const rf_tensor *x = args->x;

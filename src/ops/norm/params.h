@@ -1,7 +1,7 @@
 /* The normalisation problem, for host and device. */
 #pragma once
 
-#include "core/real.h"
+#include "core/norm.h"
 #include "core/rows.h"
 
 /* A kernel makes all of it constant. An absent tensor has the type -1. */

@@ -1,6 +1,7 @@
 /* A team normalises a row: part of a warp, or a block. It holds the start of the row in registers,
  * which is usually all of it, and reads only the rest twice. A thread writes just the elements that
- * it has read, so the row may be overwritten. */
+ * it has read, so the row may be overwritten. The rare row that must be scaled (see core/norm.h) is
+ * read again, by a second copy of the code. */
 #include "cuda/device/block.h"
 #include "cuda/device/kernel.h"
 #include "cuda/device/reals.h"
@@ -12,6 +13,7 @@ enum { MOST_PACKS = 4 };
 typedef struct norm_form {
     norm_spec spec;
     int32_t vector, packs;
+    bool is_scaled;
 } norm_form;
 
 /* The lines start at this thread's first element, and `left` more follow it. */
@@ -19,6 +21,7 @@ typedef struct row_share {
     rfi_line x, residual, weight, out, residual_out;
     int64_t left;
     uint32_t stride; /* elements from pack to pack */
+    uint64_t scale;  /* if the form is scaled */
 } row_share;
 
 /* A thread's packs from some element on. Those past the row hold zeros. */
@@ -51,14 +54,26 @@ RFI_INLINE uint64_t value_in(norm_spec spec, const norm_turn *turn, int32_t pack
                    real_in(spec.residual, spec.work, &turn->residual[pack], index));
 }
 
-RFI_INLINE uint64_t sum_squares(norm_form form, const norm_turn *turn) {
+RFI_INLINE uint64_t scaled_value_in(norm_form form, const row_share *row, const norm_turn *turn,
+                                    int32_t pack, int32_t index) {
+    norm_spec spec = form.spec;
+    if (!form.is_scaled)
+        return value_in(spec, turn, pack, index);
+    uint64_t x = real_in(spec.x, spec.work, &turn->x[pack], index);
+    if (spec.residual < 0)
+        return rfi_multiply(spec.work, x, row->scale);
+    return rfi_scaled_sum(
+        spec.work, x, real_in(spec.residual, spec.work, &turn->residual[pack], index), row->scale);
+}
+
+RFI_INLINE uint64_t sum_squares(norm_form form, const row_share *row, const norm_turn *turn) {
     uint64_t sum = 0;
 #pragma unroll
     for (int32_t pack = 0; pack < form.packs; pack++) {
         uint64_t squares = 0;
 #pragma unroll
         for (int32_t i = 0; i < form.vector; i++) {
-            uint64_t value = value_in(form.spec, turn, pack, i);
+            uint64_t value = scaled_value_in(form, row, turn, pack, i);
             squares = rfi_multiply_add(form.spec.work, value, value, squares);
         }
         sum = pack ? rfi_add(form.spec.work, sum, squares) : squares;
@@ -76,7 +91,7 @@ RFI_INLINE void store_turn(norm_form form, const row_share *row, int64_t first,
 #pragma unroll
         for (int32_t i = 0; i < form.vector; i++) {
             sums[i] = value_in(spec, turn, pack, i);
-            results[i] = rfi_multiply(spec.work, sums[i], factor);
+            results[i] = rfi_multiply(spec.work, scaled_value_in(form, row, turn, pack, i), factor);
             if (spec.weight >= 0)
                 results[i] = rfi_multiply(spec.work, results[i],
                                           real_in(spec.weight, spec.work, &turn->weight[pack], i));
@@ -126,6 +141,50 @@ RFI_INLINE row_share find_share(norm_form form, const norm_problem *problem, uin
     return share;
 }
 
+/* Returns the team's sum of squares, and leaves the start of the row in `held`. */
+RFI_INLINE uint64_t sum_row(norm_form form, const row_share *row, uint32_t lanes, norm_turn *held) {
+    uint32_t span = row->stride * form.packs;
+    uint64_t squares = 0;
+    RFI_ROLLED
+    for (int64_t first = span; first < row->left; first += span) {
+        norm_turn turn = load_turn(form, row, first, false);
+        squares = rfi_add(form.spec.work, squares, sum_squares(form, row, &turn));
+    }
+    *held = load_turn(form, row, 0, true);
+    squares = rfi_add(form.spec.work, squares, sum_squares(form, row, held));
+    return sum_over_team(form.spec.work, squares, lanes);
+}
+
+RFI_INLINE void store_row(norm_form form, const row_share *row, const norm_turn *held,
+                          uint64_t mean) {
+    uint32_t span = row->stride * form.packs;
+    uint64_t factor = rfi_norm_factor(form.spec.work, mean);
+    store_turn(form, row, 0, held, factor);
+    RFI_ROLLED
+    for (int64_t first = span; first < row->left; first += span) {
+        norm_turn turn = load_turn(form, row, first, true);
+        store_turn(form, row, first, &turn, factor);
+    }
+}
+
+/* By a warp, or by a team that is the whole block. It takes one element at a time, to spare
+ * registers. That sums in another order, so the warp's other rows keep the mean that they have. */
+RFI_INLINE void normalise_scaled(norm_form form, const norm_problem *problem, uint32_t lanes,
+                                 uint64_t mean) {
+    rfi_type work = form.spec.work;
+    rfi_norm_scaling scaling = rfi_choose_scaling(work, &problem->rule, mean);
+    form.is_scaled = true, form.vector = form.packs = 1;
+    row_share row = find_share(form, problem, lanes);
+    row.scale = scaling.scale;
+    if (lanes > WARP_SIZE)
+        __syncthreads(); /* every warp has read the first sums from shared memory */
+    norm_turn held;
+    uint64_t squares = sum_row(form, &row, lanes, &held);
+    if (rfi_needs_scaling(work, mean))
+        mean = rfi_scaled_mean(work, &problem->rule, scaling, squares);
+    store_row(form, &row, &held, mean);
+}
+
 #include "constants.h"
 
 KERNEL(NORM_MOST_THREADS, 1)
@@ -133,24 +192,14 @@ rms_norm(PARAMETER norm_problem problem, PARAMETER norm_settings settings, PARAM
     const norm_form form = {
         {SPEC_X, SPEC_RESIDUAL, SPEC_WEIGHT, SPEC_WORK, SPEC_OUT}, SPEC_VECTOR, SPEC_PACKS};
     row_share row = find_share(form, &problem, settings.lanes);
-    uint32_t span = row.stride * form.packs;
     wait_for_previous_kernel();
     let_next_kernel_start();
 
-    uint64_t squares = 0;
-    RFI_ROLLED
-    for (int64_t first = span; first < row.left; first += span) {
-        norm_turn turn = load_turn(form, &row, first, false);
-        squares = rfi_add(SPEC_WORK, squares, sum_squares(form, &turn));
-    }
-    norm_turn held = load_turn(form, &row, 0, true);
-    squares = rfi_add(SPEC_WORK, squares, sum_squares(form, &held));
-    uint64_t factor =
-        rfi_norm_factor(SPEC_WORK, problem.rule, sum_over_team(SPEC_WORK, squares, settings.lanes));
-    store_turn(form, &row, 0, &held, factor);
-    RFI_ROLLED
-    for (int64_t first = span; first < row.left; first += span) {
-        norm_turn turn = load_turn(form, &row, first, true);
-        store_turn(form, &row, first, &turn, factor);
-    }
+    norm_turn held;
+    uint64_t mean =
+        rfi_norm_mean(SPEC_WORK, &problem.rule, sum_row(form, &row, settings.lanes, &held));
+    if (RFI_RARELY(__any_sync(ALL_LANES, rfi_needs_scaling(SPEC_WORK, mean))))
+        normalise_scaled(form, &problem, settings.lanes, mean);
+    else
+        store_row(form, &row, &held, mean);
 }
