@@ -10,6 +10,14 @@
 #define BULK_ASM(...) ((void)0)
 #endif
 
+/* Where a copy into this block's own memory goes. On sm_120, which needs NVRTC 12.8 anyway, a copy
+ * that might go to another block is a call into the driver. */
+#if RFI_NVRTC >= 12080
+#define OWN_SHARED "shared::cta"
+#else
+#define OWN_SHARED "shared::cluster"
+#endif
+
 RFI_INLINE uint32_t shared_address(const void *shared) {
     return (uint32_t)__cvta_generic_to_shared(shared);
 }
@@ -24,13 +32,6 @@ RFI_INLINE void arrive_with_bytes(uint64_t *barrier, uint32_t bytes) {
     BULK_ASM(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
         "r"(bytes));
-}
-
-/* At that barrier in a block of the cluster. */
-RFI_INLINE void arrive_in_block(uint64_t *barrier, uint32_t block) {
-    BULK_ASM("{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %0, %1;\n"
-             "  mbarrier.arrive.shared::cluster.b64 _, [theirs]; }" ::"r"(shared_address(barrier)),
-             "r"(block));
 }
 
 RFI_INLINE void arrive(uint64_t *barrier) {
@@ -49,7 +50,28 @@ RFI_INLINE void wait_for_phase(uint64_t *barrier, uint32_t parity) {
              "r"(parity));
 }
 
-/* Orders this thread's ordinary shared-memory writes before later bulk copies and wgmma. */
+/* The arrivals and the wait above order memory within a block only. These order shared memory
+ * across a cluster, and need NVRTC 12.8. A release of all memory at that scope would wait for the
+ * GPU's L2. */
+RFI_INLINE void arrive_in_block(uint64_t *barrier, uint32_t block) {
+    BULK_ASM("{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %0, %1;\n"
+             "  fence.release.sync_restrict::shared::cta.cluster;\n"
+             "  mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [theirs]; }" ::"r"(
+                 shared_address(barrier)),
+             "r"(block));
+}
+
+RFI_INLINE void wait_for_phase_in_cluster(uint64_t *barrier, uint32_t parity) {
+    BULK_ASM(
+        "{ .reg .pred done;\n"
+        "  again: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 done, [%0], %1;\n"
+        "  @!done bra again;\n"
+        "  fence.acquire.sync_restrict::shared::cluster.cluster; }" ::"r"(shared_address(barrier)),
+        "r"(parity));
+}
+
+/* Orders this thread's ordinary reads and writes of shared memory before later bulk copies and
+ * wgmma. */
 RFI_INLINE void fence_before_bulk_copy(void) {
     BULK_ASM("fence.proxy.async.shared::cta;" ::);
 }
@@ -59,7 +81,7 @@ RFI_INLINE void fence_before_bulk_copy(void) {
 RFI_INLINE void bulk_copy(void *shared, const void *global, uint32_t bytes, uint64_t *barrier) {
     arrive_with_bytes(barrier, bytes);
     if (bytes > 0)
-        BULK_ASM("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+        BULK_ASM("cp.async.bulk." OWN_SHARED ".global.mbarrier::complete_tx::bytes "
                  "[%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
                  "l"(global), "r"(bytes), "r"(shared_address(barrier)));
 }
@@ -109,7 +131,7 @@ RFI_INLINE bool is_elected(void) {
 RFI_INLINE void remap(const rfi_encoded_map *model, const char *first, uint32_t rows,
                       uint32_t columns, uint64_t row_stride, rfi_encoded_map *draft,
                       rfi_encoded_map *map) {
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
+#if RFI_NVRTC >= 12050
     uint32_t lane = threadIdx.x % 32, address = shared_address(draft);
     ((uint32_t *)draft)[lane] = ((const uint32_t *)model)[lane];
     ((uint32_t *)map)[lane] =

@@ -25,9 +25,9 @@ RFI_INLINE int64_t take_digit(int64_t *number, int64_t count) {
 }
 
 /* With dependent launch a kernel starts while the one before it still runs. Every thread calls this
- * before any global read or write, and before it returns; start_walks in ops/fold/device.h is the
- * one exception. Kernels must not use `const __restrict__` or other non-coherent loads, which the
- * compiler would move above the wait. */
+ * before any global read or write, and before it returns, since PTX does not promise that one
+ * grid's wait serves a later grid. Kernels must not use `const __restrict__` or other non-coherent
+ * loads, which the compiler would move above the wait. */
 RFI_INLINE void wait_for_previous_kernel(void) {
 #if RFI_ARCH >= 90
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -58,7 +58,7 @@ RFI_INLINE bool is_small_launch(void) {
 }
 
 /* A kernel of a few blocks is over before the next could start, so it lets that start before its
- * own wait. Not for one that start_walks follows. */
+ * own wait. */
 RFI_INLINE void hurry_next_kernel(void) {
     if (is_small_launch())
         let_next_kernel_start();
@@ -66,7 +66,8 @@ RFI_INLINE void hurry_next_kernel(void) {
 
 /* Plain stores, because atomics on host memory need hardware that many systems lack. */
 RFI_INLINE void report_fault(const rfi_context *context, rfi_fault fault) {
-    uint64_t source = (uint64_t)fault.position << 16 | context->operation << 8 | fault.rule;
+    uint64_t source = (uint64_t)fault.position << 24 | rfi_check_of_value(fault.value) << 16 |
+                      context->operation << 8 | fault.rule;
     asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(context->faults), "l"(source),
                  "l"(fault.value)
                  : "memory");

@@ -82,7 +82,7 @@ RFI_INLINE uint32_t pair_as(rfi_type from, rfi_type to, const pack *elements, in
     uint32_t pair = (uint32_t)element_in_words(2, elements->words, index), halves;
     if (from == RFI_FLOAT8_E5M2)
         halves = __byte_perm(pair, 0, 0x1404);
-    else if (RFI_ARCH >= 89)
+    else if (RFI_CONVERTS_FP8)
         asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((uint16_t)pair));
     else
         return narrow_pair(to, rfi_widen_short(from, pair & 0xff),

@@ -38,9 +38,16 @@ RFI_INLINE void next_stage(pipeline *place) {
     place->phase ^= wraps;
 }
 
+RFI_INLINE void wait_for_stage(const pipeline *place, uint64_t *barrier, uint32_t parity) {
+    if (place->blocks > 1)
+        wait_for_phase_in_cluster(barrier, parity);
+    else
+        wait_for_phase(barrier, parity);
+}
+
 /* A new barrier counts the phase before its first as over, so the first round does not wait. */
 RFI_INLINE void wait_until_free(const pipeline *place) {
-    wait_for_phase(&place->barriers[place->stage].released, place->phase ^ 1);
+    wait_for_stage(place, &place->barriers[place->stage].released, place->phase ^ 1);
 }
 
 /* By the filling warp, so that its block does not end while another may still release a stage. */
@@ -71,7 +78,7 @@ RFI_INLINE void finish_filling(const pipeline *place, uint32_t stage) {
 }
 
 RFI_INLINE void wait_until_filled(const pipeline *place) {
-    wait_for_phase(filled_barrier(place), place->phase);
+    wait_for_stage(place, filled_barrier(place), place->phase);
 }
 
 /* By a thread that counts as a reader, in a pipeline of one block. */
@@ -81,6 +88,7 @@ RFI_INLINE void finish_reading(const pipeline *place) {
 
 /* By a warp that counts as one. */
 RFI_INLINE void release_stage(const pipeline *place, uint32_t stage) {
+    __syncwarp(); /* every lane's reads come before the arrival */
     if (place->blocks == 1 && lane_index() == 0)
         arrive(&place->barriers[stage].released);
     if (place->blocks > 1 && lane_index() < place->blocks)

@@ -17,7 +17,7 @@ RFI_INLINE uint64_t real_in(rfi_type type, rfi_type work, const pack *from, int3
 RFI_INLINE uint32_t narrow_pair(rfi_type type, float low, float high) {
     uint32_t word;
     uint16_t half;
-    if (RFI_ARCH < (rfi_size_of(type) == 2 ? 80 : 89))
+    if (rfi_size_of(type) == 2 ? RFI_ARCH < 80 : !RFI_CONVERTS_FP8)
         return rfi_narrow_short(type, low) | rfi_narrow_short(type, high) << 8 * rfi_size_of(type);
     if (type == RFI_BFLOAT16)
         asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));

@@ -65,8 +65,8 @@ RFI_INLINE void request_tile(int32_t size, const ring *tiles, const span *row, u
               row->origin + (uint64_t)begin * size, (end - begin) * size, &tiles->barriers[slot]);
 }
 
-/* This warp will read tiles `reader`, `reader + readers`, ... If the slots were written to since
- * the last row, each writer must have called fence_before_bulk_copy before a barrier. */
+/* This warp will read tiles `reader`, `reader + readers`, ... If the slots have had another use
+ * since the last row, each user must have called fence_before_bulk_copy before a barrier. */
 RFI_INLINE void start_ring(int32_t size, ring *tiles, const span *row, uint32_t reader,
                            uint32_t readers) {
     tiles->first = reader * (tiles->tile_bytes / size);
@@ -92,7 +92,6 @@ RFI_INLINE void load_edges(int32_t size, const ring *tiles, const span *row, cha
     if (is_partial && offset < per && in_span(row, element) && in_tile < tiles->tile_bytes / size)
         rfi_store_bits(size, slot + in_tile * size,
                        rfi_load_bits(size, row->origin + (uint64_t)element * size));
-    fence_before_bulk_copy();
     __syncwarp();
 }
 
@@ -144,8 +143,10 @@ RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span
     return slot;
 }
 
+/* Every lane's reads and writes of the slot must come before the next bulk copy into it. */
 RFI_INLINE void release_tile(int32_t size, ring *tiles, const span *row) {
-    __syncwarp(); /* every lane has finished reading the slot */
+    fence_before_bulk_copy();
+    __syncwarp();
     if (uses_bulk_copies(size, row)) {
         request_tile(size, tiles, row, tiles->stages);
         tiles->turn++;

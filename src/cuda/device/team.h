@@ -61,9 +61,9 @@ RFI_INLINE void team_arrive(team *crew) {
                      : "memory");
 }
 
-/* team_arrive for a block that has only read the common memory since the last barrier, and has used
- * what it read: this does not wait for loads. */
-RFI_INLINE void team_arrive_after_reading(team *crew) {
+/* team_arrive for a block that, since the last barrier, has neither touched another's memory nor
+ * done anything that another must see. It does not wait for the block's own stores to land. */
+RFI_INLINE void team_arrive_relaxed(team *crew) {
     if (crew->kind == RFI_TEAM_CLUSTER)
         cluster_arrive_relaxed();
     else

@@ -130,6 +130,5 @@ RFI_INLINE void finish_share(const outlet *to, uint32_t thread, bool in_cluster)
     for (uint32_t row = thread / across * cluster_size() + cluster_rank(); row < rows;
          row += rows_at_once * cluster_size())
         store_features(to, row, at, join_blocks(to, row, at));
-    cluster_arrive_relaxed();
-    cluster_wait();
+    cluster_sync(); /* a block must outlive the others' reads of its sums */
 }

@@ -214,11 +214,11 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
         SPEC_PACKS};
     __shared__ heavy_rows heavy;
     lane_job job = find_job(form, &problem, &settings, &context, threadIdx.x, settings.team_bits);
-    if (!form.tiled)
-        hurry_next_kernel();
+    hurry_next_kernel();
     if (is_small_launch())
         prefetch_parameter(&problem, sizeof problem);
-    start_walks(&settings.tiling, form.tiled && problem.graph.row_ptr.size);
+    wait_for_previous_kernel();
+    let_next_kernel_start();
     rfi_window window = {};
     if (!find_window(form, &job, &window))
         return;

@@ -33,19 +33,6 @@ RFI_INLINE bool lies_in_one_segment(rfi_line offsets, int64_t segments, int64_t 
     }
 }
 
-/* A launch after the tiles' starts only once that one has waited, so all but the workspace is
- * ready. It then overlaps them, and only the warps that read their flags wait. The first block does
- * too, so that this launch cannot end before them. PTX does not promise that one grid's wait
- * serves a later one, so this is only for the chip on which it is tested. */
-RFI_INLINE void start_walks(const fold_tiling *tiling, bool has_offsets) {
-    bool overlaps = RFI_ARCH == 90 && has_offsets && tiling->top != FOLD_ELEMENTS;
-    if (!overlaps)
-        wait_for_previous_kernel();
-    let_next_kernel_start();
-    if (overlaps && block_number() == 0)
-        wait_for_previous_kernel();
-}
-
 RFI_INLINE bool *slot_flags(const fold_tiling *tiling, const rfi_context *context, int32_t level) {
     return (bool *)(context->workspace + tiling->flags_offset) + first_slot(tiling, level);
 }
@@ -56,7 +43,6 @@ RFI_INLINE bool units_were_made(const fold_tiling *tiling, const rfi_context *co
                                 rfi_window window, int64_t total, uint32_t walkers) {
     int64_t at = window.start, end = window.start + window.length;
     bool all_made = true;
-    wait_for_previous_kernel();
     while (at < end) {
         stretch next = next_stretch(tiling, tiling->top, at, end, total);
         at = next.end;

@@ -137,6 +137,11 @@ static bulk_shape choose_bulk_shape(const planner *self) {
     return shape;
 }
 
+/* A pipeline across blocks needs the fences of NVRTC 12.8. */
+static int64_t max_cluster(const rfi_gpu_facts *gpu) {
+    return gpu->compiler >= 12080 ? gpu->max_cluster : 1;
+}
+
 void rfi_plan_bulk(const planner *self) {
     const gemm_problem *problem = self->problem;
     rfi_gpu_plan *plan = self->plan;
@@ -145,7 +150,8 @@ void rfi_plan_bulk(const planner *self) {
             multiprocessors = self->gpu->multiprocessors;
     bool shares = rows >= policy.cluster_rows && !shape.is_narrow &&
                   rfi_count_gemm_tiles(problem, rows, GEMM_BULK_COLUMNS) > multiprocessors;
-    int64_t cluster = rfi_or_else(self->forced.cluster, shares ? 2 : 1);
+    int64_t cluster =
+        rfi_min(rfi_or_else(self->forced.cluster, shares ? 2 : 1), max_cluster(self->gpu));
     int64_t tiles = shape.splits * rfi_count_gemm_tiles(problem, rows, cluster * GEMM_BULK_COLUMNS);
 
     int32_t stage_bytes = gemm_bulk_stage_bytes((int32_t)rows);

@@ -54,7 +54,9 @@ reduce_ragged(PARAMETER reduce_problem problem, PARAMETER reduce_ragged_settings
     team_place place = place_in_team(settings.lanes);
     int64_t unit = (block_number() * blockDim.x + threadIdx.x) >> settings.lane_bits;
     bool exists = unit < settings.units;
-    start_walks(tiling, true);
+    hurry_next_kernel();
+    wait_for_previous_kernel();
+    let_next_kernel_start();
 
     rfi_window window = {};
     if (tiling->target != FOLD_ELEMENTS) {

@@ -69,7 +69,7 @@ RFI_INLINE void end_pass(rfi_type type, int32_t step, worker *self) {
     if (is_leader(&self->crew) && (reached.next.step != FINISHED || self->problem->logprobs.size))
         announce(self, reached.next);
     else
-        team_arrive_after_reading(&self->crew);
+        team_arrive_relaxed(&self->crew);
     draw(type, self, own_row(self), reached.draw, reached.kept);
     team_wait(&self->crew);
 }

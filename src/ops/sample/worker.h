@@ -188,6 +188,5 @@ RFI_INLINE uint32_t pad_tile(rfi_type type, const ranked_row *row, tile at) {
         rfi_store_bits(rfi_size_of(type),
                        (char *)at.slot + hit_offset(type, take_hit(&outside)) * rfi_size_of(type),
                        rfi_types[type].lowest);
-    fence_before_bulk_copy();
     return count;
 }

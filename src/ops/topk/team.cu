@@ -72,9 +72,12 @@ RFI_INLINE void select_segment(rfi_type type, bool plain, worker *self,
     else
         __syncthreads();
 
-    team_arrive_after_reading(&self->crew); /* the leader must outlive the reads of its tally */
-    if (is_leader(&self->crew))
+    if (is_leader(&self->crew)) {
+        team_arrive_relaxed(&self->crew);
         write_best(type, self, segment, row.ties, tally);
+    } else {
+        team_arrive(&self->crew); /* the leader must outlive the reads of its tally */
+    }
     team_wait(&self->crew);
 }
 

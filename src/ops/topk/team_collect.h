@@ -119,8 +119,7 @@ RFI_INLINE void collect_exactly(rfi_type type, worker *self, const topk_segment 
     team_sync(&self->crew);
 }
 
-/* Returns the tally to the leader, once the list holds all the results not yet written. No other
- * block has a read of it still in flight, which could outlive the leader. */
+/* Returns the tally to the leader, once the list holds all the results not yet written. */
 RFI_INLINE topk_tally collect(rfi_type type, worker *self, const topk_segment *segment,
                               const ranked_row *row) {
     bool lists_all = self->settings->lists_all;
