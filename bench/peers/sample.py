@@ -5,12 +5,20 @@ from functools import partial
 import torch
 
 from bench.references.sample import Controls, Problem
-from bench.workload import Call
+from bench.workload import Call, Contender
 
 SLACK = 1e-3  # a running sum of 2^20 probabilities in float32 is far less exact than rowfold's
 
 
-def eager(problem: Problem, with_logprobs: bool) -> Call:
+def peers(problem: Problem, with_logprobs: bool) -> dict[str, Contender]:
+    """A top_k that all rows share lets torch.topk stand in for the sort of whole rows."""
+    found: dict[str, Contender] = {"torch.whole": partial(eager, problem, with_logprobs)}
+    if not isinstance(problem.controls.top_k, torch.Tensor) and problem.controls.top_k > 0:
+        found["torch.topk"] = partial(eager, problem, with_logprobs, selects_first=True)
+    return found
+
+
+def eager(problem: Problem, with_logprobs: bool, selects_first: bool = False) -> Call:
     """Its draws are not in index order, so they are checked only for being among those kept."""
     controls = problem.controls
 
@@ -18,7 +26,7 @@ def eager(problem: Problem, with_logprobs: bool) -> Call:
         if not _may_differ(controls.temperature, 0):
             return logits.argmax(1)
         if _may_differ(controls.top_k, 0) or _may_differ(controls.top_p, 1):
-            return _draw_sorted(logits, problem.uniform, controls)
+            return _draw_sorted(logits, problem.uniform, controls, selects_first)
         return _draw_unsorted(logits, controls)
 
     def draw_with_logprobs(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -34,7 +42,9 @@ def eager(problem: Problem, with_logprobs: bool) -> Call:
     return Call(draw, partial(problem.check_kept, slack=SLACK))
 
 
-def _draw_sorted(logits: torch.Tensor, uniform: torch.Tensor, controls: Controls) -> torch.Tensor:
+def _draw_sorted(
+    logits: torch.Tensor, uniform: torch.Tensor, controls: Controls, selects_first: bool
+) -> torch.Tensor:
     temperature, top_k, top_p, min_p = map(_column, controls)
     length = logits.shape[1]
     if isinstance(temperature, torch.Tensor):  # a greedy row keeps one token
@@ -43,9 +53,12 @@ def _draw_sorted(logits: torch.Tensor, uniform: torch.Tensor, controls: Controls
     if isinstance(top_k, torch.Tensor):
         top_k = top_k.where(top_k > 0, length)
 
-    values, tokens = logits.sort(descending=True, stable=True)
+    if selects_first:
+        values, tokens = logits.topk(min(int(top_k), length))
+    else:
+        values, tokens = logits.sort(descending=True, stable=True)
     scaled = values.float() / temperature
-    if _may_differ(top_k, 0):
+    if _may_differ(top_k, 0) and not selects_first:
         scaled.masked_fill_(torch.arange(length, device=logits.device) >= top_k, -torch.inf)
     probabilities = scaled.softmax(1)
     totals = probabilities.cumsum(1)

@@ -10,15 +10,15 @@ import torch
 
 import rowfold
 from bench import data, timing
-from bench.peers.sample import eager
+from bench.peers.sample import peers
 from bench.references.sample import Controls, Problem
 from bench.targets import Target, at_most, faster_than, times_workload
 from bench.workload import Call, Settings, Trial, Workload, writing_to
 
 LEGEND = (
     "Sample: logits of deviation 3 at temperature 0.8. k50 is top_k=50 with top_p=.9, and p is "
-    "top_p=.9 alone, as are flat (deviation 0.1) and equal. torch sorts each row if there is a "
-    "top_k or a top_p."
+    "top_p=.9 alone, as are flat (deviation 0.1) and equal. torch.whole sorts each row if there "
+    "is a top_k or a top_p, and torch.topk selects the top_k first."
 )
 
 UNFILTERED = Controls(temperature=0.8)
@@ -94,7 +94,7 @@ def workloads(settings: Settings) -> Iterator[Workload]:
 
     for (name, speedup), rows in itertools.product(CPU_TARGETS.items(), CPU_ROWS):
         case = Case(rows, FILTERS[name], device="cpu")
-        yield workload(f"cpu-{name}-{rows}", case, faster_than(speedup, "torch"))
+        yield workload(f"cpu-{name}-{rows}", case, faster_than(speedup, "torch.whole"))
 
 
 def workload(name: str, case: Case, target: Target | None) -> Workload:
@@ -133,6 +133,6 @@ def _trial(case: Case) -> Trial:
         inputs=(x,),
         rowfold=writing_to(outputs, Call(run, check)),
         plan=lambda: rowfold.plan(run, x),
-        peers={"torch": lambda: eager(problem, case.logprobs)},
+        peers=peers(problem, case.logprobs),
         bytes_moved=sum(tensor.nbytes for tensor in (x, uniform, *outputs)),
     )

@@ -58,6 +58,15 @@ H100_TARGETS = {
     "search-1": (Case(1, 1 << 27, 1000), 200, 206),
 }
 
+# The shapes that other libraries' kernels were tuned for.
+WITHOUT_TARGETS = {
+    "route-64": Case(64, 256, 8),
+    "bf16-1": Case(1, 131072, 512, torch.bfloat16),
+    "bf16-8": Case(8, 131072, 512, torch.bfloat16),
+    "bf16-64": Case(64, 131072, 512, torch.bfloat16),
+    "bf16-4096": Case(4096, 65536, 512, torch.bfloat16),
+}
+
 # Multiples of the time that SPARSE_64 takes on normal data in full rows.
 VARIATION_TARGETS = {
     "data-equal": (replace(SPARSE_64, fill=data.all_equal), 1.5),
@@ -85,6 +94,8 @@ def workloads(settings: Settings) -> Iterator[Workload]:
     for name, (case, *microseconds) in H100_TARGETS.items():
         for order, limit in zip(ORDERS, microseconds, strict=True):
             yield row(name, case, order, at_most(limit))
+    for name, case in WITHOUT_TARGETS.items():
+        yield from (row(name, case, order, None) for order in ORDERS)
     for name, (case, factor) in VARIATION_TARGETS.items():
         yield from (row(name, case, order, _times_normal(factor, order)) for order in ORDERS)
     yield from _on_model_logits(settings)
