@@ -107,7 +107,7 @@ def test_more_segments_and_edges_than_run_at_once(fold):
 @pytest.mark.parametrize("rows", [300, 40000])
 @pytest.mark.parametrize("fanout", [4, 1024], ids=["groups", "tiles"])
 @pytest.mark.parametrize("strategy", ["tiled", "ragged"])
-def test_launches_that_overlap_see_what_the_call_before_wrote(strategy, fanout, rows):
+def test_every_launch_of_a_tiled_fold_sees_what_the_call_before_wrote(strategy, fanout, rows):
     """Each step rewrites an x that is small enough to have stayed in the first-level caches."""
     offsets = data.power_law_offsets(np.random.default_rng(0), rows, [3000, 700])
     offsets, steps = torch.tensor(offsets, device="cuda"), 50
@@ -166,11 +166,11 @@ def test_aggregate_makes_no_array_of_edges_by_width():
     assert plan.workspace_bytes < edges * width * 4 / 16
 
 
-def test_an_uncollected_fault_warns_at_the_next_call():
+def test_an_uncollected_fault_raises_at_the_next_call():
     x, row_ptr = whole_numbers(2, 4), torch.tensor([0, 2], device="cuda")
     rowfold.aggregate(row_ptr, torch.tensor([1, 2], device="cuda"), x, "sum")
     torch.cuda.synchronize()
-    with pytest.warns(RuntimeWarning, match="aggregate: col_idx must .* got 2 at position 1"):
+    with pytest.raises(ValueError, match=r"aggregate: col_idx must .* got 2 at position 1"):
         rowfold.reduce(x, "sum")
     rowfold.check()
 

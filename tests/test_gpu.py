@@ -87,16 +87,6 @@ def test_work_follows_cupys_current_stream():
         assert rowfold.topk(view, 1).indices.get() == 77
 
 
-def test_an_uncollected_fault_warns_once_at_the_next_call():
-    x = normal(2, 9)
-    rowfold.topk(x, 1, lengths=torch.tensor([3, 10], device="cuda"))
-    torch.cuda.synchronize()
-    with pytest.warns(RuntimeWarning, match="topk: lengths must .* got 10 at position 1") as caught:
-        rowfold.topk(x, 1)
-    assert caught[0].filename == __file__
-    rowfold.check()
-
-
 def test_tensors_on_two_devices_are_refused():
     with pytest.raises(ValueError, match="row_k must be on cuda:0 like x, got cpu"):
         rowfold.topk(normal(2, 9), 1, row_k=torch.ones(2, dtype=torch.long))

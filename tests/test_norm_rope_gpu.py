@@ -135,11 +135,11 @@ def test_a_replay_skips_and_reports_a_bad_slot_and_the_next_is_sound():
     layer.assert_prepared(found, 5, [0, 9, 2])
 
 
-def test_an_uncollected_fault_warns_at_the_next_call():
+def test_an_uncollected_fault_raises_at_the_next_call():
     layer = Layer(2)
     rowfold.kv_cache_write(layer.k, layer.v, *layer.caches, on_gpu([0, -7]))
     torch.cuda.synchronize()
-    with pytest.warns(RuntimeWarning, match="kv_cache_write: slots must .* got -7 at position 1"):
+    with pytest.raises(ValueError, match=r"kv_cache_write: slots must .* got -7 at position 1"):
         rowfold.kv_cache_write(layer.k, layer.v, *layer.caches, 0)
     rowfold.check()
 

@@ -95,11 +95,11 @@ def test_any_call_is_one_launch_without_a_workspace(rows, length):
         assert (plan.launches, plan.workspace_bytes) == (1, 0)
 
 
-def test_an_uncollected_fault_warns_at_the_next_call():
+def test_an_uncollected_fault_raises_at_the_next_call():
     logits = torch.zeros(2, 9, device="cuda")
     rowfold.sample(logits, torch.tensor([0.5, 1.5], device="cuda"))
     torch.cuda.synchronize()
-    with pytest.warns(RuntimeWarning, match=r"sample: uniform must .* got 1\.5 at position 1"):
+    with pytest.raises(ValueError, match=r"sample: uniform must .* got 1\.5 at position 1"):
         rowfold.sample(logits, 0.5)
     rowfold.check()
 

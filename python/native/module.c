@@ -19,6 +19,36 @@ static PyObject *raise_status(rf_status status) {
     return NULL;
 }
 
+/* The messages of the faults that have been taken from the GPUs, and not yet raised. */
+static PyObject *faults;
+
+static bool keep_last_fault(void) {
+    PyObject *message = PyUnicode_FromString(last_error());
+    bool is_kept = message && PyList_Append(faults, message) == 0;
+    Py_XDECREF(message);
+    return is_kept;
+}
+
+static bool collect_faults(void) {
+    while (rf_poll() != RF_OK)
+        if (!keep_last_fault())
+            return false;
+    return true;
+}
+
+/* Whether this is a time to raise is decided in Python, which is asked only if there is a fault. */
+static bool raise_pending_fault(void) {
+    if (!collect_faults())
+        return false;
+    if (PyList_Size(faults) == 0)
+        return true;
+    PyObject *module = PyImport_ImportModule("rowfold._faults");
+    PyObject *none = module ? PyObject_CallMethod(module, "raise_pending", NULL) : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(none);
+    return none != NULL;
+}
+
 typedef struct workspace {
     PyObject *framework;
     int32_t device_id;
@@ -72,12 +102,8 @@ static PyObject *run_filled(const rf_operation *operation, const arguments *call
     workspace scratch = {source->framework, device.id, NULL};
     rf_exec exec = {.allocate = allocate_workspace, .allocate_context = &scratch};
     rf_plan plan;
-    if (!read_options(options, &exec, &plan) || !find_stream(source, device, &exec.stream))
-        return NULL;
-    if (rf_poll() != RF_OK && PyErr_WarnFormat(PyExc_RuntimeWarning, 3,
-                                               "an earlier call had bad "
-                                               "index data: %s",
-                                               last_error()) < 0)
+    if (!read_options(options, &exec, &plan) || !find_stream(source, device, &exec.stream) ||
+        !raise_pending_fault())
         return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
@@ -136,12 +162,17 @@ static PyObject *call_operation(PyObject *module, PyObject *const *given, Py_ssi
     return result;
 }
 
-static PyObject *check(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    PyThreadState *thread = PyEval_SaveThread();
-    rf_status status = rf_check();
-    PyEval_RestoreThread(thread);
-    return status == RF_OK ? Py_NewRef(Py_None) : raise_status(status);
+static PyObject *poll_gpus(PyObject *module, PyObject *waits) {
+    (void)module;
+    rf_status status = RF_OK;
+    if (waits == Py_True) {
+        PyThreadState *thread = PyEval_SaveThread();
+        status = rf_check();
+        PyEval_RestoreThread(thread);
+    }
+    if (status != RF_OK && status != RF_ERROR_VALUE)
+        return raise_status(status);
+    return (status == RF_OK || keep_last_fault()) && collect_faults() ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *query_device(PyObject *module, PyObject *given) {
@@ -206,7 +237,7 @@ static PyObject *describe_operations(void) {
 
 static PyMethodDef functions[] = {
     {"call", (PyCFunction)(void (*)(void))call_operation, METH_FASTCALL, NULL},
-    {"check", check, METH_NOARGS, NULL},
+    {"collect_faults", poll_gpus, METH_O, NULL},
     {"query_device", query_device, METH_VARARGS, NULL},
     {"dtype_code", dtype_code, METH_O, NULL},
     {0},
@@ -218,7 +249,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rowfold._nati
 PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
     PyObject *module = PyModule_Create(&definition);
     PyObject *fields = module ? describe_operations() : NULL;
+    faults = faults ? faults : PyList_New(0);
     if (!fields || PyModule_AddObjectRef(module, "FIELDS", fields) < 0 ||
+        PyModule_AddObjectRef(module, "FAULTS", faults) < 0 ||
         PyModule_AddStringConstant(module, "VERSION", rf_version()) < 0)
         Py_CLEAR(module);
     Py_XDECREF(fields);

@@ -3,8 +3,9 @@
 from . import distributed
 from ._aggregate import aggregate
 from ._attention import Attended, attention, attention_merge
-from ._device import DeviceInfo, check, device_info
+from ._device import DeviceInfo, device_info
 from ._elementwise import add, convert, silu_mul
+from ._faults import check
 from ._fold import Reduced
 from ._gemm import grouped_gemm, linear, linear_argmax
 from ._graph import Graph

@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+from ._faults import BadIndexData
 from ._framework import Array, Framework
 
 
@@ -82,6 +83,8 @@ def refuse_out(function: str, name: str, out: object) -> None:
 
 def reworded(error: Exception, function: str, field: str, name: str) -> Exception:
     """C's refusal in the caller's words: from `function`, whose `name` became C's `field`."""
+    if isinstance(error, BadIndexData):
+        return error
     reason = str(error).partition(": ")[2]
     if reason.startswith(f"{field} must"):
         return type(error)(f"{function}: {name}{reason.removeprefix(field)}")

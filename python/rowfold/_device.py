@@ -1,4 +1,4 @@
-"""Asking about devices, and collecting the faults that a GPU has recorded."""
+"""Asking about devices."""
 
 import re
 from typing import NamedTuple
@@ -22,12 +22,3 @@ def device_info(device: str = "cpu") -> DeviceInfo:
     if not named:
         raise ValueError(f"device_info: device must be 'cpu', 'cuda' or 'cuda:N', got {device!r}")
     return DeviceInfo(*_native.query_device(CPU if named[0] == "cpu" else CUDA, int(named[1] or 0)))
-
-
-def check() -> None:
-    """Wait for the GPUs, and raise ValueError if a call has met bad index data.
-
-    A GPU call never waits, so it cannot refuse such data: it treats the segment as empty. Unless
-    this collects the fault first, the next rowfold call reports it as a RuntimeWarning.
-    """
-    _native.check()

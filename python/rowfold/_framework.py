@@ -163,7 +163,7 @@ def framework_of(function: str, name: str, array: object) -> Framework:
 LATE_IMPORTS = {
     "numpy": ("_numpy",),
     "cupy": ("_cupy",),
-    "torch": ("_torch", "_aggregate_gradient", "_reduce_gradient"),
+    "torch": ("_torch", "_aggregate_gradient", "_reduce_gradient", "_ranks"),
 }
 
 

@@ -20,6 +20,9 @@ _Kind: TypeAlias = Literal[
 # For each operation, its fields in order: name, kind, and a choice's names.
 FIELDS: dict[str, tuple[tuple[str, _Kind, tuple[str, ...]], ...]]
 
+# The messages of the faults that have arrived and have not been raised.
+FAULTS: list[str]
+
 def call(
     operation: str,
     values: tuple[Any, ...],
@@ -34,7 +37,9 @@ def call(
     plain one of exactly that type, nothing runs and the result is False.
     """
 
-def check() -> None: ...
+def collect_faults(waits: bool, /) -> None:
+    """Move the faults that have arrived into FAULTS, after waiting for the GPUs if asked to."""
+
 def query_device(device_type: int, device_id: int, /) -> tuple[str, str, int, int, int, int]: ...
 def dtype_code(name: str, /) -> tuple[int, int] | None:
     """DLPack's code and bits for a type that the library knows."""
