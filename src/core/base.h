@@ -23,7 +23,12 @@ typedef unsigned long long uintptr_t;
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+/* Without optimisation no constant folds, so each forced copy would keep the code of every type. */
+#ifdef __OPTIMIZE__
 #define RFI_INLINE static inline __attribute__((always_inline, unused))
+#else
+#define RFI_INLINE static inline __attribute__((unused))
+#endif
 #define RFI_ROLLED
 #endif
 
