@@ -160,8 +160,12 @@ def test_bad_sparse_rows_are_named(arguments, error, message):
         ((SOURCE_IDS[1:], DESTINATION_IDS, 4), ValueError, r"destination_ids must have shape \[4"),
         ((SOURCE_IDS / 1, DESTINATION_IDS, 4), TypeError, "source_ids must be int32 or int64"),
         ((SOURCE_IDS, DESTINATION_IDS / 1, 4), TypeError, "destination_ids must be int32 or int64"),
-        ((SOURCE_IDS, DESTINATION_IDS, 3), ValueError, "source_ids must .* got 3 at position 0"),
-        ((SOURCE_IDS, DESTINATION_IDS, 4, 2), ValueError, "destination_ids must .* got 2 at"),
+        ((SOURCE_IDS, DESTINATION_IDS, 3), ValueError, "source_ids .* sources, got 3 at .* 0"),
+        (
+            (SOURCE_IDS, DESTINATION_IDS, 4, 2),
+            ValueError,
+            "destination_ids .* of destinations, got 2",
+        ),
         ((SOURCE_IDS, DESTINATION_IDS, 4, -1), ValueError, "destinations must be at least 0"),
     ],
 )

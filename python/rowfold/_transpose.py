@@ -41,7 +41,10 @@ def sparse_rows(
 
     A refusal calls destination_ids `name`. source_ids has the same shape, and is not checked.
     """
-    row_ptr, _, order = transposed(function, name, None, destination_ids, destinations, arrays)
+    try:
+        row_ptr, _, order = transposed(function, name, None, destination_ids, destinations, arrays)
+    except ValueError as error:  # C groups edges by source, and was given the other ends
+        raise ValueError(str(error).replace("of sources", "of destinations")) from None
     return row_ptr, source_ids if arrays.is_planning() else source_ids[order], order
 
 
