@@ -19,7 +19,7 @@ static void run_arg(const cli_line *line) {
     {INPUT_FILE, NULL, "the elements, of any float or integer type", true},      \
     SEGMENT_OPTIONS,                                                             \
     INDEX_DTYPE_OPTION,                                                          \
-    {"--out", "OUT.npy", "write the indices there, and print no table", false},  \
+    {"--out", "OUT.npy", "write the indices there (-: standard output)", false},  \
     JOB_OPTIONS
 // clang-format on
 

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,6 +24,7 @@ typedef struct cli_destination {
     char directory[PATH_MAX], path[PATH_MAX]; /* absolute, and free of symbolic links */
     char temporary[PATH_MAX];                 /* empty until it is made */
     bool is_stream, exists;
+    bool is_dash; /* given as STANDARD_STREAM, so it has no path */
     struct stat old;
 } cli_destination;
 
@@ -59,20 +61,74 @@ static void follow_links(cli_destination *destination, const char *given) {
     }
 }
 
+/* A list of what to refuse, since names such as mktemp's and "best.1" promise no format. */
+static void refuse_other_formats(const cli_destination *destination, const char *path) {
+    static const char *const suffixes[] = {
+        /* Text and tables */
+        "csv", "tsv", "tab", "txt", "text", "log", "md", "json", "jsonl", "ndjson", "xml", "html",
+        "yaml", "yml", "toml", "xls", "xlsx", "ods", "parquet", "pq", "arrow", "feather", "orc",
+        "avro", "db", "sqlite",
+        /* Arrays and models */
+        "npz", "raw", "pt", "pth", "ckpt", "safetensors", "gguf", "onnx", "pb", "pkl", "pickle",
+        "joblib", "h5", "hdf", "hdf5", "nc", "zarr", "mat", "mtx", "fits", "rds",
+        /* Archives and media */
+        "gz", "bz2", "xz", "zst", "lz4", "zip", "7z", "tar", "tgz", "png", "jpg", "jpeg", "gif",
+        "bmp", "tif", "tiff", "svg", "pdf", "wav"};
+    const char *dot = strrchr(path, '.');
+    for (size_t i = 0; dot && i < sizeof suffixes / sizeof *suffixes; i++)
+        if (strcasecmp(dot + 1, suffixes[i]) == 0)
+            fail(BAD_USAGE, "%s writes the .npy format, so its file must not end in %s, got '%s'",
+                 destination->option, dot, path);
+}
+
+static void find_file(cli_destination *destination, const char *given) {
+    refuse_other_formats(destination, given);
+    destination->exists = stat(given, &destination->old) == 0;
+    require(destination, destination->exists ? access(given, W_OK) == 0 : errno == ENOENT);
+    if (destination->exists && S_ISDIR(destination->old.st_mode))
+        fail_option(destination->line, destination->option, strerror(EISDIR));
+    follow_links(destination, given);
+    refuse_other_formats(destination, destination->path);
+    destination->is_stream |= destination->exists && !S_ISREG(destination->old.st_mode);
+}
+
+static bool is_file(const cli_destination *destination, const struct stat *file) {
+    return destination->exists && destination->old.st_dev == file->st_dev &&
+           destination->old.st_ino == file->st_ino;
+}
+
+/* Two streams append, but replacing a file would lose what a stream has written to it. */
+static bool collide(const cli_destination *a, const cli_destination *b) {
+    if (a->is_stream != b->is_stream)
+        return b->exists && is_file(a, &b->old);
+    return !a->is_stream && strcmp(a->path, b->path) == 0;
+}
+
 void add_destination(const cli_line *line, const char *option) {
     cli_destination *destination = &destinations[destination_count++];
     const char *given = option_text(line, option);
     destination->line = line;
     destination->option = option;
-    destination->exists = stat(given, &destination->old) == 0;
-    require(destination, destination->exists ? access(given, W_OK) == 0 : errno == ENOENT);
-    if (destination->exists && S_ISDIR(destination->old.st_mode))
-        fail_option(line, option, strerror(EISDIR));
-    follow_links(destination, given);
-    destination->is_stream |= destination->exists && !S_ISREG(destination->old.st_mode);
+    if (strcmp(given, STANDARD_STREAM) == 0) {
+        destination->is_dash = destination->is_stream = destination->exists = true;
+        require(destination, fstat(STDOUT_FILENO, &destination->old) == 0);
+    } else {
+        find_file(destination, given);
+    }
     for (cli_destination *other = destinations; other < destination; other++)
-        if (!destination->is_stream && strcmp(other->path, destination->path) == 0)
-            fail(BAD_USAGE, "%s and %s both name %s", other->option, option, given);
+        if (collide(other, destination))
+            fail(BAD_USAGE, "%s and %s both name %s", other->option, option,
+                 destination->is_stream ? other->path : given);
+}
+
+/* A device such as /dev/null keeps nothing that a table could spoil. */
+const char *option_on_standard_output(void) {
+    struct stat output;
+    bool keeps = fstat(STDOUT_FILENO, &output) == 0 && !S_ISCHR(output.st_mode);
+    for (int i = 0; i < destination_count; i++)
+        if (destinations[i].is_dash || (keeps && is_file(&destinations[i], &output)))
+            return destinations[i].option;
+    return NULL;
 }
 
 static void remove_temporaries(void) {
@@ -120,6 +176,12 @@ static void write_temporary(cli_destination *destination, const rf_tensor *tenso
 }
 
 static void write_stream(const cli_destination *destination, const rf_tensor *tensor) {
+    if (destination->is_dash) {
+        (void)fseek(stdout, 0,
+                    SEEK_END); /* past what /dev/stdout has appended, if this is a file */
+        require(destination, npy_write(stdout, tensor) && fflush(stdout) == 0);
+        return;
+    }
     FILE *file = fopen(destination->path, "ab");
     require(destination, file && npy_write(file, tensor) && fclose(file) == 0);
 }
@@ -134,7 +196,8 @@ static bool exchange(const cli_destination *destination) {
 #endif
 }
 
-static void replace_files(void) {
+void replace_destinations(void) {
+    handle_interrupts(SIG_IGN); /* too late to stop */
     for (cli_destination *next = destinations; next < destinations + destination_count; next++) {
         if (next->is_stream || exchange(next) || rename(next->temporary, next->path) == 0)
             continue;
@@ -146,7 +209,7 @@ static void replace_files(void) {
     }
 }
 
-void save_to_destinations(const rf_tensor *const *tensors) {
+void write_destinations(const rf_tensor *const *tensors) {
     atexit(remove_temporaries);
     handle_interrupts(clean_up_and_stop);
     for (int i = 0; i < destination_count; i++)
@@ -155,6 +218,4 @@ void save_to_destinations(const rf_tensor *const *tensors) {
     for (int i = 0; i < destination_count; i++)
         if (destinations[i].is_stream)
             write_stream(&destinations[i], tensors[i]);
-    handle_interrupts(SIG_IGN); /* too late to stop */
-    replace_files();
 }

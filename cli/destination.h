@@ -1,4 +1,4 @@
-/* Output files, replaced all together or not at all. Both functions exit if they fail. */
+/* Output files, replaced all together or not at all. Every function here exits if it fails. */
 #pragma once
 
 #include "options.h"
@@ -7,5 +7,10 @@
 /* Checks the path that was given for `option`, and remembers it. Nothing is created yet. */
 void add_destination(const cli_line *line, const char *option);
 
-/* Saves one row-major host tensor for each destination, in the order they were added. */
-void save_to_destinations(const rf_tensor *const *tensors);
+/* An option whose destination is standard output, by whatever name, or NULL. */
+const char *option_on_standard_output(void);
+
+/* Writes one row-major host tensor for each destination, in the order they were added. Files stay
+ * as they were until replace_destinations. */
+void write_destinations(const rf_tensor *const *tensors);
+void replace_destinations(void);

@@ -10,11 +10,11 @@
 // clang-format off
 #define FOLD_OPTIONS                                                                     \
     {"--empty", "V", "the result of folding nothing (the operator's identity)", false},  \
-    {"--return-indices", NULL, "for max and min, also print the winner's index", false}, \
+    {"--return-indices", NULL, "for max and min, also give the winner's index", false}, \
     {"--dtype", "NAME", "the type of the result", false},                                \
     INDEX_DTYPE_OPTION,                                                                  \
-    {"--out", "OUT.npy", "write the result there, and print no table", false},           \
-    {"--indices", "OUT.npy", "write the indices there, and print no table", false}
+    {"--out", "OUT.npy", "write the result there (-: standard output)", false},           \
+    {"--indices", "OUT.npy", "write the indices there (-: standard output)", false}
 // clang-format on
 
 typedef struct cli_fold {

@@ -2,6 +2,7 @@
 #include "job.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -99,6 +100,16 @@ static const rf_tensor *make_resident(const cli_job *job, cli_operand *input) {
     return &input->resident;
 }
 
+static FILE *open_input(cli_job *job, const char *option, const char *path) {
+    if (strcmp(path, STANDARD_STREAM) != 0)
+        return fopen(path, "rb");
+    if (job->reader_of_standard_input)
+        fail(BAD_USAGE, "%s and %s both name standard input", job->reader_of_standard_input,
+             option);
+    job->reader_of_standard_input = option;
+    return stdin;
+}
+
 const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
     const char *path = option_text(job->line, option);
     if (!path)
@@ -106,7 +117,12 @@ const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
     cli_operand *input = &job->operands[job->operand_count++];
     npy_array *array = &input->array;
     input->option = option;
-    input->file_bytes = npy_read(path, array);
+    FILE *file = open_input(job, option, path);
+    if (!file)
+        fail_option(job->line, option, strerror(errno));
+    input->file_bytes = npy_read(file, array);
+    if (file != stdin)
+        fclose(file);
     if (!input->file_bytes)
         fail_option(job->line, option, array->error);
 
@@ -196,6 +212,11 @@ static void free_operands(cli_job *job) {
     }
 }
 
+/* Without such a flag, naming a file for one result chooses that result alone. */
+static bool asks_for_both_results(const cli_line *line) {
+    return option_text(line, "--return-indices") || option_text(line, "--return-logprob");
+}
+
 void finish_job(cli_job *job, rf_status status) {
     if (status == RF_OK && job->device.type != RF_CPU)
         status = rf_check();
@@ -211,15 +232,23 @@ void finish_job(cli_job *job, rf_status status) {
             continue;
         if (job->device.type != RF_CPU)
             require(job, output->option, rf_copy(&output->host, &output->resident, &job->exec));
-        columns[column_count++] = (table_column){output->option + strlen("--"), &output->host};
         if (option_text(job->line, output->option)) {
             restore_axis(job, output);
             saved[saved_count++] = &output->host;
+        } else {
+            columns[column_count++] = (table_column){output->option + strlen("--"), &output->host};
         }
     }
-    if (saved_count > 0)
-        save_to_destinations(saved);
-    else
+    bool prints = column_count > 0 && (saved_count == 0 || asks_for_both_results(job->line));
+    if (prints && option_on_standard_output())
+        fail(BAD_USAGE,
+             "%s takes standard output, where --%s would be printed: give that a file too",
+             option_on_standard_output(), columns[0].heading);
+    write_destinations(saved);
+    if (prints)
         print_table(columns, column_count);
+    fflush(stdout);
+    check_standard_output();
+    replace_destinations();
     free_operands(job);
 }

@@ -39,6 +39,7 @@ typedef struct cli_job {
     rf_exec exec;
     cli_operand operands[MAX_OPERANDS];
     int operand_count;
+    const char *reader_of_standard_input; /* an option, or NULL */
 } cli_job;
 
 void start_job(cli_job *job, const cli_line *line);

@@ -17,7 +17,7 @@ static void print_overview(void) {
     puts("usage: rowfold COMMAND [ARGUMENT]...\n"
          "       rowfold COMMAND --help\n"
          "       rowfold --version\n\n"
-         "Runs rowfold's kernels on NumPy .npy files.\n");
+         "Runs rowfold's kernels on NumPy .npy files. The file - is standard input or output.\n");
     for (int i = 0; commands[i]; i++)
         printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
 }

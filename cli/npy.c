@@ -235,12 +235,7 @@ npy_status npy_parse(void *bytes, size_t size, npy_array *array) {
 }
 
 /* Memory grows with what has arrived, never with what the header claims. */
-void *npy_read(const char *path, npy_array *array) {
-    FILE *file = fopen(path, "rb");
-    if (!file) {
-        refuse(array, "%s", strerror(errno));
-        return NULL;
-    }
+void *npy_read(FILE *file, npy_array *array) {
     char *bytes = NULL;
     npy_status status = NPY_CUT_OFF;
     for (size_t size = 0; status == NPY_CUT_OFF && !feof(file);) {
@@ -256,7 +251,6 @@ void *npy_read(const char *path, npy_array *array) {
         }
         status = npy_parse(bytes, size, array);
     }
-    fclose(file);
     if (status == NPY_OK)
         return bytes;
     free(bytes);

@@ -28,7 +28,7 @@ typedef struct npy_array {
 npy_status npy_parse(void *bytes, size_t size, npy_array *array);
 
 /* Reads a file or a pipe. Returns the memory behind the array, for the caller to free, or NULL. */
-void *npy_read(const char *path, npy_array *array);
+void *npy_read(FILE *file, npy_array *array);
 
 /* Writes a row-major host tensor, as raw elements if NumPy has no such type. A
  * failure sets errno. */

@@ -63,7 +63,7 @@ bool parse_options(const cli_command *command, char **words, cli_line *line) {
     while (*words && strcmp(*words, "--") != 0) {
         if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0)
             return false;
-        if (**words == '-')
+        if (**words == '-' && strcmp(*words, STANDARD_STREAM) != 0)
             words += take_option(line, words);
         else
             take_file(line, *words++);

@@ -12,6 +12,9 @@ enum { MAX_OPTIONS = 24 };
 /* The name of the one argument that is given by position. */
 #define INPUT_FILE "FILE.npy"
 
+/* In place of any file: standard input, or standard output. */
+#define STANDARD_STREAM "-"
+
 typedef struct cli_option {
     const char *name;  /* "--order", "-k" or INPUT_FILE */
     const char *value; /* a placeholder, or choices such as "first|last"; NULL for a flag */

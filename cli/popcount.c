@@ -40,7 +40,7 @@ const cli_command popcount_command = {
             {"--op", "or|and|xor", "how the bitmaps are folded (or)", false},
             {"--total", NULL, "add up the B counts", false},
             {"--dtype", "NAME", "the counts' type: an integer or float32 (int64)", false},
-            {"--out", "OUT.npy", "write the counts there, and print no table", false},
+            {"--out", "OUT.npy", "write the counts there (-: standard output)", false},
             JOB_OPTIONS,
         },
 };

@@ -41,8 +41,8 @@ const cli_command topk_command = {
             {"--row-k", "F", "a smaller k for each segment", false},
             {"--ids", "F", "an id for each key, returned as its index", false},
             INDEX_DTYPE_OPTION,
-            {"--values", "OUT.npy", "write the values there, and print no table", false},
-            {"--indices", "OUT.npy", "write the indices there, and print no table", false},
+            {"--values", "OUT.npy", "write the values there (-: standard output)", false},
+            {"--indices", "OUT.npy", "write the indices there (-: standard output)", false},
             JOB_OPTIONS,
         },
     .alias = "--dtype", /* the values have the input's type */

@@ -360,16 +360,87 @@ def test_a_symbolic_link_is_written_through(run, dangling):
     assert np.load("target.npy").tolist() == [3]
 
 
-def test_standard_output_takes_both_arrays_as_a_pipe_or_a_file(run):
-    arguments = "topk x.npy -k 3 --values /dev/stdout --indices /dev/stdout"
+@pytest.mark.parametrize("indices", ["-", "/dev/stdout"])
+@pytest.mark.parametrize("values", ["-", "/dev/stdout"])
+def test_standard_output_takes_both_arrays_as_a_pipe_or_a_file(run, values, indices):
+    arguments = f"topk x.npy -k 3 --values {values} --indices {indices}"
     with open("out", "w+b") as file:
         run(arguments, stdout=file)
+        file.seek(0)
         for stream in (file, io.BytesIO(run(arguments))):
             assert [np.load(stream).tolist() for _ in range(2)] == [[3, 3, 2], [0, 2, 1]]
+    assert sorted(os.listdir()) == ["out", "x.npy"]
+
+
+def test_the_file_behind_standard_output_is_not_replaced_by_the_other_result(run):
+    with open("out", "wb") as file:
+        error = run("topk x.npy -k 1 --values - --indices out", status=2, stdout=file)
+    assert "--values and --indices both name out" in error
+
+
+def test_a_dash_is_standard_input_for_any_one_file(run):
+    x, cuts = Path("x.npy").read_bytes(), saved(np.array([0, 1, 6]))
+    assert run("topk - -k 2", input=x) == run("topk x.npy -k 2")
+    assert column(run("argmax x.npy --offsets -", input=cuts), "out") == ["0", "1"]
+    assert column(run("sample x.npy --top-k -", input=saved(np.array(1))), "out") == ["0"]
+    assert "both name standard input" in run("argmax - --offsets -", status=2, input=x + cuts)
+
+
+def test_a_file_named_dash_is_reached_through_its_directory(run):
+    run("topk x.npy -k 2 --values ./-")
+    assert column(run("reduce ./- --op sum"), "out") == ["6"]
 
 
 @pytest.mark.parametrize(
-    "arguments", ["--help", "topk x.npy -k 9999", "topk x.npy -k 1 --values /dev/stdout"]
+    "arguments",
+    [
+        "topk x.npy -k 1 --values v.npy --indices o.csv",
+        "topk x.npy -k 1 --values link",
+        "reduce x.npy --op max --indices o.npz",
+        "argmax x.npy --out o.npy.gz",
+        "popcount x.npy --out O.TXT",
+        "aggregate x.npy --row-ptr x.npy --out o.pt",
+        "sample x.npy --logprobs o.json",
+    ],
+)
+def test_another_formats_suffix_is_refused(run, arguments):
+    os.symlink("o.csv", "link")
+    before = snapshot()
+    assert f"{arguments.split()[-2]} writes the .npy format" in run(arguments, status=2)
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("name", ["best", "best.1", "tmp.Xq3vB0", "a.csv.npy"])
+def test_a_name_that_promises_no_other_format_is_written(run, name):
+    run(f"argmin x.npy --out {name}")
+    assert np.load(name) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "second"),
+    [
+        ("reduce x.npy --op min --return-indices", "indices"),
+        ("aggregate x.npy --row-ptr rows.npy --return-indices", "indices"),
+        ("sample x.npy --seed 1 --return-logprob", "logprobs"),
+    ],
+)
+def test_a_result_that_was_asked_for_is_printed_if_it_has_no_file(run, arguments, second):
+    np.save("rows.npy", [0, 2, 6])
+    whole = run(arguments)
+    for filed, printed in (("out", second), (second, "out")):
+        assert column(run(f"{arguments} --{filed} a.npy"), printed) == column(whole, printed)
+        assert_array_equal(np.load("a.npy").ravel(), np.float32(column(whole, filed)))
+    for stream in ("-", "/dev/stdout"):
+        assert f"--{second} would be printed" in run(f"{arguments} --out {stream}", status=2)
+    before = snapshot()
+    with open("/dev/full", "wb") as full:
+        run(f"{arguments} --out a.npy", status=1, stdout=full)
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["--help", "topk x.npy -k 9999", "argmax x.npy --out /dev/stdout", "argmax x.npy --out -"],
 )
 def test_a_failed_write_to_standard_output_fails_the_run(run, arguments):
     with open("/dev/full", "wb") as full:
