@@ -1,7 +1,9 @@
 /* rowfold: exact, deterministic kernels over rows and ragged segments, on CPUs and NVIDIA GPUs.
  *
  * Each operation is one function and one argument struct. Start from a zeroed struct: a field left
- * zero takes its default, and the `reserved` words that end each struct must stay zero. */
+ * zero takes its default, and the `reserved` words that end each struct must stay zero. An output
+ * that shares a byte with another argument, or with itself, is refused, unless its header says that
+ * it may be the very view of an input. */
 #ifndef ROWFOLD_H
 #define ROWFOLD_H
 

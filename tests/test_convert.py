@@ -117,7 +117,7 @@ def test_in_place_between_types_of_one_size(unforced_backend, dtype, output):
 
 def test_in_place_into_another_size_is_refused(default_backend):
     x = guarded((8,), np.float32)
-    message = "out must have its own memory or the input's very layout, got the address of x"
+    message = "out must have its own memory or the input's very layout, got an overlap with x"
     for out in (x.view(np.float16)[:8], x.view(np.float16)[::2]):
         assert_refused(default_backend, ValueError, message, rowfold.convert, x, None, out=out)
 

@@ -247,14 +247,16 @@ def test_an_output_at_an_inputs_address_needs_its_layout(default_backend, functi
     memory, other = guarded((4, 8), np.float32), np.ones((4, 4), np.float32)
     x = memory[:, :4]
     for name, given in zip(inputs, [(x, other), (other, x)], strict=True):
-        message = f"out must have its own memory or the input's very layout, got .* of {name}$"
+        message = (
+            f"out must have its own memory or the input's very layout, got an overlap with {name}$"
+        )
         for out in (x.T, memory[:, ::2], memory.view(np.float16)[:, :8:2]):
             assert_refused(default_backend, ValueError, message, function, *given, out=out)
 
 
 def test_a_b_that_broadcasts_may_not_start_where_the_output_does(default_backend):
     a = guarded((3, 4), np.float32)
-    message = "out must have its own memory .* got the address of b"
+    message = "out must have its own memory .* got an overlap with b"
     assert_refused(default_backend, ValueError, message, rowfold.add, a, a[0], out=a)
 
 

@@ -153,11 +153,11 @@ def test_a_bad_offset_is_found_among_many(backend):
     check_grouped_gemm(backend, a, b, offsets, fault="offsets must .* got 1000 at position 50")
 
 
-def test_a_listed_output_may_not_start_where_another_matrix_does():
+def test_a_listed_output_may_not_overlap_another_matrix():
     a, b, spare = ([np.ones((3, 3)), np.ones((3, 3))] for _ in range(3))
-    for out in ([spare[0], a[0]], [spare[0], b[0]], [spare[0], spare[0]]):
-        with pytest.raises(ValueError, match=r"out must have its own memory.* at position 1"):
-            rowfold.grouped_gemm(a, b, out=out)
+    for name, other in (("a", a[0]), ("b", b[0]), ("out", spare[0])):
+        with pytest.raises(ValueError, match=rf"out\[1\] must .* an overlap with {name}\[0\]"):
+            rowfold.grouped_gemm(a, b, out=[spare[0], other[::-1]])
     assert all((matrix == 1).all() for matrix in (*a, *b, *spare))
 
 

@@ -269,8 +269,12 @@ SHARED = cache()
         (ValueError, "k_scale must .* got inf", {"k_scale": np.inf}),
         (ValueError, "v_scale must .* got -1", {"v_scale": -1}),
         (ValueError, "v_scale must .* got nan", {"v_scale": np.nan}),
-        (ValueError, "k_cache must .* address of v_cache", {"k_cache": SHARED, "v_cache": SHARED}),
-        (ValueError, "k_cache must .* address of k", {"k": SHARED[0, :2], "k_cache": SHARED}),
+        (
+            ValueError,
+            "k_cache must .* overlap with v_cache",
+            {"k_cache": SHARED, "v_cache": SHARED},
+        ),
+        (ValueError, "k_cache must .* overlap with k", {"k": SHARED[0, :2], "k_cache": SHARED}),
     ],
 )
 def test_bad_arguments_are_refused_by_name(default_backend, error, message, changes):

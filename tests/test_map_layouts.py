@@ -169,7 +169,7 @@ def test_sizes_of_zero_write_nothing(backend, shape):
 def test_an_output_with_a_zero_stride_is_refused(default_backend):
     x = halves((3, 4), 19)
     out = np.lib.stride_tricks.as_strided(guarded((4,), x.dtype), (3, 4), (0, 2))
-    message = "out is written, so it must have no zero stride, got one in dimension 0"
+    message = r"out is written, so it must not overlap itself, got shape .* with strides \[0, "
     for function, second in [
         (rowfold.convert, None),
         (rowfold.add, 1),

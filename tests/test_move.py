@@ -177,7 +177,7 @@ def test_gather_rows_refuses_bad_arguments_by_name(default_backend, error, messa
 def test_gather_rows_does_not_write_in_place(default_backend):
     out, other = guarded((4,), np.int64), np.arange(4)
     for name, given in [("table", (out, other)), ("ids", (other, out))]:
-        message = f"out must have its own memory, got the address of {name}"
+        message = f"out must have its own memory, got an overlap with {name}"
         assert_refused(default_backend, ValueError, message, rowfold.gather_rows, *given, out=out)
 
 
@@ -258,8 +258,8 @@ REPEATING = np.lib.stride_tricks.as_strided(OUT, OUT.shape, (64, 0, 4))
         (ValueError, "destinations must all have the shape .* 2", X, [*OUT[:2], OUT[2, 0]]),
         (ValueError, "destinations must all have the strides .* 2", X, [*OUT[:2], OUT[2].T]),
         (TypeError, "destinations must all have the type .* 2", X, [*OUT[:2], OUT[2].view("i4")]),
-        (ValueError, "destinations is written, so it must have no zero stride", X, REPEATING),
-        (ValueError, "destinations must have their own memory, .* 2", [OUT[2], *X[1:]], OUT),
+        (ValueError, "destinations is written, so it must not overlap itself", X, REPEATING),
+        (ValueError, r"destinations\[2\] must .* with sources\[0\]", [OUT[2], *X[1:]], OUT),
         (TypeError, "sources must be a .* got NoneType", [*X[:2], None], OUT),
     ],
 )
@@ -273,7 +273,7 @@ def test_copy_blocks_refuses_bad_arguments_by_name(
 def test_a_bad_block_of_a_later_launch_is_refused_before_the_first(default_backend):
     out = guarded((450, 8), np.uint8)
     sources = [out[449], *noise((449, 8), np.uint8)]
-    message = "destinations must have their own memory, .* at position 449"
+    message = r"destinations\[449\] must have its own memory, got an overlap with sources\[0\]"
     assert_refused(default_backend, ValueError, message, copy_blocks, sources, out=(*out,))
 
 

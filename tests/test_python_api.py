@@ -183,12 +183,3 @@ def test_element_offsets_past_2_to_the_32_on_the_cpu():
     np.testing.assert_array_equal(
         rowfold.topk(x, 9, lengths=lengths).indices[-1], reference(x[-1], 9)[1]
     )
-
-
-def test_an_output_that_overwrites_the_lengths_stays_in_bounds():
-    length = 100000
-    x, memory = np.zeros((2, length), np.float32), np.ones(2 * length + 1, np.int64)
-    out = (np.empty_like(x), memory[1:].reshape(x.shape))
-    with rowfold.options(threads=1):
-        rowfold.topk(x, length, lengths=memory[:2], ids=np.full(x.shape, length), out=out)
-    assert out[1][0, :2].tolist() == [length, -1]

@@ -303,9 +303,9 @@ Q = np.ones((6, 2, 8), F32)
         (ValueError, "k_scale must .* got 0", {"k_scale": 0}),
         (ValueError, "v_scale must .* got nan", {"v_scale": np.nan}),
         (ValueError, "v_scale must .* got -1", dict.fromkeys(("v", *CACHE)) | {"v_scale": -1}),
-        (ValueError, "k_out must have its own memory, got the address of v", {"v": Q, "k_out": Q}),
-        (ValueError, "k_out must have its own memory, got the address of q", {"q": Q, "k_out": Q}),
-        (ValueError, "q_out must .* address of k_out", {"q_out": Q, "k_out": Q}),
+        (ValueError, "k_out must have its own memory, got an overlap with v", {"v": Q, "k_out": Q}),
+        (ValueError, "k_out must have its own memory, got an overlap with q", {"q": Q, "k_out": Q}),
+        (ValueError, "q_out must .* overlap with k_out", {"q_out": Q, "k_out": Q}),
     ],
 )
 def test_bad_arguments_are_refused_by_name(default_backend, error, message, changes):

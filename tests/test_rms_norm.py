@@ -280,9 +280,9 @@ def pair(residual_shape=(4, 4), residual_type=F32):
         (ValueError, "eps must .* got nan", {"eps": np.nan}),
         (ValueError, "eps must .* got inf", {"eps": np.inf}),
         (ValueError, r"eps must .* got 1e\+39", {"eps": 1e39}),
-        (ValueError, "out must .* very layout, got the address of x", {"out": X.T}),
-        (ValueError, "out must .* address of weight", {"x": X + 1, "weight": X[0], "out": X}),
-        (ValueError, "out must .* address of residual_out", {"residual": X + 1, "out": (X, X)}),
+        (ValueError, "out must .* very layout, got an overlap with x", {"out": X.T}),
+        (ValueError, "out must .* overlap with weight", {"x": X + 1, "weight": X[0], "out": X}),
+        (ValueError, "out must .* overlap with residual_out", {"residual": X + 1, "out": (X, X)}),
     ],
 )
 def test_bad_arguments_are_refused_by_name(default_backend, error, message, changes):

@@ -202,7 +202,7 @@ X = np.ones((2, 2, 8), F32)
         (ValueError, "inv_freq must have at most 4 entries.* got 5", {"inv_freq": frequencies(5)}),
         (ValueError, "inv_freq must have 1 dimension, got 2", {"inv_freq": X[0]}),
         (ValueError, r"out must have shape \[2, 1, 8\], got \[2, 2, 8\]", {"x": X[:, 1:]}),
-        (ValueError, "out must .* very layout, got the address of x", {"out": X.swapaxes(0, 1)}),
+        (ValueError, "out must .* very layout, got an overlap with x", {"out": X.swapaxes(0, 1)}),
     ],
 )
 def test_bad_arguments_are_refused_by_name(default_backend, error, message, changes):

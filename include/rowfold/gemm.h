@@ -71,7 +71,8 @@ typedef struct rf_grouped_gemm_lists_args {
 } rf_grouped_gemm_lists_args;
 
 /* out[g] = a[g] @ b[g].T. A GPU takes 24 groups at a time, or all of them if the three tables are
- * on it. With any table there, a group with a bad size or address is skipped, and reported. */
+ * on it. With any table there, a group with a bad size or address is skipped, and reported.
+ * No output may overlap another matrix, which is checked only among the tables on the host. */
 RF_API rf_status rf_grouped_gemm_lists(const rf_grouped_gemm_lists_args *args, const rf_exec *exec);
 
 #endif

@@ -14,7 +14,7 @@ RF_API rf_status rf_free(rf_tensor *tensor);
 
 /* Copies between two tensors of one shape and type, with any strides, on one device or between the
  * CPU and a GPU. A copy within a GPU only enqueues; one to or from the host waits
- * for the stream. */
+ * for the stream. A destination that overlaps the source, or itself, is refused. */
 RF_API rf_status rf_copy(const rf_tensor *destination, const rf_tensor *source,
                          const rf_exec *exec);
 

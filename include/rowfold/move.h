@@ -56,7 +56,8 @@ typedef struct rf_copy_blocks_args {
 } rf_copy_blocks_args;
 
 /* Copies each source to its destination. A GPU moves 200 blocks a launch, or all of them if both
- * tables are on it. There a null or misaligned address is skipped, and reported. */
+ * tables are on it. There a null or misaligned address is skipped, and reported. No destination may
+ * overlap another block, which is checked only among the tables on the host. */
 RF_API rf_status rf_copy_blocks(const rf_copy_blocks_args *args, const rf_exec *exec);
 
 #endif

@@ -3,20 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/scalar.h"
+#include "core/overlap.h"
 #include "rowfold/gemm.h"
 #include "rowfold/move.h"
-
-static const void *member(const rfi_call *call, const rf_field *field) {
-    return (const char *)call->args + field->offset;
-}
-
-/* NULL unless the field holds a tensor. */
-static const rf_tensor *tensor_in(const rfi_call *call, const rf_field *field) {
-    if (field->kind == RF_FIELD_SCALAR)
-        return rfi_tensor_of_scalar(*(const rf_scalar *)member(call, field));
-    return field->kind == RF_FIELD_TENSOR ? *(const rf_tensor *const *)member(call, field) : NULL;
-}
 
 static rf_status check_reserved(const char *name, const uint64_t *words, size_t count) {
     for (size_t word = 0; word < count; word++)
@@ -53,9 +42,6 @@ rf_status rfi_check_exec(const rf_exec **exec) {
 /* All but its data. */
 static rf_status check_layout(rfi_call *call, const rf_field *field, const rf_tensor *tensor) {
     RFI_TRY(rfi_check_view(field->name, tensor, field->types));
-    if (field->written)
-        RFI_TRY(rfi_check_writable(field->name, tensor));
-
     rf_device device = rfi_device_of(tensor);
     if (!call->first_tensor) {
         call->first_tensor = field->name;
@@ -71,7 +57,7 @@ static rf_status check_layout(rfi_call *call, const rf_field *field, const rf_te
 }
 
 static rf_status check_tensor(rfi_call *call, const rf_field *field) {
-    const rf_tensor *tensor = tensor_in(call, field);
+    const rf_tensor *tensor = rfi_tensor_in(call->args, field);
     if (!tensor && field->optional)
         return RF_OK;
     RFI_TRY(check_layout(call, field, tensor));
@@ -87,6 +73,8 @@ static rf_status check_table(rfi_call *call, const rf_field *field, const rf_ten
     if (count == 0)
         return RF_OK;
     RFI_TRY(check_layout(call, field, like));
+    if (field->written)
+        RFI_TRY(rfi_check_writable(field->name, like));
     if (on_device && call->device.type == RF_CPU)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must be on a GPU to have a table there, got cpu",
                         field->name);
@@ -99,19 +87,19 @@ static rf_status check_table(rfi_call *call, const rf_field *field, const rf_ten
 }
 
 static rf_status check_views(rfi_call *call, const rf_field *field) {
-    const rf_views *views = member(call, field);
+    const rf_views *views = rfi_member(call->args, field);
     return check_table(call, field, views->like, (const void *)views->addresses, views->count,
                        views->on_device);
 }
 
 static rf_status check_matrices(rfi_call *call, const rf_field *field) {
-    const rf_matrices *list = member(call, field);
+    const rf_matrices *list = rfi_member(call->args, field);
     rf_tensor like = {.device = list->device, .dtype = list->dtype};
     return check_table(call, field, &like, list->table, list->count, list->on_device);
 }
 
 static rf_status check_integer(const rfi_call *call, const rf_field *field) {
-    int64_t value = *(const int64_t *)member(call, field);
+    int64_t value = *(const int64_t *)rfi_member(call->args, field);
     if (value >= field->minimum)
         return RF_OK;
     return RFI_FAIL(RF_ERROR_VALUE, "%s must be at least %" PRId64 ", got %" PRId64, field->name,
@@ -119,7 +107,7 @@ static rf_status check_integer(const rfi_call *call, const rf_field *field) {
 }
 
 static rf_status check_choice(const rfi_call *call, const rf_field *field) {
-    int32_t value = *(const int32_t *)member(call, field), count = 0;
+    int32_t value = *(const int32_t *)rfi_member(call->args, field), count = 0;
     while (field->choices[count])
         count++;
     if (value >= 0 && value < count)
@@ -133,7 +121,7 @@ static rf_status check_choice(const rfi_call *call, const rf_field *field) {
 }
 
 static rf_status check_scalar(rfi_call *call, const rf_field *field) {
-    int32_t kind = (int32_t)((const rf_scalar *)member(call, field))->kind;
+    int32_t kind = (int32_t)((const rf_scalar *)rfi_member(call->args, field))->kind;
     if (kind < RF_SCALAR_UNSET || kind > RF_SCALAR_TENSOR)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must have a kind that rf_scalar_kind names, got %d",
                         field->name, kind);
@@ -166,32 +154,6 @@ static rf_status check_field(rfi_call *call, const rf_field *field) {
     return RF_OK;
 }
 
-static bool is_same_view(const rf_tensor *a, const rf_tensor *b) {
-    bool same = a->ndim == b->ndim && rfi_element_size(a) == rfi_element_size(b);
-    for (int32_t dim = 0; same && dim < a->ndim; dim++)
-        same = a->shape[dim] == b->shape[dim] && rfi_stride(a, dim) == rfi_stride(b, dim);
-    return same;
-}
-
-static rf_status check_unaliased(const rfi_call *call, const rf_field *written) {
-    const rf_tensor *output = tensor_in(call, written);
-    if (!output || !output->data)
-        return RF_OK;
-    for (int32_t index = 0; index < call->operation->field_count; index++) {
-        const rf_field *field = &call->operation->fields[index];
-        const rf_tensor *other = tensor_in(call, field);
-        if (!other || field == written || rfi_first_byte(other) != rfi_first_byte(output) ||
-            rfi_element_count(other) == 0 || rfi_element_count(output) == 0)
-            continue;
-        bool may_overwrite = !field->written && (field->in_place & written->in_place);
-        if (!may_overwrite || !is_same_view(output, other))
-            return RFI_FAIL(RF_ERROR_VALUE, "%s must have its own memory%s, got the address of %s",
-                            written->name, may_overwrite ? " or the input's very layout" : "",
-                            field->name);
-    }
-    return RF_OK;
-}
-
 rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const void *args,
                          const rf_exec *exec) {
     rfi_enter(operation->name);
@@ -202,15 +164,12 @@ rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const vo
     RFI_TRY(check_reserved_args(call));
     for (int32_t index = 0; index < operation->field_count; index++)
         RFI_TRY(check_field(call, &operation->fields[index]));
-    for (int32_t index = 0; index < operation->field_count; index++)
-        if (operation->fields[index].written)
-            RFI_TRY(check_unaliased(call, &operation->fields[index]));
-    return RF_OK;
+    return rfi_check_tensors_apart(operation, args);
 }
 
 static void append_field(rfi_text *line, const rfi_call *call, const rf_field *field) {
-    const void *value = member(call, field);
-    const rf_tensor *tensor = tensor_in(call, field);
+    const void *value = rfi_member(call->args, field);
+    const rf_tensor *tensor = rfi_tensor_in(call->args, field);
     if (tensor) {
         rfi_append(line, " %s=", field->name);
         rfi_append_dtype(line, tensor->dtype);

@@ -1,7 +1,10 @@
 /* One call of an operation: the checks that its field table drives, and its log line. */
 #pragma once
 
+#include "core/scalar.h"
 #include "core/tensor.h"
+
+enum { RFI_MOST_FIELDS = 24 };
 
 typedef struct rfi_call {
     const rf_operation *operation;
@@ -17,14 +20,27 @@ typedef struct rfi_call {
 
 /* Defines rfi_<name>_operation, for the function rf_<name> and its struct rf_<name>_args. */
 #define RFI_DEFINE_OPERATION(name, field_table)                                                    \
+    _Static_assert(RFI_COUNT(field_table) <= RFI_MOST_FIELDS, "too many fields");                  \
     static rf_status call_##name(const void *args, const rf_exec *exec) {                          \
         return rf_##name(args, exec);                                                              \
     }                                                                                              \
     const rf_operation rfi_##name##_operation = {#name, call_##name, sizeof(rf_##name##_args),     \
                                                  field_table, RFI_COUNT(field_table)}
 
-/* Checks each field alone, then that the tensors share a device and no output starts where another
- * tensor does. What is left to the operation is how shapes and types relate. */
+RFI_INLINE const void *rfi_member(const void *args, const rf_field *field) {
+    return (const char *)args + field->offset;
+}
+
+/* NULL unless the field holds a tensor. */
+RFI_INLINE const rf_tensor *rfi_tensor_in(const void *args, const rf_field *field) {
+    if (field->kind == RF_FIELD_SCALAR)
+        return rfi_tensor_of_scalar(*(const rf_scalar *)rfi_member(args, field));
+    return field->kind == RF_FIELD_TENSOR ? *(const rf_tensor *const *)rfi_member(args, field)
+                                          : NULL;
+}
+
+/* Checks each field alone, then that the tensors share a device and that no output overlaps one.
+ * What is left to the operation is how shapes and types relate, and the entries of its lists. */
 rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const void *args,
                          const rf_exec *exec);
 

@@ -68,16 +68,6 @@ rf_status rfi_check_data(const char *name, const rf_tensor *tensor) {
     return RF_OK;
 }
 
-rf_status rfi_check_writable(const char *name, const rf_tensor *tensor) {
-    for (int32_t dim = 0; tensor->strides && dim < tensor->ndim; dim++)
-        if (tensor->strides[dim] == 0 && tensor->shape[dim] > 1 && rfi_element_count(tensor) > 0)
-            return RFI_FAIL(
-                RF_ERROR_VALUE,
-                "%s is written, so it must have no zero stride, got one in dimension %d", name,
-                dim);
-    return RF_OK;
-}
-
 rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least,
                                int32_t most) {
     if (tensor->ndim >= least && tensor->ndim <= most)

@@ -15,9 +15,6 @@ rf_status rfi_check_dtype(const char *name, rf_dtype dtype, uint32_t families);
 rf_status rfi_check_view(const char *name, const rf_tensor *tensor, uint32_t families);
 rf_status rfi_check_data(const char *name, const rf_tensor *tensor);
 
-/* Refuses a view through which two elements would be written to one address. */
-rf_status rfi_check_writable(const char *name, const rf_tensor *tensor);
-
 /* `most` is `least` or RF_MAX_DIMS. */
 rf_status rfi_check_dimensions(const char *name, const rf_tensor *tensor, int32_t least,
                                int32_t most);

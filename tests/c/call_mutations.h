@@ -110,17 +110,6 @@ static inline void overlap(draft *call, int32_t index) {
     call->shift = random_below(3) ? 8 * (random_below(9) - 4) : 0;
 }
 
-/* Index data that has passed its check is then overwritten as the call runs. */
-static inline void overwrite_indices(draft *call, int32_t index) {
-    overlap(call, index);
-    for (int32_t tries = 0; tries < 64; tries++) {
-        if (!call->operation->fields[call->guest].written)
-            call->guest = random_field(call);
-        if (!call->fields[call->host].limit)
-            call->host = random_field(call);
-    }
-}
-
 static inline void change_exec(draft *call, int32_t index) {
     static const char *const words[] = {"portable", "avx2", "avx512", "sm_80", "", "%s%n", "rows,"};
     rf_exec *exec = &call->exec;
@@ -155,11 +144,10 @@ static inline void spoil_args(draft *call, int32_t index) {
 /* Half of the drafts have other sizes throughout, so that their shapes still agree. */
 static inline draft spoiled_draft(const example *given) {
     static mutation *const mutations[] = {
-        toggle_tensor, change_number,     change_number,     change_type,   change_type_throughout,
-        change_device, change_rank,       change_extent,     change_stride, change_stride,
-        change_stride, spoil_address,     change_entry,      change_entry,  change_count,
-        overlap,       overwrite_indices, overwrite_indices, change_exec,   change_exec,
-        spoil_args};
+        toggle_tensor, change_number, change_number, change_type,   change_type_throughout,
+        change_device, change_rank,   change_extent, change_stride, change_stride,
+        change_stride, spoil_address, change_entry,  change_entry,  change_count,
+        overlap,       overlap,       change_exec,   change_exec,   spoil_args};
     int64_t sizes[LETTERS], resized = random_below(2) ? 1 + random_below(3) : 0;
     memcpy(sizes, example_sizes, sizeof sizes);
     for (int64_t left = resized; left > 0;) {

@@ -60,7 +60,8 @@ static void test_bad_tensors_are_named(void) {
     REFUSES(f.x.shape = NULL, VALUE, "x must have a shape");
     REFUSES(f.in_shape[1] = -1, VALUE, "x must have no negative size, got -1 in dimension 1");
     REFUSES(f.in_shape[1] = INT64_MAX, VALUE, "x must span under 2^63 bytes");
-    REFUSES(f.in_shape[1] = 1LL << 31, VALUE, "x must have rows of under 2^31 elements");
+    REFUSES((f.in_shape[1] = 1LL << 31, f.x.strides = (int64_t[]){0, 0}), VALUE,
+            "x must have rows of under 2^31 elements");
     REFUSES(f.x.data = NULL, VALUE, "x must have data, got NULL");
     REFUSES(f.x.byte_offset = 2, VALUE, "x must be aligned to 4 bytes");
     REFUSES(f.x.device.type = 7, VALUE, "x must be on the CPU or a CUDA device, got device type 7");
@@ -70,10 +71,11 @@ static void test_bad_tensors_are_named(void) {
 static void test_bad_combinations_are_named(void) {
     const int64_t repeated[] = {0, 1}, huge[] = {INT64_MIN, 1};
     REFUSES(f.x.strides = huge, VALUE, "x must span under 2^63 bytes");
-    REFUSES(f.values.strides = repeated, VALUE,
-            "values is written, so it must have no zero stride");
+    REFUSES(
+        f.values.strides = repeated, VALUE,
+        "values is written, so it must not overlap itself, got shape [2, 3] with strides [0, 1]");
     REFUSES(f.values.data = f.x_data, VALUE,
-            "values must have its own memory, got the address of x");
+            "values must have its own memory, got an overlap with x");
     REFUSES(f.args.k = 2, VALUE, "values must have shape [2, 2], got [2, 3]");
     REFUSES(f.args.k = -1, VALUE, "k must be at least 0, got -1");
     REFUSES(memset(&f.args.order, 0xff, sizeof f.args.order), VALUE,

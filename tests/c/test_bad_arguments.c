@@ -123,6 +123,29 @@ static void test_every_operation_has_an_example(void) {
     }
 }
 
+static int64_t bytes_in(const draft_field *field) {
+    return field->has_tensor ? reach_of(field).after : 0;
+}
+
+/* The two start 8 bytes apart, so the overlap is never one of the forms that work in place. */
+static void test_no_output_may_overlap_another_argument(const example *given) {
+    draft sketch = draft_of(given, example_sizes);
+    int32_t count = sketch.operation->field_count;
+    for (int32_t pair = 0; pair < count * count; pair++) {
+        sketch.guest = pair / count;
+        sketch.host = pair % count;
+        int64_t guest = bytes_in(&sketch.fields[sketch.guest]),
+                host = bytes_in(&sketch.fields[sketch.host]);
+        if (!sketch.operation->fields[sketch.guest].written || sketch.guest == sketch.host ||
+            !guest || !host)
+            continue;
+        sketch.shift = host > 8 ? 8 : guest > 8 ? -8 : 0;
+        require(check_spoiled_call(&sketch) == RF_ERROR_VALUE &&
+                    strstr(rf_last_error(), "got an overlap with"),
+                "an overlap is refused", &sketch);
+    }
+}
+
 /* Other tests hold the results to references. Here they must be those from before any bad call. */
 static void test_spoiled_calls_do_no_harm(int64_t first, int64_t count) {
     uint64_t results[EXAMPLES];
@@ -148,6 +171,8 @@ static void test_spoiled_calls_do_no_harm(int64_t first, int64_t count) {
 int main(int count, char **words) {
     (void)signal(SIGABRT, name_current_case);
     test_every_operation_has_an_example();
+    for (int32_t i = 0; i < EXAMPLES; i++)
+        test_no_output_may_overlap_another_argument(&examples[i]);
     test_spoiled_calls_do_no_harm(count > 1 ? strtoll(words[1], NULL, 10) : 0,
                                   count > 2 ? strtoll(words[2], NULL, 10) : CASES);
     return 0;

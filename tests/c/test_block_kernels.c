@@ -93,7 +93,7 @@ static void test_bad_tables_are_refused(void) {
         rf_views destinations;
         const char *words;
     } cases[] = {
-        {{&like, first, 1, false}, "destinations must have their own memory"},
+        {{&like, first, 1, false}, "destinations[0] must have its own memory"},
         {{&like, second, 0, false}, "destinations must be as many as the 1 sources, got 0"},
         {{&like, second, -1, false}, "destinations must have a count of at least 0"},
         {{&like, NULL, 1, false}, "destinations must have addresses, got NULL"},

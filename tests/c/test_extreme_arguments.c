@@ -1,4 +1,4 @@
-/* Calls at the edges of what sizes, strides and overlaps allow, which test_bad_arguments.c meets
+/* Calls at the edges of what sizes and strides allow, which test_bad_arguments.c meets
  * too rarely to be relied on. Some of them fail only under UBSan. */
 #include "expect.h"
 
@@ -84,41 +84,11 @@ static void test_a_listed_matrix_is_held_to_a_tensors_limits(void) {
     CHECK(product == 12);
 }
 
-/* k and v of two types are written one after the other, and k lands on the slot. */
-static void test_slots_are_not_refused_after_a_cache_was_written(void) {
-    int64_t keys = 1000, cache_and_slot[] = {0, 1};
-    int8_t values = 5, cached_values[2] = {0};
-    rf_tensor k = VIEW(&keys, RF_INT64, 1, 1, 1), v = VIEW(&values, RF_INT8, 1, 1, 1);
-    rf_tensor k_cache = VIEW(cache_and_slot, RF_INT64, 1, 2, 1, 1);
-    rf_tensor v_cache = VIEW(cached_values, RF_INT8, 1, 2, 1, 1);
-    rf_tensor slots = VIEW(&cache_and_slot[1], RF_INT64, 1);
-    rf_kv_cache_write_args args = {&k, &v, &k_cache, &v_cache, .slots = rf_from_tensor(&slots)};
-    EXPECT_OK(rf_kv_cache_write(&args, NULL));
-    CHECK(cache_and_slot[1] == keys);
-}
-
-/* The first sequence's result lands on the second's page, and is no page's number. */
-static void test_an_overwritten_page_table_leads_nowhere_outside_the_cache(void) {
-    float queries[2] = {0}, before_and_cache[] = {1000, 5, 5};
-    int32_t table_and_out[3] = {0};
-    rf_tensor q = VIEW(queries, RF_FLOAT32, 2, 1, 1, 1);
-    rf_tensor cache = VIEW(&before_and_cache[1], RF_FLOAT32, 2, 1, 1, 1);
-    rf_tensor table = VIEW(table_and_out, RF_INT32, 2, 1);
-    rf_tensor out = VIEW(&table_and_out[1], RF_FLOAT32, 2, 1, 1, 1);
-    rf_attention_args args = {&q, &cache, &cache, &out, .page_table = &table};
-    EXPECT_OK(rf_attention(&args, &(rf_exec){.threads = 1}));
-    float second;
-    memcpy(&second, &table_and_out[2], sizeof second);
-    CHECK(second == 5);
-}
-
 int main(void) {
     test_an_empty_tensor_may_have_no_data_and_any_strides();
     test_a_plan_takes_windows_of_a_vast_row_and_a_vast_k();
     test_sums_that_are_never_stored_must_still_be_countable();
     test_all_blocks_together_must_fit_an_address_space();
     test_a_listed_matrix_is_held_to_a_tensors_limits();
-    test_slots_are_not_refused_after_a_cache_was_written();
-    test_an_overwritten_page_table_leads_nowhere_outside_the_cache();
     return 0;
 }

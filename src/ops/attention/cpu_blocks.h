@@ -27,7 +27,7 @@ static row_buffer shape_rows(const attention_problem *problem) {
     return (row_buffer){NULL, vectors, vectors + RFI_CACHE_LINE / (int32_t)sizeof(simd)};
 }
 
-/* `keys` is not empty. The survey has passed the page table, but an output that overlaps it may
+/* `keys` is not empty. The survey has passed the page table, but another thread may
  * have changed it since. */
 static void locate_block(const attention_problem *problem, const sequence *owner, key_range keys,
                          key_block *block) {

@@ -101,8 +101,8 @@ static const char *weigh_row(const columns_problem *problem, const strip *at, in
     return spare;
 }
 
-/* What an edge brings, in the working type, or NULL. The survey has passed the index data, but an
- * output that overlaps it may have changed it since. */
+/* What an edge brings, in the working type, or NULL. The survey has passed the index data, but
+ * another thread may have changed it since. */
 RFI_INLINE const char *read_edge(const columns_problem *problem, const strip *at, int64_t edge,
                                  char *spare) {
     int64_t source = source_of(&problem->graph, edge);

@@ -1,8 +1,7 @@
 /* rf_grouped_gemm and rf_grouped_gemm_lists: they check the arguments, and state them as groups. */
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "core/addresses.h"
+#include "core/overlap.h"
 #include "ops/gemm/gemm.h"
 
 #define FLOATS(type, member, kind) RFI_FIELD(type, member, kind), .types = RF_TYPES_FLOAT
@@ -72,21 +71,6 @@ static gemm_spec spec_of_lists(const rf_grouped_gemm_lists_args *args) {
     return spec_of(GEMM_LISTS, &a, &b, &out);
 }
 
-/* The position of the first output that starts where another matrix does, or the count. */
-static int64_t find_alias(const gemm_job *job, int64_t count, rfi_addresses seen) {
-    for (int32_t side = 0; side < GEMM_SIDES; side++) {
-        for (int64_t at = 0; at < count; at++) {
-            gemm_entry entry = gemm_entry_at(job, side, at);
-            if (!entry.rows || !entry.columns)
-                continue;
-            if (side == GEMM_OUT && rfi_has_address(seen, entry.data))
-                return at;
-            rfi_add_address(seen, entry.data);
-        }
-    }
-    return count;
-}
-
 static const char *const side_names[GEMM_SIDES] = {"a", "b", "out"};
 
 static rf_status check_matrix(int32_t side, const rf_matrices *list, int64_t at) {
@@ -135,15 +119,6 @@ static rf_status check_host_tables(const rfi_call *call, const rf_matrices *cons
         else
             gemm_listed_group(job->problem.spec, job, at, &fault);
     }
-    if (!fault.rule && !call->exec->plan) {
-        rfi_addresses seen;
-        RFI_TRY(rfi_make_addresses(GEMM_SIDES * count, &seen));
-        int64_t at = find_alias(job, count, seen);
-        free(seen.places);
-        if (at < count)
-            rfi_set_fault(&fault, RFI_FAULT_OUT_ADDRESS, at,
-                          (int64_t)sides[GEMM_OUT]->table[at].data);
-    }
     return fault.rule ? rfi_refuse_fault(fault, "") : RF_OK;
 }
 
@@ -189,6 +164,7 @@ rf_status rf_grouped_gemm_lists(const rf_grouped_gemm_lists_args *args, const rf
     int32_t on_device = args->a.on_device + args->b.on_device + args->out.on_device;
     if (on_device == 0)
         RFI_TRY(check_host_tables(&call, sides, &job));
+    RFI_TRY(rfi_check_lists_apart(&call));
 
     kept_workspace kept = {call.exec, NULL};
     rf_exec keeping = *call.exec;

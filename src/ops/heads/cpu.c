@@ -124,7 +124,7 @@ static void prepare_head(const worker *self, int64_t token, int64_t head, int64_
                        head_in_cache(problem, part, rfi_size_of(problem->spec.cache), slot, head));
 }
 
-/* The slots have been checked, but an output that overlaps them may have changed them since. */
+/* The slots have been checked, but another thread may have changed them since. */
 static void prepare_heads(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const heads_problem *problem = work->problem;

@@ -92,8 +92,7 @@ static void map_piece(const job *work, map_item item, int64_t row, int64_t piece
                       length);
 }
 
-/* The survey has passed the index data, but an output that overlaps it may have changed
- * it since. */
+/* The survey has passed the index data, but another thread may have changed it since. */
 static void map_task(const void *context, int64_t task, char *unused) {
     (void)unused;
     const job *work = context;

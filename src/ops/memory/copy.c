@@ -1,4 +1,5 @@
 /* rf_copy. Between the host and a GPU only row-major memory moves, so a strided side is staged. */
+#include "core/overlap.h"
 #include "cuda/gpu.h"
 #include "ops/map/map.h"
 #include "rowfold/memory.h"
@@ -12,7 +13,7 @@ static const rf_field fields[] = {
     {RFI_FIELD(copy_args, source, TENSOR)},
 };
 
-/* For the log alone: the tensors may be on two devices, which the common checks refuse. */
+/* Not for rfi_begin_call, which refuses tensors on two devices. */
 static const rf_operation copy_operation = {"copy", NULL, sizeof(copy_args), fields,
                                             RFI_COUNT(fields)};
 
@@ -69,7 +70,6 @@ static rf_status check_copy(const rf_tensor *destination, const rf_tensor *sourc
     RFI_TRY(rfi_check_data("source", source));
     RFI_TRY(rfi_check_view("destination", destination, 0));
     RFI_TRY(rfi_check_data("destination", destination));
-    RFI_TRY(rfi_check_writable("destination", destination));
     RFI_TRY(rfi_check_shape("destination", destination, source->ndim, source->shape));
     RFI_TRY(rfi_check_like("destination", destination, "source", source));
     rf_device to = rfi_device_of(destination), from = rfi_device_of(source);
@@ -77,9 +77,8 @@ static rf_status check_copy(const rf_tensor *destination, const rf_tensor *sourc
         return RFI_FAIL(RF_ERROR_VALUE,
                         "destination must be on the CPU or on cuda:%d like source, got cuda:%d",
                         from.id, to.id);
-    if (rfi_first_byte(destination) == rfi_first_byte(source) && rfi_element_count(source) > 0)
-        return RFI_FAIL(RF_ERROR_VALUE,
-                        "destination must have its own memory, got the address of source");
+    /* The host and its GPUs have one address space, so this holds between devices too. */
+    RFI_TRY(rfi_check_tensors_apart(&copy_operation, &(copy_args){destination, source}));
     return exec->plan ? RFI_FAIL(RF_ERROR_VALUE, "plan must be NULL for a copy, got one") : RF_OK;
 }
 

@@ -1,8 +1,7 @@
 /* rf_copy_blocks: checks the arguments, and states them as a map for each launch. */
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "core/addresses.h"
+#include "core/overlap.h"
 #include "ops/map/map.h"
 #include "ops/move/move.h"
 #include "rowfold/move.h"
@@ -23,25 +22,6 @@ static rf_status check_addresses(const rf_views *views, int32_t rule) {
     return RF_OK;
 }
 
-static rf_status check_unaliased(const rf_views *sources, const rf_views *destinations) {
-    if (sources->on_device || destinations->on_device)
-        return RF_OK;
-    rfi_addresses read;
-    RFI_TRY(rfi_make_addresses(sources->count, &read));
-    for (int64_t i = 0; i < sources->count; i++)
-        rfi_add_address(read, sources->addresses[i]);
-    int64_t at = 0;
-    while (at < sources->count && !rfi_has_address(read, destinations->addresses[at]))
-        at++;
-    free(read.places);
-    if (at == sources->count)
-        return RF_OK;
-    return RFI_FAIL(RF_ERROR_VALUE,
-                    "destinations must have their own memory, got the address of a source at "
-                    "position %" PRId64,
-                    at);
-}
-
 static rf_status match_blocks(const rfi_call *call, const rf_views *sources,
                               const rf_views *destinations) {
     const rf_tensor *like = sources->like;
@@ -57,7 +37,7 @@ static rf_status match_blocks(const rfi_call *call, const rf_views *sources,
         return RF_OK;
     RFI_TRY(check_addresses(sources, RFI_FAULT_SOURCES));
     RFI_TRY(check_addresses(destinations, RFI_FAULT_DESTINATION_BLOCKS));
-    return check_unaliased(sources, destinations);
+    return rfi_check_lists_apart(call);
 }
 
 /* The operands need some aligned address to count from. */

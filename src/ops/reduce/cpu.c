@@ -94,8 +94,7 @@ static partial fold_whole_tiles(const fold_spec *spec, rfi_line x, int32_t tiles
                      position + (int64_t)whole.tag, spare);
 }
 
-/* The survey has passed the index data, but an output that overlaps it may have changed
- * it since. */
+/* The survey has passed the index data, but another thread may have changed it since. */
 RFI_INLINE rfi_window window_of(const job *work, int64_t row) {
     rfi_fault ignored;
     return rfi_find_window(work->problem->spec.indexed, &work->problem->segments, row, &ignored);

@@ -73,8 +73,8 @@ RFI_INLINE uint64_t weigh_raw_row(int32_t width, const sample_problem *problem, 
     return sum_weights(width, arrays[WEIGHTS], problem->length, NULL, 0);
 }
 
-/* False if there is no token to draw. The survey has passed the settings, but an output that
- * overlaps them may have changed them since. */
+/* False if there is no token to draw. The survey has passed the settings, but another thread
+ * may have changed them since. */
 RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t number,
                            char *const *arrays) {
     sample_rule rule;

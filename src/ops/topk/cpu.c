@@ -42,8 +42,7 @@ static int64_t row_array_bytes(const job *work) {
     return (work->parts * work->k + SLACK) * work->width;
 }
 
-/* The survey has passed the index data, but an output that overlaps it may have
- * changed it since. */
+/* The survey has passed the index data, but another thread may have changed it since. */
 RFI_INLINE topk_segment open_checked(const job *work, int64_t row) {
     rfi_fault ignored;
     topk_segment segment =

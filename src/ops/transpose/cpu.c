@@ -29,7 +29,7 @@ static void place_edges(const transpose_problem *problem, uint32_t *next) {
                rfi_index_at(graph->row_ptr, passed) <= edge)
             passed++;
         int64_t row = passed > graph->destinations ? -1 : passed - 1;
-        /* An output that overlaps col_idx may have changed it since the count. */
+        /* Another thread may have changed col_idx since the count. */
         int64_t entry = rfi_min(next[bucket_of(graph, edge)]++, graph->edges - 1);
         rfi_set_index(problem->destinations, entry, graph->row_ptr.size ? row : edge);
         rfi_set_index(problem->edges, entry, edge);
