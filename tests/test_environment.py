@@ -1,5 +1,6 @@
 """The environment variables, and what depends on a fresh process."""
 
+import ctypes.util
 import os
 import re
 import subprocess
@@ -45,6 +46,33 @@ def test_threads_follow_the_affinity_mask_unless_overridden():
     )
     assert python(code, ROWFOLD_THREADS="").stdout == "1\n"
     assert python(code, ROWFOLD_THREADS="5").stdout == "5\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs an affinity mask")
+@pytest.mark.parametrize("mask", ["whole", "narrowed before", "narrowed after"])
+def test_openmp_binding_the_main_thread_leaves_the_pool_the_users_mask(mask):
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2 or not ctypes.util.find_library("gomp"):
+        pytest.skip("needs two processors and GNU OpenMP")
+    code = f"""if True:
+        import ctypes, os, numpy, rowfold
+        if {mask == "narrowed before"}:
+            os.sched_setaffinity(0, [{max(allowed)}])
+        ctypes.CDLL("libgomp.so.1")
+        assert len(os.sched_getaffinity(0)) == 1
+        if {mask == "narrowed after"}:
+            os.sched_setaffinity(0, [{max(allowed)}])
+        before = set(os.listdir("/proc/self/task"))
+        rowfold.topk(numpy.zeros((64, 1 << 14)), 1)
+        helpers = set(os.listdir("/proc/self/task")) - before
+        print(rowfold.device_info().processors)
+        assert helpers or rowfold.device_info().processors == 1
+        assert all(os.sched_getaffinity(int(helper)) == {allowed} for helper in helpers)
+    """
+    done = python(code, OMP_PROC_BIND="true", OMP_PLACES="threads", ROWFOLD_THREADS="")
+    assert done.returncode == 0, done.stderr
+    unbound = "import rowfold; print(rowfold.device_info().processors)"
+    assert done.stdout == (python(unbound, ROWFOLD_THREADS="").stdout if mask == "whole" else "1\n")
 
 
 def test_the_first_call_may_be_a_compiled_one():

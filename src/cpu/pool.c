@@ -13,9 +13,9 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "core/settings.h"
+#include "cpu/processors.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -64,13 +64,8 @@ static int32_t available_threads;
 static void count_threads(void) {
     const char *setting = rfi_get_settings()->threads;
     int64_t count = setting ? strtol(setting, NULL, 10) : 0;
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (count <= 0 && sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        count = CPU_COUNT(&allowed);
-#endif
     if (count <= 0)
-        count = sysconf(_SC_NPROCESSORS_ONLN);
+        count = rfi_processor_count();
     available_threads = (int32_t)rfi_clamp(count, 1, MAX_THREADS);
 }
 
@@ -171,8 +166,10 @@ static void start_helpers(int32_t wanted) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers); /* signals are for the program's own threads */
     for (pthread_t thread; pool.helpers < wanted && pthread_create(&thread, NULL, help, NULL) == 0;
-         pool.helpers++)
+         pool.helpers++) {
+        rfi_unbind_thread(thread);
         pthread_detach(thread);
+    }
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
 }
 

@@ -7,7 +7,7 @@
 /* `worker` is below the `threads` given to rfi_parallel_for, and no two running tasks share one. */
 typedef void rfi_task(void *context, int64_t task, int32_t worker);
 
-/* The threads a call may use: ROWFOLD_THREADS or else the affinity mask's, and at most `limit`
+/* The threads a call may use: ROWFOLD_THREADS or else rfi_processor_count(), and at most `limit`
  * unless that is 0. */
 int32_t rfi_thread_count(int32_t limit);
 

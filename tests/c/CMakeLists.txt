@@ -23,7 +23,7 @@ function(rowfold_test name label)
 endfunction()
 
 foreach(name abi api attention_plans bad_arguments bad_utility_arguments cache cast extreme_arguments
-             fold_plans gemm_plans layer_plans npy overlap pool sample_plans
+             fold_plans gemm_plans layer_plans npy overlap pool quota sample_plans
              sample_weights topk_plans)
   rowfold_test(${name} host test_${name})
 endforeach()
