@@ -1,19 +1,17 @@
 """Stream text from a Llama or Qwen3 checkpoint, computing with rowfold alone.
 
-    pip install torch huggingface_hub safetensors tokenizers
+    pip install torch "transformers>=5.17"
     python examples/generate.py HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Gravity is"
 
-PyTorch only holds the memory and records the CUDA graph. The prompt is taken as it is, with no chat
-template.
+Transformers only reads the checkpoint, and PyTorch holds the memory and records the CUDA graph. The
+prompt is taken as it is, with no chat template.
 """
 
 import argparse
-import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +20,6 @@ from torch import Tensor
 import rowfold
 
 PAGE_SIZE = 16
-Config = Mapping[str, Any]  # a checkpoint's config.json
 
 
 class Projection(NamedTuple):
@@ -41,15 +38,9 @@ class Layer(NamedTuple):
     next_norm: Tensor  # that of the next layer's input, or of the head's
 
 
-def rope_of(config: Config) -> dict[str, Any]:
-    """Transformers 5 keeps these settings together, and earlier versions apart."""
-    given = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    older = {"rope_type": given.get("type", "default"), "rope_theta": config.get("rope_theta", 1e4)}
-    return {"partial_rotary_factor": config.get("partial_rotary_factor", 1), **older, **given}
-
-
-def check_config(config: Config) -> None:
-    settings = {**config, **rope_of(config)}
+def check_config(config: Any) -> None:
+    settings = config.to_dict()
+    settings |= settings.get("rope_parameters") or {}
     for name, default, allowed in (
         ("model_type", None, ("llama", "qwen3")),
         ("hidden_act", "silu", ("silu",)),
@@ -63,64 +54,48 @@ def check_config(config: Config) -> None:
             raise ValueError(f"{name} must be {wanted}, got {settings.get(name)}")
 
 
-def inverse_frequencies(rope: Config, dim: int) -> Tensor:
-    plain: Tensor = 1 / rope["rope_theta"] ** (torch.arange(0, dim, 2) / dim)
-    if rope["rope_type"] == "default":
-        return plain
-    slowed = plain / float(rope["factor"])
-    if rope["rope_type"] == "linear":
-        return slowed
-    # Llama 3 slows only the pairs that made few turns over its original context.
-    turns = plain * rope["original_max_position_embeddings"] / (2 * math.pi)
-    few, many = rope["low_freq_factor"], rope["high_freq_factor"]
-    return slowed.lerp(plain, ((turns - few) / (many - few)).clamp(0, 1))
-
-
 class Model:
-    """The weights. With float32 activations they stay as stored, which is as exact and faster."""
+    """A Transformers model's weights.
 
-    def __init__(
-        self, config: Config, stored: Mapping[str, Tensor], device: str, dtype: torch.dtype
-    ) -> None:
-        def weight(name: str) -> Tensor:
-            if name not in stored:
-                raise ValueError(f"it has no weight {name}")
-            return stored[name].to(device, None if dtype == torch.float32 else dtype)
+    With float32 activations they keep their type, which is as exact and faster.
+    """
 
-        def fused(prefix: str, *names: str) -> Projection:
+    def __init__(self, source: Any, device: str, dtype: torch.dtype) -> None:
+        def moved(weight: Tensor) -> Tensor:
+            return weight.detach().to(device, None if dtype == torch.float32 else dtype)
+
+        def fused(*parts: Any) -> Projection:
             def joined(kind: str) -> Tensor:
-                return torch.cat([weight(f"{prefix}.{name}_proj.{kind}") for name in names])
+                return torch.cat([moved(getattr(part, kind)) for part in parts])
 
-            has_bias = f"{prefix}.{names[0]}_proj.bias" in stored
-            return Projection(joined("weight"), joined("bias") if has_bias else None)
+            return Projection(joined("weight"), None if parts[0].bias is None else joined("bias"))
 
-        def layer(number: int) -> Layer:
-            at, has_norms = f"model.layers.{number}", config["model_type"] == "qwen3"
-            is_last = number + 1 == config["num_hidden_layers"]
-            following = "model.norm" if is_last else f"model.layers.{number + 1}.input_layernorm"
+        def layer(block: Any, next_norm: Any) -> Layer:
+            attention, mlp, has_norms = block.self_attn, block.mlp, config.model_type == "qwen3"
             return Layer(
-                qkv=fused(f"{at}.self_attn", "q", "k", "v"),
-                q_norm=weight(f"{at}.self_attn.q_norm.weight") if has_norms else None,
-                k_norm=weight(f"{at}.self_attn.k_norm.weight") if has_norms else None,
-                output=fused(f"{at}.self_attn", "o"),
-                mlp_norm=weight(f"{at}.post_attention_layernorm.weight"),
-                gate_up=fused(f"{at}.mlp", "gate", "up"),
-                down=fused(f"{at}.mlp", "down"),
-                next_norm=weight(f"{following}.weight"),
+                qkv=fused(attention.q_proj, attention.k_proj, attention.v_proj),
+                q_norm=moved(attention.q_norm.weight) if has_norms else None,
+                k_norm=moved(attention.k_norm.weight) if has_norms else None,
+                output=fused(attention.o_proj),
+                mlp_norm=moved(block.post_attention_layernorm.weight),
+                gate_up=fused(mlp.gate_proj, mlp.up_proj),
+                down=fused(mlp.down_proj),
+                next_norm=moved(next_norm.weight),
             )
 
+        config, decoder = source.config, source.model
         check_config(config)
-        self.device, self.dtype, self.eps = device, dtype, config.get("rms_norm_eps", 1e-6)
-        self.embedding = weight("model.embed_tokens.weight")
-        self.first_norm = weight("model.layers.0.input_layernorm.weight")
-        self.layers = [layer(number) for number in range(config["num_hidden_layers"])]
-        self.head = (
-            self.embedding if config.get("tie_word_embeddings") else weight("lm_head.weight")
-        )
-        self.heads: int = config["num_attention_heads"]
-        self.kv_heads: int = config.get("num_key_value_heads") or self.heads
-        self.dim = self.layers[0].output.weight.shape[1] // self.heads
-        self.inv_freq = inverse_frequencies(rope_of(config), self.dim).to(device)
+        self.device, self.dtype, self.eps = device, dtype, config.rms_norm_eps
+        first_norm, *next_norms = *(block.input_layernorm for block in decoder.layers), decoder.norm
+        self.embedding = moved(decoder.embed_tokens.weight)
+        self.first_norm = moved(first_norm.weight)
+        self.layers = [layer(*pair) for pair in zip(decoder.layers, next_norms, strict=True)]
+        is_tied = source.lm_head.weight is decoder.embed_tokens.weight
+        self.head = self.embedding if is_tied else moved(source.lm_head.weight)
+        self.heads: int = config.num_attention_heads
+        self.kv_heads: int = config.num_key_value_heads
+        self.dim: int = config.head_dim
+        self.inv_freq: Tensor = decoder.rotary_emb.inv_freq.to(device)
 
 
 class Generation:
@@ -200,44 +175,23 @@ class Generation:
             yield int(self.token)
 
 
-def fetch(model: str, name: str) -> Path:
-    """From a folder, or else the Hugging Face hub."""
-    if Path(model).is_dir():
-        return Path(model, name)
-    import huggingface_hub
+def load(name: str, device: str, dtype: torch.dtype) -> tuple[Model, list[int]]:
+    """The model in a folder or on the Hugging Face hub, and the tokens that end its text."""
+    from transformers import AutoConfig, AutoModelForCausalLM
 
-    return Path(huggingface_hub.hf_hub_download(model, name))
-
-
-def read_json(model: str, name: str, optional: bool = False) -> dict[str, Any]:
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        return dict(json.loads(fetch(model, name).read_text()))
-    except (FileNotFoundError, EntryNotFoundError):
-        if optional:
-            return {}
-        raise
-
-
-def load(model: str, device: str, dtype: torch.dtype) -> Model:
-    from safetensors.torch import load_file
-
-    config = read_json(model, "config.json")
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     check_config(config)  # before the weights are downloaded
-    shards = read_json(model, "model.safetensors.index.json", optional=True).get("weight_map", {})
-    stored: dict[str, Tensor] = {}
-    for name in set(shards.values()) or ["model.safetensors"]:
-        stored |= load_file(fetch(model, name))
-    return Model(config, stored, device, dtype)
-
-
-def stop_tokens(model: str) -> list[int]:
-    config = read_json(model, "config.json") | read_json(
-        model, "generation_config.json", optional=True
+    config.dtype = None  # "auto" then means the weights' own type, so that none is rounded
+    source, report = AutoModelForCausalLM.from_pretrained(
+        name,
+        config=config,
+        dtype="auto" if dtype == torch.float32 else dtype,
+        output_loading_info=True,
     )
-    stops = config.get("eos_token_id")
-    return stops if isinstance(stops, list) else [] if stops is None else [stops]
+    if report["missing_keys"]:  # Transformers has filled them with random numbers.
+        raise ValueError(f"it has no weight {min(report['missing_keys'])}")
+    stops = source.generation_config.eos_token_id
+    return Model(source, device, dtype), [stops] if isinstance(stops, int) else stops or []
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -257,8 +211,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    from tokenizers import Tokenizer
     from tokenizers.decoders import DecodeStream
+    from transformers import PreTrainedTokenizerFast
 
     parser = make_parser()
     options = parser.parse_args()
@@ -270,18 +224,18 @@ def main() -> None:
         parser.error("--device must be cpu, since PyTorch finds no GPU")
     try:
         rowfold.sample(torch.zeros(1), 0, **sampling)  # which checks them
-        model = load(options.model, options.device, dtype)
-        tokenizer = Tokenizer.from_file(str(fetch(options.model, "tokenizer.json")))
-        stops = stop_tokens(options.model)
+        model, stops = load(options.model, options.device, dtype)
+        # AutoTokenizer would put its own rules for splitting text in place of the checkpoint's.
+        tokenizer = PreTrainedTokenizerFast.from_pretrained(options.model)
     except Exception as error:  # the loaders share no narrower type
         parser.error(f"cannot run {options.model}: {error}")
-    prompt = tokenizer.encode(options.prompt).ids
+    prompt = tokenizer.encode(options.prompt)
     if not prompt:
         parser.error("--prompt must have at least one token, got none")
 
     text, times = DecodeStream(skip_special_tokens=True), []
     for token in prompt:
-        print(text.step(tokenizer, token) or "", end="")
+        print(text.step(tokenizer.backend_tokenizer, token) or "", end="")
     generation = Generation(model, len(prompt) + options.max_tokens, options.seed, **sampling)
     for token in generation.tokens(prompt, options.max_tokens):
         times.append(time.perf_counter())
@@ -289,7 +243,7 @@ def main() -> None:
             sys.exit(f"\n{options.model} gave logits that are not numbers: try --dtype float32")
         if token in stops:
             break
-        print(text.step(tokenizer, token) or "", end="", flush=True)
+        print(text.step(tokenizer.backend_tokenizer, token) or "", end="", flush=True)
     print(flush=True)
     if len(times) > 1:
         print(f"{(len(times) - 1) / (times[-1] - times[0]):.1f} tokens a second", file=sys.stderr)

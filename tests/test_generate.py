@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -104,7 +105,7 @@ def run(monkeypatch, capsys):
 @pytest.mark.parametrize("kind", KINDS)
 def test_logits_in_float32_are_transformers(device, kind):
     theirs, tokens = random_model(kind), [*PROMPT, *range(200, 215)]
-    ours = generate.Model(theirs.config.to_dict(), theirs.state_dict(), device, torch.float32)
+    ours = generate.Model(theirs, device, torch.float32)
     expected = theirs(torch.tensor([tokens])).logits[0, len(PROMPT) - 1 :]
     torch.testing.assert_close(all_logits(ours, tokens), expected, atol=1e-4, rtol=0)
 
@@ -114,7 +115,7 @@ def test_logits_in_bfloat16_are_as_accurate_as_transformers(device):
     for weight in theirs.parameters():
         weight.copy_(weight.bfloat16())
     exact = theirs(torch.tensor([tokens])).logits[0, len(PROMPT) - 1 :]
-    ours = generate.Model(theirs.config.to_dict(), theirs.state_dict(), device, torch.bfloat16)
+    ours = generate.Model(theirs, device, torch.bfloat16)
     rough = theirs.to(device, torch.bfloat16)(torch.tensor([tokens], device=device)).logits
     their_error = (rough[0, len(PROMPT) - 1 :].cpu() - exact).norm()
     assert (all_logits(ours, tokens) - exact).norm() <= their_error < 0.05 * exact.norm()
@@ -137,15 +138,84 @@ def test_a_seed_decides_the_sampled_text(run, checkpoint, device):
     assert len(set(sampled(1).split())) > 6
 
 
-def test_it_stops_at_an_end_token(run, checkpoint, tmp_path):
-    folder, model = checkpoint
-    for file in folder.iterdir():
-        if file.name != "generation_config.json":
-            (tmp_path / file.name).symlink_to(file)
-    tokens = greedy_tokens(model, [5], 8)
-    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, tokens[-1]]}))
-    printed = run(tmp_path, "--prompt", "5", "--device", "cpu")
-    assert list(map(int, printed.out.split())) == [5, *tokens[: tokens.index(tokens[-1])]]
+@pytest.fixture
+def folder(checkpoint, tmp_path):
+    """A copy of the checkpoint, to alter."""
+    return shutil.copytree(checkpoint[0], tmp_path / "copy")
+
+
+def amend(file, **settings):
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+
+
+def printed_tokens(run, folder, prompt):
+    options = ("--max-tokens", 8, "--device", "cpu")
+    return [*map(int, run(folder, "--prompt", " ".join(map(str, prompt)), *options).out.split())]
+
+
+def test_it_stops_at_an_end_token(run, checkpoint, folder):
+    tokens = greedy_tokens(checkpoint[1], [5], 8)
+    amend(folder / "generation_config.json", eos_token_id=[1, tokens[-1]])
+    assert printed_tokens(run, folder, [5]) == [5, *tokens[: tokens.index(tokens[-1])]]
+
+
+@pytest.mark.parametrize("setting", ["padding", "truncation"])
+def test_padding_or_truncation_saved_in_the_tokenizer_is_off(run, checkpoint, folder, setting):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.enable_padding(length=64) if setting == "padding" else tokenizer.enable_truncation(2)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    assert printed_tokens(run, folder, PROMPT) == PROMPT + greedy_tokens(checkpoint[1], PROMPT, 8)
+
+
+def test_the_tokenizers_first_token_is_added(run, checkpoint, folder):
+    from tokenizers import Tokenizer, processors
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = processors.TemplateProcessing("1 $A", special_tokens=[("1", 1)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    assert printed_tokens(run, folder, [5]) == [1, 5, *greedy_tokens(checkpoint[1], [1, 5], 8)]
+
+
+def assert_loads_as(folder, expected):
+    ours, _ = generate.load(str(folder), "cpu", torch.float32)
+    logits = expected(torch.tensor([PROMPT])).logits[0, -1:]
+    torch.testing.assert_close(all_logits(ours, PROMPT), logits, atol=1e-4, rtol=0)
+    return ours
+
+
+def test_rope_scaling_applies_beside_rope_parameters(folder):
+    amend(folder / "config.json", rope_scaling={"rope_type": "linear", "factor": 4.0})
+    assert "rope_parameters" in (folder / "config.json").read_text()
+    scaled = random_model("qwen3")
+    scaled.model.rotary_emb.inv_freq /= 4
+    assert_loads_as(folder, scaled)
+
+
+def test_a_stored_head_is_used_though_the_config_ties_it(tmp_path):
+    untied = random_model("llama3")
+    untied.save_pretrained(tmp_path)
+    amend(tmp_path / "config.json", tie_word_embeddings=True)
+    assert_loads_as(tmp_path, untied)
+
+
+@pytest.mark.parametrize(("stored", "named"), [("bfloat16", "float32"), ("float32", "bfloat16")])
+def test_weights_keep_their_type_whatever_the_config_names(tmp_path, stored, named):
+    model = random_model("qwen3")
+    for weight in model.parameters():
+        weight.data = weight.to(getattr(torch, stored))
+    model.save_pretrained(tmp_path)
+    amend(tmp_path / "config.json", dtype=named)
+    ours = assert_loads_as(tmp_path, model.float())
+    assert ours.head is ours.embedding
+    assert ours.head.dtype == getattr(torch, stored)
+
+
+def test_a_missing_weight_is_refused_by_name(folder):
+    amend(folder / "config.json", tie_word_embeddings=False)
+    with pytest.raises(ValueError, match=r"it has no weight lm_head\.weight"):
+        generate.load(str(folder), "cpu", torch.float32)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +223,7 @@ def test_it_stops_at_an_end_token(run, checkpoint, tmp_path):
     [
         ({"model_type": "gpt2"}, "model_type must be llama or qwen3, got gpt2"),
         (
-            {"rope_scaling": {"type": "yarn"}},
+            {"rope_scaling": {"type": "yarn", "factor": 2.0}},
             "rope_type must be default or linear or llama3, got yarn",
         ),
         ({"hidden_act": "gelu"}, "hidden_act must be silu, got gelu"),
@@ -187,7 +257,7 @@ def test_a_bad_option_is_named(run, checkpoint, capsys, options, words):
 
 def test_a_real_models_greedy_tokens_are_transformers():
     try:
-        ours = generate.load(REAL_MODEL, "cpu", torch.float32)
+        ours, _ = generate.load(REAL_MODEL, "cpu", torch.float32)
     except OSError as error:
         pytest.skip(f"cannot download {REAL_MODEL}: {error}")
     theirs = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)

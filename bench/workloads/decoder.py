@@ -87,7 +87,7 @@ def _trial(case: Case) -> Trial:
         tokens = torch.randint(config.vocab_size, (CONTEXT + 1,))
     expected = theirs(tokens[None], logits_to_keep=1).logits.flatten().float()
     dtype = torch.float32 if case.device == "cpu" else torch.bfloat16
-    ours = generate.Model(config.to_dict(), theirs.state_dict(), case.device, dtype)
+    ours = generate.Model(theirs, case.device, dtype)
     peers = {"bf16": lambda: _transformers(theirs, tokens, expected)}
     if case.device == "cpu":
         peers["f32"] = lambda: _transformers(theirs.float(), tokens, expected)
