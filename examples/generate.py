@@ -182,12 +182,13 @@ def load(name: str, device: str, dtype: torch.dtype) -> tuple[Model, list[int]]:
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     check_config(config)  # before the weights are downloaded
     config.dtype = None  # "auto" then means the weights' own type, so that none is rounded
-    source, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         name,
         config=config,
         dtype="auto" if dtype == torch.float32 else dtype,
         output_loading_info=True,
     )
+    source, report = loaded
     if report["missing_keys"]:  # Transformers has filled them with random numbers.
         raise ValueError(f"it has no weight {min(report['missing_keys'])}")
     stops = source.generation_config.eos_token_id
