@@ -1,7 +1,10 @@
 """rowfold.pyg against PyTorch Geometric's own layers, which run on the CPU as the reference."""
 
 import copy
+import inspect
 import pickle
+import runpy
+import sys
 from typing import Any
 
 import pytest
@@ -75,6 +78,10 @@ def assert_agree(layers, device, inputs, call, reference=None):
 
 def over(edge_index, kind="edge_index", **keywords):
     return lambda layer, x: layer(x, as_kind(kind, edge_index.to(x.device)), **keywords)
+
+
+def weighted(kind):
+    return lambda layer, x, weights: layer(x, as_kind(kind, edge_list().to(x.device)), weights)
 
 
 @pytest.mark.parametrize("aggr", AGGRS)
@@ -245,11 +252,8 @@ class GINConv(FusedMessagePassing, pyg.GINConv):
     ],
 )
 def test_the_base_fuses_layers_with_edge_weights(device, layer, args, kind):
-    def weighted(kind):
-        return lambda layer, x, weights: layer(x, as_kind(kind, edge_list().to(x.device)), weights)
-
     layers = twins(device, *args, classes=(layer, layer.__bases__[1]))
-    layers[0].message = None  # PyG's own path would call it
+    layers[0]._collect = None  # PyG's own path would call it
     inputs = [features(NODES, WIDTH), features(40).abs()]
     assert_agree(layers, device, inputs, weighted(kind), weighted("edge_index"))
 
@@ -266,6 +270,183 @@ def test_the_base_serves_a_layer_of_ones_own_and_calls_its_update(device):
     layers = Residual("sum"), pyg.GINConv(torch.nn.Identity())
     x, edges = features(NODES, WIDTH), edge_list()
     assert_agree(layers, device, [x], over(edges, "Graph"), over(edges))
+
+
+def test_a_layer_that_would_skip_its_normalisation_refuses_a_graph():
+    layer, x = GCNConv(1, 1), torch.tensor([[1.0], [10.0]])
+    torch.nn.init.ones_(layer.lin.weight)
+    edges = torch.tensor([[0, 1], [1, 0]])
+    torch.testing.assert_close(layer(x, edges), torch.tensor([[5.5], [5.5]]))
+    with pytest.raises(
+        ValueError, match="GCNConv: edge_index must be a tensor with a forward that"
+    ):
+        layer(x, edge_index=rowfold.Graph.from_edges(*edges, 2))
+
+
+class Branches(FusedMessagePassing):
+    def forward(self, x, graph):
+        if isinstance(graph, torch.Tensor):
+            graph = graph[:, graph[0] != graph[1]]
+        return self.propagate(graph, x=x)
+
+
+def test_ones_own_forward_refuses_a_graph_that_it_has_no_case_for():
+    with pytest.raises(ValueError, match="with a forward that reads it"):
+        Branches()(features(NODES, WIDTH), as_kind("Graph", edge_list()))
+
+
+def custom(**methods):
+    """A layer of one's own, with and without the base."""
+
+    def forward(self, x, graph, edge_weight=None):
+        return self.propagate(graph, x=x, edge_weight=edge_weight)
+
+    layer = type("Custom", (pyg.MessagePassing,), {"forward": forward, **methods})
+    return type("Mixed", (FusedMessagePassing, layer), {})(), layer()
+
+
+PLAIN_MESSAGES = {
+    "unweighted": lambda self, x_j: x_j,
+    "view": lambda self, x_j, edge_weight: edge_weight.view(-1, 1) * x_j,
+    "reshape": lambda self, x_j, edge_weight: edge_weight.reshape((-1, 1)) * x_j,
+    "unsqueeze": lambda self, x_j, edge_weight: x_j * edge_weight.unsqueeze(-1),
+    "index": lambda self, x_j, edge_weight=None: x_j * edge_weight[:, None],
+}
+OTHER_MESSAGES = {
+    "square": lambda self, x_j: x_j * x_j,
+    "receiver": lambda self, x_j, x_i=0: x_j - x_i,
+    "state": lambda self, x_j: x_j if self.training else -x_j,
+    "twice": lambda self, x_j, edge_weight: edge_weight[:, None] * x_j * edge_weight[:, None],
+    "columns": lambda self, x_j, edge_weight: edge_weight * x_j,
+}
+
+
+def as_message(function):
+    function.__name__ = "message"  # PyG files a method's signature under its name.
+    return function
+
+
+@pytest.mark.parametrize("name", PLAIN_MESSAGES)
+def test_ones_own_plain_message_is_fused(name):
+    layers = custom(message=as_message(PLAIN_MESSAGES[name]))
+    layers[0]._collect = None  # PyG's own path would call it
+    x, weights = features(NODES, WIDTH), features(40)
+    for kind in ("edge_index", "Graph"):
+        assert_agree(layers, "cpu", [x, weights], weighted(kind), weighted("edge_index"))
+    rows = as_kind("csr", edge_list(), values=weights)
+    for given in (None, weights * 2):
+        torch.testing.assert_close(*(layer(x, rows, given) for layer in layers))
+    torch.testing.assert_close(layers[0](x, rows.to_sparse_csc()), layers[1](x, rows))
+
+
+@pytest.mark.parametrize("name", OTHER_MESSAGES)
+def test_ones_own_other_message_is_called(name):
+    layers = [layer.eval() for layer in custom(message=as_message(OTHER_MESSAGES[name]))]
+    inputs = [features(NODES, 40), features(40)]
+    assert_agree(layers, "cpu", inputs, weighted("edge_index"))
+    with pytest.raises(ValueError, match=r"with (a message other|an edge_weight that does not)"):
+        weighted("Graph")(layers[0], *inputs)
+
+
+def aggregate(self, inputs, index, dim_size):
+    return 2 * self.aggr_module(inputs, index, dim_size=dim_size)
+
+
+def update(self, inputs, index=None):
+    return inputs + len(index)
+
+
+def propagate(self, edge_index, size=None, **kwargs):
+    return 2 * pyg.MessagePassing.propagate(self, edge_index, size, **kwargs)
+
+
+def message_and_aggregate(self, adj_t, x):
+    return 2 * (adj_t @ x)
+
+
+@pytest.mark.parametrize("method", [aggregate, update, propagate, message_and_aggregate])
+@pytest.mark.parametrize("kind", ["edge_index", "csr"])
+def test_ones_own_step_is_called(method, kind):
+    layers, x = custom(**{method.__name__: method}), features(NODES, WIDTH)
+    assert_agree(layers, "cpu", [x], over(edge_list(), kind))
+
+
+def test_fusing_can_be_turned_off_in_ones_own_layer():
+    layers, x = custom(), features(NODES, WIDTH)
+    layers[0].fuse = False
+    assert_agree(layers, "cpu", [x], over(edge_list(), "csr"))
+    with pytest.raises(ValueError, match="with fuse=False"):
+        over(edge_list(), "Graph")(layers[0], x)
+
+
+CHANGES = {
+    "a replaced aggr_module": lambda layer: setattr(layer, "aggr_module", pyg.MaxAggregation()),
+    "a replaced aggr_module, by its forward": lambda layer: setattr(
+        layer.aggr_module, "forward", pyg.MaxAggregation().forward
+    ),
+    "a replaced aggr_module, by aggr": lambda layer: setattr(layer, "aggr", "max"),
+    "a hook on aggr_module": lambda layer: layer.aggr_module.register_forward_hook(
+        lambda module, inputs, out: 2 * out
+    ),
+    "a hook on aggr_module, before": lambda layer: layer.aggr_module.register_forward_pre_hook(
+        lambda module, inputs: inputs[0].relu()
+    ),
+    "a hook on aggr_module, backward": lambda layer: layer.aggr_module.register_full_backward_hook(
+        lambda module, inputs, out: (2 * inputs[0],)
+    ),
+    "a replaced message": lambda layer: setattr(layer, "message", lambda x_j: -x_j),
+    "the layer's own aggregate": lambda layer: setattr(
+        layer,
+        "aggregate",
+        lambda inputs, **keywords: aggregate(layer, inputs, keywords["index"], NODES),
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_a_built_layer_has_pygs_effect(change):
+    layers, x, edges = twins("cpu", WIDTH, 3), features(NODES, WIDTH), edge_list()
+    for layer in layers:
+        CHANGES[change](layer)
+    for kind in ("edge_index", "EdgeIndex", "csr", "coo"):
+        assert_agree(layers, "cpu", [x], over(edges, kind))
+    with pytest.raises(ValueError, match=f"with {change.partition(',')[0]}, got"):
+        over(edges, "Graph")(layers[0], x)
+
+
+class ResidualSAGE(SAGEConv):
+    def update(self, inputs, x: Any):
+        return inputs + x[1]
+
+
+def test_an_update_beside_pygs_layer_may_take_x_as_any():
+    ours, plain = twins("cpu", WIDTH, 3, classes=(ResidualSAGE, pyg.SAGEConv))
+    x, edges = features(NODES, WIDTH), edge_list()
+    expected = plain(x, edges) + x @ plain.lin_l.weight.T
+    torch.testing.assert_close(over(edges, "Graph")(ours, x), expected)
+
+
+@pytest.mark.parametrize("aggr", ["sum", "mean", "max"])
+def test_integer_features_are_folded_as_in_pyg(aggr):
+    ours = type("Simple", (FusedMessagePassing, pyg.SimpleConv), {})(aggr)
+    x, edges = (features(NODES, WIDTH) * 9).long(), edge_list()
+    torch.testing.assert_close(ours(x, edges), pyg.SimpleConv(aggr)(x, edges))
+
+
+def test_signatures_are_pygs():
+    assert inspect.signature(SAGEConv) == inspect.signature(pyg.SAGEConv)
+    assert inspect.signature(GCNConv.forward) == inspect.signature(pyg.GCNConv.forward)
+
+
+def test_a_pyg_that_cannot_be_imported_gets_advice_on_versions(monkeypatch, tmp_path):
+    (tmp_path / "torch_geometric.py").write_text("import torch; torch.jit.removed")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("torch_geometric", "torch_geometric.nn", "rowfold.pyg"):
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(
+        ImportError, match=r"'removed'\). PyTorch Geometric 2.8 works with PyTorch 2.11"
+    ):
+        runpy.run_module("rowfold.pyg")
 
 
 def test_copies_stay_fused_and_pygs_own_layer_is_untouched():
@@ -297,6 +478,16 @@ def test_it_compiles_and_only_a_sparse_tensor_breaks_the_graph(device, kind):
     assert_agree((compiled, theirs), device, [x], over(edges, kind), over(edges))
 
 
+@pytest.mark.parametrize(("layer", "kind"), [(GraphConv, "Graph"), (GCNConv, "edge_index")])
+def test_a_layer_with_weights_compiles(layer, kind):
+    torch.compiler.reset()
+    options = {"add_self_loops": False} if layer is GCNConv else {}
+    ours, theirs = twins("cpu", WIDTH, 3, classes=(layer, layer.__bases__[1]), **options)
+    compiled = torch.compile(ours, fullgraph=True, backend="eager")
+    inputs = [features(NODES, WIDTH), features(40).abs()]
+    assert_agree((compiled, theirs), "cpu", inputs, weighted(kind), weighted("edge_index"))
+
+
 def test_inputs_that_do_not_fit_are_refused():
     layer, x, edges = SAGEConv(WIDTH, 3), normal(NODES, WIDTH), edge_list()
     with pytest.raises(
@@ -312,6 +503,12 @@ def test_inputs_that_do_not_fit_are_refused():
         layer(x, edges.float())
     with pytest.raises(ValueError, match="edge_weight must have one number for each of the 40"):
         GraphConv(WIDTH, 3)(x, edges, normal(41))
+    with pytest.raises(ValueError, match=r"size must be the graph's \(12, 12\), got \(12, 13\)"):
+        layer(x, as_kind("Graph", edges), size=(12, 13))
+    with pytest.raises(ValueError, match="x must have the graph's 12 nodes in dimension -2, got 1"):
+        layer((x, x[:1]), as_kind("Graph", edges))
+    with pytest.raises(ValueError, match=r"must be CSR or coalesced COO .* got an uncoalesced"):
+        SAGEConv(WIDTH, 3, "std")(x, as_kind("coo", edges))
     for kind in ("csr", "Graph"):
         with pytest.raises(ValueError, match="target_to_source"):
             SAGEConv(WIDTH, 3, flow="target_to_source")(x, as_kind(kind, edges))

@@ -1,118 +1,162 @@
 """PyTorch Geometric layers that fold each node's neighbours without building the messages."""
 
+import functools
 import inspect
 from typing import Any, ClassVar
 
 import torch
-import torch_geometric.nn
 from torch import Tensor
-from torch_geometric import EdgeIndex
-from torch_geometric.nn import MessagePassing
+
+try:
+    import torch_geometric.nn
+    from torch_geometric import EdgeIndex
+    from torch_geometric.nn import MessagePassing
+except Exception as error:  # A mismatch of versions can surface as any error.
+    if isinstance(error, ModuleNotFoundError) and error.name == "torch_geometric":
+        raise
+    raise ImportError(
+        f"rowfold.pyg: torch_geometric cannot be imported with PyTorch {torch.__version__} "
+        f"({type(error).__name__}: {error}). PyTorch Geometric 2.8 works with PyTorch 2.11: "
+        'pip install "torch==2.11.*" "torch_geometric==2.8.*"'
+    ) from error
 
 from ._aggregate import aggregate
-from ._fold import Op
 from ._graph import Graph
+from ._pyg_layers import (
+    Condition,
+    Message,
+    read_message,
+    when_forward_reads_edges,
+    written_method,
+)
+from ._pyg_obstacles import OPS, OTHER_MESSAGE, find_obstacle, is_out_of_order, senders_of
 from ._torch import TORCH
 from ._transpose import blame_edge_list, sparse_rows
 
 __all__ = ["FusedMessagePassing", "SAGEConv"]
 
-_OPS: dict[str, Op] = {"max": "max", "min": "min", "sum": "sum", "add": "sum", "mean": "mean"}
-
-# Where MessagePassing keeps the hooks that only its own `propagate` calls.
-_HOOKS = tuple(
-    f"_{step}_forward_{when}"
-    for step in ("propagate", "message", "aggregate", "message_and_aggregate")
-    for when in ("pre_hooks", "hooks")
-)
-
 
 class FusedMessagePassing(MessagePassing):
-    """A base for layers whose message is `x_j`, or `edge_weight.view(-1, 1) * x_j`.
+    """A base that fuses layers whose message is `x_j`, or `edge_weight.view(-1, 1) * x_j`.
 
     List it before the layer: `class GINConv(FusedMessagePassing, torch_geometric.nn.GINConv)`.
-    `propagate` then also takes a `rowfold.Graph`, and sends every kind of graph to
-    `message_and_aggregate`. What cannot be fused takes PyG's own path.
+    `propagate` then also takes a `rowfold.Graph`. Any other layer, and any call that cannot be
+    fused, takes PyG's own path and refuses a Graph.
     """
 
-    _has_plain_messages: ClassVar[bool] = True
+    _message: ClassVar[Message] = read_message(MessagePassing.message)
+    _unfused_propagate: ClassVar[Any] = MessagePassing.propagate
+    _unfused_edge_updater: ClassVar[Any] = MessagePassing.edge_updater
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # PyG replaces an inherited `propagate` with generated code, but leaves a class's own.
-        inherited = cls.propagate
-        cls.propagate = inherited  # type: ignore[method-assign]
-        overridden = {"message", "aggregate", "message_and_aggregate"} & {*vars(cls)}
-        if FusedMessagePassing in cls.__bases__:  # listing it vouches for the message
-            overridden.discard("message")
-        if overridden:
-            cls._has_plain_messages = False
+        order = cls.__mro__
+        for base in order[order.index(MessagePassing) + 1 : order.index(torch.nn.Module)]:
+            if "forward" in vars(base):
+                raise TypeError(
+                    f"{cls.__name__}: the layer beside FusedMessagePassing must be a "
+                    f"MessagePassing, got {base.__name__}"
+                )
+        for name in ("propagate", "edge_updater"):
+            # PyG replaces an inherited method with generated code, but leaves a class's own.
+            setattr(cls, name, written_method(order, name))
+            below = order[order.index(FusedMessagePassing) + 1 :]
+            setattr(cls, f"_unfused_{name}", written_method(below, name))
+        cls._message = read_message(inspect.getattr_static(cls, "message"))
+        if conditions := when_forward_reads_edges(cls):
+            cls.forward = _refusing_graphs(cls.forward, conditions)
+        if inspect.get_annotations(cls.update).get("x") in (Any, "Any"):
+            cls.message_and_aggregate = _taking_any_x(cls.message_and_aggregate)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not self.inspector.implements("message_and_aggregate"):
+            self.fuse = None  # PyG still has nothing to fuse, but False now means the user's wish.
 
     def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Any:
-        obstacle = self._obstacle(edge_index, kwargs)
-        if obstacle is None:
-            out = self.message_and_aggregate(edge_index, size=size, **kwargs)
-            return self.update(out, **self.inspector.collect_param_data("update", kwargs))
+        obstacle = find_obstacle(self, edge_index, kwargs)
+        if obstacle is not None:
+            if isinstance(edge_index, Graph):
+                raise _refusal(self, obstacle)
+            return self._unfused_propagate(self._for_pygs_path(edge_index), size=size, **kwargs)
+        x, edge_weight = kwargs["x"], kwargs.get("edge_weight") if self._message.scaling else None
         if isinstance(edge_index, Graph):
-            raise ValueError(
-                f"{type(self).__name__}: edge_index must be a tensor with {obstacle}, "
-                "got a rowfold.Graph"
-            )
-        if self.flow == "target_to_source" and isinstance(kwargs.get("x"), tuple | list):
-            # x[0] sends in the code that PyG generates for its layers, but x[1] in this method.
-            kwargs["x"] = kwargs["x"][::-1]
-        return MessagePassing.propagate(self, edge_index, size, **kwargs)
-
-    def message_and_aggregate(
-        self, adj_t: Any, x: Any, edge_weight: Any = None, size: Any = None
-    ) -> Any:
-        """Folds the neighbours' rows of x. A node that has none gets 0."""
-        if not isinstance(adj_t, Tensor | Graph):  # torch_sparse's matrices
-            inherited = super().message_and_aggregate
-            takes_weights = "edge_weight" in inspect.signature(inherited).parameters
-            return inherited(adj_t, x, edge_weight) if takes_weights else inherited(adj_t, x)
-        first = x[0] if isinstance(x, tuple | list) else x
-        if isinstance(adj_t, Graph):
-            out = self._over_graph(adj_t, first, edge_weight)
-        elif adj_t.layout != torch.strided:
-            out = self._over_matrix(adj_t, first)
+            out = self._over_graph(edge_index, x, edge_weight, size)
+        elif edge_index.layout == torch.strided:
+            out = self._over_edge_list(edge_index, x, edge_weight, size)
         else:
-            out = self._over_edge_list(adj_t, x, edge_weight, size)
-        return out.movedim(0, self.node_dim)
+            out = self._over_matrix(edge_index, senders_of(x), edge_weight)
+        out = out.movedim(0, self.node_dim)
+        return self.update(out, **self.inspector.collect_param_data("update", kwargs))
 
-    def _obstacle(self, edge_index: Any, kwargs: dict[str, Any]) -> str | None:
-        """What keeps this call from being fused, if anything. PyG refuses a malformed one."""
-        if not isinstance(self.aggr, str) or self.aggr not in _OPS:
-            return f"aggr={self.aggr}"
-        if not self.fuse or self.explain:
-            return "explain=True" if self.explain else "fuse=False"
-        if not self._has_plain_messages:
-            return "a subclass's own message or aggregate"
-        if any(getattr(self, name, None) for name in _HOOKS):
-            return "message-passing hooks"
-        if "x" not in kwargs or any(name not in ("x", "edge_weight") for name in kwargs):
-            return f"propagate's arguments {[*kwargs]}"
-        if isinstance(edge_index, Tensor) and edge_index.layout == torch.strided:
-            is_index = edge_index.dtype in (torch.int32, torch.int64)
-            is_list = is_index and edge_index.ndim == 2 and edge_index.shape[0] == 2
-            return None if is_list else "a malformed edge_index"
-        if not isinstance(edge_index, Tensor | Graph):
-            return "another library's matrix"
-        return None if self.flow == "source_to_target" else f"flow={self.flow!r}"
+    def edge_updater(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Any:
+        if isinstance(edge_index, Graph):
+            raise _refusal(self, "edge_updater")
+        self._require_order(edge_index)
+        return self._unfused_edge_updater(edge_index, size=size, **kwargs)
 
-    def _over_graph(self, graph: Graph, x: Tensor, edge_weight: Tensor | None) -> Any:
+    def _for_pygs_path(self, edge_index: Any) -> Any:
+        if self.fuse and not self.explain and is_out_of_order(edge_index):
+            # PyG's sparse product sorts the entries, but `_collect` would first mark them sorted.
+            return edge_index.coalesce() if edge_index.is_sparse else edge_index
+        self._require_order(edge_index)
+        return edge_index
+
+    def _require_order(self, edge_index: Any) -> None:
+        """PyG's generated code refuses such a matrix, but its inherited methods can misread it."""
+        if is_out_of_order(edge_index):
+            got = "an uncoalesced COO" if edge_index.is_sparse else "a CSC"
+            raise ValueError(
+                f"{type(self).__name__}: a sparse edge_index must be CSR or coalesced COO where "
+                f"messages are built, got {got} tensor"
+            )
+
+    def _collect(self, args: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> Any:
+        """In a reversed flow, a pair's first member sends in the code that PyG generates.
+
+        The second does in the inherited method, which PyG's layers use only in a `propagate` that
+        explains or is decomposed.
+        """
+        is_inherited = self.explain or self.decomposed_layers > 1
+        is_generated = not is_inherited or args is self._edge_user_args
+        lifted = {}
+        for name in args if self.flow == "target_to_source" and is_generated else ():
+            pair = kwargs.get(name[:-2])
+            if name.endswith(("_i", "_j")) and isinstance(pair, tuple | list):
+                for side, member in enumerate(pair):
+                    if member is not None:
+                        self._set_size(size, side, member)
+                member, row = (pair[0], 1) if name.endswith("_j") else (pair[1], 0)
+                lifted[name] = None if member is None else self._lift(member, edge_index, row)
+        others = [name for name in args if name not in lifted]
+        return super()._collect(others, edge_index, size, kwargs) | lifted
+
+    def _over_graph(self, graph: Graph, x: Any, edge_weight: Tensor | None, size: Any) -> Any:
+        counts = graph.sources, graph.destinations
+        if size is not None and any(a not in (None, b) for a, b in zip(size, counts, strict=True)):
+            raise ValueError(
+                f"{type(self).__name__}: size must be the graph's {counts}, got {size}"
+            )
+        if isinstance(x, tuple | list) and x[1] is not None:
+            self._require_nodes(x[1], graph.destinations)
         if edge_weight is not None:
             edge_weight = self._in_order(edge_weight, graph.edge_order)
-        x = x.movedim(self.node_dim, 0)
-        return graph.aggregate(x, _OPS[self.aggr], **_keywords(x, edge_weight))
+        x = senders_of(x).movedim(self.node_dim, 0)
+        return graph.aggregate(x, OPS[self.aggr], **_keywords(x, edge_weight))
 
     # The compiler fails on the values of a sparse tensor.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _over_matrix(self, adj_t: Tensor, x: Tensor) -> Any:
-        """As in PyG, the matrix's values are the weights."""
+    def _over_matrix(self, adj_t: Tensor, x: Tensor, edge_weight: Tensor | None) -> Any:
+        """PyG's product weighs by the matrix's values. A message does if it has no weights."""
         rows = adj_t if adj_t.layout == torch.sparse_csr else adj_t.to_sparse_csr()
         self._require_nodes(x, rows.shape[1])
-        return self._fold(rows.crow_indices(), rows.col_indices(), x, rows.values())
+        weights: Tensor | None = rows.values()
+        if not self.inspector.implements("message_and_aggregate"):
+            if edge_weight is not None:
+                weights = edge_weight.reshape(-1)
+            elif self._message.scaling is None:
+                weights = None
+        return self._fold(rows.crow_indices(), rows.col_indices(), x, weights)
 
     def _over_edge_list(
         self, edge_index: Any, x: Any, edge_weight: Tensor | None, size: Any
@@ -123,7 +167,7 @@ class FusedMessagePassing(MessagePassing):
             size, edge_index = edge_index.sparse_size(), edge_index.as_tensor()
         counts: list[Any] = [None, None] if size is None else [*size]
         is_pair = isinstance(x, tuple | list)
-        senders = x[0] if is_pair else x
+        senders = senders_of(x)
         for side, features in enumerate(x) if is_pair else [(source, x)]:
             if features is not None:
                 self._require_nodes(features, counts[side])
@@ -145,7 +189,7 @@ class FusedMessagePassing(MessagePassing):
 
     def _fold(self, row_ptr: Tensor, col_idx: Tensor, x: Tensor, weights: Tensor | None) -> Any:
         x = x.movedim(self.node_dim, 0)
-        return aggregate(row_ptr, col_idx, x, _OPS[self.aggr], **_keywords(x, weights))
+        return aggregate(row_ptr, col_idx, x, OPS[self.aggr], **_keywords(x, weights))
 
     def _require_nodes(self, x: Tensor, count: int | None) -> None:
         if count is not None and x.shape[self.node_dim] != count:
@@ -166,6 +210,42 @@ class FusedMessagePassing(MessagePassing):
         return weights if TORCH.is_planning() else weights[order]
 
 
+def _refusal(layer: MessagePassing, obstacle: str) -> ValueError:
+    return ValueError(
+        f"{type(layer).__name__}: edge_index must be a tensor with {obstacle}, got a rowfold.Graph"
+    )
+
+
+def _refusing_graphs(forward: Any, reads_edges: list[Condition]) -> Any:
+    @functools.wraps(forward)
+    def checked(layer: FusedMessagePassing, /, *args: Any, **kwargs: Any) -> Any:
+        for argument in (*args, *kwargs.values()):
+            values = argument.values() if isinstance(argument, dict) else [argument]
+            has_graph = any(isinstance(value, Graph) for value in values)
+            if has_graph and any(condition(layer) for condition in reads_edges):
+                is_plain = layer._message.is_plain_with_weights
+                raise _refusal(layer, "a forward that reads it" if is_plain else OTHER_MESSAGE)
+        return forward(layer, *args, **kwargs)
+
+    return checked
+
+
+def _taking_any_x(method: Any) -> Any:
+    """PyG wants an argument to have the same annotation here as in `update`."""
+
+    @functools.wraps(method)
+    def annotated(*args: Any, **kwargs: Any) -> Any:
+        return method(*args, **kwargs)
+
+    signature = inspect.signature(method)
+    parameters = [
+        parameter.replace(annotation=Any) if name == "x" else parameter
+        for name, parameter in signature.parameters.items()
+    ]
+    annotated.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    return annotated
+
+
 def _keywords(x: Tensor, weights: Tensor | None) -> dict[str, Any]:
     """Those that make `aggregate` answer as PyG does."""
     dtype = x.dtype if weights is None else torch.promote_types(x.dtype, weights.dtype)
@@ -174,3 +254,5 @@ def _keywords(x: Tensor, weights: Tensor | None) -> dict[str, Any]:
 
 class SAGEConv(FusedMessagePassing, torch_geometric.nn.SAGEConv):
     """PyG's SAGEConv, with its arguments and state dict. `edge_index` may also be a Graph."""
+
+    __init__ = torch_geometric.nn.SAGEConv.__init__  # so that `help` shows the arguments
