@@ -194,7 +194,8 @@ def a_disagreement_on_the_gpu_gives_padding_and_a_fault(device):
 
 def never_waits_for_the_gpu(device):
     x = torch.randn(4, 5000, device=device)
-    rowfold.distributed.topk(x, 9)  # NCCL connects at first use
+    compiled = torch.compile(rowfold.distributed.topk, fullgraph=True, backend="aot_eager")
+    assert_same_bits(compiled(x, 9), rowfold.topk(x, 9))  # NCCL connects at first use
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # which refuses any wait
         found = rowfold.distributed.topk(x, 9)
@@ -213,8 +214,9 @@ def test_three_ranks_over_gloo(device, tmp_path):
         any_disagreement_raises_on_every_rank,
         one_ranks_bad_argument_raises_on_every_rank,
         an_earlier_fault_is_raised_after_the_collectives,
-        compiles_whole,
     ]
+    if device == "cpu":  # PyTorch's own compiled all-gather crashes on Gloo with CUDA tensors
+        checks.append(compiles_whole)
     in_a_group(checks, "gloo", RANKS, device, tmp_path)
 
 

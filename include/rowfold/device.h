@@ -43,8 +43,9 @@ RF_API rf_status rf_query_device(rf_device device, rf_device_info *info);
 RF_API int32_t rf_cuda_device_count(void);
 
 /* A GPU call cannot refuse bad index data, since it never waits: it treats the segment as empty
- * and records the fault. This waits for every GPU the library has used, and reports and clears one
- * recorded fault as RF_ERROR_VALUE. */
+ * and records the fault. This waits for every GPU the library has used, in its primary and green
+ * contexts and the caller's current one, and reports and clears one recorded fault as
+ * RF_ERROR_VALUE. */
 RF_API rf_status rf_check(void);
 
 /* rf_check without the wait: it sees the faults of the calls that have already run. */

@@ -22,11 +22,14 @@ typedef struct rf_plan {
 typedef void *(*rf_allocator)(void *context, size_t bytes);
 
 typedef struct rf_exec {
-    void *stream; /* a CUstream or cudaStream_t; NULL is the default stream */
+    /* A CUstream or cudaStream_t, in whose context the call runs. NULL is the default stream of the
+     * current context, or of the primary one if the thread has none on the tensors' GPU. */
+    void *stream;
 
     /* GPU scratch, aligned to 16 and of any content, comes from the first of: this workspace, the
      * allocator, and a private stream-ordered pool. Give one of the first two when capturing:
-     * the pool would add allocation nodes, which restrict a graph. */
+     * the pool would add allocation nodes, which restrict a graph. On a GPU that has no pools, a
+     * call that is given neither waits for its work to end. */
     void *workspace;
     size_t workspace_bytes;
     rf_allocator allocate;

@@ -164,7 +164,7 @@ rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const vo
     RFI_TRY(check_reserved_args(call));
     for (int32_t index = 0; index < operation->field_count; index++)
         RFI_TRY(check_field(call, &operation->fields[index]));
-    return rfi_check_tensors_apart(operation, args);
+    return rfi_check_tensors_apart(operation, args, call->device.type == RF_CUDA ? exec : NULL);
 }
 
 static void append_field(rfi_text *line, const rfi_call *call, const rf_field *field) {

@@ -245,11 +245,18 @@ static rf_status check_tensor_pair(const void *args, const view *output, const v
     return found == APART ? RF_OK : refuse_overlap(found, output, other, may_be_in_place);
 }
 
-rf_status rfi_check_tensors_apart(const rf_operation *operation, const void *args) {
-    footprint prints[RFI_MOST_FIELDS];
-    view views[RFI_MOST_FIELDS];
+rf_status rfi_check_tensors_apart(const rf_operation *operation, const void *args,
+                                  const rf_exec *exec) {
+    static const rf_field workspace = {.name = "workspace", .written = true};
+    footprint prints[RFI_MOST_FIELDS + 1];
+    view views[RFI_MOST_FIELDS + 1];
     int32_t count = 0;
     int64_t steps = STEPS_PER_CALL;
+    if (exec && exec->workspace && exec->workspace_bytes) {
+        uint64_t last = (exec->workspace_bytes - 1) & INT64_MAX;
+        prints[0] = (footprint){.reach = last, .count = 1, .terms = {{1, last}}};
+        views[count++] = view_at(&workspace, -1, exec->workspace, prints);
+    }
     for (int32_t index = 0; index < operation->field_count; index++) {
         const rf_field *field = &operation->fields[index];
         const rf_tensor *tensor = rfi_tensor_in(args, field);

@@ -7,8 +7,10 @@
 rf_status rfi_check_writable(const char *name, const rf_tensor *tensor);
 
 /* For a call's tensors, which have passed rfi_check_view. An output may be the very view of an
- * input that shares one of its `in_place` bits. */
-rf_status rfi_check_tensors_apart(const rf_operation *operation, const void *args);
+ * input that shares one of its `in_place` bits. The workspace of `exec`, which may be NULL, counts
+ * as an output. */
+rf_status rfi_check_tensors_apart(const rf_operation *operation, const void *args,
+                                  const rf_exec *exec);
 
 /* For a call's lists of views or matrices. It passes over a plan, a table on the GPU, and an entry
  * whose size or address the operation has yet to report. */

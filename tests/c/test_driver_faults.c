@@ -10,11 +10,11 @@
 enum { NEVER_REFUSED = 3, NOBODY = 65534 };
 
 static const int64_t length = 50000, k = 20000; /* sorted in the workspace, by several kernels */
+static _Alignas(16) char memory[3][1 << 18];
 static long failing;
 static int kernels, start_line[2];
 
 static rf_status select_on_gpu(const rf_exec *exec) {
-    static _Alignas(16) char memory[3][16];
     rf_tensor x = rf_tensor_of(memory[0], rf_cuda(0), RF_INT32, 1, &length);
     rf_tensor values = rf_tensor_of(memory[1], rf_cuda(0), RF_INT32, 1, &k);
     rf_tensor indices = rf_tensor_of(memory[2], rf_cuda(0), RF_INT32, 1, &k);
@@ -126,6 +126,13 @@ static void test_a_small_workspace_launches_nothing(void) {
     EXPECT_ERROR(select_on_gpu(&exec), VALUE, "as a plan-only call reports, got 16");
     CHECK(fake.launches == 0);
     expect_a_call_to_launch();
+}
+
+static void test_a_workspace_may_not_overlap_a_tensor(void) {
+    rf_exec exec = {.workspace = memory[1] + 4 * k - 16, .workspace_bytes = 1 << 16};
+    EXPECT_ERROR(select_on_gpu(&exec), VALUE,
+                 "workspace must have its own memory, got an overlap with values");
+    CHECK(fake.launches == 0);
 }
 
 /* Returns how many files the cache holds. */
@@ -278,6 +285,7 @@ int main(void) {
     run_in_child(test_no_nvrtc);
     run_in_child(test_a_fork_leaves_the_gpu_to_the_parent);
     run_in_child(test_a_small_workspace_launches_nothing);
+    run_in_child(test_a_workspace_may_not_overlap_a_tensor);
     run_in_child(test_a_loaded_nvrtc_that_does_not_know_the_gpu_is_passed_over);
     run_in_child(test_no_nvrtc_that_knows_the_gpu);
     run_in_child(test_a_gpu_without_memory_pools_waits_for_its_workspace);

@@ -24,7 +24,7 @@ static rf_status check_pair(const rf_tensor *in, const rf_tensor *out) {
     static const rf_field fields[] = {{RFI_FIELD(pair_args, in, TENSOR)},
                                       {RFI_FIELD(pair_args, out, TENSOR), .written = true}};
     static const rf_operation operation = {.fields = fields, .field_count = 2};
-    return rfi_check_tensors_apart(&operation, &(pair_args){in, out});
+    return rfi_check_tensors_apart(&operation, &(pair_args){in, out}, NULL);
 }
 
 static rf_status check_lists(const char *name, const void *args) {

@@ -78,7 +78,7 @@ static rf_status check_copy(const rf_tensor *destination, const rf_tensor *sourc
                         "destination must be on the CPU or on cuda:%d like source, got cuda:%d",
                         from.id, to.id);
     /* The host and its GPUs have one address space, so this holds between devices too. */
-    RFI_TRY(rfi_check_tensors_apart(&copy_operation, &(copy_args){destination, source}));
+    RFI_TRY(rfi_check_tensors_apart(&copy_operation, &(copy_args){destination, source}, NULL));
     return exec->plan ? RFI_FAIL(RF_ERROR_VALUE, "plan must be NULL for a copy, got one") : RF_OK;
 }
 
