@@ -1,6 +1,6 @@
 """Folding each node's neighbours in a graph."""
 
-from ._arguments import refuse_out, run_into, segment_count
+from ._arguments import as_flag, refuse_out, run_into, segment_count
 from ._fold import SELECTING, Op, Reduced, fold_outputs
 from ._framework import Array, Framework, framework_of
 from ._transpose import Transpose
@@ -57,6 +57,8 @@ def fold_neighbours(
     arrays.require_array("aggregate", "x", x)
     if weights is not None:
         arrays.require_array("aggregate", "weights", weights)
+    if type(return_indices) is not bool:
+        return_indices = as_flag("aggregate", "return_indices", return_indices)
 
     if arrays.records_gradient(x) or (weights is not None and arrays.records_gradient(weights)):
         import rowfold._aggregate_gradient

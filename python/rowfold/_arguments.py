@@ -1,6 +1,7 @@
 """The checks that cannot be left to C, because Python needs the values to allocate outputs."""
 
 import operator
+import sys
 from typing import Any
 
 from ._faults import BadIndexData
@@ -15,6 +16,16 @@ def as_integer(function: str, name: str, value: Any) -> int:
     if not -(2**63) <= integer < 2**63:
         raise ValueError(f"{function}: {name} must fit in 64 bits, got {integer}")
     return integer
+
+
+def as_flag(function: str, name: str, value: Any) -> bool:
+    """For a value that is not Python's own bool, which callers check first to save time."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if numpy is not None and isinstance(value, numpy.bool_):
+        return bool(value)
+    if torch is not None and isinstance(value, torch.SymBool):  # from sizes, under torch.export
+        return bool(value)
+    raise TypeError(f"{function}: {name} must be a bool, got {value!r}")
 
 
 def axis_of(function: str, x: Array, axis: object) -> int:

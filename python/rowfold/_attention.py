@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ._arguments import output_like, output_pair, run_into
+from ._arguments import as_flag, output_like, output_pair, run_into
 from ._framework import Array, framework_of
 
 
@@ -51,6 +51,10 @@ def attention(
     out: an array, or with `return_lse` a pair.
     """
     arrays = framework_of("attention", "q", q)
+    if type(causal) is not bool:
+        causal = as_flag("attention", "causal", causal)
+    if type(return_lse) is not bool:
+        return_lse = as_flag("attention", "return_lse", return_lse)
     arrays.refuse_gradient("attention", q=q, k=k, v=v)
     if not return_lse:
         attended, lse = output_like("attention", q, None, out, arrays), None

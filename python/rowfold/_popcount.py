@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ._arguments import run_into
+from ._arguments import as_flag, run_into
 from ._fold import fold_outputs
 from ._framework import Array, framework_of
 
@@ -23,6 +23,8 @@ def popcount(
     out: an array for the counts.
     """
     arrays = framework_of("popcount", "bitmaps", bitmaps)
+    if type(total) is not bool:
+        total = as_flag("popcount", "total", total)
     shape = [*bitmaps.shape]
     shape = shape[:-2] if total else shape[:-2] + shape[-1:]
     if dtype is None and out is None:

@@ -2,6 +2,7 @@
 
 from ._arguments import (
     along_last,
+    as_flag,
     axis_of,
     index_type,
     refuse_out,
@@ -47,6 +48,8 @@ def reduce(
     out: an array for the values, or with `return_indices` a pair.
     """
     arrays = framework_of("reduce", "x", x)
+    if type(return_indices) is not bool:
+        return_indices = as_flag("reduce", "return_indices", return_indices)
     if axis != -1:
         x, mask = _axis_last("reduce", x, mask, axis, arrays)
     records_gradient = arrays.records_gradient(x)

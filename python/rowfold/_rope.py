@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ._arguments import output_like, output_pair, run_into
+from ._arguments import as_flag, output_like, output_pair, run_into
 from ._framework import Array, framework_of
 
 
@@ -28,6 +28,8 @@ def rope(
     out: may be x.
     """
     arrays = framework_of("rope", "x", x)
+    if type(interleaved) is not bool:
+        interleaved = as_flag("rope", "interleaved", interleaved)
     arrays.refuse_gradient("rope", x=x, inv_freq=inv_freq)
     turned = output_like("rope", x, None, out, arrays)
     run_into("rope", (x, positions, inv_freq, turned, interleaved), out, arrays)
@@ -63,6 +65,8 @@ def qkv_prepare(
     """
     arrays = framework_of("qkv_prepare", "q", q)
     arrays.require_array("qkv_prepare", "k", k)
+    if type(interleaved) is not bool:
+        interleaved = as_flag("qkv_prepare", "interleaved", interleaved)
     arrays.refuse_gradient(
         "qkv_prepare", q=q, k=k, v=v, inv_freq=inv_freq, q_weight=q_weight, k_weight=k_weight
     )

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ._arguments import index_type, output_pair, require_type
+from ._arguments import as_flag, index_type, output_pair, require_type
 from ._framework import Array, framework_of
 
 
@@ -41,6 +41,8 @@ def sample(
     out: an array for the tokens, or with `return_logprob` a pair.
     """
     arrays = framework_of("sample", "logits", logits)
+    if type(return_logprob) is not bool:
+        return_logprob = as_flag("sample", "return_logprob", return_logprob)
     if return_logprob:
         arrays.refuse_gradient("sample", logits=logits)
     shape, dtype = [*logits.shape][:-1], index_type("sample", index_dtype, arrays)

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from ._arguments import (
     along_last,
+    as_flag,
     as_integer,
     axis_of,
     index_type,
@@ -58,6 +59,8 @@ def topk(
         k = as_integer("topk", "k", k)
     if axis != -1:
         axis = axis_of("topk", x, axis)
+    if type(largest) is not bool:
+        largest = as_flag("topk", "largest", largest)
     records_gradient = arrays.records_gradient(x)
     if records_gradient:
         refuse_out("topk", "x", out)
