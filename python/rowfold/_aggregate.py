@@ -1,7 +1,7 @@
 """Folding each node's neighbours in a graph."""
 
 from ._arguments import as_flag, refuse_out, run_into, segment_count
-from ._fold import SELECTING, Op, Reduced, fold_outputs
+from ._fold import SELECTING, Op, Reduced, fold_later, fold_outputs
 from ._framework import Array, Framework, framework_of
 from ._transpose import Transpose
 
@@ -60,10 +60,15 @@ def fold_neighbours(
     if type(return_indices) is not bool:
         return_indices = as_flag("aggregate", "return_indices", return_indices)
 
-    if arrays.records_gradient(x) or (weights is not None and arrays.records_gradient(weights)):
+    records_gradient = arrays.records_gradient(x) or (
+        weights is not None and arrays.records_gradient(weights)
+    )
+    if records_gradient and out is None:
+        if arrays.is_postponed():
+            given = (row_ptr, col_idx, [*(transpose or ())], x, op, weights)
+            return fold_later("aggregate", given, empty, return_indices, dtype, index_dtype, arrays)
         import rowfold._aggregate_gradient
 
-        refuse_out("aggregate", "x" if arrays.records_gradient(x) else "weights", out)
         if op in SELECTING and not return_indices and index_dtype is None:
             index_dtype = _narrowest_edge_type(x if col_idx is None else col_idx, arrays)
         values, indices = rowfold._aggregate_gradient.recorded(
@@ -71,6 +76,8 @@ def fold_neighbours(
             op, empty, return_indices or op in SELECTING, dtype, index_dtype,
         )  # fmt: skip
     else:
+        if records_gradient:
+            refuse_out("aggregate", out, arrays, x=x, weights=weights)
         shape = [*x.shape] or [0]
         shape[0] = segment_count("aggregate", "row_ptr", row_ptr, arrays)
         values, indices = fold_outputs(

@@ -4,19 +4,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ._aggregate import aggregate
 from ._fold import Op
 from ._torch import TORCH
+from ._torch_recording import Unbatched
 from ._transpose import transposed
 
 
 def recorded(*arguments: object) -> Any:
     """Takes the arguments of _Aggregate.forward. torch.compile refuses a function with a jvp."""
-    return (_Aggregate if torch.compiler.is_compiling() else _RefusingTangents).apply(*arguments)
+    return (_Aggregate if is_dynamo_compiling() else _RefusingTangents).apply(*arguments)
 
 
-class _Aggregate(torch.autograd.Function):
+class _Aggregate(Unbatched):
     """Returns the values, and the winners or None. The transpose may be left out."""
 
     @staticmethod
@@ -63,7 +65,7 @@ class _Aggregate(torch.autograd.Function):
         x_shape = [*ctx.x_shape] if ctx.needs_input_grad[0] else None
         inputs: Any = (grad_out, x, weights, winners, *graph, ctx.op, x_shape, ctx.x_dtype)
         # Only `apply` leaves the node that refuses a second derivative, and it is the slower.
-        recording = any(TORCH.records_gradient(t) for t in (grad_out, x, weights) if t is not None)
+        recording = torch.is_grad_enabled() or TORCH.records_gradient(grad_out)
         gradients = _Backward.apply(*inputs) if recording else _Backward.forward(*inputs)
         return *gradients, *(None,) * 10
 
@@ -79,7 +81,7 @@ class _RefusingTangents(_Aggregate):
         raise NotImplementedError("aggregate: forward-mode derivatives are not supported")
 
 
-class _Backward(torch.autograd.Function):
+class _Backward(Unbatched):
     """Gives the gradient of x if x_shape is given, and that of the weights if x is."""
 
     @staticmethod
@@ -118,3 +120,5 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> None:
         raise NotImplementedError("aggregate: second derivatives are not supported")
+
+    jvp = backward

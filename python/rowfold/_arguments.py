@@ -2,13 +2,16 @@
 
 import operator
 import sys
-from typing import Any
+from typing import Any, cast
 
 from ._faults import BadIndexData
 from ._framework import Array, Framework
 
 
 def as_integer(function: str, name: str, value: Any) -> int:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.SymInt):  # reading it would fix it in a trace
+        return cast(int, value)
     try:
         integer = operator.index(value)
     except TypeError:
@@ -84,12 +87,12 @@ def require_type(
         )
 
 
-def refuse_out(function: str, name: str, out: object) -> None:
-    """For a call whose argument `name` records a gradient."""
-    if out is not None:
-        raise ValueError(
-            f"{function}: out must be None when {name} records a gradient, got {type(out).__name__}"
-        )
+def refuse_out(function: str, out: object, arrays: Framework, **inputs: Array | None) -> None:
+    """For a differentiable call that has been given `out`."""
+    for name, array in inputs.items():
+        if array is not None and arrays.records_gradient(array):
+            rule = f"out must be None when {name} records a gradient"
+            arrays.refuse(array, f"{function}: {rule}, got {type(out).__name__}")
 
 
 def reworded(error: Exception, function: str, field: str, name: str) -> Exception:

@@ -55,3 +55,24 @@ def fold_outputs(
         return arrays.empty(x, shape, dtype)[0], None
     values, indices = arrays.empty(x, shape, dtype, indices_type)
     return values, indices
+
+
+def fold_later(
+    function: str,
+    given: tuple[object, ...],
+    empty: float | None,
+    return_indices: bool,
+    dtype: object,
+    index_dtype: object,
+    arrays: Framework,
+) -> Array:
+    """A fold that is postponed. `given` are its operator's arguments before `empty`."""
+    results = arrays.call_later(
+        function,
+        *given,
+        None if empty is None else arrays.number(function, "empty", empty),
+        return_indices,
+        None if dtype is None else element_type(function, dtype, arrays),
+        None if index_dtype is None else index_type(function, index_dtype, arrays),
+    )
+    return Reduced(*results) if return_indices else results[0]

@@ -1,5 +1,6 @@
 """What the operations need from an array library, and finding the one that an array belongs to."""
 
+import contextlib
 import importlib
 import os
 import sys
@@ -68,15 +69,35 @@ class Framework(ABC):
         return is_planning()
 
     def records_gradient(self, array: Array) -> bool:
+        """While `is_postponed`, this is whether the array may."""
         return False
+
+    def is_postponed(self) -> bool:
+        """Whether the call is being traced, and only a run will show what records a gradient."""
+        return False
+
+    def call_later(self, operator: str, *arguments: object) -> Any:
+        """While `is_postponed`, puts one of the operators of operators.py into the trace."""
+        raise NotImplementedError
+
+    def number(self, function: str, name: str, value: Any, takes_array: bool = False) -> Any:
+        """A number as such an operator takes it."""
+        raise NotImplementedError
+
+    def refuse(self, array: Array, message: str) -> None:
+        """For an array of which `records_gradient` is true, and must not be."""
+        if not self.is_postponed():
+            raise ValueError(message)
+        self.call_later("refuse_gradient", array, message)
 
     def refuse_gradient(self, function: str, **inputs: object) -> None:
         """For a float result that is not differentiable."""
         for name, value in inputs.items():
             if isinstance(value, self.array_type) and self.records_gradient(value):
-                raise ValueError(
+                self.refuse(
+                    value,
                     f"{function}: {name} must not record a gradient, since the result has none: "
-                    "detach it, or use torch.no_grad()"
+                    "detach it, or use torch.no_grad()",
                 )
 
     def mark_written(self, arrays: tuple[Array, ...]) -> None:  # noqa: B027
@@ -163,7 +184,7 @@ def framework_of(function: str, name: str, array: object) -> Framework:
 LATE_IMPORTS = {
     "numpy": ("_numpy",),
     "cupy": ("_cupy",),
-    "torch": ("_torch", "_aggregate_gradient", "_reduce_gradient", "_ranks"),
+    "torch": ("_torch", "_aggregate_gradient", "_reduce_gradient", "_ranks", "operators"),
 }
 
 
@@ -171,8 +192,9 @@ def _finish_imports() -> None:
     """A child forked while another thread imports one of them would wait for ever for its lock."""
     for library, modules in LATE_IMPORTS.items():
         if sys.modules.get(library) is not None:
-            for module in modules:
-                importlib.import_module(f"rowfold.{module}")
+            with contextlib.suppress(RuntimeError):  # too old a library is refused when used
+                for module in modules:
+                    importlib.import_module(f"rowfold.{module}")
 
 
 os.register_at_fork(before=_finish_imports)

@@ -10,7 +10,7 @@ from ._arguments import (
     run_into,
     segment_count,
 )
-from ._fold import SELECTING, Op, Reduced, fold_outputs
+from ._fold import SELECTING, Op, Reduced, fold_later, fold_outputs
 from ._framework import Array, Framework, framework_of
 from ._selected import with_gradient
 
@@ -53,14 +53,18 @@ def reduce(
     if axis != -1:
         x, mask = _axis_last("reduce", x, mask, axis, arrays)
     records_gradient = arrays.records_gradient(x)
-    if records_gradient:
-        refuse_out("reduce", "x", out)
-        if op not in SELECTING and not return_indices:
-            import rowfold._reduce_gradient
+    if records_gradient and out is not None:
+        refuse_out("reduce", out, arrays, x=x)
+        records_gradient = False
+    elif records_gradient and arrays.is_postponed():
+        given = (x, op, offsets, starts, lengths, mask)
+        return fold_later("reduce", given, empty, return_indices, dtype, index_dtype, arrays)
+    elif records_gradient and op not in SELECTING and not return_indices:
+        import rowfold._reduce_gradient
 
-            return rowfold._reduce_gradient.total(
-                x, op, empty, dtype, index_dtype, offsets, starts, lengths, mask
-            )
+        return rowfold._reduce_gradient.total(
+            x, op, empty, dtype, index_dtype, offsets, starts, lengths, mask
+        )
 
     shape = _segments_shape("reduce", x, offsets, arrays)
     values, indices = fold_outputs(

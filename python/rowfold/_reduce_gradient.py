@@ -4,18 +4,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ._fold import Op
 from ._reduce import reduce
 from ._torch import TORCH
+from ._torch_recording import Unbatched
 
 
 def total(*arguments: object) -> Any:
     """Takes the arguments of _Total.forward. torch.compile refuses a function that has a jvp."""
-    return (_Total if torch.compiler.is_compiling() else _TotalWithTangent).apply(*arguments)
+    return (_Total if is_dynamo_compiling() else _TotalWithTangent).apply(*arguments)
 
 
-class _Total(torch.autograd.Function):
+class _Total(Unbatched):
     @staticmethod
     def forward(
         x: Tensor,
@@ -59,7 +61,8 @@ class _Total(torch.autograd.Function):
         if offsets is None:
             grad_x = share[..., None].expand(*share.shape, ctx.length)
         else:
-            grad_x = _Spread.apply(share, offsets, ctx.length)
+            spread = _Spread if is_dynamo_compiling() else _SpreadWithTangent
+            grad_x = spread.apply(share, offsets, ctx.length)
         if present is not None:
             grad_x = grad_x.where(present, 0)
         return grad_x.to(ctx.x_dtype), *(None,) * 8
@@ -82,7 +85,7 @@ class _TotalWithTangent(_Total):
         return total(tangent, ctx.op, 0, ctx.dtype, None, *ctx.saved_tensors)
 
 
-class _Spread(torch.autograd.Function):
+class _Spread(Unbatched):
     """Gives each element its segment's value, and 0 to those outside every segment.
 
     That is the gradient of a graph's sum in which edge e comes from source e.
@@ -102,6 +105,18 @@ class _Spread(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, None, None]:
         return reduce(grad_out, "sum", offsets=ctx.saved_tensors[0]), None, None
+
+
+class _SpreadWithTangent(_Spread):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _Spread.setup_context(ctx, inputs, output)
+        ctx.length = inputs[2]
+        ctx.save_for_forward(inputs[1])
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: object) -> Any:
+        return _SpreadWithTangent.apply(tangent, *ctx.saved_tensors, ctx.length)
 
 
 def _window(starts: Any, lengths: Any, length: int, device: torch.device) -> Any:

@@ -62,8 +62,12 @@ def topk(
     if type(largest) is not bool:
         largest = as_flag("topk", "largest", largest)
     records_gradient = arrays.records_gradient(x)
-    if records_gradient:
-        refuse_out("topk", "x", out)
+    if records_gradient and out is not None:
+        refuse_out("topk", out, arrays, x=x)
+        records_gradient = False
+    elif records_gradient and arrays.is_postponed():
+        later = (x, k, axis, largest, order, ties, offsets, starts, lengths, mask, row_k, ids)
+        return TopK(*arrays.call_later("topk", *later, index_type("topk", index_dtype, arrays)))
 
     if out is not None:
         values, indices = values_and_indices("topk", out, index_dtype, arrays)

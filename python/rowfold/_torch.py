@@ -11,27 +11,33 @@ from itertools import islice
 from typing import Any
 
 import torch
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 
 from . import _native
 from ._framework import CPU, CUDA, Array, Framework, Layout
 from ._native import FIELDS
 from ._options import current_options, is_planning
+from ._torch_internals import (
+    FunctionalTensorMode,
+    allocate_directly,
+    current_gpu,
+    dispatch_modes,
+    get_base,
+    in_transform,
+    is_tracing,
+)
+from ._torch_recording import is_postponed, records
 from ._torch_views import rebuilt, write_through_bases
+
+is_compiling = torch.compiler.is_compiling  # read only now that the release has been checked
 
 _exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _FAST = (torch.Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
 
-_ABSENT, _IN_TENSORS, _IN_SCALARS = range(3)  # where the operator finds a field's value
+_WRITES_VIEWS = FunctionalTensorMode is not None and get_base is not None
 
-# What PyTorch's compiled code allocates with: the same cache, on the current device, without the
-# dispatcher. That saves a microsecond a call. It is private, so it may be absent.
-_allocate_directly: Any = getattr(
-    getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None
-)
+# Where the operator finds a field's value. Integers are kept apart from other scalars, because
+# torch.export cannot save a list that mixes them.
+_ABSENT, _IN_TENSORS, _IN_SCALARS, _AFTER_NUMBERS = range(4)
 
 
 def _can_allocate_directly(like: torch.Tensor) -> bool:
@@ -39,9 +45,9 @@ def _can_allocate_directly(like: torch.Tensor) -> bool:
         not is_compiling()
         and type(like) is torch.Tensor
         and like.is_cuda
-        and _allocate_directly is not None
-        and like.get_device() == torch._C._cuda_getDevice()
-        and not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
+        and allocate_directly is not None
+        and like.get_device() == current_gpu()
+        and not (dispatch_modes() or in_transform() or is_tracing())
     )
 
 
@@ -76,7 +82,7 @@ class Torch(Framework):
             return [like.new_empty(size=shape, dtype=dtype) for dtype in dtypes]
         sizes = tuple(shape)
         strides = _dense_strides(sizes)
-        return [_allocate_directly(sizes, strides, dtype) for dtype in dtypes]
+        return [allocate_directly(sizes, strides, dtype) for dtype in dtypes]
 
     def uniform(self, like: Array, shape: list[int]) -> Array:
         return torch.rand(shape, dtype=torch.float32, device=like.device)
@@ -111,16 +117,20 @@ class Torch(Framework):
 
     def records_gradient(self, array: Array) -> bool:
         """Backward or forward. A call that only plans computes nothing to differentiate."""
-        if not (array.requires_grad and torch.is_grad_enabled()) and (
-            forward_ad._current_level < 0 or forward_ad.unpack_dual(array).tangent is None
-        ):
-            return False
-        return not self.is_planning()
+        return records(array) and not self.is_planning()
+
+    def is_postponed(self) -> bool:
+        return is_compiling() and is_postponed()
+
+    def call_later(self, operator: str, *arguments: object) -> Any:
+        import rowfold.operators  # noqa: F401 (it defines them)
+
+        return getattr(torch.ops.rowfold, operator).default(*arguments)
 
     def require_output(self, function: str, name: str, value: Array) -> None:
         self.require_array(function, name, value)
         if self.records_gradient(value):
-            raise ValueError(f"{function}: {name} must not record a gradient, but does")
+            self.refuse(value, f"{function}: {name} must not record a gradient, but does")
         if not is_compiling() and (value.is_neg() or value.is_conj()):
             kind = "negated" if value.is_neg() else "conjugated"
             raise ValueError(f"{function}: {name} must not be a {kind} view, but is")
@@ -128,15 +138,22 @@ class Torch(Framework):
     def mark_written(self, arrays: tuple[Array, ...]) -> None:
         if not is_compiling():
             torch.autograd.graph.increment_version(arrays)
+        elif is_postponed():
+            self.call_later("mark_written", [*arrays])
 
     def run(self, operation: str, values: tuple[object, ...]) -> None:
         compiling = is_compiling()
-        if not compiling and _is_tracing():  # it would record the outputs' allocation only
+        if not compiling and is_tracing():  # it would record the outputs' allocation only
             raise RuntimeError(f"{operation}: torch.jit.trace is not supported; use torch.compile")
+        if compiling and not _WRITES_VIEWS:
+            raise RuntimeError(
+                f"{operation}: this release of rowfold cannot be compiled by PyTorch "
+                f"{torch.__version__}: upgrade rowfold, or call it outside the compiled function"
+            )
         if (
             compiling
             or _FAST is None
-            or _len_torch_dispatch_stack()
+            or dispatch_modes()
             or not _native.call(operation, values, self, _FAST, current_options.get())
         ):
             torch.ops.rowfold.run(operation, *self._pack(operation, values))
@@ -155,9 +172,9 @@ class Torch(Framework):
 
     def _pack(
         self, operation: str, values: tuple[Any, ...]
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor], list[int], list[float]]:
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor], list[int], list[float] | None]:
         """The operator's arguments. Each field has a number: its value, length or place."""
-        inputs, outputs, numbers, scalars = [], [], [], []
+        inputs, outputs, numbers, integers, scalars = [], [], [], [], []
         for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
             if kind == "choice":
                 if value not in choices:
@@ -177,8 +194,13 @@ class Torch(Framework):
             elif value is None:
                 numbers.append(_ABSENT)
             elif kind == "number" or (kind == "number or tensor" and not torch.is_tensor(value)):
-                numbers.append(_IN_SCALARS)
-                scalars.append(self._number(operation, name, value, kind != "number"))
+                number = self.number(operation, name, value, kind != "number")
+                if isinstance(number, int | torch.SymInt) and number < 2**63:
+                    numbers.append(_AFTER_NUMBERS)
+                    integers.append(number)
+                else:
+                    numbers.append(_IN_SCALARS)
+                    scalars.append(number)
             else:
                 numbers.append(_IN_TENSORS)
                 self._require_strided(operation, name, value)
@@ -186,9 +208,9 @@ class Torch(Framework):
                     outputs.append(value)
                 else:
                     inputs.append(_as_stored(value))
-        return inputs, outputs, numbers, scalars
+        return inputs, outputs, numbers + integers, scalars or None
 
-    def _number(self, function: str, name: str, value: Any, takes_array: bool) -> Any:
+    def number(self, function: str, name: str, value: Any, takes_array: bool = False) -> Any:
         numpy = sys.modules.get("numpy")
         if is_compiling() and numpy and isinstance(value, numpy.ndarray) and value.ndim == 0:
             return value.item()  # that is how torch.compile sees a NumPy scalar
@@ -214,7 +236,8 @@ def _run_operator(
     next_input, next_scalar = iter(inputs), iter(scalars or ())
     next_output = iter(outputs) if views is None else rebuilt(outputs, views)
     values: list[object] = []
-    for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=True):
+    next_number = iter(numbers[len(FIELDS[operation]) :])
+    for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=False):
         if kind in ("choice", "integer", "flag"):
             values.append(choices[number] if kind == "choice" else number)
         elif kind in ("tensors", "outputs"):
@@ -224,8 +247,10 @@ def _run_operator(
             if tensor.is_neg():
                 raise ValueError(f"{operation}: {name} must not be a negated view, got one")
             values.append(tensor)
+        elif number == _ABSENT:
+            values.append(None)
         else:
-            values.append(next(next_scalar) if number == _IN_SCALARS else None)
+            values.append(next(next_scalar if number == _IN_SCALARS else next_number))
     if not _FAST or not _native.call(operation, tuple(values), TORCH, _FAST, current_options.get()):
         Framework.run(TORCH, operation, tuple(values))
 
@@ -255,6 +280,7 @@ for _key, _kernel in (
     ("Negative", torch.library.fallthrough_kernel),
 ):
     _library.impl("run", _kernel, _key)
-torch.library.register_torch_dispatch(
-    "rowfold::run", FunctionalTensorMode, write_through_bases, lib=_library
-)
+if _WRITES_VIEWS:
+    torch.library.register_torch_dispatch(
+        "rowfold::run", FunctionalTensorMode, write_through_bases, lib=_library
+    )

@@ -11,7 +11,8 @@ from itertools import islice
 from typing import Any
 
 from torch import Tensor
-from torch._higher_order_ops.auto_functionalize import get_base
+
+from ._torch_internals import get_base
 
 _WHOLE = -1  # in place of a number of dimensions
 

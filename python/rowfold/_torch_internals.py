@@ -1,0 +1,57 @@
+"""What depends on PyTorch's release: the oldest that is supported, and its private names.
+
+Any release may drop a private name, so each has a substitute that is slower but as right.
+"""
+
+import importlib
+from typing import Any
+
+import torch
+
+OLDEST = (2, 10)
+
+if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST:
+    raise RuntimeError(
+        f"rowfold needs PyTorch {OLDEST[0]}.{OLDEST[1]} or later for PyTorch tensors, "
+        f"got {torch.__version__}: upgrade it, or pass NumPy or CuPy arrays"
+    )
+
+
+def _private(module: str, name: str, substitute: object) -> Any:
+    try:
+        return getattr(importlib.import_module(module), name, substitute)
+    except ImportError:
+        return substitute
+
+
+def _is_wrapped(tensor: torch.Tensor) -> bool:
+    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+
+
+# The public forms of these three cost a small call up to a tenth of its time.
+is_tracing = _private("torch._C", "_is_tracing", torch.jit.is_tracing)
+current_gpu = _private("torch._C", "_cuda_getDevice", torch.cuda.current_device)
+#: Whether a tensor belongs to a transform of torch.func, which may have ended.
+is_wrapped = _private("torch._C._functorch", "is_functorch_wrapped_tensor", _is_wrapped)
+
+# These only say when a shortcut is safe, so their substitutes never allow it.
+dispatch_modes = _private("torch._C", "_len_torch_dispatch_stack", lambda: 1)
+in_transform = _private("torch._C", "_are_functorch_transforms_active", lambda: True)
+
+#: What PyTorch's compiled code allocates with: the same cache, on the current device, without the
+#: dispatcher. That saves a microsecond a call.
+allocate_directly = _private("torch._C._dynamo.guards", "_empty_strided_cuda", None)
+
+# Only compiled code needs these two, and is refused without them.
+FunctionalTensorMode = _private("torch._subclasses.functional_tensor", "FunctionalTensorMode", None)
+get_base = _private("torch._higher_order_ops.auto_functionalize", "get_base", None)
+
+
+def in_forward_mode() -> bool:
+    """Whether any tensor may have a tangent. torch.func.jvp enters a level too."""
+    return getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0
+
+
+def is_exporting() -> bool:
+    """Under torch.compile, PyTorch 2.11 takes the public function to be true, exporting or not."""
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)

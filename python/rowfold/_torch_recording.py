@@ -1,0 +1,89 @@
+"""Whether a PyTorch tensor records a gradient, backward or forward, at any level."""
+
+import weakref
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+from torch.compiler import is_compiling, is_dynamo_compiling
+
+from ._torch_internals import in_forward_mode, in_transform, is_exporting, is_wrapped
+
+#: Set within the operators of operators.py, where a call must not be postponed again.
+in_operator = ContextVar("rowfold.in_operator", default=False)
+
+
+def is_postponed() -> bool:
+    """Whether the call is being traced, and the tracer cannot see what will record a gradient.
+
+    An exported module may be given any tensors, and torch.compile sees only a transform's own.
+    """
+    if is_dynamo_compiling():
+        return is_exporting() or in_transform() or in_forward_mode()
+    return is_exporting() and not in_operator.get()
+
+
+def records(tensor: Tensor) -> bool:
+    """While `is_postponed`, this is whether the tensor may."""
+    if is_compiling():
+        if is_postponed():
+            return tensor.is_floating_point() or tensor.is_complex()
+        if is_dynamo_compiling():
+            return tensor.requires_grad and torch.is_grad_enabled()
+    if torch.is_grad_enabled():
+        if tensor.requires_grad:
+            return True
+        if is_wrapped(tensor):
+            return _records_at_any_level(tensor)
+    if not in_forward_mode():
+        return False
+    if in_transform() or is_wrapped(tensor):
+        return _records_at_any_level(tensor)
+    return unpack_dual(tensor).tangent is not None
+
+
+def _records_at_any_level(tensor: Tensor) -> bool:
+    """Within a transform of torch.func, a tensor shows only what the innermost one records."""
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return False
+    seen = _Seen()
+    _Probe.apply(tensor, seen)
+    return seen.tangent or (torch.is_grad_enabled() and any(y.requires_grad for y in seen.outputs))
+
+
+class Unbatched(torch.autograd.Function):
+    """A function with a rule for torch.vmap works within it, as in jacfwd, on unbatched tensors."""
+
+    @staticmethod
+    def vmap(info: object, in_dims: object, *inputs: object) -> None:
+        raise NotImplementedError("rowfold: torch.vmap is not supported")
+
+
+class _Seen:
+    def __init__(self) -> None:
+        self.outputs: list[Tensor] = []  # one for each level
+        self.tangent = False
+
+
+class _Probe(torch.autograd.Function):
+    """PyTorch applies a function once at each level, and this one notes what happens there."""
+
+    @staticmethod
+    def forward(tensor: Tensor, seen: _Seen) -> Tensor:
+        return tensor.new_empty(0)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, _Seen], output: Tensor) -> None:
+        ctx.seen = weakref.proxy(inputs[1])  # or the output and its node would keep each other
+        ctx.seen.outputs.append(output)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        ctx.seen.tangent = True
+        return tangent.new_empty(0)
+
+    @staticmethod
+    def vmap(info: object, in_dims: object, tensor: Tensor, seen: _Seen) -> tuple[Any, None]:
+        return _Probe.apply(tensor, seen), None
