@@ -47,7 +47,7 @@ def test_a_flag_is_a_python_or_numpy_bool(to, name, flag):
     for value in (False, True):
         found, expected = (function(*given, **{flag: v}) for v in (np.bool_(value), value))
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    for value in (None, "false", 0, 1, 1.0, [], np.int8(1), to(True)):
+    for value in (None, "false", 0, 1, 1.0, [], np.int8(1), np.array([True]), torch.tensor(True)):
         with pytest.raises(TypeError, match=f"^{name.split('.')[-1]}: {flag} must be a bool, got"):
             function(*given, **{flag: value})
 

@@ -129,6 +129,7 @@ def test_planning_differentiates_nothing(device):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
 def test_a_trace_is_refused_and_not_left_unwritten():
     with pytest.raises(RuntimeError, match=r"torch\.jit\.trace is not supported"):
         torch.jit.trace(lambda x: rowfold.topk(x, 2).values, normal(9))

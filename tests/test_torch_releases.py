@@ -10,6 +10,7 @@ def test_too_old_a_release_is_refused_at_first_use_and_numpy_still_works():
         import os, sys, types, numpy, rowfold
         torch = sys.modules["torch"] = types.ModuleType("torch")
         torch.__version__, torch.Tensor = "2.4.1+cu121", type("Tensor", (), {})
+        torch.is_grad_enabled = bool
         print(rowfold.argmax(numpy.arange(3)), flush=True)
         if os.fork() == 0:
             os._exit(0)

@@ -24,8 +24,11 @@ def as_integer(function: str, name: str, value: Any) -> int:
 def as_flag(function: str, name: str, value: Any) -> bool:
     """For a value that is not Python's own bool, which callers check first to save time."""
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if numpy is not None and isinstance(value, numpy.bool_):
-        return bool(value)
+    # torch.compile turns a NumPy scalar into an array without dimensions.
+    if numpy is not None and isinstance(value, (numpy.bool_, numpy.ndarray)) and value.ndim == 0:
+        item = value.item()
+        if isinstance(item, bool):
+            return item
     if torch is not None and isinstance(value, torch.SymBool):  # from sizes, under torch.export
         return bool(value)
     raise TypeError(f"{function}: {name} must be a bool, got {value!r}")
@@ -109,8 +112,8 @@ def output_pair(
     function: str, out: object, names: tuple[str, ...], arrays: Framework
 ) -> tuple[Array, Array]:
     """The two arrays of an `out=` argument."""
-    if not isinstance(out, tuple | list) or len(out) != 2:
-        got = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        got = f"{len(out)} items" if isinstance(out, (tuple, list)) else type(out).__name__
         raise TypeError(f"{function}: out must be a tuple of {names[0]} and {names[1]}, got {got}")
     for name, array in zip(names, out, strict=True):
         arrays.require_output(function, f"out's {name}", array)
@@ -151,7 +154,7 @@ def run_into(operation: str, fields: tuple[object, ...], out: Array, arrays: Fra
     """`out` is the caller's argument. Without one, C's `out` has the type that `dtype` chose."""
     if out is not None:
         arrays.run(operation, fields)
-        arrays.mark_written(tuple(out) if isinstance(out, tuple | list) else (out,))
+        arrays.mark_written(tuple(out) if isinstance(out, (tuple, list)) else (out,))
         return
     try:
         arrays.run(operation, fields)

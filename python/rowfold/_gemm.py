@@ -79,7 +79,7 @@ def grouped_gemm(
     With two lists and no offsets, returns the list of each a[g] @ b[g].T, and `out` is a list. Each
     pair, [M, K] and [N, K], has its own sizes and strides. A list's matrices share one type.
     """
-    if isinstance(a, list | tuple):
+    if isinstance(a, (list, tuple)):
         if offsets is not None:
             raise ValueError(
                 f"grouped_gemm: offsets must be None when a is a list, got {type(offsets).__name__}"
@@ -101,7 +101,7 @@ def _product_shape(left: Array, right: Array) -> list[int]:
 
 
 def _one_for_each_group(name: str, matrices: object, groups: int) -> tuple[Array, ...]:
-    if not isinstance(matrices, list | tuple):
+    if not isinstance(matrices, (list, tuple)):
         raise TypeError(
             f"grouped_gemm: {name} must be a list like a, got {type(matrices).__name__}"
         )

@@ -120,8 +120,8 @@ class Graph:
 
     def to(self, device: object) -> Self:
         """The same graph on another of PyTorch's devices."""
-        if not hasattr(self._row_ptr, "to"):
-            held = framework_of("Graph.to", "row_ptr", self._row_ptr).array_name
+        held = framework_of("Graph.to", "row_ptr", self._row_ptr).array_name
+        if held != "PyTorch tensor":
             raise TypeError(f"Graph.to: the graph must hold PyTorch tensors, got {held}s")
         moved = object.__new__(type(self))  # torch.compile cannot trace copy.copy
         moved._row_ptr = self._row_ptr.to(device=device)

@@ -54,7 +54,7 @@ def copy_blocks(sources: Sequence[Array], destinations: Sequence[Array]) -> None
     All are of one shape and type. The sources share their strides, and so do the destinations.
     """
     for name, views in (("sources", sources), ("destinations", destinations)):
-        if not isinstance(views, list | tuple):
+        if not isinstance(views, (list, tuple)):
             raise TypeError(f"copy_blocks: {name} must be a list, got {type(views).__name__}")
     if not sources and not destinations:
         plan_no_work()

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 import torch
+from torch import Tensor, is_grad_enabled
 
 from . import _native
 from ._framework import CPU, CUDA, Array, Framework, Layout
@@ -21,17 +22,21 @@ from ._torch_internals import (
     allocate_directly,
     current_gpu,
     dispatch_modes,
+    dual_levels,
     get_base,
     in_transform,
     is_tracing,
+    is_wrapped,
 )
 from ._torch_recording import is_postponed, records
 from ._torch_views import rebuilt, write_through_bases
 
-is_compiling = torch.compiler.is_compiling  # read only now that the release has been checked
+# These are not imported, because an old release lacks them and must get as far as its refusal.
+is_compiling = torch.compiler.is_compiling
+increment_version = torch.autograd.graph.increment_version
 
-_exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-_FAST = (torch.Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
+_exchange = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+_FAST = (Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
 
 _WRITES_VIEWS = FunctionalTensorMode is not None and get_base is not None
 
@@ -40,11 +45,11 @@ _WRITES_VIEWS = FunctionalTensorMode is not None and get_base is not None
 _ABSENT, _IN_TENSORS, _IN_SCALARS, _AFTER_NUMBERS = range(4)
 
 
-def _can_allocate_directly(like: torch.Tensor) -> bool:
+def _can_allocate_directly(like: Tensor) -> bool:
     return (
-        not is_compiling()
-        and type(like) is torch.Tensor
-        and like.is_cuda
+        like.is_cuda
+        and not is_compiling()
+        and type(like) is Tensor
         and allocate_directly is not None
         and like.get_device() == current_gpu()
         and not (dispatch_modes() or in_transform() or is_tracing())
@@ -61,14 +66,14 @@ def _dense_strides(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return strides
 
 
-def _as_stored(tensor: torch.Tensor) -> torch.Tensor:
+def _as_stored(tensor: Tensor) -> Tensor:
     """A lazily negated or conjugated view's memory does not hold its values."""
     resolved = tensor.detach().resolve_neg()
     return resolved.resolve_conj() if resolved.is_complex() else resolved
 
 
 class Torch(Framework):
-    array_type = torch.Tensor
+    array_type = Tensor
     array_name = "PyTorch tensor"
     index_types = {  # noqa: RUF012
         "int32": torch.int32,
@@ -117,7 +122,25 @@ class Torch(Framework):
 
     def records_gradient(self, array: Array) -> bool:
         """Backward or forward. A call that only plans computes nothing to differentiate."""
+        if not (is_compiling() or dual_levels._current_level >= 0) and not (
+            is_grad_enabled() and (array.requires_grad or is_wrapped(array))
+        ):
+            return False
         return records(array) and not self.is_planning()
+
+    def refuse_gradient(self, function: str, **inputs: object) -> None:
+        """Takes the shortcut of `records_gradient` for all the inputs at once."""
+        if not (is_compiling() or dual_levels._current_level >= 0):
+            if not is_grad_enabled():
+                return
+            for value in inputs.values():
+                if value is None or not isinstance(value, Tensor):  # the first test is the faster
+                    continue
+                if value.requires_grad or is_wrapped(value):
+                    break
+            else:
+                return
+        super().refuse_gradient(function, **inputs)
 
     def is_postponed(self) -> bool:
         return is_compiling() and is_postponed()
@@ -128,7 +151,8 @@ class Torch(Framework):
         return getattr(torch.ops.rowfold, operator).default(*arguments)
 
     def require_output(self, function: str, name: str, value: Array) -> None:
-        self.require_array(function, name, value)
+        if type(value) is not Tensor:
+            self.require_array(function, name, value)
         if self.records_gradient(value):
             self.refuse(value, f"{function}: {name} must not record a gradient, but does")
         if not is_compiling() and (value.is_neg() or value.is_conj()):
@@ -137,7 +161,7 @@ class Torch(Framework):
 
     def mark_written(self, arrays: tuple[Array, ...]) -> None:
         if not is_compiling():
-            torch.autograd.graph.increment_version(arrays)
+            increment_version(arrays)
         elif is_postponed():
             self.call_later("mark_written", [*arrays])
 
@@ -172,7 +196,7 @@ class Torch(Framework):
 
     def _pack(
         self, operation: str, values: tuple[Any, ...]
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor], list[int], list[float] | None]:
+    ) -> tuple[list[Tensor], list[Tensor], list[int], list[float] | None]:
         """The operator's arguments. Each field has a number: its value, length or place."""
         inputs, outputs, numbers, integers, scalars = [], [], [], [], []
         for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
@@ -195,7 +219,7 @@ class Torch(Framework):
                 numbers.append(_ABSENT)
             elif kind == "number" or (kind == "number or tensor" and not torch.is_tensor(value)):
                 number = self.number(operation, name, value, kind != "number")
-                if isinstance(number, int | torch.SymInt) and number < 2**63:
+                if isinstance(number, (int, torch.SymInt)) and number < 2**63:
                     numbers.append(_AFTER_NUMBERS)
                     integers.append(number)
                 else:
@@ -214,7 +238,7 @@ class Torch(Framework):
         numpy = sys.modules.get("numpy")
         if is_compiling() and numpy and isinstance(value, numpy.ndarray) and value.ndim == 0:
             return value.item()  # that is how torch.compile sees a NumPy scalar
-        if not isinstance(value, int | float | torch.SymInt | torch.SymFloat):
+        if not isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
             value = self.scalar(function, name, value, takes_array)
         if isinstance(value, int) and not -(2**63) <= value < 2**64:
             raise ValueError(f"{function}: {name} must fit in 64 bits, got {value}")
@@ -226,8 +250,8 @@ TORCH = Torch()
 
 def _run_operator(
     operation: str,
-    inputs: list[torch.Tensor],
-    outputs: list[torch.Tensor],
+    inputs: list[Tensor],
+    outputs: list[Tensor],
     numbers: list[int],
     scalars: list[float] | None = None,
     *,
@@ -257,8 +281,8 @@ def _run_operator(
 
 def _check_meta(
     operation: str,
-    inputs: list[torch.Tensor],
-    outputs: list[torch.Tensor],
+    inputs: list[Tensor],
+    outputs: list[Tensor],
     *_: object,
     **__: object,
 ) -> None:

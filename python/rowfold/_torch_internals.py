@@ -4,11 +4,12 @@ Any release may drop a private name, so each has a substitute that is slower but
 """
 
 import importlib
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-OLDEST = (2, 10)
+OLDEST = (2, 7)
 
 if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST:
     raise RuntimeError(
@@ -17,7 +18,7 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST:
     )
 
 
-def _private(module: str, name: str, substitute: object) -> Any:
+def _look_up(module: str, name: str, substitute: object) -> Any:
     try:
         return getattr(importlib.import_module(module), name, substitute)
     except ImportError:
@@ -28,28 +29,29 @@ def _is_wrapped(tensor: torch.Tensor) -> bool:
     return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
 
 
-# The public forms of these three cost a small call up to a tenth of its time.
-is_tracing = _private("torch._C", "_is_tracing", torch.jit.is_tracing)
-current_gpu = _private("torch._C", "_cuda_getDevice", torch.cuda.current_device)
+# The public forms of these three would add to the time of every small call.
+is_tracing = _look_up("torch._C", "_is_tracing", _look_up("torch.jit", "is_tracing", lambda: False))
+current_gpu = _look_up("torch._C", "_cuda_getDevice", torch.cuda.current_device)
 #: Whether a tensor belongs to a transform of torch.func, which may have ended.
-is_wrapped = _private("torch._C._functorch", "is_functorch_wrapped_tensor", _is_wrapped)
+is_wrapped = _look_up("torch._C._functorch", "is_functorch_wrapped_tensor", _is_wrapped)
 
 # These only say when a shortcut is safe, so their substitutes never allow it.
-dispatch_modes = _private("torch._C", "_len_torch_dispatch_stack", lambda: 1)
-in_transform = _private("torch._C", "_are_functorch_transforms_active", lambda: True)
+dispatch_modes = _look_up("torch._C", "_len_torch_dispatch_stack", lambda: 1)
+in_transform = _look_up("torch._C", "_are_functorch_transforms_active", lambda: True)
+#: Its `_current_level` is negative unless tensors may have tangents, as in torch.func.jvp too.
+dual_levels: Any = (
+    torch.autograd.forward_ad
+    if _look_up("torch.autograd.forward_ad", "_current_level", None) is not None
+    else SimpleNamespace(_current_level=0)
+)
 
 #: What PyTorch's compiled code allocates with: the same cache, on the current device, without the
 #: dispatcher. That saves a microsecond a call.
-allocate_directly = _private("torch._C._dynamo.guards", "_empty_strided_cuda", None)
+allocate_directly = _look_up("torch._C._dynamo.guards", "_empty_strided_cuda", None)
 
 # Only compiled code needs these two, and is refused without them.
-FunctionalTensorMode = _private("torch._subclasses.functional_tensor", "FunctionalTensorMode", None)
-get_base = _private("torch._higher_order_ops.auto_functionalize", "get_base", None)
-
-
-def in_forward_mode() -> bool:
-    """Whether any tensor may have a tangent. torch.func.jvp enters a level too."""
-    return getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0
+FunctionalTensorMode = _look_up("torch._subclasses.functional_tensor", "FunctionalTensorMode", None)
+get_base = _look_up("torch._higher_order_ops.auto_functionalize", "get_base", None)
 
 
 def is_exporting() -> bool:

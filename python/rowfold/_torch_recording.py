@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from ._torch_internals import in_forward_mode, in_transform, is_exporting, is_wrapped
+from ._torch_internals import dual_levels, in_transform, is_exporting, is_wrapped
 
 #: Set within the operators of operators.py, where a call must not be postponed again.
 in_operator = ContextVar("rowfold.in_operator", default=False)
@@ -21,7 +21,7 @@ def is_postponed() -> bool:
     An exported module may be given any tensors, and torch.compile sees only a transform's own.
     """
     if is_dynamo_compiling():
-        return is_exporting() or in_transform() or in_forward_mode()
+        return is_exporting() or in_transform() or dual_levels._current_level >= 0
     return is_exporting() and not in_operator.get()
 
 
@@ -37,7 +37,7 @@ def records(tensor: Tensor) -> bool:
             return True
         if is_wrapped(tensor):
             return _records_at_any_level(tensor)
-    if not in_forward_mode():
+    if dual_levels._current_level < 0:
         return False
     if in_transform() or is_wrapped(tensor):
         return _records_at_any_level(tensor)
