@@ -120,7 +120,7 @@ def test_building_and_training_never_wait_for_the_gpu(gpu):
 def test_a_gpu_leaves_out_edges_to_nowhere_and_reports_them(gpu):
     source_ids, destination_ids, x = tensors(gpu, SOURCE_IDS, [2, 0, 99, 0, 2], X)
     graph = rowfold.Graph.from_edges(source_ids, destination_ids, 4, 3)
-    with pytest.raises(ValueError, match="got 99 at position 2"):
+    with pytest.raises(ValueError, match=r"^Graph: each end of an edge .* got 99 at position 2"):
         rowfold.check()
     found = graph.aggregate(x, "sum")
     assert found.tolist() == [[5, 13], [0, 0], [5, 13]]

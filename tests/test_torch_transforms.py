@@ -26,7 +26,6 @@ def folds(device):
     }
 
 
-
 def one_like(w):
     return torch.ones((), dtype=w.dtype, device=w.device)
 
@@ -120,7 +119,9 @@ def test_a_tensor_saved_by_a_transform_that_has_ended_keeps_its_gradient():
     class Scale(torch.autograd.Function):
         forward = staticmethod(lambda y, w: y * w.sum())
         setup_context = staticmethod(lambda ctx, inputs, _: ctx.save_for_backward(inputs[1]))
-        backward = staticmethod(lambda ctx, g: (g * rowfold.reduce(*ctx.saved_tensors, "sum"), None))
+        backward = staticmethod(
+            lambda ctx, g: (g * rowfold.reduce(*ctx.saved_tensors, "sum"), None)
+        )
 
     w, one = normal(8).requires_grad_(), torch.tensor(1.0)
     vjp(lambda y: Scale.apply(y, 2 * w), one)[1](one)[0].backward()

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from . import _native
+from ._options import is_compiling
 
 #: Functions that put a fault's message in their caller's words, or return it as it is.
 translators: list[Callable[[str], str]] = []
@@ -32,6 +33,8 @@ def check() -> None:
 
 def raise_pending() -> None:
     """Raise a fault that has arrived, unless that would spoil a capture or a call under way."""
+    if is_compiling():
+        return
     _native.collect_faults(False)
     if _native.FAULTS and not _is_deferred.get() and not _is_capturing() and (message := _take()):
         raise BadIndexData(f"{message}. That was an earlier call; this one has not run")
@@ -39,6 +42,10 @@ def raise_pending() -> None:
 
 @contextmanager
 def deferring_faults() -> Iterator[None]:
+    """For the later steps of one call, which must not raise once it has enqueued work."""
+    if is_compiling():
+        yield
+        return
     token = _is_deferred.set(True)
     try:
         yield

@@ -4,6 +4,7 @@ from typing import Self
 
 from ._aggregate import fold_neighbours
 from ._arguments import as_integer
+from ._faults import deferring_faults
 from ._fold import Op
 from ._framework import Array, Framework, framework_of
 from ._transpose import Transpose, blame_edge_list, sparse_rows, transposed
@@ -51,7 +52,8 @@ class Graph:
             function, "destination_ids", source_ids, destination_ids, destinations, arrays
         )
         try:
-            graph = cls(row_ptr, col_idx, sources)
+            with deferring_faults():
+                graph = cls(row_ptr, col_idx, sources)
         except (TypeError, ValueError):
             blame_edge_list(function, "source_ids", source_ids, sources, arrays)
             raise

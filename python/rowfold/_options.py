@@ -33,12 +33,15 @@ def is_planning() -> bool:
     return chosen is not None and chosen.plans is not None
 
 
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing the call. It cannot read a ContextVar."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
 def plan_no_work() -> None:
     """For a call on empty lists, which has no array to say which library would run it."""
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_compiling():  # which cannot read a ContextVar
-        return
-    chosen = current_options.get()
+    chosen = None if is_compiling() else current_options.get()
     if chosen is not None and chosen.plans is not None:
         chosen.plans.append(("none", 0, 0))
 

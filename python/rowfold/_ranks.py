@@ -110,7 +110,7 @@ def gather(tensors: list[Tensor], agreed: Tensor, group: Any, ranks: int) -> lis
     return joined
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _backend_for(device_type: str, group: Any) -> str | None:
     pairs = (entry.split(":") for entry in dist.get_backend_config(group).split(","))
     return dict(pairs).get(device_type)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ._arguments import as_flag, index_type, output_pair, require_type
+from ._faults import raise_pending
 from ._framework import Array, framework_of
 
 
@@ -60,6 +61,7 @@ def sample(
         require_type("sample", "out", tokens, "index_dtype", dtype, arrays)
 
     if uniform is None:
+        raise_pending()  # before the generator has moved on
         uniform = 0.0 if arrays.is_planning() else arrays.uniform(logits, shape)
     arrays.run("sample", (logits, uniform, tokens, logprobs, temperature, top_k, top_p, min_p))
     if out is not None:

@@ -12,6 +12,7 @@ from ._arguments import (
     segment_count,
     values_and_indices,
 )
+from ._faults import deferring_faults
 from ._framework import Array, framework_of
 from ._selected import look_up, with_gradient
 
@@ -96,7 +97,8 @@ def topk(
     positions = indices
     if ids is not None:  # "any" may differ between the two calls, so the ids are looked up again
         positions = indices.new_empty(indices.shape)
-        arrays.run("topk", (x, k, values, positions, *fields[4:-1], None))
+        with deferring_faults():
+            arrays.run("topk", (x, k, values, positions, *fields[4:-1], None))
         indices.copy_(look_up(ids, positions, offsets, starts).where(positions >= 0, -1))
     return TopK(
         with_gradient(values, x, positions, offsets, starts).movedim(-1, axis), result.indices

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ._arguments import reworded
+from ._faults import BadIndexData, translators
 from ._framework import Array, Framework
 
 
@@ -43,6 +44,8 @@ def sparse_rows(
     """
     try:
         row_ptr, _, order = transposed(function, name, None, destination_ids, destinations, arrays)
+    except BadIndexData:
+        raise
     except ValueError as error:  # C groups edges by source, and was given the other ends
         raise ValueError(str(error).replace("of sources", "of destinations")) from None
     return row_ptr, source_ids if arrays.is_planning() else source_ids[order], order
@@ -56,3 +59,14 @@ def blame_edge_list(
     If source_ids is the cause, this raises the same refusal with its name and a position in it.
     """
     transposed(function, name, None, source_ids, sources, arrays)
+
+
+def _translate(message: str) -> str:
+    """A GPU's report does not say by which of their ends the edges were being grouped."""
+    return message.replace(
+        "transpose_graph: col_idx must be at least 0 and under the number of sources",
+        "Graph: each end of an edge must be at least 0 and under the number of nodes on its side",
+    ).replace("transpose_graph:", "Graph:")
+
+
+translators.append(_translate)

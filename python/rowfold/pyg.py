@@ -21,6 +21,7 @@ except Exception as error:  # A mismatch of versions can surface as any error.
     ) from error
 
 from ._aggregate import aggregate
+from ._faults import deferring_faults
 from ._graph import Graph
 from ._pyg_layers import (
     Condition,
@@ -181,7 +182,8 @@ class FusedMessagePassing(MessagePassing):
         if edge_weight is not None:
             edge_weight = self._in_order(edge_weight, order)
         try:
-            return self._fold(row_ptr, col_idx, senders, edge_weight)
+            with deferring_faults():
+                return self._fold(row_ptr, col_idx, senders, edge_weight)
         except ValueError:
             sources = senders.shape[self.node_dim]
             blame_edge_list(layer, f"edge_index[{source}]", ids[source], sources, TORCH)
