@@ -1,5 +1,6 @@
 # make run     builds the library and runs top-k on the best device present
 # make test    also builds the Python package, and runs every test; QUICK=ON compiles fewer GPU kernels
+# make test-torch runs the PyTorch tests on the oldest and newest releases supported; it downloads them
 # make lint    the formatters' checks, the linters and the type checker
 # make fuzz    fuzzes the .npy reader for FUZZ_SECONDS; needs Clang with libFuzzer
 # make bench   the benchmark; pass its options in ARGS
@@ -24,7 +25,7 @@ test_packages := $(if $(filter $(venv_python),$(test_python)),.venv/test-package
 
 c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
 
-.PHONY: run library build test sanitize fuzz lint bench install packaging clean
+.PHONY: run library build test test-torch sanitize fuzz lint bench install packaging clean
 
 run: library
 	@$(BUILD)/bin/rowfold info
@@ -42,6 +43,14 @@ build: $(test_packages)
 test: build sanitize
 	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure
 	ROWFOLD_BUILD_DIR=$(BUILD) $(test_python) -m pytest -q -n $(JOBS)
+
+# Each release has an environment of its own. The extension is the same for all.
+test-torch: test-torch-oldest test-torch-newest
+test-torch-%: build
+	test -x $(BUILD)/torch-$*/bin/python || $(PYTHON) -m venv $(BUILD)/torch-$*
+	$(BUILD)/torch-$*/bin/python -m pip install --quiet -r requirements/torch-$*.txt
+	ROWFOLD_BUILD_DIR=$(BUILD) $(BUILD)/torch-$*/bin/python -m pytest -q tests/test_torch*.py \
+		tests/test_flags.py $(ARGS)
 
 # The driver cannot start under a sanitizer, so the GPUs are hidden.
 sanitize: sanitize-address,undefined sanitize-thread

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import rowfold
+from test_torch import compiles_numpy_scalars
 from test_torch_compile import without_traces
 
 
@@ -53,6 +54,7 @@ def test_a_flag_is_a_python_or_numpy_bool(to, name, flag):
 
 
 @each_flag
+@compiles_numpy_scalars
 @without_traces
 def test_compiled_code_takes_the_same_flags(name, flag):
     function, *given = calls(torch.tensor)[name]

@@ -6,6 +6,10 @@ from torch._subclasses import FakeTensorMode
 
 import rowfold
 
+compiles_numpy_scalars = pytest.mark.skipif(
+    torch.__version__ < "2.10", reason="this PyTorch cannot compile with NumPy's scalars"
+)
+
 
 def normal(*shape, device="cpu", dtype=torch.float32):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)

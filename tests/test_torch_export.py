@@ -4,6 +4,7 @@ import contextlib
 import io
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -34,10 +35,10 @@ def reloaded(program):
 
 
 @without_traces
-def exported(function, *given, strict=False, mode=contextlib.nullcontext, **options):
+def exported(function, *given, strict=False, mode=contextlib.nullcontext):
     torch.compiler.reset()
     with mode():
-        return torch.export.export(Module(function), given, strict=strict, **options)
+        return torch.export.export(Module(function), given, strict=strict)
 
 
 @without_traces
@@ -123,13 +124,30 @@ def test_every_argument_of_a_differentiable_call_is_kept(device, name):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_sizes_and_k_may_stay_dynamic(strict):
-    def step(x):
-        return rowfold.topk(x, x.shape[1], axis=0, largest=x.shape[0] > 1).values.flatten()
+    class Step(torch.nn.Module):
+        def forward(self, x):
+            return rowfold.topk(x, x.shape[1], axis=0, largest=x.shape[0] > 1).values.flatten()
 
-    sizes = {"given": ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)}
-    for module in modules(exported(step, normal(7, 3), strict=strict, dynamic_shapes=sizes)):
+    step, sizes = Step(), [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}]
+    export = without_traces(torch.export.export)
+    for module in modules(export(step, (normal(7, 3),), dynamic_shapes=sizes, strict=strict)):
         found, expected = (effects(f, [normal(9, 4).requires_grad_()]) for f in (module, step))
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_sageconv_keeps_its_gradients_when_exported_or_within_a_transform(device):
+    pytest.importorskip("torch_geometric")
+    from rowfold.pyg import SAGEConv
+
+    layer, x = SAGEConv(3, 2).to(device), normal(4, 3, device=device)
+    edges = torch.tensor([[0, 1, 2, 3, 3], [1, 0, 0, 2, 1]], device=device)
+    with torch.no_grad():
+        program = torch.export.export(layer, (x, edges))
+    expected = by_backward(loss_of(lambda x: layer(x, edges)), x)
+    for module in (layer, program.module()):
+        loss = loss_of(lambda x, module=module: module(x, edges))
+        torch.testing.assert_close(by_backward(loss, x), expected)
+        torch.testing.assert_close(by_backward(partial(INNER["grad"], loss), x), expected)
 
 
 def test_a_new_process_loads_a_saved_module(tmp_path):

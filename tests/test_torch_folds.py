@@ -6,7 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 import rowfold
-from test_torch import normal
+from test_torch import compiles_numpy_scalars, normal
 
 OPS = ["max", "min", "sum", "mean"]
 MASK = [[True, False, True, True], [False] * 4, [True, True, False, True]]
@@ -271,6 +271,7 @@ def test_nothing_flows_into_a_window_that_a_gpu_rejects(gpu):
     assert torch.autograd.grad(out.sum(), x)[0].tolist() == [[1, 1, 0], [0, 0, 0]]
 
 
+@compiles_numpy_scalars
 def test_compiled_code_passes_numbers_exactly():
     def fill(words, reals, scalar):
         integers = [rowfold.reduce(words, "max", empty=n) for n in (2**64 - 1, 2**62 + 1)]

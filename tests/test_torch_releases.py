@@ -20,7 +20,7 @@ def test_too_old_a_release_is_refused_at_first_use_and_numpy_still_works():
             except RuntimeError as error:
                 print(error)
     """)
-    refusal = r"rowfold needs PyTorch 2\.10 or later .* got 2\.4\.1\+cu121.*\n"
+    refusal = r"rowfold needs PyTorch 2\.8 or later .* got 2\.4\.1\+cu121.*\n"
     assert re.fullmatch(f"2\n{refusal}{refusal}", result.stdout)
     assert not result.stderr
 

@@ -198,7 +198,8 @@ class Torch(Framework):
         self, operation: str, values: tuple[Any, ...]
     ) -> tuple[list[Tensor], list[Tensor], list[int], list[float] | None]:
         """The operator's arguments. Each field has a number: its value, length or place."""
-        inputs, outputs, numbers, integers, scalars = [], [], [], [], []
+        inputs, outputs, numbers, scalars = [], [], [], []
+        integers: list[Any] = []
         for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
             if kind == "choice":
                 if value not in choices:

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-OLDEST = (2, 7)
+#: Before this release, a strict export cannot be told from a compilation, and would lose gradients.
+OLDEST = (2, 8)
 
 if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST:
     raise RuntimeError(
