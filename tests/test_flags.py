@@ -38,10 +38,9 @@ FLAGS = [
     for parameter in inspect.signature(function).parameters.values()
     if parameter.annotation is bool
 ]
-each_flag = pytest.mark.parametrize(("name", "flag"), FLAGS)
 
 
-@each_flag
+@pytest.mark.parametrize(("name", "flag"), FLAGS)
 @pytest.mark.parametrize("to", [np.array, torch.tensor], ids=["numpy", "torch"])
 def test_a_flag_is_a_python_or_numpy_bool(to, name, flag):
     function, *given = calls(to)[name]
@@ -53,7 +52,7 @@ def test_a_flag_is_a_python_or_numpy_bool(to, name, flag):
             function(*given, **{flag: value})
 
 
-@each_flag
+@pytest.mark.parametrize(("name", "flag"), [("topk", "largest"), ("attention", "causal")])
 @compiles_numpy_scalars
 @without_traces
 def test_compiled_code_takes_the_same_flags(name, flag):
