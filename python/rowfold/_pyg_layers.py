@@ -39,7 +39,7 @@ class _Weights(_Symbol):
         self.scaling = Scaling(flattens, added_dimensions)
 
     def view(self, *shape: Any) -> "_Weights":
-        edges, *ones = shape[0] if isinstance(shape[0], tuple | list) else shape
+        edges, *ones = shape[0] if isinstance(shape[0], (tuple, list)) else shape
         if edges != -1 or any(size != 1 for size in ones):
             raise TypeError
         return _Weights(True, len(ones))

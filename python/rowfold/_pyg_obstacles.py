@@ -135,7 +135,7 @@ def _has_own_product(layer: Any) -> bool:
 
 
 def senders_of(x: Any) -> Any:
-    return x[0] if isinstance(x, tuple | list) else x
+    return x[0] if isinstance(x, (tuple, list)) else x
 
 
 def is_out_of_order(graph: Any) -> bool:

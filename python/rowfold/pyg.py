@@ -123,7 +123,7 @@ class FusedMessagePassing(MessagePassing):
         lifted = {}
         for name in args if self.flow == "target_to_source" and is_generated else ():
             pair = kwargs.get(name[:-2])
-            if name.endswith(("_i", "_j")) and isinstance(pair, tuple | list):
+            if name.endswith(("_i", "_j")) and isinstance(pair, (tuple, list)):
                 for side, member in enumerate(pair):
                     if member is not None:
                         self._set_size(size, side, member)
@@ -138,7 +138,7 @@ class FusedMessagePassing(MessagePassing):
             raise ValueError(
                 f"{type(self).__name__}: size must be the graph's {counts}, got {size}"
             )
-        if isinstance(x, tuple | list) and x[1] is not None:
+        if isinstance(x, (tuple, list)) and x[1] is not None:
             self._require_nodes(x[1], graph.destinations)
         if edge_weight is not None:
             edge_weight = self._in_order(edge_weight, graph.edge_order)
@@ -167,7 +167,7 @@ class FusedMessagePassing(MessagePassing):
         if isinstance(edge_index, EdgeIndex):
             size, edge_index = edge_index.sparse_size(), edge_index.as_tensor()
         counts: list[Any] = [None, None] if size is None else [*size]
-        is_pair = isinstance(x, tuple | list)
+        is_pair = isinstance(x, (tuple, list))
         senders = senders_of(x)
         for side, features in enumerate(x) if is_pair else [(source, x)]:
             if features is not None:
