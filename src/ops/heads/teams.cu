@@ -237,6 +237,8 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
     lane_job job = find_job(form, &problem, &settings);
     angle_table angles = make_table(&problem, &settings, shared);
     hurry_next_kernel();
+    if (is_small_launch())
+        prefetch_parameter(&problem, sizeof problem);
     wait_for_previous_kernel();
     let_next_kernel_start();
 
