@@ -23,7 +23,7 @@ venv_python = $(CURDIR)/.venv/bin/python
 test_python := $(if $(filter True,$(has_packages)),$(shell command -v $(PYTHON)),$(venv_python))
 test_packages := $(if $(filter $(venv_python),$(test_python)),.venv/test-packages)
 
-c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
+c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .PHONY: run library build test test-torch sanitize fuzz lint bench install packaging clean
 

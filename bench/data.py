@@ -56,7 +56,7 @@ def mostly_masked(shape: Shape, generator: torch.Generator) -> torch.Tensor:
 
 
 def sampled_positions(length: int, threads: int, draws: int) -> torch.Tensor:
-    """Return where a block samples a row. This mirrors best_of_draws in src/cuda/device/guess.h."""
+    """Return where a block samples a row, as best_of_draws in engines/select/gpu/guess.cuh does."""
     golden, word = 0x9E3779B9, 1 << 32
     runs = torch.arange(threads // 4)[:, None]
     share, stretch = (word - 1) // len(runs), length // 4 // draws

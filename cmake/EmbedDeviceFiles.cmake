@@ -25,6 +25,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
   endforeach()
   file(WRITE ${OUTPUT}
        "#include \"cuda/compile.h\"\n"
+       "_Static_assert(${count} <= RFI_MOST_EMBEDDED, \"too many files\");\n"
        "const int32_t rfi_embedded_count = ${count};\n"
        "const char *const rfi_embedded_names[] = {\n${names}};\n"
        "const char *const rfi_embedded_texts[] = {\n${texts}};\n")

@@ -13,6 +13,7 @@
 #include "rowfold/elementwise.h"
 #include "rowfold/exec.h"
 #include "rowfold/gemm.h"
+#include "rowfold/lists.h"
 #include "rowfold/memory.h"
 #include "rowfold/move.h"
 #include "rowfold/norm.h"

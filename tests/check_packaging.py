@@ -278,7 +278,7 @@ def libraries(prefix):
 def test_the_installed_binaries_stand_alone(prefix, libraries):
     assert_stands_alone(libraries / "librowfold.so")
     assert_stands_alone(prefix / "bin/rowfold")
-    assert dynamic_entries(libraries / "librowfold.so", "SONAME") == ["librowfold.so.0"]
+    assert dynamic_entries(libraries / "librowfold.so", "SONAME") == ["librowfold.so.1"]
     assert run(prefix / "bin/rowfold", "--version") == f"rowfold {VERSION}\n"
 
 
@@ -289,7 +289,7 @@ def test_find_package_gives_both_libraries(prefix, tmp_path, language):
     run("cmake", "--build", tmp_path)
     for kind in ("shared", "static"):
         assert_prints_topk(tmp_path / kind)
-        needs_library = "librowfold.so.0" in dynamic_entries(tmp_path / kind, "NEEDED")
+        needs_library = "librowfold.so.1" in dynamic_entries(tmp_path / kind, "NEEDED")
         assert needs_library == (kind == "shared")
 
 

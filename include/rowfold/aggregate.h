@@ -29,7 +29,7 @@ typedef struct rf_aggregate_args {
 
     rf_scalar empty; /* what a destination without edges gives, by default as for rf_reduce */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_aggregate_args;
 
 /* Repeating a call gives the same bits. It makes no array of edges x width: a GPU's workspace holds
@@ -49,7 +49,7 @@ typedef struct rf_transpose_graph_args {
     const rf_tensor *destinations; /* written: [edges], of col_idx's type; -1 for an ignored edge */
     const rf_tensor *edges;        /* written: [edges], each entry's e */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_transpose_graph_args;
 
 RF_API rf_status rf_transpose_graph(const rf_transpose_graph_args *args, const rf_exec *exec);
@@ -72,7 +72,7 @@ typedef struct rf_aggregate_backward_args {
     const rf_tensor *grad_x;       /* [sources, ...] */
     const rf_tensor *grad_weights; /* [edges] */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_aggregate_backward_args;
 
 /* A winning edge takes the whole gradient. Repeating a call gives the same bits. */

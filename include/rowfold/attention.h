@@ -34,7 +34,7 @@ typedef struct rf_attention_args {
      * rest of the batch. */
     rf_scalar split_size;
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_attention_args;
 
 /* A query that sees no key, or lies outside q_offsets, gives zeros and an lse of -inf. Keys, values
@@ -47,7 +47,7 @@ typedef struct rf_attention_merge_args {
     const rf_tensor *out;  /* written: [..., dim], of outs' type */
     const rf_tensor *lse;  /* optional, written: [...], float32 */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_attention_merge_args;
 
 /* Attention over all the keys, from attention over each of some disjoint sets of them. A part whose

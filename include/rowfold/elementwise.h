@@ -13,7 +13,7 @@ typedef struct rf_convert_args {
     const rf_tensor *out; /* written: any float type */
     rf_scalar scale;      /* 1 by default */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_convert_args;
 
 /* out = x * scale */
@@ -25,7 +25,7 @@ typedef struct rf_add_args {
     const rf_tensor
         *out; /* written: a float type if a has one, or else an integer type, which wraps */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_add_args;
 
 RF_API rf_status rf_add(const rf_add_args *args, const rf_exec *exec);
@@ -34,7 +34,7 @@ typedef struct rf_silu_mul_args {
     const rf_tensor *gate, *up; /* floats of one shape */
     const rf_tensor *out;       /* written */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_silu_mul_args;
 
 /* out = gate * sigmoid(gate) * up */

@@ -5,6 +5,7 @@
 #define ROWFOLD_GEMM_H
 
 #include "exec.h"
+#include "lists.h"
 #include "tensor.h"
 
 typedef struct rf_linear_args {
@@ -13,7 +14,7 @@ typedef struct rf_linear_args {
     const rf_tensor *bias;   /* optional: [N] */
     const rf_tensor *out;    /* written: [..., N] */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_linear_args;
 
 /* out = x @ weight.T + bias */
@@ -25,7 +26,7 @@ typedef struct rf_linear_argmax_args {
     const rf_tensor *values;  /* written: [...]; float32, or float64 if x or weight is */
     const rf_tensor *indices; /* written: [...]; int32 or int64 */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_linear_argmax_args;
 
 /* The greatest of each row of x @ weight.T, which is never stored, ranked as rf_argmax ranks. With
@@ -38,36 +39,18 @@ typedef struct rf_grouped_gemm_args {
     const rf_tensor *offsets; /* [G + 1]; int32 or int64 */
     const rf_tensor *out;     /* written: [M, N] */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_grouped_gemm_args;
 
 /* Multiplies a's rows from offsets[g] up to offsets[g + 1] by b[g].T. Other rows give zeros. */
 RF_API rf_status rf_grouped_gemm(const rf_grouped_gemm_args *args, const rf_exec *exec);
-
-typedef struct rf_matrix {
-    void *data;
-    int64_t rows, columns;
-    int64_t row_stride, column_stride; /* in elements */
-} rf_matrix;
-
-/* Matrices of one type on one device, each with its own size. */
-typedef struct rf_matrices {
-    const rf_matrix *table; /* a plan-only call needs it too, but not each `data` */
-    int64_t count;
-    rf_device device;
-    rf_dtype dtype;
-
-    /* The table lies in the memory of the matrices' GPU, which reads it as it runs. Otherwise it
-     * lies on the host, and is copied before the call returns. */
-    bool on_device;
-} rf_matrices;
 
 typedef struct rf_grouped_gemm_lists_args {
     rf_matrices a;   /* each [M, K], with its own M and K */
     rf_matrices b;   /* as many, each [N, K] */
     rf_matrices out; /* written: as many, each [M, N] */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_grouped_gemm_lists_args;
 
 /* out[g] = a[g] @ b[g].T. A GPU takes 24 groups at a time, or all of them if the three tables are

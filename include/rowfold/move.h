@@ -4,6 +4,7 @@
 #define ROWFOLD_MOVE_H
 
 #include "exec.h"
+#include "lists.h"
 #include "scalar.h"
 
 typedef struct rf_gather_rows_args {
@@ -11,7 +12,7 @@ typedef struct rf_gather_rows_args {
     rf_scalar ids;          /* an integer, or a tensor of any shape; -1 gives zeros */
     const rf_tensor *out;   /* written: the shape of ids, and then that of a row; of table's type */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_gather_rows_args;
 
 /* out = table[ids]. On a GPU, an id out of range gives zeros and is reported. */
@@ -31,28 +32,17 @@ typedef struct rf_kv_cache_write_args {
      * unless the types are equal and the scale is 1, which copies the bits. */
     rf_scalar k_scale, v_scale;
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_kv_cache_write_args;
 
 RF_API rf_status rf_kv_cache_write(const rf_kv_cache_write_args *args, const rf_exec *exec);
-
-/* Views that differ only in their address. */
-typedef struct rf_views {
-    const rf_tensor *like;  /* the device, type, shape and strides of each; `data` is not used */
-    void *const *addresses; /* of each view's first element */
-    int64_t count;
-
-    /* The table lies in the memory of the views' GPU, which reads it as it runs. Otherwise it lies
-     * on the host, and is copied before the call returns. */
-    bool on_device;
-} rf_views;
 
 typedef struct rf_copy_blocks_args {
     rf_views sources;
     rf_views
         destinations; /* written: as many, of the same shape and type, with their own strides */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_copy_blocks_args;
 
 /* Copies each source to its destination. A GPU moves 200 blocks a launch, or all of them if both

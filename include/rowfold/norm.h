@@ -17,7 +17,7 @@ typedef struct rf_rms_norm_args {
     const rf_tensor *residual;     /* shaped like x */
     const rf_tensor *residual_out; /* written: that sum, of residual's type */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_rms_norm_args;
 
 /* out = x / sqrt(mean(x^2) + eps) * weight, along the last axis. */

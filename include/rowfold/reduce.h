@@ -43,7 +43,7 @@ typedef struct rf_reduce_args {
     const rf_tensor *lengths; /* [segments]: its length; by default the rest of the row */
     const rf_tensor *mask;    /* bool, shaped like x: an element is absent where it is false */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_reduce_args;
 
 /* Float sums are blocked, and have the same bits whenever the call is repeated. */
@@ -55,7 +55,7 @@ typedef struct rf_argmax_args {
 
     const rf_tensor *offsets, *starts, *lengths, *mask; /* as for rf_reduce */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_argmax_args, rf_argmin_args;
 
 /* The first NaN, or else the first of the greatest or least elements. -0 equals +0. */
@@ -74,7 +74,7 @@ typedef struct rf_popcount_args {
     bool total;           /* add up the B counts */
     const rf_tensor *out; /* written: [..., B], or [...] for a total; an integer type or float32 */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_popcount_args;
 
 /* Folds the R rows, and counts each word's set bits. The sign bit is a bit like any other. */

@@ -4,6 +4,7 @@
 #define ROWFOLD_REFLECT_H
 
 #include "exec.h"
+#include "lists.h"
 #include "scalar.h"
 
 typedef enum rf_field_kind {

@@ -19,7 +19,7 @@ typedef struct rf_rope_args {
     const rf_tensor *out;      /* written: of x's shape and type; it may be x */
     bool interleaved;
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_rope_args;
 
 RF_API rf_status rf_rope(const rf_rope_args *args, const rf_exec *exec);
@@ -46,7 +46,7 @@ typedef struct rf_qkv_prepare_args {
     rf_scalar slots;
     rf_scalar k_scale, v_scale;
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_qkv_prepare_args;
 
 /* One launch on a GPU. */

@@ -34,7 +34,7 @@ typedef struct rf_sample_args {
     rf_scalar top_p;       /* keeps the fewest best whose probability reaches this; off from 1 up */
     rf_scalar min_p; /* from 0 to 1: keeps those at least this fraction as likely as the best */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_sample_args;
 
 /* The same arguments give the same token on every device, in any batch. */

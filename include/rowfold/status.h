@@ -3,7 +3,7 @@
 #define ROWFOLD_STATUS_H
 
 #define RF_VERSION_MAJOR 0
-#define RF_VERSION_MINOR 1
+#define RF_VERSION_MINOR 2
 #define RF_VERSION_PATCH 0
 
 #ifdef __cplusplus

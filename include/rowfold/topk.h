@@ -37,7 +37,7 @@ typedef struct rf_topk_args {
     const rf_tensor *row_k;   /* [segments]: takes min(k, row_k[i]) from segment i */
     const rf_tensor *ids;     /* shaped like x: returned in place of the positions */
 
-    uint64_t reserved[8];
+    uint64_t reserved[32];
 } rf_topk_args;
 
 /* NaN of either sign ranks above +inf, all NaNs are equal, and -0 equals +0. Slots that a segment

@@ -4,8 +4,6 @@
 #include <stdio.h>
 
 #include "core/overlap.h"
-#include "rowfold/gemm.h"
-#include "rowfold/move.h"
 
 static rf_status check_reserved(const char *name, const uint64_t *words, size_t count) {
     for (size_t word = 0; word < count; word++)

@@ -3,7 +3,8 @@
 
 #include "core/base.h"
 
-/* The rule that was broken; fault.c has the words for each. */
+/* The rule that was broken. These are the rules of segments. An engine or an operation numbers its
+ * own from RFI_FIRST_OWN_FAULT, in its faults.h, and keeps them under 64. */
 enum {
     RFI_FAULT_NONE,
     RFI_FAULT_OFFSET_RANGE,
@@ -12,40 +13,7 @@ enum {
     RFI_FAULT_START,
     RFI_FAULT_START_GAP,
     RFI_FAULT_LENGTH,
-    RFI_FAULT_ROW_K,
-    RFI_FAULT_ROW_PTR_RANGE, /* these three, and the next two, are in the order of the offsets' */
-    RFI_FAULT_ROW_PTR_ORDER,
-    RFI_FAULT_ROW_PTR_GAP,
-    RFI_FAULT_SOURCE_PTR_RANGE,
-    RFI_FAULT_SOURCE_PTR_ORDER,
-    RFI_FAULT_COL_IDX,
-    RFI_FAULT_DESTINATIONS,
-    RFI_FAULT_EDGES,
-    RFI_FAULT_IDS,
-    RFI_FAULT_SLOTS,
-    RFI_FAULT_SLOT_RUN,
-    RFI_FAULT_SOURCES,
-    RFI_FAULT_DESTINATION_BLOCKS,
-    RFI_FAULT_GROUP_RANGE,
-    RFI_FAULT_A_SIZE,
-    RFI_FAULT_B_SIZE,
-    RFI_FAULT_OUT_SIZE,
-    RFI_FAULT_A_ADDRESS,
-    RFI_FAULT_B_ADDRESS,
-    RFI_FAULT_OUT_ADDRESS,
-    RFI_FAULT_OUT_STRIDE,
-    RFI_FAULT_Q_OFFSETS_RANGE, /* these two, and the next three, are in the offsets' order too */
-    RFI_FAULT_Q_OFFSETS_ORDER,
-    RFI_FAULT_KV_OFFSETS_RANGE,
-    RFI_FAULT_KV_OFFSETS_ORDER,
-    RFI_FAULT_KV_OFFSETS_GAP,
-    RFI_FAULT_KV_LENGTHS,
-    RFI_FAULT_PAGE_TABLE,
-    RFI_FAULT_UNIFORM, /* from here on, the value is the bits of a float32 */
-    RFI_FAULT_TEMPERATURE,
-    RFI_FAULT_TOP_P,
-    RFI_FAULT_MIN_P,
-    RFI_FAULT_COUNT
+    RFI_FIRST_OWN_FAULT
 };
 
 typedef struct rfi_fault {
@@ -63,9 +31,15 @@ RFI_INLINE void rfi_set_fault(rfi_fault *fault, int32_t rule, int64_t position, 
 #ifndef __CUDACC_RTC__
 #include "core/status.h"
 
-/* Such as "offsets must not descend". */
-const char *rfi_fault_rule(int32_t rule);
+/* The words for the rules of one faults.h. */
+typedef struct rfi_fault_rules {
+    const char *words[64];
+    bool has_real_values; /* a fault's value is then the bits of a float32 */
+} rfi_fault_rules;
+
+/* Such as "offsets must not descend". `rules` may be NULL for a rule of segments. */
+const char *rfi_fault_rule(const rfi_fault_rules *rules, int32_t rule);
 
 /* Sets the error message, with `suffix` after it, and returns RF_ERROR_VALUE. */
-rf_status rfi_refuse_fault(rfi_fault fault, const char *suffix);
+rf_status rfi_refuse_fault(const rfi_fault_rules *rules, rfi_fault fault, const char *suffix);
 #endif

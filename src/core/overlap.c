@@ -7,9 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "rowfold/gemm.h"
-#include "rowfold/move.h"
-
 enum {
     MOST_TERMS = RF_MAX_DIMS + 1, /* an element's bytes are a dimension too */
     STEPS_PER_CALL = 1 << 22,     /* some tens of milliseconds */

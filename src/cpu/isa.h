@@ -1,5 +1,6 @@
-/* Choosing an instruction set at run time. The build compiles each cpu.c and *_tile.c once per
- * set, with RFI_ISA defined as the set's name. */
+/* Choosing an instruction set at run time. The build compiles the CPU kernels once per set: each
+ * cpu.c or cpu/ folder of an engine or operation, and the *_tile.c files here. It does so with
+ * RFI_ISA defined as the set's name. */
 #pragma once
 
 #include "core/call.h"

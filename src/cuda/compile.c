@@ -1,6 +1,5 @@
 #include "cuda/compile.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -38,22 +37,40 @@ static void digest_string(rfi_digest *digest, const char *string) {
     rfi_digest_bytes(digest, string, strlen(string) + 1);
 }
 
-static rfi_digest embedded_digest;
+static int32_t find_embedded(const char *name, size_t length) {
+    for (int32_t file = 0; file < rfi_embedded_count; file++)
+        if (strncmp(rfi_embedded_names[file], name, length) == 0 &&
+            !rfi_embedded_names[file][length])
+            return file;
+    return -1;
+}
 
-static void digest_embedded_files(void) {
-    for (int32_t i = 0; i < rfi_embedded_count; i++) {
-        digest_string(&embedded_digest, rfi_embedded_names[i]);
-        digest_string(&embedded_digest, rfi_embedded_texts[i]);
+/* Takes in a text and, once each, the embedded files that it includes, under any condition. */
+static void digest_source(rfi_digest *digest, const char *text, const char *const *texts,
+                          bool *is_seen) {
+    static const char directive[] = "#include \"";
+    digest_string(digest, text);
+    while ((text = strstr(text, directive))) {
+        text += strlen(directive);
+        int32_t file = find_embedded(text, strcspn(text, "\""));
+        if (file >= 0 && !is_seen[file]) {
+            is_seen[file] = true;
+            digest_source(digest, texts[file], texts, is_seen);
+        }
     }
 }
 
+rfi_digest rfi_source_digest(const rfi_kernel *kernel, const char *const *texts) {
+    bool is_seen[RFI_MOST_EMBEDDED] = {0};
+    rfi_digest digest = {0};
+    digest_source(&digest, kernel->source, texts, is_seen);
+    return digest;
+}
+
 rfi_digest rfi_variant_digest(const rfi_variant *variant, const rfi_gpu_facts *gpu) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, digest_embedded_files);
     recipe steps;
     write_recipe(&steps, variant, gpu);
-    rfi_digest digest = embedded_digest;
-    digest_string(&digest, variant->kernel->source);
+    rfi_digest digest = rfi_source_digest(variant->kernel, rfi_embedded_texts);
     digest_string(&digest, steps.constants.chars);
     for (int32_t i = 0; i < steps.option_count; i++)
         digest_string(&digest, steps.options[i]);

@@ -6,21 +6,22 @@
 /* One per device, in mapped host memory. Threads that report at once may mix their words, so the
  * source has a check of the value that belongs to it. */
 typedef struct rfi_fault_record {
-    uint64_t source; /* position << 24 | check << 16 | operation << 8 | rule */
+    uint64_t source; /* position << 28 | check << 22 | reporter << 6 | rule */
     int64_t value;
     uint32_t raised; /* written last */
 } rfi_fault_record;
 
 RFI_INLINE uint64_t rfi_check_of_value(int64_t value) {
-    return (uint32_t)(value ^ value >> 32) % 251;
+    return (uint32_t)(value ^ value >> 32) % 61;
 }
 
 typedef struct rfi_context {
-    char *workspace;
+    char *workspace; /* the part that belongs to the planner of this kernel */
     rfi_fault_record *faults;
-    uint32_t operation; /* a number that the host can turn back into the operation's name */
+    uint32_t reporter; /* a number that the host can turn back into the operation and its rules */
 } rfi_context;
 
+enum { RFI_STATIC_SHARED_BYTES = 2560 }; /* at most, in any kernel */
 enum { RFI_MAX_MAPS = 2 };
 
 /* Whether a tensor map can take `extent` things that lie `inner` bytes apart, as one of many that

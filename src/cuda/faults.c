@@ -5,21 +5,24 @@
 #include "core/fault.h"
 #include "core/text.h"
 
-enum { MAX_OPERATIONS = 256 };
+enum { MOST_NUMBERS = 256 };
 
-/* Numbered in the order of their first use, since this layer knows no operation. */
-static _Atomic(const rf_operation *) operations[MAX_OPERATIONS];
+/* Operations and tables of rules, numbered in the order of their first use, since this layer knows
+ * none of them. 0 stands for NULL. */
+static _Atomic(const void *) numbered[MOST_NUMBERS];
 
-uint32_t rfi_operation_number(const rf_operation *operation) {
-    uint32_t number = 0;
-    for (; number < MAX_OPERATIONS - 1; number++) {
-        const rf_operation *holder = operations[number];
-        if (!holder && atomic_compare_exchange_strong(&operations[number], &holder, operation))
-            break;
-        if (holder == operation)
-            break;
+static uint32_t number_of(const void *thing) {
+    for (uint32_t number = 1; thing && number < MOST_NUMBERS; number++) {
+        const void *holder = numbered[number];
+        if ((!holder && atomic_compare_exchange_strong(&numbered[number], &holder, thing)) ||
+            holder == thing)
+            return number;
     }
-    return number;
+    return 0;
+}
+
+uint32_t rfi_reporter_number(const rf_operation *operation, const rfi_fault_rules *rules) {
+    return number_of(operation) << 8 | number_of(rules);
 }
 
 rf_status rfi_take_fault(rfi_gpu *gpu) {
@@ -27,20 +30,21 @@ rf_status rfi_take_fault(rfi_gpu *gpu) {
     if (!__atomic_load_n(&record->raised, __ATOMIC_ACQUIRE))
         return RF_OK;
     uint64_t source = __atomic_load_n(&record->source, __ATOMIC_RELAXED);
-    rfi_fault fault = {(int32_t)(source & 0xff), (int64_t)(source >> 24),
+    rfi_fault fault = {(int32_t)(source & 0x3f), (int64_t)(source >> 28),
                        __atomic_load_n(&record->value, __ATOMIC_RELAXED)};
     if (!__atomic_exchange_n(&record->raised, 0, __ATOMIC_ACQ_REL))
         return RF_OK; /* another thread took it */
 
-    const rf_operation *operation = operations[source >> 8 & 0xff];
+    const rf_operation *operation = numbered[source >> 14 & 0xff];
+    const rfi_fault_rules *rules = numbered[source >> 6 & 0xff];
     if (operation)
         rfi_enter(operation->name);
     rfi_text where = {0};
     rfi_append(&where, " (on cuda:%d, which skipped that entry)", gpu->ordinal);
-    if ((source >> 16 & 0xff) != rfi_check_of_value(fault.value))
+    if ((source >> 22 & 0x3f) != rfi_check_of_value(fault.value))
         return RFI_FAIL(RF_ERROR_VALUE, "%s, got a bad entry at position %" PRId64 "%s",
-                        rfi_fault_rule(fault.rule), fault.position, where.chars);
-    return rfi_refuse_fault(fault, where.chars);
+                        rfi_fault_rule(rules, fault.rule), fault.position, where.chars);
+    return rfi_refuse_fault(rules, fault, where.chars);
 }
 
 rf_status rf_poll(void) {

@@ -4,8 +4,8 @@
 #include "cuda/gpu.h"
 #include "rowfold/reflect.h"
 
-/* The number under which an operation's kernels report. */
-uint32_t rfi_operation_number(const rf_operation *operation);
+/* The 16-bit number under which an operation's kernel reports faults against `rules`. */
+uint32_t rfi_reporter_number(const rf_operation *operation, const rfi_fault_rules *rules);
 
 /* Reports and clears the GPU's fault, if one has arrived. */
 rf_status rfi_take_fault(rfi_gpu *gpu);

@@ -16,6 +16,7 @@ typedef struct launch {
     rfi_gpu_facts facts;
     rfi_gpu_plan plan;
     rfi_encoded_maps maps;
+    int32_t mapped_part; /* whose maps those are */
     rfi_found_kernel kernels[RFI_MAX_STEPS];
 } launch;
 
@@ -43,8 +44,23 @@ static void log_launch(const launch *job) {
     rfi_log_call(job->call, how.chars);
 }
 
-static rf_status enqueue_step(launch *job, int32_t index, rfi_context *context) {
+static rf_status encode_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
+    return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                      map->extents[3] ? 4 : 3, map->first, map->extents, map->strides, map->box,
+                      (uint32_t[]){1, 1, 1, 1}, 0, RFI_CU_TENSOR_MAP_SWIZZLE_128B,
+                      RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
+}
+
+static rf_status enqueue_step(launch *job, int32_t index, const rfi_gpu *gpu) {
     rfi_step *step = &job->plan.steps[index];
+    const rfi_plan_part *part = &job->plan.parts[step->part];
+    for (int32_t map = 0; step->part != job->mapped_part && map < part->map_count; map++)
+        RFI_TRY(encode_map(&part->maps[map], &job->maps.of[map]));
+    job->mapped_part = step->part;
+    rfi_context context = {job->plan.workspace ? job->plan.workspace + part->workspace_base : NULL,
+                           gpu->faults,
+                           rfi_reporter_number(job->call->operation, step->variant.kernel->faults)};
+
     rfi_cu_launch_attribute attributes[2];
     uint32_t count = 0;
     if (step->cluster)
@@ -64,27 +80,29 @@ static rf_status enqueue_step(launch *job, int32_t index, rfi_context *context) 
                                    .stream = job->call->exec->stream,
                                    .attributes = attributes,
                                    .attribute_count = count};
-    void *arguments[] = {(void *)(step->problem ? step->problem : job->problem), step->settings,
-                         context, &job->maps};
+    void *arguments[] = {(void *)part->problem, step->settings, &context, &job->maps};
     return RFI_DRIVER(cuLaunchKernelEx, &config, job->kernels[index].handle, arguments, NULL);
 }
 
-static rf_status encode_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
-    return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                      map->extents[3] ? 4 : 3, map->first, map->extents, map->strides, map->box,
-                      (uint32_t[]){1, 1, 1, 1}, 0, RFI_CU_TENSOR_MAP_SWIZZLE_128B,
-                      RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
+static rf_status make_plan(launch *job, char *workspace) {
+    return rfi_make_plan(&job->plan, job->planner, job->problem, &job->facts,
+                         job->call->exec->strategy, workspace);
 }
 
-static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, void *workspace) {
-    rfi_context context = {workspace, gpu->faults, rfi_operation_number(job->call->operation)};
-    for (int32_t index = 0; index < job->plan.map_count; index++)
-        RFI_TRY(encode_map(&job->plan.maps[index], &job->maps.of[index]));
-    if (job->plan.zeroed_bytes)
-        RFI_TRY(RFI_DRIVER(cuMemsetD8Async, workspace, 0, (size_t)job->plan.zeroed_bytes,
+/* A planner is pure, so making a plan again gives the same steps, with their operands' addresses.
+ */
+static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, char *workspace) {
+    rfi_gpu_plan *plan = &job->plan;
+    if (plan->has_operands)
+        RFI_TRY(make_plan(job, workspace));
+    plan->workspace = workspace;
+    for (const rfi_byte_range *range = plan->zeroed; range < plan->zeroed + plan->zeroed_count;
+         range++)
+        RFI_TRY(RFI_DRIVER(cuMemsetD8Async, workspace + range->offset, 0, (size_t)range->bytes,
                            job->call->exec->stream));
-    for (int32_t index = 0; index < job->plan.step_count; index++)
-        RFI_TRY(enqueue_step(job, index, &context));
+    job->mapped_part = -1;
+    for (int32_t index = 0; index < plan->step_count; index++)
+        RFI_TRY(enqueue_step(job, index, gpu));
     return RF_OK;
 }
 
@@ -115,8 +133,7 @@ static rf_status plan_and_enqueue(rfi_gpu *gpu, void *argument) {
     job->facts.compiler = rfi_load_nvrtc() == RF_OK ? rfi_nvrtc.version : 0;
     RFI_TRY(rfi_limit_features(&job->facts, exec->instruction_set));
     RFI_TRY(rfi_limit_to_context(gpu, &job->facts));
-    rfi_clear_plan(plan);
-    RFI_TRY(job->planner(job->problem, &job->facts, exec->strategy, plan));
+    RFI_TRY(make_plan(job, NULL));
     for (int32_t i = 0; i < plan->step_count; i++)
         RFI_TRY(rfi_find_kernel(gpu, &job->facts, &plan->steps[i].variant, &job->kernels[i]));
     if (rfi_get_settings()->log)

@@ -4,5 +4,5 @@
 #include "core/call.h"
 #include "cuda/plan.h"
 
-/* `problem` goes to the planner, and by value to each kernel. */
+/* `problem` goes to the planner, and by value to each kernel of its own. */
 rf_status rfi_launch(const rfi_call *call, rfi_planner *planner, const void *problem);

@@ -3,7 +3,10 @@
 
 #include "cuda/kernels.h"
 
-static const rfi_kernel probe_kernel = {"probe", "extern \"C\" __global__ void probe() {}\n", {0}};
+static const rfi_kernel probe_kernel = {
+    .name = "probe",
+    .source = "extern \"C\" __global__ void probe() {}\n",
+};
 
 /* The number of multiprocessors does not tell which of them are neighbours. So this asks the driver
  * about a kernel whose every block fills a multiprocessor. */

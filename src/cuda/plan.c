@@ -1,23 +1,62 @@
 #include "cuda/plan.h"
 
 #include <inttypes.h>
-#include <math.h>
-
-#include "cuda/geometry.h"
 
 enum { WORKSPACE_ALIGNMENT = 128 };
 
-/* Leaves the steps alone: they are several kilobytes, and this runs on every call. */
-void rfi_clear_plan(rfi_gpu_plan *plan) {
-    plan->strategy = "none";
-    plan->workspace_bytes = plan->zeroed_bytes = plan->map_count = plan->step_count = 0;
+static void start_part(rfi_gpu_plan *plan, const void *problem) {
+    plan->part = plan->part_count++;
+    rfi_plan_part *part = &plan->parts[plan->part];
+    part->problem = problem;
+    part->workspace_base = plan->workspace_bytes;
+    part->map_count = 0;
 }
 
+static rf_status check_size(const rfi_gpu_plan *plan) {
+    if (!plan->is_too_large)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE,
+                    "the call must fit a plan of %d steps in %d parts, with %d bytes of settings "
+                    "each, got more",
+                    RFI_MAX_STEPS, RFI_MAX_PARTS, RFI_MAX_SETTINGS_BYTES);
+}
+
+/* It leaves the arrays alone: they are many kilobytes, and this runs on every call. */
+rf_status rfi_make_plan(rfi_gpu_plan *plan, rfi_planner *planner, const void *problem,
+                        const rfi_gpu_facts *gpu, const char *strategy, char *workspace) {
+    memset(plan, 0, offsetof(rfi_gpu_plan, zeroed));
+    plan->strategy = "none";
+    plan->workspace = workspace;
+    start_part(plan, problem);
+    RFI_TRY(planner(problem, gpu, strategy, plan));
+    return check_size(plan);
+}
+
+rf_status rfi_add_subplan(rfi_gpu_plan *plan, rfi_planner *planner, const void *problem,
+                          size_t problem_bytes, const rfi_gpu_facts *gpu, const char *strategy) {
+    plan->is_too_large |= plan->part_count == RFI_MAX_PARTS ||
+                          problem_bytes > sizeof plan->problems - plan->problem_bytes;
+    RFI_TRY(check_size(plan));
+    const void *copy = memcpy(plan->problems + plan->problem_bytes, problem, problem_bytes);
+    plan->problem_bytes += (size_t)rfi_round_up((int64_t)problem_bytes, 16);
+    int32_t parent = plan->part;
+    start_part(plan, copy);
+    rf_status status = planner(copy, gpu, strategy, plan);
+    plan->part = parent;
+    return status;
+}
+
+/* A step that does not fit takes the last one's place, so that its planner can go on. */
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
                        const void *settings, size_t settings_bytes) {
-    rfi_step *step = &plan->steps[plan->step_count++];
-    *step = (rfi_step){.variant = variant, .blocks = blocks, .threads = threads};
-    memcpy(step->settings, settings, settings_bytes);
+    plan->is_too_large |=
+        plan->step_count == RFI_MAX_STEPS || settings_bytes > RFI_MAX_SETTINGS_BYTES;
+    plan->step_count += plan->step_count < RFI_MAX_STEPS;
+    rfi_step *step = &plan->steps[plan->step_count - 1];
+    *step =
+        (rfi_step){.variant = variant, .part = plan->part, .blocks = blocks, .threads = threads};
+    if (!plan->is_too_large)
+        memcpy(step->settings, settings, settings_bytes);
     return step;
 }
 
@@ -28,21 +67,44 @@ bool rfi_can_map(const rfi_tensor_map *map) {
            rfi_can_map_dimension(map->extents[2], 16, 16 * map->extents[2]);
 }
 
-void rfi_add_map(rfi_gpu_plan *plan, rfi_tensor_map map, int32_t box_width, int32_t box_rows) {
+void rfi_set_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
+                 int32_t box_rows) {
+    rfi_plan_part *part = &plan->parts[plan->part];
     memcpy(map.box, (int32_t[]){box_width, box_rows, 1, 1}, sizeof map.box);
-    plan->maps[plan->map_count++] = map;
+    part->maps[index] = map;
+    part->map_count = (int32_t)rfi_max(part->map_count, index + 1);
+}
+
+int64_t rfi_own_workspace_bytes(const rfi_gpu_plan *plan) {
+    return plan->workspace_bytes - plan->parts[plan->part].workspace_base;
 }
 
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes) {
-    int64_t offset = plan->workspace_bytes;
+    int64_t offset = rfi_own_workspace_bytes(plan);
     plan->workspace_bytes += rfi_round_up(bytes, WORKSPACE_ALIGNMENT);
     return offset;
 }
 
+/* Neighbouring ranges are joined, since each costs a launch of the driver's. */
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes) {
-    int64_t offset = rfi_add_workspace(plan, bytes);
-    plan->zeroed_bytes = plan->workspace_bytes;
+    int64_t start = plan->workspace_bytes, offset = rfi_add_workspace(plan, bytes);
+    rfi_byte_range *next = &plan->zeroed[plan->zeroed_count];
+    if (plan->zeroed_count > 0 && next[-1].offset + next[-1].bytes == start)
+        next[-1].bytes += plan->workspace_bytes - start;
+    else if (plan->zeroed_count < RFI_MAX_ZEROED)
+        plan->zeroed[plan->zeroed_count++] = (rfi_byte_range){start, plan->workspace_bytes - start};
+    else
+        plan->is_too_large = true;
     return offset;
+}
+
+/* Until the workspace is known, any aligned address serves that is not NULL, which means absent. */
+char *rfi_add_operand(rfi_gpu_plan *plan, int64_t bytes) {
+    uintptr_t base = plan->workspace ? (uintptr_t)plan->workspace : WORKSPACE_ALIGNMENT;
+    uintptr_t address = base + (uintptr_t)plan->workspace_bytes;
+    rfi_add_workspace(plan, bytes);
+    plan->has_operands = true;
+    return (char *)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 int32_t rfi_fit_vector(int32_t vector, int32_t size, int64_t step, uint64_t offsets) {
@@ -73,14 +135,4 @@ rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks) {
         return RFI_FAIL(RF_ERROR_VALUE, "strategy cluster needs at most %d blocks, got %" PRId64,
                         gpu->max_cluster, blocks);
     return RF_OK;
-}
-
-/* The guess is a rank that `reached` of the groups reach. */
-double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations) {
-    double all = (double)groups, reached = all * (1 - exp(-(double)k / (double)stride / all));
-    reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
-    reached += reached / RFI_GUESS_SLACK / 2 + 1;
-    if (reached < all)
-        reached += deviations * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
-    return reached < all ? -log(1 - reached / all) * all * (double)stride : INFINITY;
 }

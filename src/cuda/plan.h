@@ -1,8 +1,11 @@
 /* What a planner is given and what it returns. A planner is a pure function, so it can be tested,
- * and its kernels compiled, without a GPU. */
+ * and its kernels compiled, without a GPU.
+ *
+ * Plans compose: a planner may add another's steps as a sub-plan. Each planner's kernels get its
+ * own problem and tensor maps, and a workspace that starts at its own first byte. */
 #pragma once
 
-#include "core/base.h"
+#include "core/fault.h"
 #include "core/status.h"
 #include "cuda/context.h"
 #include "cuda/strategy.h"
@@ -18,14 +21,16 @@ typedef struct rfi_gpu_facts {
 } rfi_gpu_facts;
 
 enum { RFI_MAX_CONSTANTS = 12, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 96 };
+enum { RFI_MAX_PARTS = 12, RFI_MAX_ZEROED = 12, RFI_MAX_PROBLEM_BYTES = 16 << 10 }; /* of a plan */
 enum { RFI_MAX_PARAMETER_BYTES = 4096 }; /* of a kernel, before CUDA 12.1 */
 
-/* A kernel's parameters are the operation's problem struct, its step's settings, rfi_context, and
+/* A kernel's parameters are its planner's problem struct, its step's settings, rfi_context, and
  * if it wants them, rfi_encoded_maps. Its source gets the constants by including "constants.h". */
 typedef struct rfi_kernel {
     const char *name;
     const char *source;
     const char *constants[RFI_MAX_CONSTANTS];
+    const rfi_fault_rules *faults; /* NULL if it reports none but those of core/fault.h */
 } rfi_kernel;
 
 /* The `source` of a kernel in an embedded file. */
@@ -38,8 +43,8 @@ typedef struct rfi_variant {
 
 typedef struct rfi_step {
     rfi_variant variant;
-    const void *problem; /* in place of the operation's, for a kernel of another's */
-    int64_t blocks;      /* see block_number in device/kernel.h */
+    int32_t part;   /* of the plan */
+    int64_t blocks; /* see block_number in device/kernel.cuh */
     int32_t threads, shared_bytes;
     int32_t cluster;  /* blocks per cluster; 0 for none */
     bool cooperative; /* all blocks are resident at once */
@@ -55,31 +60,69 @@ typedef struct rfi_tensor_map {
     uint32_t box[4];
 } rfi_tensor_map;
 
+/* What one planner's steps share: those of the whole plan's planner, or of a sub-plan's. */
+typedef struct rfi_plan_part {
+    const void *problem;
+    int64_t workspace_base;
+    int32_t map_count;
+    rfi_tensor_map maps[RFI_MAX_MAPS];
+} rfi_plan_part;
+
+typedef struct rfi_byte_range {
+    int64_t offset, bytes;
+} rfi_byte_range;
+
 typedef struct rfi_gpu_plan {
     const char *strategy;
     int64_t workspace_bytes;
-    int64_t zeroed_bytes; /* at the start of the workspace, before the first step */
-    int32_t map_count, step_count;
-    rfi_tensor_map maps[RFI_MAX_MAPS];
+    char *workspace;   /* NULL until it is known */
+    bool has_operands; /* in the workspace, so it must be made again once that is known */
+    bool is_too_large; /* for the limits above */
+    int32_t step_count, part_count, zeroed_count;
+    int32_t part; /* that is being planned */
+    size_t problem_bytes;
+    rfi_byte_range zeroed[RFI_MAX_ZEROED]; /* of the workspace, before the first step */
+    rfi_plan_part parts[RFI_MAX_PARTS];
     rfi_step steps[RFI_MAX_STEPS];
+    _Alignas(16) char problems[RFI_MAX_PROBLEM_BYTES]; /* copies of the sub-plans' */
 } rfi_gpu_plan;
 
-/* `plan` arrives empty. `strategy` is the caller's forced one, or NULL. */
+/* Adds to `plan`. `strategy` is the caller's forced one, or NULL. */
 typedef rf_status rfi_planner(const void *problem, const rfi_gpu_facts *gpu, const char *strategy,
                               rfi_gpu_plan *plan);
 
-void rfi_clear_plan(rfi_gpu_plan *plan);
+/* Makes a whole plan, which points at `problem`. `workspace` may be NULL, if it is not yet known.
+ */
+rf_status rfi_make_plan(rfi_gpu_plan *plan, rfi_planner *planner, const void *problem,
+                        const rfi_gpu_facts *gpu, const char *strategy, char *workspace);
 
+/* Appends another planner's steps, for a problem of which the plan keeps a copy. */
+rf_status rfi_add_subplan(rfi_gpu_plan *plan, rfi_planner *planner, const void *problem,
+                          size_t problem_bytes, const rfi_gpu_facts *gpu, const char *strategy);
+
+/* A step too many, or settings too large, make rfi_make_plan fail. */
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
                        const void *settings, size_t settings_bytes);
 
 /* Whether the hardware can take its address, extents and strides. It has three dimensions. */
 bool rfi_can_map(const rfi_tensor_map *map);
-void rfi_add_map(rfi_gpu_plan *plan, rfi_tensor_map map, int32_t box_width, int32_t box_rows);
 
-/* Appends `bytes` to the workspace, and returns their offset. Zeroed parts must be added first. */
+/* Sets one of this planner's maps. Those before it must be set too. */
+void rfi_set_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
+                 int32_t box_rows);
+
+/* These append `bytes` to the workspace, and return their offset from this planner's base, which is
+ * 0 for the first that it asks for. */
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes);
+
+/* The offset that the next of those would return. */
+int64_t rfi_own_workspace_bytes(const rfi_gpu_plan *plan);
+
+/* Appends `bytes` to the workspace, and returns their address, for an operand of a sub-plan's
+ * problem. A planner may count on its alignment to 16, and must not depend on it in any other way.
+ */
+char *rfi_add_operand(rfi_gpu_plan *plan, int64_t bytes);
 
 /* The most elements, up to `vector`, that one access can take from rows whose rfi_offsets_of is
  * `offsets`. An absent tensor has the size 0. */
@@ -93,8 +136,3 @@ int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters);
 
 /* Refuses a forced strategy "cluster" that this GPU cannot run. */
 rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks);
-
-/* How many elements may survive device/guess.h's guess at the best k, when `groups` threads sample
- * one in `stride`, and chance leaves `deviations` more than expected. Infinite if the groups
- * saturate. */
-double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations);

@@ -24,7 +24,7 @@ endfunction()
 
 foreach(name abi api attention_plans bad_arguments bad_utility_arguments cache cast extreme_arguments
              fold_plans gemm_plans layer_plans npy overlap pool quota sample_plans
-             sample_weights topk_plans)
+             sample_weights subplans topk_plans)
   rowfold_test(${name} host test_${name})
 endforeach()
 # The sanitizer may hang where there is no GPU. It tracks a barrier for each thread of a block.

@@ -58,8 +58,7 @@ static inline rf_status plan_attention_case(attention_case test, const rfi_gpu_f
                                   test.split_size ? rf_integer(test.split_size) : (rf_scalar){0}};
     attention_problem problem;
     RFI_TRY(rfi_match_attention(&args, &problem));
-    rfi_clear_plan(plan);
-    return rfi_plan_attention(&problem, gpu, NULL, plan);
+    return rfi_make_plan(plan, rfi_plan_attention, &problem, gpu, NULL, NULL);
 }
 
 static inline rf_status plan_random_merge(const rfi_gpu_facts *gpu, rfi_gpu_plan *plan) {
@@ -74,6 +73,5 @@ static inline rf_status plan_random_merge(const rfi_gpu_facts *gpu, rfi_gpu_plan
     merge_problem problem;
     RFI_TRY(rfi_match_attention_merge(
         &(rf_attention_merge_args){.outs = &outs, .lses = &lses, .out = &out}, &problem));
-    rfi_clear_plan(plan);
-    return rfi_plan_attention_merge(&problem, gpu, NULL, plan);
+    return rfi_make_plan(plan, rfi_plan_attention_merge, &problem, gpu, NULL, NULL);
 }

@@ -198,14 +198,15 @@ static bool is_first_of_its_kernel(const rfi_variant *variant) {
 
 /* The join serves only the products that wgmma has split. */
 static bool needs_wgmma(const char *name) {
-    return strstr(name, "/bulk.cu") || strstr(name, "gemm/join.cu");
+    return strstr(name, "/bulk.cu") || strstr(name, "/split_k.cu");
 }
 
 /* The problems above must reach every kernel file, but for those that only sm_90 runs. */
 static void check_that_every_kernel_was_found(const rfi_gpu_facts *gpu) {
     for (int32_t file = 0; file < rfi_embedded_count; file++) {
         const char *name = rfi_embedded_names[file];
-        bool is_found = !strstr(name, ".cu") || (gpu->arch != 90 && needs_wgmma(name));
+        bool is_found =
+            strcmp(strrchr(name, '.'), ".cu") != 0 || (gpu->arch != 90 && needs_wgmma(name));
         for (int i = 0; i < variant_count; i++)
             is_found |= strstr(variants[i].kernel->source, name) != NULL;
         if (!is_found)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ops/aggregate/aggregate.h"
+#include "ops/aggregate/transpose.h"
 #include "ops/reduce/reduce.h"
-#include "ops/transpose/transpose.h"
 
 typedef enum {
     WHOLE_ROWS,
@@ -196,16 +196,15 @@ static inline rf_status plan_fold_case(fold_case test, const rfi_gpu_facts *gpu,
     describe_case(&test, &all);
     fill_calls(&test, &all, &calls);
     union {
-        reduce_launch launch;
+        reduce_problem rows;
         columns_problem columns;
         backward_problem backward;
         transpose_problem transpose;
     } problem;
     rfi_planner *planner = rfi_plan_columns;
     if (test.form <= ACROSS) {
-        reduce_problem rows;
-        RFI_TRY(rfi_match_reduce(&calls.reduce, &rows));
-        RFI_TRY(rfi_choose_reduce_planner(&rows, test.strategy, &problem.launch, &planner));
+        RFI_TRY(rfi_match_reduce(&calls.reduce, &problem.rows));
+        planner = rfi_plan_reduce;
     } else if (test.form <= TOTAL) {
         RFI_TRY(rfi_match_popcount(&calls.popcount, &problem.columns));
     } else if (test.form <= POOL) {
@@ -217,6 +216,5 @@ static inline rf_status plan_fold_case(fold_case test, const rfi_gpu_facts *gpu,
         RFI_TRY(rfi_match_backward(&calls.backward, &problem.backward));
         planner = rfi_plan_backward;
     }
-    rfi_clear_plan(plan);
-    return planner(&problem, gpu, test.strategy, plan);
+    return rfi_make_plan(plan, planner, &problem, gpu, test.strategy, NULL);
 }

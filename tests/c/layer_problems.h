@@ -1,8 +1,8 @@
 /* Seeded problems for the layer kernels' planners. They have no data. */
 #pragma once
 
-#include "ops/heads/heads.h"
-#include "ops/map/map.h"
+#include "engines/heads/heads.h"
+#include "engines/map/map.h"
 #include "ops/norm/norm.h"
 #include "random.h"
 
@@ -50,7 +50,7 @@ static inline rf_status plan_random_map(const rfi_gpu_facts *gpu, rfi_gpu_plan *
                       .out = contiguous_operand(spec.out)};
     problem.map.a.step *= random_below(4) ? 1 : 2;
     problem.map.b.step *= random_below(4) > 0;
-    return rfi_plan_map(&problem, gpu, NULL, plan);
+    return rfi_make_plan(plan, rfi_plan_map, &problem, gpu, NULL, NULL);
 }
 
 static inline rf_status plan_random_norm(const rfi_gpu_facts *gpu, rfi_gpu_plan *plan) {
@@ -66,7 +66,7 @@ static inline rf_status plan_random_norm(const rfi_gpu_facts *gpu, rfi_gpu_plan 
                             .out = contiguous_operand(spec.out),
                             .residual_out = contiguous_operand(spec.residual),
                             .weight = {NULL, weight.step, weight.size}};
-    return rfi_plan_norm(&problem, gpu, NULL, plan);
+    return rfi_make_plan(plan, rfi_plan_norm, &problem, gpu, NULL, NULL);
 }
 
 static inline rf_status plan_random_heads(const rfi_gpu_facts *gpu, rfi_gpu_plan *plan) {
@@ -76,12 +76,11 @@ static inline rf_status plan_random_heads(const rfi_gpu_facts *gpu, rfi_gpu_plan
     problem.parts[0] = (heads_part){.in = {.step = rfi_size_of(spec.type)},
                                     .heads = problem.heads,
                                     .dim = (int32_t)(random_size(6) << random_below(7))};
-    return rfi_plan_heads(&problem, gpu, NULL, plan);
+    return rfi_make_plan(plan, rfi_plan_heads, &problem, gpu, NULL, NULL);
 }
 
 static inline rf_status plan_random_layer(int32_t turn, const rfi_gpu_facts *gpu,
                                           rfi_gpu_plan *plan) {
-    rfi_clear_plan(plan);
     return turn % 4 < 2    ? plan_random_map(gpu, plan)
            : turn % 4 == 2 ? plan_random_norm(gpu, plan)
                            : plan_random_heads(gpu, plan);

@@ -1,7 +1,7 @@
 /* Chips and problems for testing the planners without a GPU. */
 #pragma once
 
-#include "cuda/geometry.h"
+#include "engines/select/geometry.h"
 #include "ops/sample/sample.h"
 #include "ops/topk/topk.h"
 
@@ -72,8 +72,7 @@ RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gp
                          .lengths = shape.has_lengths ? &lengths : NULL};
     topk_problem problem;
     RFI_TRY(rfi_match_topk(&args, &problem));
-    rfi_clear_plan(plan);
-    return rfi_plan_topk(&problem, gpu, shape.strategy, plan);
+    return rfi_make_plan(plan, rfi_plan_topk, &problem, gpu, shape.strategy, NULL);
 }
 
 RFI_INLINE rf_status plan_sample_case(int64_t rows, int64_t length, rfi_type type,
@@ -86,6 +85,5 @@ RFI_INLINE rf_status plan_sample_case(int64_t rows, int64_t length, rfi_type typ
     sample_problem problem;
     RFI_TRY(rfi_match_sample(
         &(rf_sample_args){.logits = &logits, .uniform = rf_real(0), .out = &tokens}, &problem));
-    rfi_clear_plan(plan);
-    return rfi_plan_sample(&problem, gpu, strategy, plan);
+    return rfi_make_plan(plan, rfi_plan_sample, &problem, gpu, strategy, NULL);
 }

@@ -13,7 +13,7 @@ static void test_every_plan_fits_its_chip(void) {
         for (int32_t step = 0; step < plan.step_count; step++)
             CHECK(step_fits(&plan.steps[step], gpu));
         CHECK(plan.step_count > 0 && plan.step_count <= 3 &&
-              (plan.map_count == 0 || gpu->arch == 90));
+              (plan.parts[plan.steps[0].part].map_count == 0 || gpu->arch == 90));
         CHECK(test.split_size || plan.workspace_bytes <= 128 << 20);
     }
 }

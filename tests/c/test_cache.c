@@ -81,8 +81,38 @@ static void test_an_unusable_folder_is_only_a_miss(void) {
     CHECK(!is_cached(key));
 }
 
+static bool edit_changes_key(const rfi_kernel *kernel, const char *edited) {
+    const char *texts[RFI_MOST_EMBEDDED];
+    int edits = 0;
+    for (int32_t file = 0; file < rfi_embedded_count; file++) {
+        bool is_edited = strcmp(rfi_embedded_names[file], edited) == 0;
+        texts[file] = is_edited ? "" : rfi_embedded_texts[file];
+        edits += is_edited;
+    }
+    CHECK(edits == 1);
+    rfi_digest before = rfi_source_digest(kernel, rfi_embedded_texts),
+               after = rfi_source_digest(kernel, texts);
+    return memcmp(&before, &after, sizeof before) != 0;
+}
+
+static void test_the_key_covers_a_kernels_own_includes_and_no_others(void) {
+    static const rfi_kernel norm = {.source = RFI_EMBEDDED("ops/norm/rows.cu")};
+    CHECK(edit_changes_key(&norm, "ops/norm/rows.cu") && edit_changes_key(&norm, "core/base.h"));
+    CHECK(!edit_changes_key(&norm, "ops/attention/params.h"));
+}
+
 static void test_the_key_covers_source_constants_and_chip(void) {
-    static const rfi_kernel first = {"k", "one", {"SPEC_A"}}, second = {"k", "two", {"SPEC_A"}};
+    static const rfi_kernel first =
+                                {
+                                    .name = "k",
+                                    .source = "one",
+                                    .constants = {"SPEC_A"},
+                                },
+                            second = {
+                                .name = "k",
+                                .source = "two",
+                                .constants = {"SPEC_A"},
+                            };
     rfi_gpu_facts hopper = chip(90), ampere = chip(80), acting = hopper;
     acting.arch = 80;
     rfi_digest digests[] = {
@@ -106,6 +136,7 @@ int main(void) {
     test_a_file_stays_whole_while_eight_processes_write_it();
     test_an_unusable_folder_is_only_a_miss();
     test_the_key_covers_source_constants_and_chip();
+    test_the_key_covers_a_kernels_own_includes_and_no_others();
     CHECK(rmdir(cache.chars) == 0 && rmdir(folder) == 0);
     return 0;
 }

@@ -11,25 +11,27 @@ enum { D = 24, HELPERS_D = 4 };
 
 /* The helper doubles packs of its own D elements, and the kernel calls it for a row of its D. */
 static const rfi_kernel kernel = {
-    "twice",
-    "#include \"cuda/device/kernel.h\"\n"
-    "#include \"cuda/device/reals.h\"\n"
-    "RFI_INLINE void double_pack(rfi_type type, rfi_line line, int64_t index) {\n"
-    "    const int32_t D = 4;\n"
-    "    pack loaded = load_reals_if(true, type, D, line, index * D);\n"
-    "    uint64_t values[D];\n"
-    "    for (int32_t i = 0; i < D; i++)\n"
-    "        values[i] = rfi_float_bits(2 * rfi_as_float(real_in(type, RFI_FLOAT32, &loaded, "
-    "i)));\n"
-    "    store_reals(RFI_FLOAT32, type, D, line, index * D, values);\n"
-    "}\n"
-    "#include \"constants.h\"\n"
-    "KERNEL(32, 1) twice(rfi_line line, int32_t, rfi_context) {\n"
-    "    wait_for_previous_kernel();\n"
-    "    if (threadIdx.x < D / 4)\n"
-    "        double_pack(SPEC_TYPE, line, threadIdx.x);\n"
-    "}\n",
-    {"D", "SPEC_TYPE"}};
+    .name = "twice",
+    .source =
+        "#include \"cuda/device/kernel.cuh\"\n"
+        "#include \"cuda/device/reals.cuh\"\n"
+        "RFI_INLINE void double_pack(rfi_type type, rfi_line line, int64_t index) {\n"
+        "    const int32_t D = 4;\n"
+        "    pack loaded = load_reals_if(true, type, D, line, index * D);\n"
+        "    uint64_t values[D];\n"
+        "    for (int32_t i = 0; i < D; i++)\n"
+        "        values[i] = rfi_float_bits(2 * rfi_as_float(real_in(type, RFI_FLOAT32, &loaded, "
+        "i)));\n"
+        "    store_reals(RFI_FLOAT32, type, D, line, index * D, values);\n"
+        "}\n"
+        "#include \"constants.h\"\n"
+        "KERNEL(32, 1) twice(rfi_line line, int32_t, rfi_context) {\n"
+        "    wait_for_previous_kernel();\n"
+        "    if (threadIdx.x < D / 4)\n"
+        "        double_pack(SPEC_TYPE, line, threadIdx.x);\n"
+        "}\n",
+    .constants = {"D", "SPEC_TYPE"},
+};
 
 static rfi_variant variant = {&kernel, {D}};
 

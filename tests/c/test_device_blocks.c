@@ -9,26 +9,27 @@
 enum { THREADS = 96, BLOCKS = 3, ALL = THREADS * BLOCKS, RESULTS = 7, LEAD = 3, LENGTH = 21 };
 
 static const rfi_kernel kernel = {
-    "blocks",
-    "#include \"cuda/device/block.h\"\n"
-    "#include \"cuda/device/kernel.h\"\n"
-    "#include \"cuda/device/vector.h\"\n"
-    "typedef struct { uint32_t *in, *out; } buffers;\n"
-    "KERNEL(96, 1) blocks(buffers memory, uint2 row, rfi_context) {\n"
-    "    __shared__ uint32_t scratch[2][WARP_SIZE];\n"
-    "    wait_for_previous_kernel();\n"
-    "    uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x, mine = memory.in[thread];\n"
-    "    uint32_t *out = memory.out + 7 * thread;\n"
-    "    out[0] = warp_fold(RFI_OP_MIN, mine);\n"
-    "    out[1] = warp_scan(mine);\n"
-    "    out[2] = block_fold(RFI_OP_MAX, mine, scratch[0]);\n"
-    "    scanned sums = block_scan(mine, scratch[1]);\n"
-    "    out[3] = sums.before, out[4] = sums.total;\n"
-    "    span bytes = span_of(1, (char *)memory.in + row.x, 1, row.y);\n"
-    "    out[5] = load_vector(1, &bytes, 0).words[0], out[6] = load_vector(1, &bytes, "
-    "1).words[2];\n"
-    "}\n",
-    {0}};
+    .name = "blocks",
+    .source =
+        "#include \"cuda/device/block.cuh\"\n"
+        "#include \"cuda/device/kernel.cuh\"\n"
+        "#include \"cuda/device/vector.cuh\"\n"
+        "typedef struct { uint32_t *in, *out; } buffers;\n"
+        "KERNEL(96, 1) blocks(buffers memory, uint2 row, rfi_context) {\n"
+        "    __shared__ uint32_t scratch[2][WARP_SIZE];\n"
+        "    wait_for_previous_kernel();\n"
+        "    uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x, mine = memory.in[thread];\n"
+        "    uint32_t *out = memory.out + 7 * thread;\n"
+        "    out[0] = warp_fold(RFI_OP_MIN, mine);\n"
+        "    out[1] = warp_scan(mine);\n"
+        "    out[2] = block_fold(RFI_OP_MAX, mine, scratch[0]);\n"
+        "    scanned sums = block_scan(mine, scratch[1]);\n"
+        "    out[3] = sums.before, out[4] = sums.total;\n"
+        "    span bytes = span_of(1, (char *)memory.in + row.x, 1, row.y);\n"
+        "    out[5] = load_vector(1, &bytes, 0).words[0], out[6] = load_vector(1, &bytes, "
+        "1).words[2];\n"
+        "}\n",
+};
 
 static rf_status plan_blocks(const void *problem, const rfi_gpu_facts *gpu, const char *strategy,
                              rfi_gpu_plan *plan) {

@@ -11,7 +11,8 @@ static void test_every_plan_fits_its_chip(void) {
         EXPECT_OK(plan_gemm_case(test, gpu, &plan));
         for (int32_t step = 0; step < plan.step_count; step++)
             CHECK(step_fits(&plan.steps[step], gpu));
-        CHECK(plan.step_count > 0 && (plan.map_count == 0 || gpu->arch == 90));
+        CHECK(plan.step_count > 0 &&
+              (plan.parts[plan.steps[0].part].map_count == 0 || gpu->arch == 90));
         if (test.call == STACKED || (test.call == LISTED && test.depth % 8 == 0))
             CHECK(plan.step_count == 1 && plan.workspace_bytes <= (test.call == LISTED) << 20);
         if (test.call == LINEAR)

@@ -1,8 +1,8 @@
 /* What the files of aggregation offer each other, and their tests. */
 #pragma once
 
+#include "engines/fold/columns/columns.h"
 #include "ops/aggregate/params.h"
-#include "ops/fold/fold.h"
 #include "rowfold/aggregate.h"
 
 extern const rf_operation rfi_aggregate_operation, rfi_aggregate_backward_operation;

@@ -1,6 +1,6 @@
 /* rf_aggregate_backward: checks the arguments, then picks the back end. */
+#include "engines/run.h"
 #include "ops/aggregate/aggregate.h"
-#include "ops/run.h"
 
 #define FIELD(member, kind) RFI_FIELD(rf_aggregate_backward_args, member, kind)
 static const rf_field fields[] = {

@@ -1,7 +1,7 @@
 /* The gradients of an aggregation, for host and device. */
 #pragma once
 
-#include "ops/fold/columns.h"
+#include "engines/fold/columns/params.h"
 
 /* What is computed edge by edge: the gradient of the edge's weight, and without col_idx that of its
  * own row of x. Each is made of the destination's gradient, in the columns that the edge won. */
@@ -18,8 +18,8 @@ typedef struct edges_problem {
 } edges_problem;
 
 typedef struct backward_problem {
-    /* With col_idx, grad_x is a sum over the transpose. This comes first, so that the fold's own
-     * kernels can take the whole as their problem. It has no destinations if it is not wanted. */
+    /* With col_idx, grad_x is a sum over the transpose. It has no destinations if it is not wanted.
+     */
     columns_problem by_source;
     edges_problem by_edge;
 } backward_problem;

@@ -1,10 +1,13 @@
 /* The launches of an aggregation's gradients: the sum over the transpose, then the edges. */
 #include "ops/aggregate/aggregate.h"
 
-static const rfi_kernel edges_kernel = {"aggregate_edges",
-                                        RFI_EMBEDDED("ops/aggregate/edges.cu"),
-                                        {"SPEC_WORK", "SPEC_GRAD_OUT", "SPEC_WINNERS", "SPEC_X",
-                                         "SPEC_WEIGHTS", "SPEC_GRAD_X", "SPEC_GRAD_WEIGHTS"}};
+static const rfi_kernel edges_kernel = {
+    .name = "aggregate_edges",
+    .source = RFI_EMBEDDED("ops/aggregate/gpu/edges.cu"),
+    .constants = {"SPEC_WORK", "SPEC_GRAD_OUT", "SPEC_WINNERS", "SPEC_X", "SPEC_WEIGHTS",
+                  "SPEC_GRAD_X", "SPEC_GRAD_WEIGHTS"},
+    .faults = &graph_faults,
+};
 
 enum { COLUMNS_PER_LANE = 4 };
 
@@ -12,7 +15,8 @@ rf_status rfi_plan_backward(const void *untyped, const rfi_gpu_facts *gpu, const
                             rfi_gpu_plan *plan) {
     const backward_problem *problem = untyped;
     const edges_problem *edges = &problem->by_edge;
-    RFI_TRY(rfi_plan_columns(&problem->by_source, gpu, strategy, plan));
+    RFI_TRY(rfi_add_subplan(plan, rfi_plan_columns, &problem->by_source, sizeof problem->by_source,
+                            gpu, strategy));
     if (!has_edge_work(edges) || edges->graph.edges == 0)
         return RF_OK;
     plan->strategy = plan->step_count ? plan->strategy : "edges";

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "core/scalar.h"
-#include "ops/run.h"
+#include "engines/run.h"
 
 #define FIELD(member, kind) RFI_FIELD(rf_attention_args, member, kind)
 static const rf_field fields[] = {

@@ -1,6 +1,6 @@
 /* rf_attention_merge: checks the arguments, then picks the back end. */
+#include "engines/run.h"
 #include "ops/attention/attention.h"
-#include "ops/run.h"
 
 #define FLOATS(member) RFI_FIELD(rf_attention_merge_args, member, TENSOR), .types = RF_TYPES_FLOAT
 static const rf_field fields[] = {

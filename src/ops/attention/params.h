@@ -3,6 +3,7 @@
 
 #include "core/real.h"
 #include "core/rows.h"
+#include "ops/attention/faults.h"
 
 enum { ATTENTION_MOST_DIM = 256 };
 

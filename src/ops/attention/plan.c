@@ -2,9 +2,11 @@
  */
 #include "ops/attention/planner.h"
 
-static const rfi_kernel join_kernel = {"attention_join",
-                                       RFI_EMBEDDED("ops/attention/join.cu"),
-                                       {"SPEC_WORK", "SPEC_OUT", "SPEC_VECTOR"}};
+static const rfi_kernel join_kernel = {
+    .name = "attention_join",
+    .source = RFI_EMBEDDED("ops/attention/gpu/join.cu"),
+    .constants = {"SPEC_WORK", "SPEC_OUT", "SPEC_VECTOR"},
+};
 
 static const char *const strategies[] = {"warps", "bulk", "general", NULL};
 
@@ -129,7 +131,7 @@ static rf_status add_pass(const planner *self, pass launch) {
     int64_t most = launch.resident * (launch.strategy == BULK ? 1 : policy.most_waves);
     int64_t blocks = rfi_min(shares, launch.takes == TAKES_ONE_SHARE ? INT32_MAX : most);
     settings->takes_tickets =
-        launch.strategy == BULK && shares > blocks && !self->plan->workspace_bytes;
+        launch.strategy == BULK && shares > blocks && rfi_own_workspace_bytes(self->plan) == 0;
     if (settings->takes_tickets)
         rfi_add_zeroed_workspace(self->plan, sizeof(uint32_t));
     if (settings->slots)

@@ -3,15 +3,23 @@
 
 #define TILE_CONSTANTS "SPEC_Q", "SPEC_KV", "SPEC_DIM", "SPEC_CAPPED"
 static const rfi_kernel warps_kernel = {
-    "attention_warps",
-    RFI_EMBEDDED("ops/attention/warps.cu"),
-    {TILE_CONSTANTS, "SPEC_ROWS", "SPEC_RESIDENT", "SPEC_TAKES"}};
+    .name = "attention_warps",
+    .source = RFI_EMBEDDED("ops/attention/gpu/warps.cu"),
+    .constants = {TILE_CONSTANTS, "SPEC_ROWS", "SPEC_RESIDENT", "SPEC_TAKES"},
+    .faults = &attention_faults,
+};
 static const rfi_kernel bulk_kernel = {
-    "attention_bulk", RFI_EMBEDDED("ops/attention/bulk.cu"), {TILE_CONSTANTS}};
+    .name = "attention_bulk",
+    .source = RFI_EMBEDDED("ops/attention/gpu/bulk.cu"),
+    .constants = {TILE_CONSTANTS},
+    .faults = &attention_faults,
+};
 static const rfi_kernel general_kernel = {
-    "attention_general",
-    RFI_EMBEDDED("ops/attention/general.cu"),
-    {"SPEC_Q", "SPEC_K", "SPEC_V", "SPEC_WORK", "SPEC_RESIDENT"}};
+    .name = "attention_general",
+    .source = RFI_EMBEDDED("ops/attention/gpu/general.cu"),
+    .constants = {"SPEC_Q", "SPEC_K", "SPEC_V", "SPEC_WORK", "SPEC_RESIDENT"},
+    .faults = &attention_faults,
+};
 
 static const struct {
     int32_t decode_stages, prefill_stages;
@@ -162,9 +170,8 @@ static int32_t add_maps(const planner *self) {
         rows /= 2;
     if (rows < 8 || rfi_size_of(problem->spec.k) != 2 || !k.extents[0] || !v.extents[0])
         return 0;
-    self->plan->map_count = 0; /* an earlier launch has the same */
-    rfi_add_map(self->plan, k, ATTENTION_COLUMN_BYTES / 2, rows);
-    rfi_add_map(self->plan, v, ATTENTION_COLUMN_BYTES / 2, rows);
+    rfi_set_map(self->plan, 0, k, ATTENTION_COLUMN_BYTES / 2, rows);
+    rfi_set_map(self->plan, 1, v, ATTENTION_COLUMN_BYTES / 2, rows);
     return rows;
 }
 

@@ -3,9 +3,10 @@
 #include "ops/attention/shares.h"
 
 static const rfi_kernel merge_kernel = {
-    "attention_merge",
-    RFI_EMBEDDED("ops/attention/merge.cu"),
-    {"SPEC_OUTS", "SPEC_LSES", "SPEC_WORK", "SPEC_VECTOR", "SPEC_BATCH"}};
+    .name = "attention_merge",
+    .source = RFI_EMBEDDED("ops/attention/gpu/merge.cu"),
+    .constants = {"SPEC_OUTS", "SPEC_LSES", "SPEC_WORK", "SPEC_VECTOR", "SPEC_BATCH"},
+};
 
 enum { FEW_PARTS = 4 }; /* that are read at once, with few registers */
 

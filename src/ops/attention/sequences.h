@@ -36,8 +36,8 @@ RFI_INLINE bool find_queries(const attention_problem *problem, int32_t number, r
     if (number < 0 || number >= problem->batch)
         return false;
     fault->rule = RFI_FAULT_NONE;
-    *queries =
-        cut_by(problem->q_offsets, RFI_FAULT_Q_OFFSETS_RANGE, problem->q_tokens, number, fault);
+    *queries = cut_by(problem->q_offsets, ATTENTION_FAULT_Q_OFFSETS_RANGE, problem->q_tokens,
+                      number, fault);
     return !fault->rule;
 }
 
@@ -60,13 +60,13 @@ RFI_INLINE rfi_window find_keys(const attention_problem *problem, int32_t number
                                 rfi_fault *fault) {
     rfi_window room = {0, rfi_min(problem->kv_tokens, INT32_MAX)};
     if (problem->kv_offsets.size)
-        room = cut_by(problem->kv_offsets, RFI_FAULT_KV_OFFSETS_RANGE, problem->kv_tokens, number,
-                      fault);
+        room = cut_by(problem->kv_offsets, ATTENTION_FAULT_KV_OFFSETS_RANGE, problem->kv_tokens,
+                      number, fault);
     if (!problem->kv_lengths.size || fault->rule)
         return room;
     int64_t length = rfi_index_at(problem->kv_lengths, number);
     if (length < 0 || length > room.length)
-        return rfi_bad_window(fault, RFI_FAULT_KV_LENGTHS, number, length);
+        return rfi_bad_window(fault, ATTENTION_FAULT_KV_LENGTHS, number, length);
     return rfi_window_of(room.start, length);
 }
 
@@ -125,7 +125,7 @@ RFI_INLINE key_place find_key(const attention_problem *problem, const sequence *
     place.outer = page >= 0 && page < problem->pages ? (int32_t)page : -1;
     place.token = key - entry * (uint32_t)problem->page_size;
     if (place.outer < 0)
-        rfi_set_fault(fault, RFI_FAULT_PAGE_TABLE, owner->number * problem->max_pages + entry,
+        rfi_set_fault(fault, ATTENTION_FAULT_PAGE_TABLE, owner->number * problem->max_pages + entry,
                       page);
     return place;
 }

@@ -6,7 +6,7 @@
 
 #include "core/convert.h"
 #include "core/scalar.h"
-#include "ops/map/map.h"
+#include "engines/map/map.h"
 #include "rowfold/elementwise.h"
 
 #define FLOATS  .types = RF_TYPES_FLOAT, .in_place = 1

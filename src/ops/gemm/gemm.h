@@ -1,9 +1,7 @@
-/* What the files of the matrix products offer each other, and their tests. */
+/* What the files of the matrix products offer each other, the list of operations, and the tests. */
 #pragma once
 
-#include "cpu/isa.h"
-#include "cuda/plan.h"
-#include "ops/gemm/groups.h"
+#include "engines/gemm/gemm.h"
 #include "rowfold/gemm.h"
 
 extern const rf_operation rfi_linear_operation, rfi_linear_argmax_operation,
@@ -14,8 +12,4 @@ rf_status rfi_match_linear(const rf_linear_args *args, gemm_job *job);
 rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *job);
 rf_status rfi_match_grouped_gemm(const rf_grouped_gemm_args *args, gemm_job *job);
 
-/* Runs on either device. */
-rf_status rfi_run_gemm(const rfi_call *call, const gemm_job *job);
-
-rfi_planner rfi_plan_gemm;
-RFI_DECLARE_CPU_KERNEL(rfi_gemm_on_cpu);
+rfi_planner rfi_plan_linear_argmax;

@@ -1,9 +1,9 @@
 /* rf_linear and rf_linear_argmax: they check the arguments, and state them as a batch of groups. */
 #include <inttypes.h>
 
+#include "engines/fold/rows/rows.h"
+#include "engines/run.h"
 #include "ops/gemm/gemm.h"
-#include "ops/reduce/reduce.h"
-#include "ops/run.h"
 
 #define FLOATS(type, member) RFI_FIELD(type, member, TENSOR), .types = RF_TYPES_FLOAT
 static const rf_field linear_fields[] = {
@@ -80,10 +80,6 @@ rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *j
         &job->ranking);
 }
 
-rf_status rfi_run_gemm(const rfi_call *call, const gemm_job *job) {
-    return rfi_run(call, RFI_CPU_KERNELS(rfi_gemm_on_cpu), rfi_plan_gemm, job);
-}
-
 rf_status rf_linear(const rf_linear_args *args, const rf_exec *exec) {
     rfi_call call;
     gemm_job job;
@@ -97,5 +93,5 @@ rf_status rf_linear_argmax(const rf_linear_argmax_args *args, const rf_exec *exe
     gemm_job job;
     RFI_TRY(rfi_begin_call(&call, &rfi_linear_argmax_operation, args, exec));
     RFI_TRY(rfi_match_linear_argmax(args, &job));
-    return rfi_run_gemm(&call, &job);
+    return rfi_run(&call, RFI_CPU_KERNELS(rfi_gemm_on_cpu), rfi_plan_linear_argmax, &job);
 }

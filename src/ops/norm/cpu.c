@@ -88,7 +88,7 @@ static void read_scaled(const norm_problem *problem, int64_t row, int64_t first,
     }
 }
 
-/* For the rare row that core/norm.h describes. */
+/* For the rare row that engines/norm/factor.h describes. */
 static void normalise_scaled(const norm_problem *problem, int64_t row, rfi_norm_scaling scaling,
                              buffers memory) {
     rfi_type work = problem->spec.work;

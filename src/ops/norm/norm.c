@@ -2,7 +2,7 @@
 #include "ops/norm/norm.h"
 
 #include "core/segments.h"
-#include "ops/run.h"
+#include "engines/run.h"
 
 #define FLOATS(member) RFI_FIELD(rf_rms_norm_args, member, TENSOR), .types = RF_TYPES_FLOAT
 static const rf_field fields[] = {

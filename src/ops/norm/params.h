@@ -1,8 +1,8 @@
 /* The normalisation problem, for host and device. */
 #pragma once
 
-#include "core/norm.h"
 #include "core/rows.h"
+#include "engines/norm/factor.h"
 
 /* A kernel makes all of it constant. An absent tensor has the type -1. */
 typedef struct norm_spec {

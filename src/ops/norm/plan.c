@@ -1,10 +1,12 @@
 /* Shapes a normalisation's one launch. */
 #include "ops/norm/norm.h"
 
-static const rfi_kernel kernel = {"rms_norm",
-                                  RFI_EMBEDDED("ops/norm/rows.cu"),
-                                  {"SPEC_X", "SPEC_RESIDUAL", "SPEC_WEIGHT", "SPEC_WORK",
-                                   "SPEC_OUT", "SPEC_VECTOR", "SPEC_PACKS"}};
+static const rfi_kernel kernel = {
+    .name = "rms_norm",
+    .source = RFI_EMBEDDED("ops/norm/rows.cu"),
+    .constants = {"SPEC_X", "SPEC_RESIDUAL", "SPEC_WEIGHT", "SPEC_WORK", "SPEC_OUT", "SPEC_VECTOR",
+                  "SPEC_PACKS"},
+};
 
 static const char *const strategies[] = {"rows", NULL};
 

@@ -1,10 +1,10 @@
 /* A team normalises a row: part of a warp, or a block. It holds the start of the row in registers,
  * which is usually all of it, and reads only the rest twice. A thread writes just the elements that
- * it has read, so the row may be overwritten. The rare row that must be scaled (see core/norm.h) is
- * read again, by a second copy of the code. */
-#include "cuda/device/block.h"
-#include "cuda/device/kernel.h"
-#include "cuda/device/reals.h"
+ * it has read, so the row may be overwritten. The rare row that must be scaled (see
+ * engines/norm/factor.h) is read again, by a second copy of the code. */
+#include "cuda/device/block.cuh"
+#include "cuda/device/kernel.cuh"
+#include "cuda/device/reals.cuh"
 #include "ops/norm/params.h"
 
 enum { MOST_PACKS = 4 };

@@ -1,8 +1,8 @@
 /* The sampling problem, and reading a row's settings. For host and device. */
 #pragma once
 
-#include "core/fault.h"
 #include "core/rows.h"
+#include "ops/sample/faults.h"
 #include "ops/sample/weights.h"
 
 enum {
@@ -59,7 +59,7 @@ RFI_INLINE int64_t read_top_k(const sample_problem *problem, int64_t row) {
 }
 
 RFI_INLINE rfi_fault setting_fault(int32_t setting, int64_t row, float value) {
-    rfi_fault fault = {RFI_FAULT_UNIFORM + setting, row, rfi_float_bits(value)};
+    rfi_fault fault = {SAMPLE_FAULT_UNIFORM + setting, row, rfi_float_bits(value)};
     return fault;
 }
 

@@ -1,11 +1,15 @@
 /* Shapes the teams that sample a row each. docs/architecture.md describes their work. */
 #include <inttypes.h>
 
-#include "cuda/geometry.h"
+#include "engines/select/geometry.h"
 #include "ops/sample/sample.h"
 
 static const rfi_kernel team_kernel = {
-    "sample_team", RFI_EMBEDDED("ops/sample/team.cu"), {"SPEC_TYPE", "SPEC_TEAM"}};
+    .name = "sample_team",
+    .source = RFI_EMBEDDED("ops/sample/gpu/team.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_TEAM"},
+    .faults = &sample_faults,
+};
 
 enum { BLOCK, CLUSTER, UNFORCED };
 static const char *const strategies[] = {"block", "cluster", NULL};
@@ -48,7 +52,7 @@ static const rfi_knob knobs[] = {
     {0},
 };
 
-/* Shared memory is laid out as worker.h says. A misaligned row may touch one tile more. */
+/* Shared memory is laid out as worker.cuh says. A misaligned row may touch one tile more. */
 static int64_t list_bytes(const sample_problem *problem, block_policy shape) {
     return shape.capacity * (int64_t)rfi_rank_bytes(problem->type);
 }

@@ -6,7 +6,7 @@
 #include "core/convert.h"
 #include "core/scalar.h"
 #include "core/segments.h"
-#include "ops/run.h"
+#include "engines/run.h"
 
 #define FIELD(member, kind) RFI_FIELD(rf_sample_args, member, kind)
 static const rf_field fields[] = {
@@ -45,8 +45,8 @@ static rf_status match_real(int32_t setting, rf_scalar given, sample_problem *pr
         return RF_OK;
     rfi_text got = {0};
     rfi_append_number(&got, given);
-    return RFI_FAIL(RF_ERROR_VALUE, "%s, got %s", rfi_fault_rule(RFI_FAULT_UNIFORM + setting),
-                    got.chars);
+    return RFI_FAIL(RF_ERROR_VALUE, "%s, got %s",
+                    rfi_fault_rule(&sample_faults, SAMPLE_FAULT_UNIFORM + setting), got.chars);
 }
 
 static rf_status match_settings(const rf_sample_args *args, sample_problem *problem) {

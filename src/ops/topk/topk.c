@@ -1,7 +1,7 @@
 /* rf_topk: checks the arguments, then picks the back end. */
 #include "ops/topk/topk.h"
 
-#include "ops/run.h"
+#include "engines/run.h"
 
 _Static_assert((int)TOPK_BY_VALUE == RF_ORDER_VALUE && (int)TOPK_BY_INDEX == RF_ORDER_INDEX &&
                    (int)TOPK_ANY_ORDER == RF_ORDER_ANY,

@@ -1,0 +1,43 @@
+/* The list of operations that rowfold/reflect.h offers. */
+#include "ops/aggregate/aggregate.h"
+#include "ops/aggregate/transpose.h"
+#include "ops/attention/attention.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gemm/gemm.h"
+#include "ops/move/move.h"
+#include "ops/norm/norm.h"
+#include "ops/reduce/reduce.h"
+#include "ops/rope/rope.h"
+#include "ops/sample/sample.h"
+#include "ops/topk/topk.h"
+
+static const rf_operation *const operations[] = {
+    &rfi_topk_operation,
+    &rfi_reduce_operation,
+    &rfi_argmax_operation,
+    &rfi_argmin_operation,
+    &rfi_popcount_operation,
+    &rfi_aggregate_operation,
+    &rfi_aggregate_backward_operation,
+    &rfi_transpose_graph_operation,
+    &rfi_sample_operation,
+    &rfi_gather_rows_operation,
+    &rfi_kv_cache_write_operation,
+    &rfi_copy_blocks_operation,
+    &rfi_convert_operation,
+    &rfi_add_operation,
+    &rfi_silu_mul_operation,
+    &rfi_rms_norm_operation,
+    &rfi_rope_operation,
+    &rfi_qkv_prepare_operation,
+    &rfi_linear_operation,
+    &rfi_linear_argmax_operation,
+    &rfi_grouped_gemm_operation,
+    &rfi_grouped_gemm_lists_operation,
+    &rfi_attention_operation,
+    &rfi_attention_merge_operation,
+};
+
+const rf_operation *rf_operation_at(int32_t index) {
+    return index >= 0 && index < RFI_COUNT(operations) ? operations[index] : NULL;
+}

@@ -1,0 +1,75 @@
+/* Thread-block clusters (sm_90 and later): barriers, and other blocks' shared memory.
+ * A block may touch a peer's memory only between two barriers that both pass. */
+#pragma once
+
+#include "cuda/device/block.cuh"
+
+#if RFI_ARCH >= 90
+#define CLUSTER_ASM(...)              asm volatile(__VA_ARGS__)
+#define CLUSTER_REGISTER(name, value) asm("mov.u32 %0, %%" name ";" : "=r"(value))
+#else /* no plan for an older chip gets here */
+#define CLUSTER_ASM(...)              __trap()
+#define CLUSTER_REGISTER(name, value) value = 0
+#endif
+
+RFI_INLINE uint32_t cluster_size(void) {
+    uint32_t blocks;
+    CLUSTER_REGISTER("cluster_nctarank", blocks);
+    return blocks;
+}
+
+/* Of this block in its cluster. */
+RFI_INLINE uint32_t cluster_rank(void) {
+    uint32_t block;
+    CLUSTER_REGISTER("cluster_ctarank", block);
+    return block;
+}
+
+RFI_INLINE uint32_t cluster_index(void) {
+    uint32_t index;
+    CLUSTER_REGISTER("clusterid.x", index);
+    return index;
+}
+
+RFI_INLINE uint32_t cluster_count(void) {
+    uint32_t clusters;
+    CLUSTER_REGISTER("nclusterid.x", clusters);
+    return clusters;
+}
+
+/* What any thread wrote before it arrived is visible after the wait. */
+RFI_INLINE void cluster_arrive(void) {
+    CLUSTER_ASM("barrier.cluster.arrive;" :: : "memory");
+}
+
+RFI_INLINE void cluster_wait(void) {
+    CLUSTER_ASM("barrier.cluster.wait;" :: : "memory");
+}
+
+/* Arrives without publishing this thread's writes, so without waiting for them to land. */
+RFI_INLINE void cluster_arrive_relaxed(void) {
+    CLUSTER_ASM("barrier.cluster.arrive.relaxed;" :: : "memory");
+}
+
+RFI_INLINE void cluster_sync(void) {
+    cluster_arrive();
+    cluster_wait();
+}
+
+/* The same shared-memory address in another block, for ordinary loads, stores and atomics. */
+RFI_INLINE void *in_block(uint32_t block, void *shared) {
+    void *mapped = shared;
+    CLUSTER_ASM("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(shared), "r"(block));
+    return mapped;
+}
+
+/* In fewer instructions than a load through in_block. */
+RFI_INLINE float4 floats_in_block(uint32_t block, const float *shared) {
+    float4 four = {};
+    CLUSTER_ASM("{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %4, %5;\n"
+                "  ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [theirs]; }" : "=f"(four.x),
+                "=f"(four.y), "=f"(four.z),
+                "=f"(four.w) : "r"((uint32_t)__cvta_generic_to_shared(shared)),
+                "r"(block) : "memory");
+    return four;
+}

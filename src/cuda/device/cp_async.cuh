@@ -1,0 +1,39 @@
+/* A thread's own copies of 16 bytes into shared memory. From sm_80 they run in the background, in
+ * batches; before that they are done at once. */
+#pragma once
+
+#include "cuda/device/tma.cuh"
+
+/* An unwanted vector's address may be anything. */
+RFI_INLINE void copy_vector_or_zeros(void *shared, const void *global, bool is_wanted) {
+#if RFI_ARCH >= 80
+    asm volatile(
+        "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+        "l"(global), "r"(is_wanted ? 16 : 0)
+        : "memory");
+#else
+    *(uint4 *)shared = is_wanted ? *(const uint4 *)global : make_uint4(0, 0, 0, 0);
+#endif
+}
+
+#if RFI_ARCH >= 80
+#define COPIES_ASM(instruction) asm volatile(instruction ::: "memory")
+#else
+#define COPIES_ASM(instruction) ((void)0)
+#endif
+
+RFI_INLINE void commit_copies(void) {
+    COPIES_ASM("cp.async.commit_group;");
+}
+
+/* Until no more than the last few batches, at most 3, are running. */
+RFI_INLINE void wait_for_copies(int32_t running) {
+    if (running == 0)
+        COPIES_ASM("cp.async.wait_group 0;");
+    else if (running == 1)
+        COPIES_ASM("cp.async.wait_group 1;");
+    else if (running == 2)
+        COPIES_ASM("cp.async.wait_group 2;");
+    else
+        COPIES_ASM("cp.async.wait_group 3;");
+}

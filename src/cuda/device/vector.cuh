@@ -1,0 +1,75 @@
+/* 16-byte vectors over a row that may start and end anywhere.
+ *
+ * A span numbers a row's elements from the 16-byte boundary at or before its start, so that vector
+ * v holds elements v * per_vector onwards. Elements outside the row are never read. */
+#pragma once
+
+#include "cuda/device/pack.cuh"
+#include "cuda/device/warp.cuh"
+
+enum { VECTOR_BYTES = 16 };
+
+typedef struct vector {
+    __align__(VECTOR_BYTES) uint32_t words[4];
+} vector;
+
+typedef struct span {
+    const char *origin; /* of element 0 */
+    int64_t step;       /* in bytes */
+    uint32_t begin;     /* the row's first element; 0 unless the row is contiguous */
+    uint32_t end;
+} span;
+
+RFI_INLINE uint32_t per_vector(int32_t size) {
+    return VECTOR_BYTES / size;
+}
+
+RFI_INLINE span span_of(int32_t size, const char *first, int64_t step, uint32_t length) {
+    uint32_t lead = step == size ? (uint32_t)(uintptr_t)first % VECTOR_BYTES : 0;
+    span row = {first - lead, step, lead / size, lead / size + length};
+    return row;
+}
+
+RFI_INLINE bool in_span(const span *row, uint32_t element) {
+    return element >= row->begin && element < row->end;
+}
+
+/* Whether `count` elements from `first` all belong to the row and lie side by side. */
+RFI_INLINE bool is_solid(int32_t size, const span *row, uint32_t first, uint32_t count) {
+    return row->step == size && first >= row->begin && first + count <= row->end;
+}
+
+/* `index` must be a constant, or the vector goes to local memory. */
+RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t index) {
+    return element_in_words(size, from->words, index);
+}
+
+/* Vector `index` of a contiguous span, with zeros outside the row. One load, except
+ * at the edges. */
+RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
+    uint32_t first = index * per_vector(size);
+    if (is_solid(size, row, first, per_vector(size)))
+        return ((const vector *)row->origin)[index];
+    vector gathered = {};
+#pragma unroll
+    for (uint32_t i = 0; i < per_vector(size); i++) {
+        uint64_t bits = 0;
+        if (in_span(row, first + i))
+            bits = rfi_load_bits(size, row->origin + (uint64_t)first * size + i * size);
+        put_in_words(size, gathered.words, i, bits);
+    }
+    return gathered;
+}
+
+RFI_INLINE void prefetch_line(const char *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/* By a warp. Asks L2 for the lines at `first` and every 128 bytes on. */
+RFI_INLINE void prefetch_lines(const char *first, uint32_t bytes) {
+    enum { LINE_BYTES = 128 };
+    RFI_ROLLED
+    for (uint32_t offset = lane_index() * LINE_BYTES; offset < bytes;
+         offset += WARP_SIZE * LINE_BYTES)
+        prefetch_line(first + offset);
+}

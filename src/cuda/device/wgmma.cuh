@@ -1,0 +1,146 @@
+/* sm_90's matrix products, by a warpgroup: four warps from a multiple of four. They read shared
+ * memory and run in the background:
+ *
+ *     wgmma_fence(); multiply_in_warpgroup(...); ...; wgmma_commit(); wgmma_wait(0);
+ *
+ * Each warp gets 16 of the 64 rows, as mma.cuh's fragments side by side. */
+#pragma once
+
+#include "core/types.h"
+
+/* A matrix whose rows are 128 bytes, swizzled as a tensor map leaves them. `address` may point
+ * into its first row, which is aligned to 1024. */
+RFI_INLINE uint64_t swizzled_matrix(uint32_t address) {
+    const uint64_t swizzle_128 = 1, eight_rows = 8 * 128;
+    return swizzle_128 << 62 | eight_rows / 16 << 32 | 1 << 16 | address % (1 << 18) / 16;
+}
+
+/* Several such matrices of `rows` rows, one after another, read as one that has them side by side.
+ */
+RFI_INLINE uint64_t swizzled_columns(uint32_t address, uint32_t rows) {
+    return swizzled_matrix(address) + (rows * 128 / 16 - 1 << 16);
+}
+
+/* Where such a matrix keeps one of a row's eight vectors. */
+RFI_INLINE uint32_t swizzled_offset(uint32_t row, uint32_t vector) {
+    return row * 128 + (vector ^ row % 8) * 16;
+}
+
+/* Keeps the compiler from moving a use of the sums across this point. */
+RFI_INLINE void fence_accumulators(int32_t columns, float *sums) {
+#pragma unroll
+    for (int32_t i = 0; i < columns / 2; i++)
+        asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+RFI_INLINE void fence_fragment(uint4 *blocks) {
+    asm volatile("" : "+r"(blocks->x), "+r"(blocks->y), "+r"(blocks->z), "+r"(blocks->w)::"memory");
+}
+
+RFI_INLINE void wgmma_fence(void) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+RFI_INLINE void wgmma_commit(void) {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* Until no more than the last batch, or none, is running. */
+RFI_INLINE void wgmma_wait(int32_t running) {
+    if (running)
+        asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+    else
+        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+#define NAMES_16                                                                                   \
+    "%0, %1, %2, %3, %4, %5, %6, %7"                                                               \
+    ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_32                                                                                   \
+    NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"                                            \
+             ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_64                                                                                   \
+    NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"                                            \
+             ", %40, %41, %42, %43, %44, %45, %46, %47"                                            \
+             ", %48, %49, %50, %51, %52, %53, %54, %55"                                            \
+             ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128                                                                                  \
+    NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"                                            \
+             ", %72, %73, %74, %75, %76, %77, %78, %79"                                            \
+             ", %80, %81, %82, %83, %84, %85, %86, %87"                                            \
+             ", %88, %89, %90, %91, %92, %93, %94, %95"                                            \
+             ", %96, %97, %98, %99, %100, %101, %102, %103"                                        \
+             ", %104, %105, %106, %107, %108, %109, %110, %111"                                    \
+             ", %112, %113, %114, %115, %116, %117, %118, %119"                                    \
+             ", %120, %121, %122, %123, %124, %125, %126, %127"
+
+#define SUMS_4(at)   "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
+#define SUMS_16(at)  SUMS_4(at), SUMS_4(at + 4), SUMS_4(at + 8), SUMS_4(at + 12)
+#define SUMS_32(at)  SUMS_16(at), SUMS_16(at + 16)
+#define SUMS_64(at)  SUMS_32(at), SUMS_32(at + 32)
+#define SUMS_128(at) SUMS_64(at), SUMS_64(at + 64)
+
+#define WGMMA_OF(types, width, count, operands, ...)                                               \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" NAMES_##count    \
+                 "}, " operands ";"                                                                \
+                 : SUMS_##count(0)                                                                 \
+                 : __VA_ARGS__)
+#define WGMMA(width, count, ...)                                                                   \
+    if (columns == width && type == RFI_FLOAT16)                                                   \
+        WGMMA_OF("f16.f16", width, count, __VA_ARGS__);                                            \
+    else if (columns == width)                                                                     \
+    WGMMA_OF("bf16.bf16", width, count, __VA_ARGS__)
+#define FROM_SHARED(adds)                                                                          \
+    WGMMA(32, 16, "%16, %17, " adds ", 1, 1, 0, 0", "l"(a), "l"(b));                               \
+    WGMMA(64, 32, "%32, %33, " adds ", 1, 1, 0, 0", "l"(a), "l"(b));                               \
+    WGMMA(128, 64, "%64, %65, " adds ", 1, 1, 0, 0", "l"(a), "l"(b));                              \
+    WGMMA(256, 128, "%128, %129, " adds ", 1, 1, 0, 0", "l"(a), "l"(b))
+#define FROM_REGISTERS(width, count, names)                                                        \
+    WGMMA(width, count, names ", 1, 1, 1, 1", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
+
+/* Adds a[64, 16] times b[columns, 16] to sums[64, columns], or replaces them with it. */
+RFI_INLINE void multiply_in_warpgroup(rfi_type type, int32_t columns, uint64_t a, uint64_t b,
+                                      bool adds, float *sums) {
+    if (adds) {
+        FROM_SHARED("1");
+    } else {
+        FROM_SHARED("0");
+    }
+}
+
+/* sums[64, columns] += a[64, 16] times b[16, columns], where each warp has its rows of a as
+ * mma.cuh's blocks, and must leave them alone until the product is done. */
+RFI_INLINE void multiply_fragments(rfi_type type, int32_t columns, uint4 a, uint64_t b,
+                                   float *sums) {
+    FROM_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36");
+    FROM_REGISTERS(128, 64, "{%64, %65, %66, %67}, %68");
+    FROM_REGISTERS(256, 128, "{%128, %129, %130, %131}, %132");
+}
+
+/* The barriers below have numbers from 1. */
+RFI_INLINE void sync_warpgroup(uint32_t number) {
+    asm volatile("bar.sync %0, 128;" ::"r"(number) : "memory");
+}
+
+RFI_INLINE void wait_for_other_warpgroup(uint32_t number) {
+    asm volatile("bar.sync %0, 256;" ::"r"(number) : "memory");
+}
+
+RFI_INLINE void signal_other_warpgroup(uint32_t number) {
+    asm volatile("bar.arrive %0, 256;" ::"r"(number) : "memory");
+}
+
+/* In a block of three warpgroups, the one that feeds gives registers to the two that hold sums. */
+RFI_INLINE void give_up_registers(bool gives_fewer) {
+    if (gives_fewer)
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
+    else
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+}
+
+RFI_INLINE void take_up_registers(bool gets_fewer) {
+    if (gets_fewer)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 208;");
+    else
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+}

@@ -1,0 +1,42 @@
+/* What the fold engine offers the operations built on it, and its tests. */
+#pragma once
+
+#include "cpu/isa.h"
+#include "cuda/plan.h"
+#include "engines/fold/columns/params.h"
+#include "engines/fold/rule.h"
+
+/* A tensor whose dimension `axis` leads from row to row, and whose others are all columns. With an
+ * axis of -1 it is one row. `tensor` may be NULL. */
+fold_matrix rfi_matrix_of(const rf_tensor *tensor, int32_t axis);
+
+/* Merges the matrices' column dimensions, `planes`, and takes the one along which the first matrix
+ * has its least stride out of them as the width, which it returns. */
+int64_t rfi_choose_width(rfi_rows *planes, fold_matrix *const *matrices, int32_t count);
+
+/* The same for a problem's own matrices. */
+void rfi_shape_columns(columns_problem *problem);
+
+/* On the CPU: refuses the first bad entry of a graph's row_ptr, and then of the col_idx in its
+ * rows. */
+rf_status rfi_check_row_ptr(const fold_graph *graph, bool indexed, int32_t first_rule);
+rf_status rfi_check_col_idx(const fold_graph *graph);
+
+/* Runs on either device. */
+rf_status rfi_fold_columns(const rfi_call *call, const columns_problem *problem);
+
+rfi_planner rfi_plan_columns;
+RFI_DECLARE_CPU_KERNEL(rfi_columns_on_cpu);
+
+/* What a forced strategy of this family may override, for tuning. 0 leaves the policy's value. */
+typedef struct fold_overrides {
+    int32_t lanes, team, threads, parts, tile, fanout, heavy, packs;
+} fold_overrides;
+
+extern const rfi_knob rfi_fold_knobs[];
+
+enum { COLUMNS_WHOLE, COLUMNS_TILED, COLUMNS_UNFORCED };
+
+/* Adds a problem's steps to the plan, and returns the strategy that it took. */
+int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu, int32_t strategy,
+                        const fold_overrides *forced, rfi_gpu_plan *plan);

@@ -1,0 +1,322 @@
+/* Chooses a reduction's strategy and how its teams are shaped. docs/architecture.md
+ * describes them. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engines/fold/rows/rows.h"
+
+#define FOLD_CONSTANTS "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_INDEXED", "SPEC_READ"
+static const rfi_kernel rows_kernel = {
+    .name = "reduce_rows",
+    .source = RFI_EMBEDDED("engines/fold/rows/rows.cu"),
+    .constants = {FOLD_CONSTANTS, "SPEC_PLAIN", "SPEC_STAGE"},
+};
+static const rfi_kernel ragged_kernel = {
+    .name = "reduce_ragged",
+    .source = RFI_EMBEDDED("engines/fold/rows/ragged.cu"),
+    .constants = {FOLD_CONSTANTS},
+};
+
+enum { ROWS, SPLIT, CLUSTER, RAGGED, COLUMNS, UNFORCED };
+static const char *const strategies[] = {"rows", "split", "cluster", "ragged", "columns", NULL};
+
+/* A load is a vector, or an element where there are no vectors. */
+static const struct {
+    int32_t threads;      /* in a block of teams no larger than a warp */
+    int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow and rows are split */
+    int32_t least_loads;  /* for each lane, or its team is too large */
+    int32_t line_lanes;   /* unless it is too small to read a cache line of vectors at a time */
+    int32_t most_loads;   /* which also keeps a float sum accurate */
+    int32_t part_threads, part_loads;
+    int32_t least_vectors;        /* a shorter row that is not aligned is read by elements */
+    int32_t cluster_bytes;        /* the most in a block's part, */
+    int32_t spread_cluster_bytes; /* or this if the clusters leave few multiprocessors idle */
+
+    int32_t tiny_bytes, tiny_rows; /* so many rows this short are taken several to a thread */
+
+    int32_t ragged_threads;
+    int32_t lane_elements;  /* of a mean segment, for each lane */
+    int32_t short_elements; /* for each lane, before its warp takes over */
+    int32_t tile_bytes, few_tiles;
+} policy = {
+    .threads = 256,
+    .busy_threads = 768,
+    .least_loads = 4,
+    .line_lanes = 8,
+    .most_loads = 64,
+    .part_threads = 256,
+    .part_loads = 16,
+    .least_vectors = 16,
+    .cluster_bytes = 64 << 10,
+    .spread_cluster_bytes = 192 << 10,
+    .tiny_bytes = 4,
+    .tiny_rows = 1 << 19,
+    .ragged_threads = 128,
+    .lane_elements = 8,
+    .short_elements = 32,
+    .tile_bytes = 16 << 10,
+    .few_tiles = 1024,
+};
+
+typedef struct planner {
+    const reduce_problem *problem;
+    const rfi_gpu_facts *gpu;
+    rfi_gpu_plan *plan;
+    fold_overrides forced;
+    int64_t rows, length, busy_threads;
+    int32_t read;     /* REDUCE_READ_ */
+    int64_t per_load; /* elements */
+    bool is_across;   /* neighbouring rows lie closer than a row's elements, so lanes take rows */
+} planner;
+
+static int32_t choose_read(const reduce_problem *problem) {
+    const rfi_operand *x = &problem->x;
+    if (problem->mask.size)
+        return REDUCE_READ_MASKED;
+    if (x->step != x->size)
+        return REDUCE_READ_ELEMENTS;
+    int64_t bytes = problem->segments.row_length * x->size;
+    uint64_t offsets = rfi_offsets_of(&problem->segments.rows, x) | (uint64_t)bytes;
+    if (offsets % 16 == 0 && !problem->segments.windowed)
+        return REDUCE_READ_ALIGNED;
+    return bytes >= 16 * policy.least_vectors ? REDUCE_READ_VECTORS : REDUCE_READ_ELEMENTS;
+}
+
+static rfi_variant variant_of(const planner *self, const rfi_kernel *kernel, int32_t read,
+                              bool plain, int32_t stage) {
+    const fold_spec *spec = &self->problem->spec;
+    return (rfi_variant){
+        kernel, {spec->op, spec->in, spec->work, spec->out, spec->indexed, read, plain, stage}};
+}
+
+/* Parts are whole vectors, so all of a row's have its alignment. A join reads no x, so it needs no
+ * variant for each way to. */
+static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int64_t lanes) {
+    lanes = rfi_min(lanes, REDUCE_MAX_THREADS);
+    int64_t part_length =
+        rfi_round_up(rfi_divide_up(self->length, rfi_max(parts, 1)), self->per_load);
+    reduce_rows_settings settings = {(uint32_t)lanes, (uint32_t)rfi_log2(lanes), (uint32_t)parts,
+                                     (uint32_t)part_length};
+    bool joins = joins_partials(stage);
+    int32_t read = joins && self->read != REDUCE_READ_MASKED ? REDUCE_READ_ALIGNED : self->read;
+    int64_t threads = lanes > 32 ? lanes : rfi_or_else(self->forced.threads, policy.threads);
+    return rfi_add_step(self->plan,
+                        variant_of(self, &rows_kernel, read, reduce_is_plain(self->problem), stage),
+                        rfi_divide_up(self->rows * (joins ? 1 : parts), threads / lanes),
+                        (int32_t)threads, &settings, sizeof settings);
+}
+
+/* For `teams` teams that each make `loads` loads. */
+static int64_t lanes_for(const planner *self, int64_t teams, int64_t loads, int64_t most) {
+    int64_t least_loads = policy.least_loads * (reads_vectors(self->read) ? 1 : 2);
+    int64_t lanes = rfi_min(rfi_power_of_two_above(loads / least_loads + 1) / 2, 32);
+    int64_t in_one_trip = rfi_power_of_two_above(rfi_divide_up(loads, least_loads));
+    lanes = rfi_max(lanes, rfi_min(in_one_trip, reads_vectors(self->read) ? policy.line_lanes : 2));
+    while (lanes < most && 2 * lanes <= loads &&
+           (teams * lanes < self->busy_threads || loads > lanes * policy.most_loads ||
+            (lanes < policy.part_threads && loads >= 4 * lanes * least_loads)))
+        lanes *= 2;
+    return lanes;
+}
+
+static int64_t row_lanes(const planner *self, int64_t parts, int64_t most) {
+    int64_t loads = rfi_divide_up(self->length, parts * self->per_load);
+    int64_t lanes = self->is_across ? 1 : lanes_for(self, self->rows * parts, loads, most);
+    return rfi_or_else(self->forced.lanes, lanes);
+}
+
+/* Enough to fill the GPU, and for long rows more, so that the last blocks end together. */
+static int64_t split_parts(const planner *self) {
+    int64_t lanes = self->is_across ? 1 : policy.part_threads;
+    int64_t loads = rfi_divide_up(self->length, self->per_load * lanes);
+    int64_t to_fill = rfi_divide_up(2 * self->busy_threads, self->rows * lanes);
+    if (self->is_across && self->rows > self->busy_threads) /* each part needs workspace */
+        to_fill = 1;
+    int64_t part_loads = self->is_across ? 4 * policy.most_loads : policy.part_loads;
+    int64_t least_loads = self->is_across ? policy.part_loads : policy.least_loads / 2;
+    return rfi_max(rfi_min(to_fill, loads / least_loads), rfi_divide_up(loads, part_loads));
+}
+
+static void plan_split(const planner *self) {
+    int64_t parts = rfi_or_else(self->forced.parts, rfi_max(split_parts(self), 2));
+    rfi_add_workspace(self->plan, self->rows * parts * (int64_t)sizeof(partial));
+    add_rows(self, REDUCE_PARTS, parts, row_lanes(self, parts, policy.part_threads));
+    add_rows(self, REDUCE_JOIN, parts, lanes_for(self, self->rows, parts, REDUCE_MAX_THREADS));
+}
+
+rf_status rfi_plan_join(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
+                        rfi_gpu_plan *plan) {
+    (void)text;
+    const join_problem *join = untyped;
+    planner self = {.problem = &join->rows,
+                    .gpu = gpu,
+                    .plan = plan,
+                    .rows = join->rows.segments.rows.count,
+                    .length = join->parts * join->part_length,
+                    .busy_threads = policy.busy_threads * gpu->multiprocessors,
+                    .per_load = 1};
+    add_rows(&self, REDUCE_JOIN_X, join->parts,
+             lanes_for(&self, self.rows, join->parts, REDUCE_MAX_THREADS));
+    return RF_OK;
+}
+
+static int64_t cluster_parts(const planner *self) {
+    int64_t loads = rfi_divide_up(self->length, self->per_load * policy.part_threads);
+    return rfi_min(rfi_cluster_blocks(self->gpu, self->rows), loads / policy.least_loads);
+}
+
+static rf_status plan_cluster(const planner *self) {
+    int64_t parts = rfi_or_else(self->forced.parts, rfi_max(cluster_parts(self), 2));
+    RFI_TRY(rfi_check_cluster(self->gpu, parts));
+    if (self->rows > INT32_MAX / parts)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy cluster needs under 2^31 parts, got %" PRId64 " rows",
+                        self->rows);
+    int64_t lanes = rfi_max(row_lanes(self, parts, REDUCE_MAX_THREADS), 64);
+    add_rows(self, REDUCE_CLUSTER, parts, lanes)->cluster = (int32_t)parts;
+    return RF_OK;
+}
+
+static void add_ragged(const planner *self, reduce_ragged_settings settings, int64_t units,
+                       int64_t lanes) {
+    int64_t threads =
+        rfi_min(rfi_or_else(self->forced.threads, policy.ragged_threads), REDUCE_RAGGED_THREADS);
+    settings.units = units;
+    settings.lanes = (uint32_t)lanes;
+    settings.lane_bits = (uint32_t)rfi_log2(lanes);
+    rfi_add_step(self->plan, variant_of(self, &ragged_kernel, self->read, false, 0),
+                 rfi_divide_up(units, threads / lanes), (int32_t)threads, &settings,
+                 sizeof settings);
+}
+
+static rf_status plan_ragged(const planner *self) {
+    if (!self->problem->segments.offsets.size)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy ragged needs offsets, got none");
+    int64_t total = self->length;
+    int64_t tile = rfi_or_else(self->forced.tile, policy.tile_bytes / 16 * self->per_load);
+    reduce_ragged_settings settings = {0};
+    if (total > 2 * tile) {
+        fold_tiling tiling =
+            rfi_plan_tiling(self->plan, total, tile, self->forced.fanout, policy.few_tiles);
+        settings.partials_offset = rfi_add_workspace(self->plan, rfi_slot_count(&tiling, total) *
+                                                                     (int64_t)sizeof(partial));
+        for (int32_t level = FOLD_TILES; level <= tiling.top; level++) {
+            settings.tiling = rfi_tiling_for(tiling, level);
+            add_ragged(self, settings, units_before(&tiling, level, total), 32);
+        }
+        settings.tiling = tiling;
+    }
+    int64_t lanes = rfi_power_of_two_above(total / self->rows / policy.lane_elements);
+    lanes = rfi_max(lanes, rfi_power_of_two_above(self->busy_threads / self->rows));
+    lanes = rfi_min(rfi_or_else(self->forced.lanes, lanes), 32);
+    settings.short_length = lanes < 32 ? (uint32_t)rfi_min(lanes * policy.short_elements, tile) : 0;
+    add_ragged(self, settings, self->rows, lanes);
+    return RF_OK;
+}
+
+static int32_t choose_strategy(const planner *self) {
+    if (self->problem->segments.offsets.size)
+        return RAGGED;
+    int64_t loads = rfi_divide_up(self->length, self->per_load);
+    if (self->is_across)
+        return split_parts(self) > 1 ? SPLIT : ROWS;
+    int64_t lanes = row_lanes(self, 1, REDUCE_MAX_THREADS);
+    int64_t waves = self->rows * lanes / self->busy_threads; /* one alone is seldom even */
+    if (loads <=
+        lanes * (waves ? rfi_min(waves, 2) * policy.most_loads / 2 : 2 * policy.least_loads))
+        return ROWS;
+    int64_t parts = cluster_parts(self);
+    bool is_spread = 4 * self->rows * parts >= 3 * self->gpu->multiprocessors;
+    int64_t part_bytes = is_spread ? policy.spread_cluster_bytes : policy.cluster_bytes;
+    return parts > 1 && loads * 16 <= parts * part_bytes ? CLUSTER : SPLIT;
+}
+
+static bool lies_across(const reduce_problem *problem) {
+    const rfi_rows *rows = &problem->segments.rows;
+    if (rows->dims == 0 || rows->extent[rows->dims - 1] < 16)
+        return false;
+    int64_t apart = llabs(problem->x.row_stride[rows->dims - 1]);
+    return apart > 0 && apart < llabs(problem->x.step);
+}
+
+/* A row's only element is its winner, and joining no parts gives position 0. */
+static bool needs_no_elements(const reduce_problem *problem) {
+    return problem->segments.row_length == 1 && !problem->segments.windowed &&
+           !problem->mask.size && !problem->out.size;
+}
+
+static rf_status plan_along_rows(const reduce_problem *problem, const rfi_gpu_facts *gpu,
+                                 const char *text, rfi_gpu_plan *plan) {
+    planner self = {.problem = problem,
+                    .gpu = gpu,
+                    .plan = plan,
+                    .rows = problem->segments.rows.count,
+                    .length = problem->segments.row_length,
+                    .busy_threads = policy.busy_threads * gpu->multiprocessors,
+                    .read = choose_read(problem),
+                    .is_across = lies_across(problem)};
+    self.per_load = reads_vectors(self.read) ? 16 / problem->x.size : 1;
+    int32_t strategy = UNFORCED;
+    RFI_TRY(rfi_read_strategy(text, strategies, rfi_fold_knobs, &strategy, &self.forced));
+    if (self.rows == 0)
+        return RF_OK;
+    bool is_forced = strategy != UNFORCED || self.forced.parts;
+    strategy = strategy == UNFORCED ? choose_strategy(&self) : strategy;
+    if (is_forced && strategy != RAGGED && self.length > FOLD_LONGEST_RUN)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy %s needs rows of at most 2^30 elements, got %" PRId64,
+                        strategies[strategy], self.length);
+    plan->strategy = strategies[strategy];
+    if (strategy == RAGGED)
+        return plan_ragged(&self);
+    if (strategy == CLUSTER)
+        return plan_cluster(&self);
+    if (strategy == SPLIT)
+        plan_split(&self);
+    else if (needs_no_elements(problem))
+        add_rows(&self, REDUCE_JOIN, 0, 1);
+    else
+        add_rows(&self, REDUCE_FINISH, 1, row_lanes(&self, 1, REDUCE_MAX_THREADS));
+    return RF_OK;
+}
+
+static rf_status plan_across_rows(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
+                                  rfi_gpu_plan *plan) {
+    const columns_problem *problem = untyped;
+    fold_overrides forced = {0};
+    int32_t strategy;
+    RFI_TRY(rfi_read_strategy(text, strategies, rfi_fold_knobs, &strategy, &forced));
+    if (problem->width == 0 || problem->planes.count == 0)
+        return RF_OK;
+    plan->strategy = strategies[COLUMNS];
+    rfi_add_columns(problem, gpu, COLUMNS_UNFORCED, &forced, plan);
+    return RF_OK;
+}
+
+/* Fills in `columns` if so. */
+static bool pays_as_columns(const reduce_problem *problem, columns_problem *columns) {
+    bool is_strided = problem->x.step != problem->x.size && !needs_no_elements(problem);
+    bool is_tiny = problem->segments.row_length * problem->x.size <= policy.tiny_bytes &&
+                   problem->segments.rows.count >= policy.tiny_rows;
+    if (!is_strided && !is_tiny)
+        return false;
+    return rfi_reduce_as_columns(problem, columns) ||
+           (is_tiny && columns->width >= policy.tiny_rows);
+}
+
+rf_status rfi_plan_reduce(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
+                          rfi_gpu_plan *plan) {
+    const reduce_problem *problem = untyped;
+    int32_t strategy = UNFORCED;
+    RFI_TRY(rfi_read_strategy(text, strategies, rfi_fold_knobs, &strategy, &(fold_overrides){0}));
+    bool is_whole = !problem->segments.windowed && !problem->mask.size;
+    if (strategy == COLUMNS && !is_whole)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy columns needs whole rows, got %s",
+                        problem->mask.size ? "a mask" : "segments");
+    columns_problem columns;
+    if (strategy == COLUMNS)
+        (void)rfi_reduce_as_columns(problem, &columns);
+    else if (strategy != UNFORCED || !is_whole || !pays_as_columns(problem, &columns))
+        return plan_along_rows(problem, gpu, text, plan);
+    return rfi_add_subplan(plan, plan_across_rows, &columns, sizeof columns, gpu, text);
+}

@@ -1,0 +1,13 @@
+/* The engine of matrix products. */
+#pragma once
+
+#include "engines/gemm/groups.h"
+#include "engines/run.h"
+
+/* Both take a gemm_job. */
+rfi_planner rfi_plan_gemm;
+RFI_DECLARE_CPU_KERNEL(rfi_gemm_on_cpu);
+
+RFI_INLINE rf_status rfi_run_gemm(const rfi_call *call, const gemm_job *job) {
+    return rfi_run(call, RFI_CPU_KERNELS(rfi_gemm_on_cpu), rfi_plan_gemm, job);
+}

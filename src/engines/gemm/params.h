@@ -1,0 +1,161 @@
+/* The problem of matrix products, and its kernels' settings, for host and device. Every operation
+ * is some number of groups, each one product of plain matrices. */
+#pragma once
+
+#include "core/real.h"
+#include "cuda/context.h"
+#include "engines/fold/rows/params.h"
+#include "engines/gemm/faults.h"
+
+/* Where the groups come from. */
+enum {
+    GEMM_BATCH,   /* those of x's leading dimensions that do not merge into its rows */
+    GEMM_OFFSETS, /* the segments, and one group each for the rows before and after them */
+    GEMM_LISTS,
+};
+
+/* A kernel makes all of it constant. An absent tensor has the type -1. */
+typedef struct gemm_spec {
+    int32_t form;
+    rfi_type a, b, bias, work;
+    rfi_type out; /* without one, each row's sums are ranked */
+} gemm_spec;
+
+/* Strides are in bytes. */
+typedef struct gemm_matrix {
+    char *first;
+    int64_t row_stride, step;
+} gemm_matrix;
+
+/* out[rows, columns] = a[rows, depth] times b[columns, depth] */
+typedef struct gemm_group {
+    gemm_matrix a, b, out;
+    int64_t rows, columns, depth;
+    int64_t first_row; /* among all of a's; 0 for lists */
+} gemm_group;
+
+/* The same layout as rf_matrix. */
+typedef struct gemm_entry {
+    char *data;
+    int64_t rows, columns, row_stride, column_stride;
+} gemm_entry;
+
+enum { GEMM_A, GEMM_B, GEMM_OUT, GEMM_SIDES, GEMM_MOST_LISTED = 24 };
+
+typedef struct gemm_problem {
+    gemm_spec spec;
+    int64_t groups;
+    gemm_group whole; /* the first of a batch, or what the offsets cut */
+    rfi_line bias;
+
+    rfi_rows batch;
+    rfi_operand a_batch, out_batch;
+
+    rfi_line offsets;
+    int64_t b_stride; /* from one segment's matrix to the next */
+
+    const gemm_entry *tables[GEMM_SIDES]; /* NULL for one that is in gemm_job */
+    int64_t first_listed;                 /* this launch's place in the caller's lists */
+
+    partial *winners; /* on a GPU, if sums are ranked: [all of a's rows, fragments across] */
+} gemm_problem;
+
+/* A kernel that needs only the problem declares only that, and is quicker to launch. */
+typedef struct gemm_job {
+    gemm_problem problem;
+    union {
+        gemm_entry listed[GEMM_SIDES][GEMM_MOST_LISTED];
+        reduce_problem ranking; /* the argmax of the sums, as if they had been stored */
+    };
+} gemm_job;
+
+RFI_INLINE bool gemm_ranks(gemm_spec spec) {
+    return spec.out < 0;
+}
+
+/* Whether it is known, without reading index data, to have no result. */
+RFI_INLINE bool gemm_is_empty(const gemm_problem *problem) {
+    bool has_results = problem->whole.rows && (problem->whole.columns || gemm_ranks(problem->spec));
+    return problem->groups == 0 || (problem->spec.form == GEMM_BATCH && !has_results);
+}
+
+RFI_INLINE fold_spec gemm_ranking_spec(gemm_spec spec) {
+    fold_spec ranking = {RFI_OP_MAX, spec.work, spec.work, spec.work, true, false};
+    return ranking;
+}
+
+RFI_INLINE rfi_line gemm_row(rfi_type type, gemm_matrix matrix, int64_t row, int64_t start) {
+    rfi_line line = {matrix.first + row * matrix.row_stride + start * matrix.step, matrix.step,
+                     rfi_size_of(type)};
+    return line;
+}
+
+/* Whether its rows can be read 16 bytes at a time. */
+RFI_INLINE bool gemm_is_aligned(rfi_type type, gemm_matrix matrix) {
+    return matrix.step == rfi_size_of(type) &&
+           ((uintptr_t)matrix.first | (uint64_t)matrix.row_stride) % 16 == 0;
+}
+
+RFI_INLINE bool gemm_can_map_matrix(gemm_matrix matrix, int64_t rows, int64_t depth) {
+    return gemm_is_aligned(RFI_FLOAT16, matrix) &&
+           rfi_can_map_dimension(depth, 2, matrix.row_stride) && rows <= INT32_MAX / 2;
+}
+
+/* Whether bulk copies can read all that a listed group of 16-bit matrices needs. */
+RFI_INLINE bool gemm_can_map(const gemm_group *group) {
+    return !group->rows || !group->columns || !group->depth ||
+           (gemm_can_map_matrix(group->a, group->rows, group->depth) &&
+            gemm_can_map_matrix(group->b, group->columns, group->depth));
+}
+
+/* Tensor cores take only what they can multiply exactly: every fp8 is a float16 and a bfloat16. */
+RFI_INLINE bool gemm_fits_tensor_cores(gemm_spec spec, int32_t arch) {
+    return spec.work == RFI_FLOAT32 &&
+           (spec.a == RFI_FLOAT16 || (spec.a == RFI_BFLOAT16 && arch >= 80)) &&
+           (spec.b == spec.a || rfi_size_of(spec.b) == 1);
+}
+
+/* Every GPU kernel holds its sums in fragments of this many columns and rows of the result. */
+enum { GEMM_FRAGMENT_COLUMNS = 16, GEMM_FRAGMENT_ROWS = 8, GEMM_FRAGMENT_BYTES = 512 };
+
+enum { GEMM_STREAM_MOST_WARPS = 16 };
+
+/* The elements that a lane loads together: 16 bytes of b, if registers allow as many of a, and as
+ * many once they are widened. */
+RFI_INLINE int32_t gemm_stream_run(gemm_spec spec, bool aligned) {
+    int64_t most = rfi_min(32 / rfi_size_of(spec.a), 64 / rfi_size_of(spec.work));
+    return aligned ? (int32_t)rfi_min(16 / rfi_size_of(spec.b), most) : 1;
+}
+
+enum { GEMM_TILE_COLUMNS = 128, GEMM_TILE_ROWS = 64, GEMM_TILE_THREADS = 256 };
+
+/* Of a row in shared memory. The padding puts neighbouring rows in different banks. */
+enum { GEMM_TILE_SLICE_BYTES = 128, GEMM_TILE_STRIDE = GEMM_TILE_SLICE_BYTES + 16 };
+
+enum {
+    GEMM_BULK_COLUMNS = 128,
+    GEMM_BULK_DEPTH = 64, /* of a stage: 128 bytes, the widest swizzle */
+    GEMM_BULK_THREADS = 384,
+    GEMM_BULK_MOST_STAGES = 8,
+    GEMM_BULK_OUTLET_BYTES = 32 << 10, /* through which results are turned into rows */
+    GEMM_BULK_MAP_SLOTS = 2 * GEMM_BULK_MOST_STAGES, /* so that no copy still uses the next one */
+};
+
+RFI_INLINE int32_t gemm_bulk_stage_bytes(int32_t rows) {
+    return (GEMM_BULK_COLUMNS + rows) * GEMM_BULK_DEPTH * 2;
+}
+
+/* Which of the listed groups a kernel takes. */
+enum { GEMM_TAKES_ALL, GEMM_TAKES_MAPPED, GEMM_TAKES_UNMAPPED };
+
+typedef struct gemm_settings {
+    /* For streaming. These quotients would take the kernel longer than its launch. */
+    int64_t down, across; /* blocks in a group */
+    int64_t share;        /* of the depth, for each warp */
+    int32_t columns;      /* of a block */
+
+    int32_t takes; /* GEMM_TAKES_ */
+    int32_t stages;
+    int32_t splits;      /* blocks that share a tile's depth */
+    int64_t sums_offset; /* in the workspace, of their fragments */
+} gemm_settings;

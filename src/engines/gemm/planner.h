@@ -1,0 +1,37 @@
+/* What the two files of the matrix products' planner share. */
+#pragma once
+
+#include "engines/gemm/gemm.h"
+
+#define GEMM_CONSTANTS "SPEC_FORM", "SPEC_A", "SPEC_B", "SPEC_BIAS", "SPEC_WORK", "SPEC_OUT"
+
+enum { GEMM_MOST_SPLITS = 16 };
+
+/* 0 leaves the policy's value. */
+typedef struct overrides {
+    int32_t warps, columns, rows, cluster, splits;
+} overrides;
+
+typedef struct planner {
+    const gemm_problem *problem;
+    const rfi_gpu_facts *gpu;
+    rfi_gpu_plan *plan;
+    overrides forced;
+    int64_t fragments_across;
+} planner;
+
+/* A kernel's own constants. SPEC_RESIDENT is how many of its largest blocks must find registers. */
+typedef struct constants {
+    int64_t of[4];
+} constants;
+
+rfi_step *rfi_add_gemm_step(const planner *self, const rfi_kernel *kernel, constants own,
+                            int64_t blocks, int64_t threads, gemm_settings settings);
+
+/* A bound on their number, where only the GPU knows it. */
+int64_t rfi_count_gemm_tiles(const gemm_problem *problem, int64_t rows, int64_t columns);
+
+void rfi_plan_gemm_tiles(const planner *self, int32_t takes);
+
+bool rfi_suits_bulk(const planner *self);
+void rfi_plan_bulk(const planner *self);

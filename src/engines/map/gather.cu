@@ -1,0 +1,18 @@
+/* A copy of one row of a table for each id. */
+#include "engines/map/map.cuh"
+
+#include "constants.h"
+
+KERNEL(MAP_THREADS, 1)
+map_gather(PARAMETER gather_problem problem, PARAMETER map_settings settings,
+           PARAMETER rfi_context context) {
+    const map_form form = copy_form(SPEC_A, SPEC_VECTOR);
+    map_share share = find_share(form, &problem.map, &settings);
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    if (!share.left)
+        return;
+    rfi_fault fault = {};
+    map_item item = find_gathered(&problem, share.item, &fault);
+    map_item_share(form, &problem.map, &context, share, item, fault, true);
+}

@@ -1,0 +1,13 @@
+#include "engines/select/geometry.h"
+
+#include <math.h>
+
+/* The guess is a rank that `reached` of the groups reach. */
+double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations) {
+    double all = (double)groups, reached = all * (1 - exp(-(double)k / (double)stride / all));
+    reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
+    reached += reached / RFI_GUESS_SLACK / 2 + 1;
+    if (reached < all)
+        reached += deviations * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;
+    return reached < all ? -log(1 - reached / all) * all * (double)stride : INFINITY;
+}

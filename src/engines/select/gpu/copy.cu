@@ -1,0 +1,40 @@
+/* k at least the length, in index order or any: every element is a result, so rows are only copied,
+ * numbered and padded. A group of threads takes a piece of a row, and loads it
+ * all before storing. */
+#include "engines/select/gpu/results.cuh"
+
+RFI_INLINE void copy_piece(int32_t size, bool plain, const topk_problem *problem,
+                           const topk_segment *segment, int64_t first, uint32_t lanes) {
+    topk_output output = topk_open_output(size, plain, problem, segment);
+    uint32_t left = rfi_clamp(segment->length - first, 0, INT32_MAX);
+    uint32_t room = rfi_clamp(problem->k - first, 0, INT32_MAX);
+    uint64_t bits[TOPK_COPY_SLOTS];
+#pragma unroll
+    for (uint32_t i = 0; i < TOPK_COPY_SLOTS; i++)
+        bits[i] =
+            i * lanes < left ? topk_bits_at(size, &output, first + i * lanes) : problem->padding;
+#pragma unroll
+    for (uint32_t i = 0; i < TOPK_COPY_SLOTS; i++)
+        if (i * lanes < room)
+            topk_write_slot(size, &output, first + i * lanes, bits[i],
+                            i * lanes < left ? topk_index_at(&output, first + i * lanes) : -1);
+}
+
+#include "constants.h"
+
+KERNEL(TOPK_COPY_THREADS, 4)
+topk_copy(PARAMETER topk_problem problem, PARAMETER topk_copy_settings settings,
+          PARAMETER rfi_context context) {
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    uint32_t lanes = 1u << settings.lane_bits, lane = threadIdx.x & (lanes - 1);
+    uint32_t groups = blockDim.x >> settings.lane_bits;
+    int64_t item = block_number() * groups + (threadIdx.x >> settings.lane_bits);
+    int64_t row = item / settings.pieces, piece = item - row * settings.pieces;
+    if (row >= problem.segments.rows.count)
+        return;
+    topk_segment segment =
+        open_segment(SPEC_SIZE, SPEC_PLAIN, &problem, &context, row, piece == 0 && lane == 0);
+    copy_piece(SPEC_SIZE, SPEC_PLAIN, &problem, &segment, piece * lanes * TOPK_COPY_SLOTS + lane,
+               lanes);
+}

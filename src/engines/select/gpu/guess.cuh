@@ -1,0 +1,106 @@
+/* Guessing, from a sample, a rank that a few more than the wanted elements reach. A guess decides
+ * only how much work is left, never the answer.
+ *
+ * The sample is dealt to groups, and each group keeps only its best. A group's draws lie far apart
+ * and neighbours go to different groups, so sorted or smooth rows give as good a guess as noise. */
+#pragma once
+
+#include "engines/select/gpu/filter.cuh"
+
+/* 2^32 over the golden ratio. Its multiples never fall in step with a period in the data. */
+static const uint32_t GOLDEN_STEP = 0x9e3779b9;
+
+/* A thread draws one element from each of `draws` stretches of the row. 2^run_bits neighbouring
+ * threads share a run of elements, and the runs are spread evenly over each stretch. */
+typedef struct draw_pattern {
+    uint32_t draws, run_bits;
+    uint32_t stretch; /* in runs */
+    uint32_t phase;   /* where in the first stretch, as a fraction of 2^32 */
+} draw_pattern;
+
+/* For one of the `blocks` that draw a sample together. */
+RFI_INLINE draw_pattern plan_draws(uint32_t length, uint32_t draws, uint32_t run_bits,
+                                   uint32_t block, uint32_t blocks) {
+    uint32_t run = (threadIdx.x >> run_bits) * blocks + block;
+    uint32_t share = (UINT32_MAX >> 31 - __clz(blockDim.x >> run_bits)) / blocks;
+    draw_pattern pattern = {draws, run_bits, (length >> run_bits) / draws,
+                            run * share + __umulhi(run * GOLDEN_STEP, share)};
+    return pattern;
+}
+
+RFI_INLINE uint32_t position_drawn(draw_pattern pattern, uint32_t draw) {
+    uint32_t within = __umulhi(pattern.phase + draw * GOLDEN_STEP, pattern.stretch);
+    return (draw * pattern.stretch + within) << pattern.run_bits |
+           (threadIdx.x & ~(UINT32_MAX << pattern.run_bits));
+}
+
+/* Loads a batch before it uses any, and keeps no positions meanwhile, which would spill. */
+RFI_INLINE rank best_of_draws(rfi_type type, const ranked_row *row, draw_pattern pattern) {
+    enum { MOST_IN_FLIGHT = 8 };
+    bool wide = is_wide(type), later_wins = row->ties.offset == 1;
+    uint32_t batch_size = wide ? MOST_IN_FLIGHT / 2 : MOST_IN_FLIGHT;
+    const span *elements = &row->elements;
+    const char *first = elements->origin + elements->begin * rfi_size_of(type);
+    rank best = NO_RANK; /* with the draw's number, counted from 1, for its tie-break */
+    RFI_ROLLED
+    for (uint32_t batch = 0; batch < pattern.draws; batch += batch_size) {
+        uint64_t bits[MOST_IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < batch_size && batch + i < pattern.draws; i++)
+            bits[i] = rfi_load_bits(rfi_size_of(type),
+                                    first + position_drawn(pattern, batch + i) * elements->step);
+#pragma unroll
+        for (uint32_t i = 0; i < batch_size && batch + i < pattern.draws; i++) {
+            uint32_t draw = batch + i, order = later_wins ? draw + 1 : pattern.draws - draw;
+            /* is_present tests the mask too, but without this first test the kernel can spill. */
+            if (!row->mask || is_present(row, position_drawn(pattern, draw)))
+                best = better_rank(wide, best,
+                                   make_rank(wide, rfi_key(type, bits[i], row->flip), order));
+        }
+    }
+    uint32_t draw = later_wins ? tie_of(best) - 1 : pattern.draws - tie_of(best);
+    uint32_t tie = tie_at(row->ties, position_drawn(pattern, draw));
+    return tie_of(best) > 0 ? make_rank(wide, key_of(wide, best), tie) : NO_RANK;
+}
+
+/* How many of a sample's groups reach the last rank wanted, almost surely. */
+typedef struct group_counts {
+    uint32_t fewest, most;
+} group_counts;
+
+RFI_INLINE group_counts expect_groups(uint32_t groups, uint32_t draws_per_group, uint32_t wanted,
+                                      uint32_t length) {
+    float missed = exp2f(draws_per_group * __log2f(1 - __fdividef(wanted, length)));
+    float mean = groups * (1 - missed), variance = mean * missed + 1e-6f;
+    float margin = RFI_GUESS_DEVIATIONS * variance * rsqrtf(variance) + RFI_GUESS_EXTRA;
+    group_counts counts = {(uint32_t)fmaxf(mean - margin, 0), (uint32_t)(mean + margin)};
+    return counts;
+}
+
+/* Builds, a bit and a counting barrier at a time, the greatest word that `needed` threads reach. It
+ * stops as soon as few more do, and then sets `*close`. */
+RFI_INLINE uint32_t bisect_word(uint32_t mine, uint32_t top_bit, uint32_t needed, bool *close) {
+    uint32_t found = 0, slack = needed / RFI_GUESS_SLACK + 1;
+    RFI_ROLLED
+    for (uint32_t bit = top_bit; bit && !*close; bit >>= 1) {
+        int32_t spare = __syncthreads_count(mine >= found + bit) - needed;
+        found += spare >= 0 ? bit : 0;
+        *close = (uint32_t)spare <= slack;
+    }
+    return found;
+}
+
+/* A rank that `needed` of the block's threads reach, and few more; NO_RANK if there are not so
+ * many. Lower words matter only to the threads that are level in the higher ones. */
+RFI_INLINE rank bisect_threads(rfi_type type, rank mine, uint32_t needed) {
+    bool wide = is_wide(type), close = false;
+    uint32_t top_bit = wide ? 1u << 31 : rfi_sign_bit(type);
+    rank found = NO_RANK;
+#pragma unroll
+    for (int32_t shift = wide ? 64 : 32; shift >= 0; shift -= 32, top_bit = 1u << 31) {
+        rank above = outranks(wide, found, mine) ? 0 : trimmed(wide, mine - found) >> shift;
+        uint32_t word = above > UINT32_MAX ? UINT32_MAX : (uint32_t)above;
+        found |= (rank)bisect_word(word, top_bit, needed, &close) << shift;
+    }
+    return trimmed(wide, found);
+}

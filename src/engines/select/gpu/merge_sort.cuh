@@ -1,0 +1,87 @@
+/* Merge sort of ranks, best first, by one block in shared memory. Its time does not depend on the
+ * data, which makes it the fallback for best.cuh's buckets. */
+#pragma once
+
+#include "engines/select/geometry.h"
+#include "engines/select/gpu/rank.cuh"
+
+/* Whether the best `count` of two sorted lists include more than `from_left` of the left one. */
+RFI_INLINE bool takes_more_from_left(bool wide, rank_list left, rank_list right, uint32_t count,
+                                     uint32_t from_left) {
+    return outranks(wide, load_rank(wide, left, from_left),
+                    load_rank(wide, right, count - 1 - from_left));
+}
+
+/* How many of the best `count` of two sorted lists come from the left one. */
+RFI_INLINE uint32_t split_merge(bool wide, rank_list left, uint32_t left_count, rank_list right,
+                                uint32_t right_count, uint32_t count) {
+    uint32_t low = count > right_count ? count - right_count : 0, high = min(count, left_count);
+    while (low < high) {
+        uint32_t middle = (low + high) / 2;
+        if (takes_more_from_left(wide, left, right, count, middle))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* split_merge by a whole warp, 32 probes at a time, for lists in global memory. */
+RFI_INLINE uint32_t warp_split_merge(bool wide, rank_list left, uint32_t left_count,
+                                     rank_list right, uint32_t right_count, uint32_t count) {
+    uint32_t low = count > right_count ? count - right_count : 0, high = min(count, left_count);
+    while (low < high) {
+        uint32_t step = (high - low + WARP_SIZE - 1) / WARP_SIZE, probe = low + lane_index() * step;
+        uint32_t passed = __popc(__ballot_sync(
+            ALL_LANES, probe < high && takes_more_from_left(wide, left, right, count, probe)));
+        high = min(high, low + passed * step);
+        low = passed > 0 ? low + (passed - 1) * step + 1 : low;
+    }
+    return low;
+}
+
+/* Writes outputs `first` to `first + RFI_MERGE_RUN` of the merge of from[0, middle) and [middle,
+ * end). */
+RFI_INLINE void merge_run(bool wide, rank_list to, rank_list from, uint32_t middle, uint32_t end,
+                          uint32_t first) {
+    uint32_t left = split_merge(wide, from, middle, list_from(from, middle), end - middle, first);
+    uint32_t right = middle + first - left;
+    rank left_head = left < middle ? load_rank(wide, from, left) : NO_RANK;
+    rank right_head = right < end ? load_rank(wide, from, right) : NO_RANK;
+    RFI_ROLLED
+    for (uint32_t out = first; out < min(first + RFI_MERGE_RUN, end); out++) {
+        bool left_wins = outranks(wide, left_head, right_head);
+        store_rank(wide, to, out, left_wins ? left_head : right_head);
+        uint32_t next = left_wins ? ++left : ++right;
+        rank head = next < (left_wins ? middle : end) ? load_rank(wide, from, next) : NO_RANK;
+        left_head = left_wins ? head : left_head;
+        right_head = left_wins ? right_head : head;
+    }
+}
+
+/* Returns whichever of the two lists holds the result. Needs a barrier before; ends with one. */
+RFI_INLINE rank_list sort_ranks(bool wide, rank_list ranks, rank_list spare, uint32_t count) {
+    RFI_ROLLED
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
+        rank mine = load_rank(wide, ranks, i);
+        uint32_t begin = i / RFI_MERGE_RUN * RFI_MERGE_RUN, end = min(begin + RFI_MERGE_RUN, count);
+        store_rank(wide, spare, begin + count_better(wide, ranks, begin, end, mine), mine);
+    }
+    __syncthreads();
+
+    rank_list from = spare, to = ranks;
+    for (uint32_t runs = 1; runs * RFI_MERGE_RUN < count; runs *= 2) {
+        RFI_ROLLED
+        for (uint32_t run = threadIdx.x; run * RFI_MERGE_RUN < count; run += blockDim.x) {
+            uint32_t begin = (run & ~(2 * runs - 1)) * RFI_MERGE_RUN;
+            uint32_t end = min(2 * runs * RFI_MERGE_RUN, count - begin);
+            merge_run(wide, list_from(to, begin), list_from(from, begin),
+                      min(runs * RFI_MERGE_RUN, end), end, run * RFI_MERGE_RUN - begin);
+        }
+        __syncthreads();
+        rank_list merged = to;
+        to = from;
+        from = merged;
+    }
+    return from;
+}

@@ -1,0 +1,81 @@
+/* What the top-k kernels share: finding their segments, and turning ranks into results. */
+#pragma once
+
+#include "cuda/device/kernel.cuh"
+#include "engines/select/gpu/rank.cuh"
+#include "engines/select/segment.h"
+
+RFI_INLINE topk_segment open_segment(int32_t size, bool plain, const topk_problem *problem,
+                                     const rfi_context *context, int64_t row, bool reports) {
+    rfi_fault fault = {};
+    topk_segment segment = topk_open_segment(size, plain, problem, row, &fault);
+    if (fault.rule != RFI_FAULT_NONE && reports)
+        report_fault(context, fault);
+    return segment;
+}
+
+RFI_INLINE int64_t *queue_entry(const topk_problem *problem, const rfi_context *context, bool giant,
+                                int64_t index) {
+    int64_t *entries = (int64_t *)(context->workspace + TOPK_QUEUE_HEADER_BYTES);
+    return &entries[giant ? problem->segments.rows.count - 1 - index : index];
+}
+
+RFI_INLINE uint64_t *queue_count(const rfi_context *context, bool giant) {
+    return (uint64_t *)context->workspace + giant;
+}
+
+/* For one thread. */
+RFI_INLINE void queue_segment(const topk_problem *problem, const topk_routing *routing,
+                              const rfi_context *context, const topk_segment *segment) {
+    bool giant = segment->length > routing->longest_medium;
+    *queue_entry(problem, context, giant, atomicAdd(queue_count(context, giant), 1)) = segment->row;
+}
+
+typedef struct result {
+    uint64_t key;
+    uint32_t position;
+} result;
+
+/* A rank under which the earliest position is the best, for order="index". */
+RFI_INLINE rank rank_by_position(bool wide, result found) {
+    return (rank)~found.position << (wide ? 64 : 32) | found.key;
+}
+
+RFI_INLINE result result_by_position(bool wide, rank value) {
+    result found = {wide ? (uint64_t)value : (uint32_t)value,
+                    ~(uint32_t)(value >> (wide ? 64 : 32))};
+    return found;
+}
+
+RFI_INLINE result result_by_value(bool wide, tie_rule ties, rank value) {
+    result found = {key_of(wide, value), position_of(ties, value)};
+    return found;
+}
+
+/* Decodes a rank from a list in the problem's order. */
+RFI_INLINE result result_in_order(bool wide, const topk_problem *problem, tie_rule ties,
+                                  rank value) {
+    return problem->order == TOPK_BY_INDEX ? result_by_position(wide, value)
+                                           : result_by_value(wide, ties, value);
+}
+
+/* The value comes from the key, and from a second read only for zeros and NaNs. */
+RFI_INLINE void write_result(rfi_type type, const topk_problem *problem, const topk_output *output,
+                             uint32_t slot, result found) {
+    uint64_t bits = rfi_key_bits(type, found.key, problem->flip);
+    if (rfi_key_is_lossy(type, found.key, problem->flip))
+        bits = topk_bits_at(rfi_size_of(type), output, found.position);
+    topk_write_slot(rfi_size_of(type), output, slot, bits, topk_index_at(output, found.position));
+}
+
+RFI_INLINE uint32_t *spilled_count(const topk_spill *spill, const rfi_context *context,
+                                   int64_t row) {
+    return (uint32_t *)(context->workspace + spill->counts_offset) + row;
+}
+
+RFI_INLINE rank_list spilled_ranks(const topk_problem *problem, const topk_spill *spill,
+                                   const rfi_context *context, int64_t row) {
+    rank_list all = rank_list_in(context->workspace + spill->ranks_offset,
+                                 problem->segments.rows.count * spill->row_capacity);
+    return list_from(all, row * spill->row_capacity);
+}

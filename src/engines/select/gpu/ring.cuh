@@ -1,0 +1,155 @@
+/* A ring of shared-memory slots through which one warp streams tiles of a row.
+ *
+ * Each warp has a ring of its own, so streaming needs no block barrier. From sm_90 the slots are
+ * filled ahead by bulk copies, which cost one instruction and no registers and complete on an
+ * mbarrier. The twin for older chips, and for strided rows, loads a tile when it is asked for.
+ *
+ *     for (start_ring(...); ring_has_tile(&tiles, &row); release_tile(...)) {
+ *         const char *tile = wait_for_tile(...);   // elements from tiles.first on
+ *     }
+ *
+ * A slot holds anything outside the row. Every ring that is started must be read to its end. */
+#pragma once
+
+#include "cuda/device/tma.cuh"
+#include "cuda/device/vector.cuh"
+#include "cuda/device/warp.cuh"
+
+typedef struct ring {
+    char *slots;
+    uint64_t *barriers;  /* one per slot */
+    uint32_t tile_bytes; /* a constant multiple of WARP_SIZE vectors */
+    uint32_t stages;     /* a power of two */
+    uint32_t turn;   /* bulk tiles read so far, over all rows: it gives the slot and its phase */
+    uint32_t first;  /* the current tile's first element */
+    uint32_t stride; /* elements from one of this warp's tiles to its next */
+} ring;
+
+/* By a warp. Asks L2 for those of `count` vectors from `first` that lie wholly within the row. */
+RFI_INLINE void prefetch_vectors(int32_t size, const span *row, uint32_t first, uint32_t count) {
+#if RFI_ARCH >= 90
+    uint32_t begin = max(first, (uint32_t)(row->begin > 0)),
+             end = min(first + count, row->end / per_vector(size));
+    if (begin < end && lane_index() == 0)
+        asm volatile(
+            "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const vector *)row->origin + begin),
+            "r"((end - begin) * VECTOR_BYTES));
+#endif
+}
+
+RFI_INLINE bool uses_bulk_copies(int32_t size, const span *row) {
+    return RFI_ARCH >= 90 && row->step == size;
+}
+
+/* `slots` and `barriers` are the block's: each warp takes `stages` of them. Touches no global
+ * memory, so it can run before the previous kernel ends. */
+RFI_INLINE ring make_ring(char *slots, uint64_t *barriers, uint32_t tile_bytes, uint32_t stages) {
+    uint32_t mine = warp_index() * stages;
+    ring tiles = {slots + mine * tile_bytes, barriers + mine, tile_bytes, stages, 0, 0, 0};
+    if (lane_index() < stages)
+        init_barrier(&tiles.barriers[lane_index()], 1);
+    fence_async_proxy();
+    __syncwarp();
+    return tiles;
+}
+
+/* Starts the copy of the tile `ahead` of the current one: its whole vectors, not its edges. */
+RFI_INLINE void request_tile(int32_t size, const ring *tiles, const span *row, uint32_t ahead) {
+    uint32_t first = tiles->first + ahead * tiles->stride, per = per_vector(size);
+    if (first >= row->end || lane_index() != 0)
+        return;
+    uint32_t slot = (tiles->turn + ahead) & (tiles->stages - 1);
+    uint32_t begin = first < row->begin ? per : first;
+    uint32_t end = max(begin, min(first + tiles->tile_bytes / size, row->end / per * per));
+    bulk_copy(tiles->slots + slot * tiles->tile_bytes + (begin - first) * size,
+              row->origin + (uint64_t)begin * size, (end - begin) * size, &tiles->barriers[slot]);
+}
+
+/* This warp will read tiles `reader`, `reader + readers`, ... If the slots have had another use
+ * since the last row, each user must have called fence_async_proxy before a barrier. */
+RFI_INLINE void start_ring(int32_t size, ring *tiles, const span *row, uint32_t reader,
+                           uint32_t readers) {
+    tiles->first = reader * (tiles->tile_bytes / size);
+    tiles->stride = readers * (tiles->tile_bytes / size);
+    if (!uses_bulk_copies(size, row))
+        return;
+    RFI_ROLLED
+    for (uint32_t ahead = 0; ahead < tiles->stages; ahead++)
+        request_tile(size, tiles, row, ahead);
+}
+
+RFI_INLINE bool ring_has_tile(const ring *tiles, const span *row) {
+    return tiles->first < row->end;
+}
+
+/* The partial vectors at the row's two ends, half a warp for each. */
+RFI_INLINE void load_edges(int32_t size, const ring *tiles, const span *row, char *slot) {
+    uint32_t per = per_vector(size), offset = lane_index() % 16;
+    bool is_head = lane_index() < 16;
+    uint32_t element = (is_head ? 0 : row->end / per * per) + offset;
+    bool is_partial = is_head ? row->begin > 0 : row->begin == 0 || row->end >= per;
+    uint32_t in_tile = element - tiles->first;
+    if (is_partial && offset < per && in_span(row, element) && in_tile < tiles->tile_bytes / size)
+        rfi_store_bits(size, slot + in_tile * size,
+                       rfi_load_bits(size, row->origin + (uint64_t)element * size));
+    __syncwarp();
+}
+
+RFI_INLINE void load_tile(int32_t size, const ring *tiles, const span *row, char *slot) {
+    uint32_t first = tiles->first / per_vector(size), vectors = tiles->tile_bytes / VECTOR_BYTES;
+    if (is_solid(size, row, tiles->first, tiles->tile_bytes / size)) {
+        const vector *from = (const vector *)row->origin + first + lane_index();
+#pragma unroll
+        for (uint32_t index = 0; index < vectors; index += WARP_SIZE)
+            ((vector *)slot)[index + lane_index()] = from[index];
+    } else {
+        RFI_ROLLED
+        for (uint32_t index = lane_index(); index < vectors; index += WARP_SIZE)
+            ((vector *)slot)[index] = load_vector(size, row, first + index);
+    }
+}
+
+RFI_INLINE void gather_tile(int32_t size, const ring *tiles, const span *row, char *slot) {
+    enum { IN_FLIGHT = 4 };
+    uint32_t count = min(tiles->tile_bytes / size, row->end - tiles->first);
+    RFI_ROLLED
+    for (uint32_t first = lane_index(); first < count; first += IN_FLIGHT * WARP_SIZE) {
+        uint64_t bits[IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            uint32_t element = tiles->first + min(first + i * WARP_SIZE, count - 1);
+            bits[i] = rfi_load_bits(size, row->origin + element * row->step);
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++)
+            rfi_store_bits(size, slot + (first + i * WARP_SIZE) * size, bits[i]);
+    }
+}
+
+RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span *row) {
+    uint32_t index = tiles->turn & (tiles->stages - 1);
+    char *slot = tiles->slots + index * tiles->tile_bytes;
+    if (!uses_bulk_copies(size, row)) {
+        if (row->step == size)
+            load_tile(size, tiles, row, slot);
+        else
+            gather_tile(size, tiles, row, slot);
+        __syncwarp();
+        return slot;
+    }
+    if (!is_solid(size, row, tiles->first, tiles->tile_bytes / size))
+        load_edges(size, tiles, row, slot);
+    wait_for_phase(&tiles->barriers[index], (tiles->turn & tiles->stages) != 0);
+    return slot;
+}
+
+/* Every lane's reads and writes of the slot must come before the next bulk copy into it. */
+RFI_INLINE void release_tile(int32_t size, ring *tiles, const span *row) {
+    fence_async_proxy();
+    __syncwarp();
+    if (uses_bulk_copies(size, row)) {
+        request_tile(size, tiles, row, tiles->stages);
+        tiles->turn++;
+    }
+    tiles->first += tiles->stride;
+}

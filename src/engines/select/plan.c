@@ -1,0 +1,386 @@
+/* Chooses a top-k strategy and how its teams are shaped. docs/architecture.md describes them. */
+#include <inttypes.h>
+
+#include "engines/select/geometry.h"
+#include "engines/select/select.h"
+#include "engines/select/steps.h"
+
+enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, PAIRS, RADIX, UNFORCED };
+static const char *const strategies[] = {"warp", "block", "cluster", "grid", "ragged",
+                                         "copy", "pairs", "radix",   NULL};
+
+/* How a block works on one size class. */
+typedef struct block_policy {
+    int64_t part_bytes; /* the class: the block's share of a row is at most this */
+    int32_t threads, stages;
+    int32_t samples;        /* from a row */
+    int32_t max_stride;     /* between samples, which overrules `samples` on a long row */
+    int32_t prefetch_bytes; /* asked of L2 before anything else */
+    int32_t run;            /* of neighbours that are sampled together */
+} block_policy;
+
+typedef struct policy {
+    int32_t warp_length;       /* a warp takes rows up to this long, */
+    int32_t busy_warp_length;  /* or this, when there are enough rows to fill the GPU with warps */
+    int32_t min_part_bytes;    /* a row is split no finer among blocks */
+    int32_t grid_row_bytes;    /* from here a grid pays, if clusters would leave the GPU idle */
+    int32_t boundary_capacity; /* of the list when k is too large for it */
+
+    int32_t few_segments;  /* with offsets, up to this many are planned like rows */
+    int32_t short_length;  /* longer ragged segments are queued, */
+    int32_t medium_length; /* and above this for a cluster */
+    int32_t ragged_items, ragged_cluster;
+
+    block_policy alone[3]; /* when each block has a multiprocessor to itself */
+    block_policy crowded[3];
+} policy;
+
+static const policy hopper_policy = {
+    .warp_length = 1536,
+    .busy_warp_length = 3072,
+    .min_part_bytes = 16 << 10,
+    .grid_row_bytes = 4 << 20,
+    .boundary_capacity = 4096,
+    .few_segments = 16,
+    .short_length = 4096,
+    .medium_length = 65536,
+    .ragged_items = 8,
+    .ragged_cluster = 8,
+    .alone = {{48 << 10, 256, 4, 1024, 256, 0, 4},
+              {768 << 10, 512, 2, 2048, 256, 0, 4},
+              {INT64_MAX, 1024, 2, 2048, 512, 0, 4}},
+    .crowded = {{16 << 10, 128, 1, 700, 128, 16 << 10, 4},
+                {128 << 10, 256, 2, 2048, 128, 32 << 10, 8},
+                {INT64_MAX, 512, 1, 1024, 256, 64 << 10, 4}},
+};
+
+/* For chips without bulk copies, where a ring cannot fill ahead, or without room for deep rings. */
+static const policy modest_policy = {
+    .warp_length = 1536,
+    .busy_warp_length = 3072,
+    .min_part_bytes = 64 << 10,
+    .grid_row_bytes = 1 << 20,
+    .boundary_capacity = 1024,
+    .few_segments = 16,
+    .short_length = 4096,
+    .medium_length = INT32_MAX,
+    .ragged_items = 8,
+    .ragged_cluster = 1,
+    .alone = {{8 << 10, 256, 1, 1024, 256, 0, 4},
+              {128 << 10, 512, 1, 2048, 256, 0, 4},
+              {INT64_MAX, 512, 1, 2048, 512, 0, 4}},
+    .crowded = {{16 << 10, 128, 1, 700, 128, 0, 4},
+                {128 << 10, 256, 1, 2048, 128, 0, 4},
+                {INT64_MAX, 512, 1, 1024, 256, 0, 4}},
+};
+
+/* Where the strategies for the extremes take over, on any chip. */
+static const struct {
+    int32_t warp_pairs_length;  /* comparing all pairs beats a warp on rows up to this long, */
+    int32_t block_pairs_length; /* and a block on these, */
+    int32_t idle_pairs_length;  /* or either on these if the rows are too few to fill the GPU */
+    int32_t pairs_slots;        /* that each of its threads may have to pad */
+    int32_t idle_warp_k;        /* above which a block then beats a warp */
+    int32_t radix_k;            /* for each byte of a key: a smaller k is sorted on chip */
+} extremes = {.warp_pairs_length = 32,
+              .block_pairs_length = 136,
+              .idle_pairs_length = 272,
+              .pairs_slots = 8,
+              .idle_warp_k = 8,
+              .radix_k = 3072};
+
+/* What a forced strategy may override, for tuning. 0 leaves the policy's value. */
+typedef struct overrides {
+    int32_t blocks, threads, stages, stride, run, items, prefetch_bytes, short_length,
+        medium_length;
+} overrides;
+
+#define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
+static const rfi_knob knobs[] = {
+    KNOB(blocks, 1, 1024, false),
+    KNOB(threads, 128, 1024, true),
+    KNOB(stages, 1, RFI_MAX_STAGES, true),
+    KNOB(stride, 2, 1024, false),
+    KNOB(run, 1, 16, true),
+    KNOB(items, 4, 16, true),
+    KNOB(prefetch_bytes, 1, 1 << 20, false),
+    KNOB(short_length, 1, INT32_MAX, false),
+    KNOB(medium_length, 1, INT32_MAX, false),
+    {0},
+};
+
+typedef struct planner {
+    topk_planning job;
+    const policy *policy;
+    overrides forced;
+    int64_t typical; /* length: the mean with offsets, else the longest */
+    int64_t element_bytes, multiprocessors;
+} planner;
+
+static const topk_routing keep_all = {UINT32_MAX, UINT32_MAX};
+
+static void plan_warps(const planner *self, int64_t items, topk_routing routing) {
+    int64_t needed = rfi_power_of_two_above(rfi_divide_up(self->typical, 32));
+    items = rfi_clamp(rfi_or_else(self->forced.items, rfi_min(items, needed)), 4,
+                      self->element_bytes == 8 ? 8 : 16);
+    rfi_topk_add_warps(&self->job, items, routing);
+}
+
+/* The segments that a launch of teams will meet. */
+typedef struct workload {
+    int64_t typical, longest;
+    bool alone;
+} workload;
+
+/* Completes a team whose kind, form and blocks are set. Survivors cost a block more than the
+ * elements it only reads, so a large k counts as a larger class. */
+static topk_team shape_team(const planner *self, topk_team team, workload work) {
+    const topk_planning *job = &self->job;
+    int64_t k = rfi_min(job->problem->k, work.longest);
+    int64_t part_bytes = work.typical * self->element_bytes / team.blocks;
+    const block_policy *row = work.alone ? self->policy->alone : self->policy->crowded;
+    while (row->part_bytes < rfi_max(part_bytes, 32 * k))
+        row++;
+
+    int64_t resident = work.alone ? 1 : 2, threads = row->threads;
+    while (threads * resident > TOPK_RESIDENT_THREADS(job->problem->type, team.form))
+        threads /= 2;
+    team.threads = rfi_or_else(self->forced.threads, threads);
+    int64_t tiles =
+        rfi_divide_up(part_bytes, team.threads / 32 * rfi_tile_bytes(job->problem->type));
+    team.stages =
+        rfi_or_else(self->forced.stages, rfi_min(row->stages, rfi_power_of_two_above(tiles)));
+
+    team.prefetch_bytes =
+        rfi_or_else(self->forced.prefetch_bytes, row->prefetch_bytes) / (team.threads / 32);
+    team.sample_run = rfi_or_else(self->forced.run, row->run);
+    int64_t stride = rfi_min(rfi_divide_up(work.longest, row->samples), row->max_stride);
+    for (; resident > 0; resident--)
+        if (rfi_topk_fit_list(job, &team, work.longest, rfi_or_else(self->forced.stride, stride),
+                              resident))
+            return team;
+    team.lists_all = false;
+    team.capacity = self->policy->boundary_capacity;
+    team.sample_stride = rfi_max(rfi_divide_up(rfi_max(2 * k, work.longest / 8), team.threads), 2);
+    return team;
+}
+
+static topk_team team_of(const planner *self, int32_t kind, int64_t blocks) {
+    int32_t form = self->job.is_plain ? TOPK_PLAIN : TOPK_GENERAL;
+    return (topk_team){.kind = kind, .form = form, .blocks = blocks};
+}
+
+static rf_status plan_team_per_row(planner *self, int32_t kind, int64_t blocks) {
+    topk_planning *job = &self->job;
+    workload work = {self->typical, job->longest, job->rows <= self->multiprocessors / blocks};
+    topk_team team = shape_team(self, team_of(self, kind, blocks), work);
+    return rfi_topk_add_teams(job, &team, job->rows, keep_all);
+}
+
+static int64_t most_parts(const planner *self) {
+    return self->typical * self->element_bytes / self->policy->min_part_bytes;
+}
+
+static int64_t cluster_blocks(const planner *self) {
+    return rfi_min(rfi_cluster_blocks(self->job.gpu, self->job.rows), most_parts(self));
+}
+
+static rf_status plan_cluster(planner *self) {
+    int64_t blocks = rfi_or_else(self->forced.blocks, rfi_max(cluster_blocks(self), 2));
+    RFI_TRY(rfi_check_cluster(self->job.gpu, blocks));
+    return plan_team_per_row(self, RFI_TEAM_CLUSTER, blocks);
+}
+
+/* A block to a multiprocessor, so that all are surely resident. */
+static rf_status plan_grid(planner *self) {
+    int64_t room = self->multiprocessors / self->job.rows;
+    int64_t blocks = rfi_or_else(self->forced.blocks, rfi_max(rfi_min(room, most_parts(self)), 2));
+    if (blocks > room)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy grid needs at most %" PRId64 " rows, got %" PRId64,
+                        self->multiprocessors / blocks, self->job.rows);
+    return plan_team_per_row(self, RFI_TEAM_GRID, blocks);
+}
+
+/* Starts as many teams as valid offsets could queue segments for, up to two waves. */
+static rf_status plan_queue(planner *self, const topk_team *team, int64_t shortest) {
+    topk_planning *job = &self->job;
+    const rfi_segments *segments = &job->problem->segments;
+    int64_t most = segments->offsets.size ? segments->row_length / shortest : job->rows;
+    int64_t wave = rfi_topk_resident_blocks(job, team) * self->multiprocessors / team->blocks;
+    return rfi_topk_add_teams(job, team, rfi_min(rfi_min(most, job->rows), 2 * wave + 1), keep_all);
+}
+
+/* Every launch spills its results or none does. So a class keeps the giants' shape unless both that
+ * and its own list them all. */
+static topk_team shape_class(const planner *self, int32_t form, int64_t typical, int64_t longest,
+                             const topk_team *giants) {
+    topk_team like_giants = *giants;
+    like_giants.kind = RFI_TEAM_BLOCK;
+    like_giants.form = form;
+    like_giants.blocks = 1;
+    longest = rfi_min(longest, self->job.longest);
+    topk_team own =
+        shape_team(self, like_giants, (workload){rfi_min(typical, longest), longest, false});
+    return giants->lists_all && own.lists_all ? own : like_giants;
+}
+
+static rf_status plan_ragged(planner *self) {
+    topk_planning *job = &self->job;
+    const policy *rules = self->policy;
+    int64_t cluster = rfi_min(rules->ragged_cluster, job->gpu->max_cluster);
+    int64_t medium =
+        cluster > 1 ? rfi_or_else(self->forced.medium_length, rules->medium_length) : INT32_MAX;
+    int64_t kept = rfi_min(rfi_or_else(self->forced.short_length, rules->short_length), medium);
+    topk_routing routing = {(uint32_t)kept, (uint32_t)medium};
+    topk_team giants = {.kind = RFI_TEAM_CLUSTER, .form = TOPK_QUEUED, .blocks = cluster};
+    giants = shape_team(self, giants, (workload){job->longest, job->longest, true});
+    if (job->longest > kept) {
+        rfi_add_zeroed_workspace(job->plan, TOPK_QUEUE_HEADER_BYTES);
+        rfi_add_workspace(job->plan, job->rows * (int64_t)sizeof(int64_t));
+    }
+
+    if (job->problem->k <= TOPK_WARP_MAX_K) {
+        plan_warps(self, rules->ragged_items, routing);
+    } else {
+        topk_team first = shape_class(self, TOPK_GENERAL, self->typical, kept, &giants);
+        RFI_TRY(rfi_topk_add_teams(job, &first, job->rows, routing));
+    }
+    if (job->longest > kept && kept < medium) {
+        topk_team second = shape_class(self, TOPK_QUEUED, medium / 2, medium, &giants);
+        RFI_TRY(plan_queue(self, &second, kept));
+    }
+    return job->longest > medium ? plan_queue(self, &giants, medium) : RF_OK;
+}
+
+static bool is_only_a_copy(const topk_planning *job) {
+    const topk_problem *problem = job->problem;
+    return problem->k >= job->longest && (problem->order != TOPK_BY_VALUE || job->longest <= 1) &&
+           !problem->mask.size && !problem->row_k.size;
+}
+
+static rf_status plan_pairs(const planner *self) {
+    if (self->job.problem->mask.size)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs every element, got a mask");
+    if (self->job.longest > TOPK_PAIRS_MOST_THREADS)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs a length of at most %d, got %" PRId64,
+                        TOPK_PAIRS_MOST_THREADS, self->job.longest);
+    rfi_topk_add_pairs(&self->job);
+    return RF_OK;
+}
+
+/* What rules a radix sort out, or NULL. */
+static const char *radix_obstacle(const topk_problem *problem) {
+    if (problem->order != TOPK_BY_VALUE)
+        return "another order";
+    return problem->mask.size ? "a mask" : problem->segments.windowed ? "segments" : NULL;
+}
+
+static rf_status plan_radix(const planner *self) {
+    const char *obstacle = radix_obstacle(self->job.problem);
+    if (obstacle)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs whole rows and order value, got %s",
+                        obstacle);
+    int64_t parts = rfi_max(2 * self->multiprocessors / self->job.rows, 1);
+    rfi_topk_add_radix(&self->job, rfi_or_else(self->forced.blocks, parts));
+    return RF_OK;
+}
+
+/* Both are counted in passes over an element. The lists may take four times the outputs. */
+static bool radix_beats_merging(const planner *self) {
+    const topk_planning *job = &self->job;
+    int64_t length = job->longest, k = rfi_min(job->problem->k, length);
+    if (k < extremes.radix_k * self->element_bytes)
+        return false;
+    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN) + 1));
+    int64_t list_bytes = rfi_topk_radix_lists(job) * rfi_rank_bytes(job->problem->type) * length;
+    return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
+           list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
+}
+
+static int32_t choose_strategy(const planner *self) {
+    const topk_planning *job = &self->job;
+    const policy *rules = self->policy;
+    int64_t k = job->problem->k;
+    if (is_only_a_copy(job))
+        return COPY;
+    if (!radix_obstacle(job->problem) && radix_beats_merging(self))
+        return RADIX;
+    bool idle = job->rows <= 2 * self->multiprocessors;
+    bool busy = job->rows >= 32 * self->multiprocessors;
+    int64_t pairs_length = idle                  ? extremes.idle_pairs_length
+                           : k > TOPK_WARP_MAX_K ? extremes.block_pairs_length
+                                                 : extremes.warp_pairs_length;
+    if (!job->problem->mask.size && k <= extremes.pairs_slots * job->longest &&
+        job->longest * rfi_rank_bytes(job->problem->type) <= 8 * pairs_length)
+        return PAIRS;
+    if (k <= (idle ? extremes.idle_warp_k : TOPK_WARP_MAX_K) &&
+        (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) ||
+         job->rows > INT32_MAX))
+        return WARP;
+    if (job->problem->segments.offsets.size && job->rows > rules->few_segments)
+        return RAGGED;
+    int64_t clustered = rfi_max(cluster_blocks(self), 1);
+    if (self->typical * self->element_bytes >= rules->grid_row_bytes &&
+        job->rows <= self->multiprocessors / (2 * clustered))
+        return GRID;
+    return clustered > 1 ? CLUSTER : BLOCK;
+}
+
+static rf_status plan_strategy(planner *self, int32_t strategy) {
+    const topk_planning *job = &self->job;
+    switch (strategy) {
+    case WARP:
+        if (job->problem->k > TOPK_WARP_MAX_K)
+            return RFI_FAIL(RF_ERROR_VALUE, "strategy warp needs k of at most %d, got %" PRId64,
+                            TOPK_WARP_MAX_K, job->problem->k);
+        plan_warps(self, 16, keep_all);
+        return RF_OK;
+    case BLOCK:
+        return plan_team_per_row(self, RFI_TEAM_BLOCK, 1);
+    case CLUSTER:
+        return plan_cluster(self);
+    case GRID:
+        return plan_grid(self);
+    case RAGGED:
+        return plan_ragged(self);
+    case PAIRS:
+        return plan_pairs(self);
+    case RADIX:
+        return plan_radix(self);
+    default:
+        if (!is_only_a_copy(job))
+            return RFI_FAIL(RF_ERROR_VALUE,
+                            "strategy copy needs k of at least the length, %" PRId64
+                            ", order index or any, and no mask or row_k, got k=%" PRId64,
+                            job->longest, job->problem->k);
+        rfi_topk_add_copy(job);
+        return RF_OK;
+    }
+}
+
+rf_status rfi_plan_topk(const void *untyped, const rfi_gpu_facts *gpu, const char *forced,
+                        rfi_gpu_plan *plan) {
+    const topk_problem *problem = untyped;
+    const rfi_segments *segments = &problem->segments;
+    int64_t rows = segments->rows.count, longest = rfi_min(segments->row_length, INT32_MAX);
+    bool is_like_hopper = gpu->arch >= 90 && gpu->shared_bytes >= 227 << 10;
+    planner self = {
+        .job = {.problem = problem, .gpu = gpu, .plan = plan, .rows = rows, .longest = longest},
+        .policy = is_like_hopper ? &hopper_policy : &modest_policy,
+        .element_bytes = problem->x.size,
+        .multiprocessors = gpu->multiprocessors};
+    int32_t strategy = UNFORCED;
+    RFI_TRY(rfi_read_strategy(forced, strategies, knobs, &strategy, &self.forced));
+    if (rows == 0 || problem->k == 0)
+        return RF_OK;
+
+    self.typical = segments->offsets.size ? rfi_min(segments->row_length / rows, longest) : longest;
+    if (strategy == UNFORCED)
+        strategy = choose_strategy(&self);
+    plan->strategy = strategies[strategy];
+    self.job.is_plain = topk_is_plain(problem) && strategy != RAGGED;
+    RFI_TRY(plan_strategy(&self, strategy));
+    rfi_topk_add_merges(&self.job);
+    return RF_OK;
+}

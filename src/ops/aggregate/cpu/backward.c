@@ -1,0 +1,139 @@
+/* An aggregation's gradients on the CPU: the sum over the transpose, then the work for each edge.
+ * A task takes a run of edges, so heavy rows cost no more than light ones. */
+#include "cpu/pool.h"
+#include "engines/fold/cpu/results.h"
+#include "engines/fold/cpu/tiles.h"
+#include "ops/aggregate/aggregate.h"
+
+enum { SLICE = 1024, TASK_ELEMENTS = 1 << 16, EDGE_OVERHEAD = 64 };
+
+typedef struct job {
+    const edges_problem *problem;
+    int64_t edges_per_task;
+} job;
+
+/* A slice of one edge's columns. An ignored edge has the destination -1. */
+typedef struct piece {
+    int64_t edge, destination, source, degree;
+    int64_t plane, column;
+    int32_t width;
+} piece;
+
+typedef struct buffer {
+    _Alignas(64) char bytes[SLICE * 8];
+} buffer;
+
+static rfi_line line_of(const edges_problem *problem, const fold_matrix *matrix, int64_t row,
+                        const piece *at) {
+    return (rfi_line){matrix_at(&problem->planes, matrix, at->plane, row, at->column),
+                      matrix->column_step, matrix->planes.size};
+}
+
+static void keep_own_columns(const edges_problem *problem, const piece *at, buffer *tile) {
+    if (problem->winners.planes.size)
+        keep_won(problem->work, tile->bytes,
+                 line_of(problem, &problem->winners, at->destination, at), at->edge, tile->bytes,
+                 at->width);
+}
+
+static void write_grad_x(const edges_problem *problem, const piece *at, const char *gradient) {
+    rfi_type work = problem->work;
+    buffer scaled;
+    if (gradient) {
+        uint64_t factor = weight_of(problem->weight_type, work, problem->weights, at->edge);
+        factor = problem->divides ? rfi_divide(work, factor, at->degree) : factor;
+        rfi_scale_tile(work, gradient, factor, scaled.bytes, at->width);
+        keep_own_columns(problem, at, &scaled);
+    } else {
+        memset(scaled.bytes, 0, (size_t)at->width * (size_t)rfi_size_of(work));
+    }
+    rfi_cast_tile(work, rfi_tile_line(work, scaled.bytes), problem->grad_x_type,
+                  line_of(problem, &problem->grad_x, at->edge, at), at->width);
+}
+
+RFI_INLINE void multiply_tiles(rfi_type work, const char *a, const char *b, char *products,
+                               int32_t count) {
+    int32_t size = rfi_size_of(work);
+    for (int64_t i = 0; i < count; i++)
+        rfi_store_bits(size, products + i * size,
+                       rfi_multiply(work, rfi_load_bits(size, a + i * size),
+                                    rfi_load_bits(size, b + i * size)));
+}
+
+static double dot_with_x(const edges_problem *problem, const piece *at, const char *gradient) {
+    rfi_type work = problem->work;
+    buffer products;
+    const char *x = rfi_read_tile(problem->x_type, line_of(problem, &problem->x, at->source, at),
+                                  work, at->width, products.bytes);
+    if (work == RFI_FLOAT32)
+        multiply_tiles(RFI_FLOAT32, x, gradient, products.bytes, at->width);
+    else
+        multiply_tiles(RFI_FLOAT64, x, gradient, products.bytes, at->width);
+    keep_own_columns(problem, at, &products);
+    uint64_t sum;
+    rfi_fold_along(RFI_OP_SUM, work, &(rfi_tile_rows){products.bytes, 0, 1, at->width},
+                   (char *)&sum, NULL);
+    return rfi_to_double(work, rfi_load_bits(rfi_size_of(work), &sum));
+}
+
+static void differentiate_edge(const edges_problem *problem, piece at) {
+    rfi_type work = problem->work;
+    bool counts = at.destination >= 0 && in_range(at.source, problem->graph.sources);
+    double dot = 0; /* a running float32 total would stall on a very wide row */
+    for (at.plane = 0; at.plane < problem->planes.count; at.plane++) {
+        for (at.column = 0; at.column < problem->width; at.column += SLICE) {
+            at.width = (int32_t)rfi_min(SLICE, problem->width - at.column);
+            buffer spare;
+            const char *gradient = NULL;
+            if (counts)
+                gradient = rfi_read_tile(problem->grad_out_type,
+                                         line_of(problem, &problem->grad_out, at.destination, &at),
+                                         work, at.width, spare.bytes);
+            if (problem->grad_x_type >= 0)
+                write_grad_x(problem, &at, gradient);
+            if (problem->grad_weight_type >= 0 && counts)
+                dot += dot_with_x(problem, &at, gradient);
+        }
+    }
+    dot = problem->divides && counts ? dot / (double)at.degree : dot;
+    if (problem->grad_weight_type >= 0)
+        rfi_store_bits(problem->grad_weights.size, rfi_at(problem->grad_weights, at.edge),
+                       rfi_cast(RFI_FLOAT64, problem->grad_weight_type, rfi_double_bits(dot)));
+}
+
+static void edges_task(void *context, int64_t task, int32_t worker) {
+    (void)worker;
+    const job *work = context;
+    const fold_graph *graph = &work->problem->graph;
+    int64_t first = task * work->edges_per_task, destination = -1;
+    rfi_window row = {0};
+    for (int64_t edge = first; edge < rfi_min(first + work->edges_per_task, graph->edges); edge++) {
+        if (destination < 0 || edge >= row.start + row.length)
+            destination = destination_of(graph, edge, &row);
+        differentiate_edge(work->problem, (piece){.edge = edge,
+                                                  .destination = destination,
+                                                  .source = source_of(graph, edge),
+                                                  .degree = row.length});
+    }
+}
+
+rf_status RFI_THIS_ISA(rfi_backward_on_cpu)(const rfi_call *call, const void *untyped) {
+    const backward_problem *problem = untyped;
+    const edges_problem *edges = &problem->by_edge;
+    if (!call->exec->plan) {
+        RFI_TRY(rfi_check_row_ptr(&edges->graph, false, GRAPH_FAULT_ROW_PTR_RANGE));
+        RFI_TRY(rfi_check_col_idx(&edges->graph));
+    }
+    job work = {edges,
+                rfi_divide_up(TASK_ELEMENTS, edges->width * edges->planes.count + EDGE_OVERHEAD)};
+    int64_t tasks =
+        has_edge_work(edges) ? rfi_divide_up(edges->graph.edges, work.edges_per_task) : 0;
+    int32_t threads = (int32_t)rfi_min(rfi_thread_count(call->exec->threads), tasks);
+    if (problem->by_source.graph.destinations > 0)
+        RFI_TRY(RFI_THIS_ISA(rfi_columns_on_cpu)(call, &problem->by_source));
+    else
+        rfi_announce_cpu_plan(call, tasks ? "edges" : "none", threads);
+    if (!call->exec->plan)
+        rfi_parallel_for(threads, tasks, edges_task, &work);
+    return RF_OK;
+}

@@ -1,0 +1,100 @@
+/* A block of keys or values, from any of their layouts to what the inner loops read. */
+#pragma once
+
+#include "cpu/tiles.h"
+#include "ops/attention/cpu/shares.h"
+
+/* Where each key's first head lies, and its value's. The last is repeated to fill the block. */
+typedef struct key_block {
+    int32_t first, count;
+    const char *keys[BLOCK_KEYS], *values[BLOCK_KEYS];
+} key_block;
+
+/* Rows of the working type, padded with zeros. */
+typedef struct row_buffer {
+    lanes *first;
+    int32_t vectors, stride; /* a row's, and from one to the next */
+} row_buffer;
+
+/* Whole vectors and whole strips, in either working type. */
+static int32_t padded_dim(const attention_problem *problem) {
+    return (int32_t)rfi_round_up(problem->dim, sizeof(simd) / 4);
+}
+
+/* The padding keeps rows out of each other's cache sets. */
+static row_buffer shape_rows(const attention_problem *problem) {
+    int32_t vectors = padded_dim(problem) * rfi_size_of(problem->spec.work) / (int32_t)sizeof(simd);
+    return (row_buffer){NULL, vectors, vectors + RFI_CACHE_LINE / (int32_t)sizeof(simd)};
+}
+
+/* `keys` is not empty. The survey has passed the page table, but another thread may
+ * have changed it since. */
+static void locate_block(const attention_problem *problem, const sequence *owner, key_range keys,
+                         key_block *block) {
+    int32_t count = (int32_t)rfi_min(keys.end - keys.first, BLOCK_KEYS);
+    block->first = keys.first;
+    block->count = count;
+    for (int32_t i = 0; i < count;) {
+        key_place place = find_key(problem, owner, (uint32_t)(keys.first + i), &(rfi_fault){0});
+        place.outer = (int32_t)rfi_max(place.outer, 0);
+        int64_t run = problem->page_table.size ? problem->page_size - place.token : count;
+        const char *key = attention_head(&problem->k, 0, place.outer, place.token, 0).first;
+        const char *value = attention_head(&problem->v, 0, place.outer, place.token, 0).first;
+        run = rfi_min(run, count - i);
+        for (int64_t token = 0; token < run; token++, i++) {
+            block->keys[i] = key + token * problem->k.token_step;
+            block->values[i] = value + token * problem->v.token_step;
+        }
+    }
+    for (int32_t i = count; i < BLOCK_KEYS; i++) {
+        block->keys[i] = block->keys[count - 1];
+        block->values[i] = block->values[count - 1];
+    }
+}
+
+static void widen_head(const attention_problem *problem, rfi_type type, rfi_line head,
+                       int32_t vectors, lanes *row) {
+    rfi_type work = problem->spec.work;
+    row[vectors - 1] = row[rfi_max(vectors - 2, 0)] = lanes_splat(work, 0);
+    rfi_cast_tile(type, head, work, rfi_tile_line(work, row), problem->dim);
+}
+
+static void clear_rows(row_buffer rows, int64_t first, int64_t end) {
+    memset(rows.first + first * rows.stride, 0,
+           (size_t)((end - first) * rows.stride) * sizeof(lanes));
+}
+
+static prefetch_queue queue_heads(const attention_problem *problem, rfi_type type, int64_t step,
+                                  head_list heads, int32_t count) {
+    int32_t size = rfi_size_of(type);
+    return (prefetch_queue){heads, step == size ? count : 0, problem->dim * size};
+}
+
+/* Rows of zeros fill the last strip. */
+static void copy_heads(const attention_problem *problem, rfi_type type, int64_t step,
+                       head_list heads, int32_t count, row_buffer copy) {
+    enum { KEYS_AHEAD = 4 };
+    int32_t size = rfi_size_of(type);
+    prefetch_queue later = queue_heads(problem, type, step, heads, count);
+    prefetch_heads(&later, KEYS_AHEAD);
+    for (int32_t key = 0; key < count; key++) {
+        prefetch_heads(&later, 1);
+        rfi_line head = {(char *)heads.tokens[key] + heads.offset, step, size};
+        widen_head(problem, type, head, copy.vectors, copy.first + key * copy.stride);
+    }
+    clear_rows(copy, count, rfi_round_up(count, STRIP));
+}
+
+/* Points `operand` at a copy, listed in `copied`, unless the narrow loops can read it as it is. */
+static void make_readable(const attention_problem *problem, int64_t step, row_buffer copy,
+                          const char **copied, narrow_operand *operand) {
+    rfi_type type = operand->type, work = problem->spec.work;
+    bool widens = type == work || (rfi_size_of(type) == 2 && work == RFI_FLOAT32);
+    if (widens && step == rfi_size_of(type) && problem->dim == padded_dim(problem))
+        return;
+    copy_heads(problem, type, step, operand->now, operand->count, copy);
+    for (int32_t key = 0; key < BLOCK_KEYS; key++)
+        copied[key] = (const char *)(copy.first + key * copy.stride);
+    operand->type = work;
+    operand->now = (head_list){copied, 0};
+}

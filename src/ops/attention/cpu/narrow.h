@@ -1,0 +1,142 @@
+/* The inner loops for a few rows of queries, whose features lie across the lanes. They are bound by
+ * memory, so they read keys and values where they lie, and ask for the next ones as they go. */
+#pragma once
+
+#include "ops/attention/cpu/prefetch.h"
+#include "ops/attention/cpu/reals.h"
+
+/* The rows meet this many keys, or vectors of a value, at once. */
+enum { NARROW_ROWS = 4, SPAN = sizeof(simd) == 64 ? 4 : 2 };
+
+/* Both lists are padded to whole spans. */
+typedef struct narrow_operand {
+    rfi_type type; /* the working type, or a 16-bit one with float32 sums */
+    head_list now, next;
+    int32_t count, vectors; /* keys, and the vectors that each widens to */
+} narrow_operand;
+
+/* How many bytes widen to one vector. */
+RFI_INLINE int64_t vector_bytes(rfi_type type) {
+    return rfi_size_of(type) == 2 ? sizeof(simd) / 2 : sizeof(simd);
+}
+
+RFI_INLINE const char *head_of(head_list heads, int32_t key) {
+    return heads.tokens[key] + heads.offset;
+}
+
+/* Leaves the sum of each vector's lanes, side by side, in the first vectors. */
+RFI_INLINE void sum_each(rfi_type work, accumulator *vectors, int32_t count) {
+    int32_t size = rfi_size_of(work);
+    UNROLLED
+    for (int32_t apart = 1; apart < simd_lanes(size); apart *= 2) {
+        count /= 2;
+        lanes odd = lanes_in_odd_groups(work, apart);
+        UNROLLED
+        for (int32_t i = 0; i < count; i++) {
+            lanes a = {.f32 = vectors[2 * i]}, b = {.f32 = vectors[2 * i + 1]};
+            lanes crossing = {simd_swap(apart * size, lanes_choose(work, odd, a, b).whole)};
+            vectors[i] = lanes_add(work, lanes_choose(work, odd, b, a), crossing).f32;
+        }
+    }
+}
+
+RFI_INLINE void score_narrow_as(rfi_type type, const narrow_operand *keys, const lanes *queries,
+                                lanes scale, lanes *scores) {
+    rfi_type work = rfi_work_type_of(type);
+    int64_t vectors = keys->vectors;
+    int32_t results = SPAN * NARROW_ROWS / simd_lanes(rfi_size_of(work));
+    for (int32_t first = 0; first < keys->count; first += SPAN) {
+        accumulator dots[SPAN * NARROW_ROWS];
+        UNROLLED
+        for (int32_t i = 0; i < SPAN * NARROW_ROWS; i++)
+            dots[i] = (accumulator){0};
+        const char *now[SPAN], *next[SPAN];
+        UNROLLED
+        for (int32_t i = 0; i < SPAN; i++) {
+            now[i] = head_of(keys->now, first + i);
+            next[i] = head_of(keys->next, first + i);
+        }
+        const lanes *query = queries;
+        for (int64_t at = 0; at < vectors * vector_bytes(type); at += vector_bytes(type), query++) {
+            UNROLLED
+            for (int32_t i = 0; i < SPAN; i++) {
+                rfi_prefetch_to_l2(next[i], at);
+                lanes key = lanes_load_widened(type, now[i] + at);
+                UNROLLED
+                for (int32_t row = 0; row < NARROW_ROWS; row++)
+                    accumulate(work, &dots[i * NARROW_ROWS + row], key, query[row * vectors]);
+            }
+        }
+        sum_each(work, dots, SPAN * NARROW_ROWS);
+        UNROLLED
+        for (int32_t i = 0; i < results; i++)
+            *scores++ = lanes_multiply(work, (lanes){.f32 = dots[i]}, scale);
+    }
+}
+
+/* `queries` is [NARROW_ROWS][vectors], and `scores` is [keys][NARROW_ROWS] elements. */
+static void score_narrow(const narrow_operand *keys, const lanes *queries, lanes scale,
+                         lanes *scores) {
+    if (keys->type == RFI_FLOAT32)
+        score_narrow_as(RFI_FLOAT32, keys, queries, scale, scores);
+    else if (keys->type == RFI_BFLOAT16)
+        score_narrow_as(RFI_BFLOAT16, keys, queries, scale, scores);
+    else if (keys->type == RFI_FLOAT16)
+        score_narrow_as(RFI_FLOAT16, keys, queries, scale, scores);
+    else
+        score_narrow_as(RFI_FLOAT64, keys, queries, scale, scores);
+}
+
+RFI_INLINE void add_span(rfi_type type, int32_t span, int32_t at, const narrow_operand *values,
+                         const char *weights, const char *factors, lanes *sums) {
+    rfi_type work = rfi_work_type_of(type);
+    int32_t size = rfi_size_of(work);
+    int64_t bytes = vector_bytes(type);
+    accumulator added[SPAN * NARROW_ROWS];
+    UNROLLED
+    for (int32_t i = 0; i < span * NARROW_ROWS; i++)
+        added[i] = (accumulator){0};
+    for (int32_t key = 0; key < values->count; key++, weights += NARROW_ROWS * size) {
+        const char *now = head_of(values->now, key) + at * bytes;
+        const char *next = head_of(values->next, key) + at * bytes;
+        UNROLLED
+        for (int32_t i = 0; i < span; i++) {
+            if (i * bytes % RFI_CACHE_LINE == 0)
+                rfi_prefetch_to_l2(next, i * bytes);
+            lanes value = lanes_load_widened(type, now + i * bytes);
+            UNROLLED
+            for (int32_t row = 0; row < NARROW_ROWS; row++)
+                accumulate(work, &added[i * NARROW_ROWS + row], value,
+                           lanes_of_element(work, weights + row * size));
+        }
+    }
+    UNROLLED
+    for (int32_t i = 0; i < span * NARROW_ROWS; i++) {
+        int32_t row = i % NARROW_ROWS;
+        lanes *sum = &sums[row * values->vectors + at + i / NARROW_ROWS];
+        *sum = lanes_multiply_add(work, *sum, lanes_of_element(work, factors + row * size),
+                                  (lanes){.f32 = added[i]});
+    }
+}
+
+RFI_INLINE void add_narrow_as(rfi_type type, const narrow_operand *values, const lanes *weights,
+                              const lanes *factors, lanes *sums) {
+    int32_t at = 0;
+    for (; at + SPAN <= values->vectors; at += SPAN)
+        add_span(type, SPAN, at, values, (const char *)weights, (const char *)factors, sums);
+    for (; at < values->vectors; at++)
+        add_span(type, 1, at, values, (const char *)weights, (const char *)factors, sums);
+}
+
+/* Multiplies each row of `sums` by its factor, and adds the weighted values. */
+static void add_narrow(const narrow_operand *values, const lanes *weights, const lanes *factors,
+                       lanes *sums) {
+    if (values->type == RFI_FLOAT32)
+        add_narrow_as(RFI_FLOAT32, values, weights, factors, sums);
+    else if (values->type == RFI_BFLOAT16)
+        add_narrow_as(RFI_BFLOAT16, values, weights, factors, sums);
+    else if (values->type == RFI_FLOAT16)
+        add_narrow_as(RFI_FLOAT16, values, weights, factors, sums);
+    else
+        add_narrow_as(RFI_FLOAT64, values, weights, factors, sums);
+}

@@ -1,0 +1,103 @@
+/* The inner loop for many rows of queries, which lie across the lanes. Both of attention's products
+ * are then outer products with single elements of k or v, and nothing is summed across lanes. */
+#pragma once
+
+#include "ops/attention/cpu/prefetch.h"
+#include "ops/attention/cpu/reals.h"
+
+/* As many sums as leave registers for the operands: 32 with AVX-512, and otherwise 16. */
+enum { WIDE_VECTORS = 3, STRIP = sizeof(simd) == 64 ? 8 : 4, HEADS_PER_STRIP = 2 };
+
+/* products[i] is the sum, over t below `depth`, of the element at (i, t) times rows[t]. Each of
+ * those is `vectors` vectors, as is `factors`. */
+typedef struct outer_product {
+    const char *elements;
+    int64_t i_step, t_step;
+    int32_t count, depth; /* the first is rounded up to whole strips */
+    int32_t vectors;      /* 1 or WIDE_VECTORS */
+    const lanes *rows, *factors;
+    lanes *results;
+    bool accumulates; /* results = results * factors + products, and if not products * factors */
+    prefetch_queue *upcoming;
+} outer_product;
+
+RFI_INLINE void multiply_strip(rfi_type work, int32_t vectors, const outer_product *product,
+                               int32_t first) {
+    accumulator sums[STRIP * WIDE_VECTORS];
+    UNROLLED
+    for (int32_t i = 0; i < STRIP * vectors; i++)
+        sums[i] = (accumulator){0};
+    const char *elements = product->elements + first * product->i_step;
+    const lanes *row = product->rows, *end = row + product->depth * vectors;
+    for (; row < end; row += vectors, elements += product->t_step) {
+        UNROLLED
+        for (int32_t i = 0; i < STRIP; i++) {
+            lanes element = lanes_of_element(work, elements + i * product->i_step);
+            UNROLLED
+            for (int32_t j = 0; j < vectors; j++)
+                accumulate(work, &sums[i * vectors + j], element, row[j]);
+        }
+    }
+    lanes *results = product->results + first * vectors;
+    const lanes *factors = product->factors;
+    if (product->accumulates) {
+        UNROLLED
+        for (int32_t i = 0; i < STRIP * vectors; i++)
+            results[i] =
+                lanes_multiply_add(work, results[i], factors[i % vectors], (lanes){.f32 = sums[i]});
+    } else {
+        UNROLLED
+        for (int32_t i = 0; i < STRIP * vectors; i++)
+            results[i] = lanes_multiply(work, (lanes){.f32 = sums[i]}, factors[i % vectors]);
+    }
+}
+
+RFI_INLINE void multiply_outer_as(rfi_type work, const outer_product *product) {
+    for (int32_t first = 0; first < product->count; first += STRIP) {
+        prefetch_heads(product->upcoming, HEADS_PER_STRIP);
+        if (product->vectors == 1)
+            multiply_strip(work, 1, product, first);
+        else
+            multiply_strip(work, WIDE_VECTORS, product, first);
+    }
+}
+
+static void multiply_outer(rfi_type work, const outer_product *product) {
+    if (work == RFI_FLOAT32)
+        multiply_outer_as(RFI_FLOAT32, product);
+    else
+        multiply_outer_as(RFI_FLOAT64, product);
+}
+
+/* Of as many vectors as one has lanes. The strides count vectors. */
+RFI_INLINE void transpose_square_as(rfi_type work, const lanes *from, int64_t from_stride,
+                                    lanes *to, int64_t to_stride) {
+    int32_t size = rfi_size_of(work), per = simd_lanes(size);
+    lanes square[sizeof(simd) / 4];
+    UNROLLED
+    for (int32_t i = 0; i < per; i++)
+        square[i] = from[i * from_stride];
+    UNROLLED
+    for (int32_t apart = 1; apart < per; apart *= 2) {
+        lanes odd = lanes_in_odd_groups(work, apart);
+        UNROLLED
+        for (int32_t pair = 0; 2 * pair < per; pair++) {
+            int32_t i = pair + pair / apart * apart;
+            lanes a = square[i], b = square[i + apart];
+            square[i] = lanes_choose(work, odd, (lanes){simd_swap(apart * size, b.whole)}, a);
+            square[i + apart] =
+                lanes_choose(work, odd, b, (lanes){simd_swap(apart * size, a.whole)});
+        }
+    }
+    UNROLLED
+    for (int32_t i = 0; i < per; i++)
+        to[i * to_stride] = square[i];
+}
+
+static void transpose_square(rfi_type work, const lanes *from, int64_t from_stride, lanes *to,
+                             int64_t to_stride) {
+    if (work == RFI_FLOAT32)
+        transpose_square_as(RFI_FLOAT32, from, from_stride, to, to_stride);
+    else
+        transpose_square_as(RFI_FLOAT64, from, from_stride, to, to_stride);
+}

@@ -1,0 +1,43 @@
+/* The arithmetic of a softmax on the bits of either working type, on a GPU. */
+#pragma once
+
+#include "cuda/device/reals.cuh"
+
+#define IN_WORKING_TYPE(function, x)                                                               \
+    (work == RFI_FLOAT32 ? rfi_float_bits(function##f(rfi_as_float(x)))                            \
+                         : rfi_double_bits(function(rfi_as_double(x))))
+
+RFI_INLINE uint64_t real_of(rfi_type work, double value) {
+    return rfi_cast(RFI_FLOAT64, work, rfi_double_bits(value));
+}
+
+RFI_INLINE uint64_t hyperbolic_tangent(rfi_type work, uint64_t x) {
+    return IN_WORKING_TYPE(tanh, x);
+}
+
+/* e^(score - greatest), which is 0 if both are -inf. */
+RFI_INLINE uint64_t weight_of(rfi_type work, uint64_t score, uint64_t greatest) {
+    uint64_t origin = greatest == rfi_types[work].lowest ? 0 : greatest;
+    return IN_WORKING_TYPE(exp, rfi_add(work, score, rfi_negate(work, origin)));
+}
+
+RFI_INLINE uint64_t lse_of(rfi_type work, uint64_t greatest, uint64_t total) {
+    return rfi_add(work, greatest, IN_WORKING_TYPE(log, total));
+}
+
+/* 0 if there is no weight. */
+RFI_INLINE uint64_t mean_of(rfi_type work, uint64_t sum, uint64_t total) {
+    if (total == 0)
+        return 0;
+    return work == RFI_FLOAT32 ? rfi_float_bits(rfi_as_float(sum) / rfi_as_float(total))
+                               : rfi_double_bits(rfi_as_double(sum) / rfi_as_double(total));
+}
+
+/* Over each group of `lanes` neighbours, a constant power of two. */
+RFI_INLINE uint64_t greatest_over_lanes(rfi_type work, uint64_t value, int32_t lanes) {
+#pragma unroll
+    for (int32_t distance = 1; distance < lanes; distance *= 2)
+        value = rfi_combine(RFI_OP_MAX, work, value,
+                            swap_with_lane(work == RFI_FLOAT64, value, distance));
+    return value;
+}

@@ -1,0 +1,149 @@
+/* Sampling on the CPU, a row to a thread. The tokens that top_k leaves stay in index order while
+ * they are weighed, the weights of those that the other filters drop become 0, and the draw walks
+ * what is left. */
+#include "ops/sample/sample.h"
+#include "cpu/pool.h"
+#include "engines/fold/cpu/tiles.h"
+#include "engines/select/cpu/scan.h"
+#include "ops/sample/cpu/weights.h"
+
+enum { TASK_ELEMENTS = 1 << 15, ROW_OVERHEAD = 256 /* in elements */ };
+
+/* A worker's arrays, each of a row's length. */
+enum { LOGITS, POSITIONS, WEIGHTS, KEYS, SPARE, ARRAYS };
+
+typedef struct job {
+    const sample_problem *problem;
+    int64_t rows_per_task, array_bytes;
+    rfi_fault fault;
+} job;
+
+/* The tokens in play. Without `positions`, they are the whole row. */
+typedef struct token_list {
+    const char *logits, *positions;
+    int64_t count;
+} token_list;
+
+static rfi_fault read_rule(const sample_problem *problem, int64_t row, sample_rule *rule) {
+    float reals[SAMPLE_REALS];
+    for (int32_t setting = 0; setting < SAMPLE_REALS; setting++) {
+        reals[setting] = read_real(problem, setting, row);
+        if (!is_allowed(setting, reals[setting]))
+            return setting_fault(setting, row, reals[setting]);
+    }
+    *rule = make_rule(reals, read_top_k(problem, row), problem->length);
+    return (rfi_fault){RFI_FAULT_NONE, 0, 0};
+}
+
+RFI_INLINE token_list apply_top_k(int32_t width, const sample_problem *problem, rfi_line row,
+                                  uint32_t k, char *const *arrays) {
+    rfi_type type = problem->type, work = work_of_width(width);
+    if (k == problem->length)
+        return (token_list){rfi_read_tile(type, row, work, (int32_t)k, arrays[LOGITS]), NULL, k};
+
+    survivors best = {arrays[KEYS], arrays[POSITIONS], 0};
+    scan_source source = {.type = type, .x = row, .wanted = k};
+    uint64_t least = scan_segment(width, &source, 0, problem->length, &best);
+    if (best.count > k)
+        keep_best(width, &best, least, k, k, false);
+    for (int64_t i = 0; i < k; i++)
+        set_entry(width, best.keys, i, rfi_key_bits(type, entry(width, best.keys, i), 0));
+    rfi_line narrow = {best.keys, width, row.size};
+    rfi_cast_tile(type, narrow, work, rfi_tile_line(work, arrays[LOGITS]), (int32_t)k);
+    return (token_list){arrays[LOGITS], best.positions, k};
+}
+
+RFI_INLINE nucleus apply_top_p(int32_t width, token_list tokens, float top_p, char *const *arrays) {
+    if (top_p >= 1)
+        return (nucleus){0, 0};
+    char *restrict keys = arrays[KEYS];
+    for (int64_t i = 0; i < tokens.count; i++)
+        set_entry(width, keys, i, key_at(width, tokens.logits, i));
+    uint64_t total = sum_weights(width, arrays[WEIGHTS], tokens.count, NULL, 0);
+    return find_nucleus(width, (survivors){keys, arrays[WEIGHTS], tokens.count}, arrays[SPARE],
+                        nucleus_weight(top_p, total));
+}
+
+RFI_INLINE uint64_t weigh_raw_row(int32_t width, const sample_problem *problem, rfi_line row,
+                                  uint64_t best, char *const *arrays) {
+    rfi_type work = work_of_width(width);
+    const char *logits =
+        rfi_read_tile(problem->type, row, work, (int32_t)problem->length, arrays[LOGITS]);
+    weigh_all(width, make_weigher(work, best, 1), logits, arrays[WEIGHTS], problem->length);
+    return sum_weights(width, arrays[WEIGHTS], problem->length, NULL, 0);
+}
+
+/* False if there is no token to draw. The survey has passed the settings, but another thread
+ * may have changed them since. */
+RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t number,
+                           char *const *arrays) {
+    sample_rule rule;
+    if (problem->length == 0 || read_rule(problem, number, &rule).rule != RFI_FAULT_NONE)
+        return false;
+    rfi_type work = work_of_width(width);
+    const rfi_operand *logits = &problem->logits;
+    rfi_line row = {rfi_row_address(&problem->rows, logits, number), logits->step, logits->size};
+    token_list tokens = apply_top_k(width, problem, row, rule.top_k, arrays);
+    uint64_t folded;
+    rfi_fold_along(RFI_OP_MAX, work, &(rfi_tile_rows){tokens.logits, 0, 1, (int32_t)tokens.count},
+                   (char *)&folded, NULL);
+    uint64_t best = rfi_load_bits(width, &folded);
+    if (!can_draw(work, best))
+        return false;
+
+    char *weights = arrays[WEIGHTS];
+    weigh_all(width, make_weigher(work, best, rule.temperature), tokens.logits, weights,
+              tokens.count);
+    if (rule.top_p < 1 || rule.least_weight > 0)
+        drop_unkept(width, tokens.logits, weights, tokens.count,
+                    apply_top_p(width, tokens, rule.top_p, arrays), rule.least_weight);
+    uint64_t total = sum_weights(width, weights, tokens.count, NULL, 0);
+    int64_t drawn = find_reaching(width, weights, tokens.count, drawn_weight(rule.uniform, total));
+    uint64_t logit = entry(width, tokens.logits, drawn);
+    write_token(
+        problem, number,
+        (int32_t)(tokens.positions ? (int64_t)entry(width, tokens.positions, drawn) : drawn));
+    if (problem->logprobs.size)
+        write_logprob(
+            problem, number,
+            log_probability(work, logit, best, weigh_raw_row(width, problem, row, best, arrays)));
+    return true;
+}
+
+static void sample_rows(const void *context, int64_t task, char *scratch) {
+    const job *work = context;
+    const sample_problem *problem = work->problem;
+    char *arrays[ARRAYS];
+    for (int32_t i = 0; i < ARRAYS; i++)
+        arrays[i] = scratch + i * work->array_bytes;
+    int64_t first = task * work->rows_per_task;
+    for (int64_t row = first; row < rfi_min(first + work->rows_per_task, problem->rows.count);
+         row++)
+        if (!(problem->type == RFI_FLOAT64 ? sample_row(8, problem, row, arrays)
+                                           : sample_row(4, problem, row, arrays)))
+            write_no_token(problem, row);
+}
+
+/* A task, so that the settings are rounded in the default floating-point mode. */
+static void survey_settings(void *context, int64_t task, int32_t worker) {
+    (void)task, (void)worker;
+    job *work = context;
+    sample_rule unused;
+    for (int64_t row = 0; row < work->problem->rows.count && !work->fault.rule; row++)
+        work->fault = read_rule(work->problem, row, &unused);
+}
+
+rf_status RFI_THIS_ISA(rfi_sample_on_cpu)(const rfi_call *call, const void *untyped) {
+    const sample_problem *problem = untyped;
+    job work = {.problem = problem,
+                .rows_per_task = rfi_divide_up(TASK_ELEMENTS, problem->length + ROW_OVERHEAD),
+                .array_bytes = rfi_round_up(problem->length + SLACK, 16) *
+                               rfi_size_of(rfi_work_type_of(problem->type))};
+    if (problem->has_tensors && !call->exec->plan)
+        rfi_parallel_for(1, 1, survey_settings, &work);
+    if (work.fault.rule != RFI_FAULT_NONE)
+        return rfi_refuse_fault(&sample_faults, work.fault, "");
+
+    return rfi_run_cpu_tasks(call, "rows", rfi_divide_up(problem->rows.count, work.rows_per_task),
+                             ARRAYS * work.array_bytes, sample_rows, &work);
+}

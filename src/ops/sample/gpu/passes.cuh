@@ -1,0 +1,133 @@
+/* The passes that leave a few tokens in the leader's list: the likely best k, or those in a window
+ * around a cut, with the exact weight of all that rank above it. */
+#pragma once
+
+#include "ops/sample/gpu/worker.cuh"
+
+/* As top-k does: a sample gives a threshold, and the row streams past it. */
+RFI_INLINE void list_likely_best(rfi_type type, worker *self, ranked_row row) {
+    uint32_t length = row_length(&row), draws = self->settings->draws;
+    bool samples = length > self->settings->capacity;
+    rank mine = NO_RANK, guess = NO_RANK;
+    if (samples)
+        mine = best_of_draws(type, &row, pattern_of_draws(self, &row));
+    start_pass(type, &self->crew, &self->tiles, &row);
+    if (samples)
+        guess = bisect_threads(
+            type, mine, expect_groups(blockDim.x, draws, self->state->rule.top_k, length).most);
+    keep_at_least(type, &self->tiles, &row, guess, leaders_list(self));
+}
+
+/* Of this lane's elements of a tile. */
+typedef struct lane_weights {
+    uint2 total, above;
+    uint2 kept; /* those above that min_p leaves */
+} lane_weights;
+
+/* `above` has a bit for each element, and `has_min_p` is a constant. */
+RFI_INLINE lane_weights weigh_tile(rfi_type type, bool has_min_p, tile at, weigher scale,
+                                   float least_weight, uint32_t above) {
+    int32_t size = rfi_size_of(type);
+    lane_weights sums = {};
+#pragma unroll 2
+    for (uint32_t v = 0; v < vectors_per_lane(type); v++, above >>= per_vector(size)) {
+        vector mine = lane_vector(at, v);
+#pragma unroll
+        for (uint32_t i = 0; i < per_vector(size); i++) {
+            float weight = weigh_bits(type, scale, vector_element(size, &mine, i));
+            uint2 limbs = limbs_of_weight(weight);
+            sums.total = make_uint2(sums.total.x + limbs.x, sums.total.y + limbs.y);
+            add_pair_if(above & 1 << i, &sums.above, limbs);
+            if (has_min_p)
+                add_pair_if(weight >= least_weight ? above & 1 << i : 0, &sums.kept, limbs);
+        }
+    }
+    sums.kept = has_min_p ? sums.kept : sums.above;
+    return sums;
+}
+
+/* Pads the tile, and returns what that adds to its weight: nothing, if the type has a -inf. */
+RFI_INLINE uint64_t pad_and_weigh(rfi_type type, const ranked_row *row, tile at, weigher scale) {
+    uint32_t padding = pad_tile(type, row, at);
+    return rfi_has_infinity(type)
+               ? 0
+               : padding * (uint64_t)weigh_bits(type, scale, rfi_types[type].lowest);
+}
+
+RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_range window) {
+    block_state *state = self->state;
+    if (!state->next.is_started)
+        start_pass(type, &self->crew, &self->tiles, &row);
+    if (threadIdx.x == 0) {
+        state->scale =
+            make_weigher(rfi_work_type_of(type), state->next.best, state->rule.temperature);
+        state->reaching = make_filter(type, &row, window.worst);
+        state->exceeding = make_filter(type, &row, window.best + 1);
+    }
+    __syncthreads();
+    uint64_t total = 0, above_weight = 0;
+    uint32_t above_count = 0;
+    for (; ring_has_tile(&self->tiles, &row.elements);
+         release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {
+        tile at = next_tile(type, &self->tiles, &row);
+        uint32_t above = find_hits(type, &row, at, &state->exceeding);
+        append_hits(type, &row, at, find_hits(type, &row, at, &state->reaching) & ~above,
+                    leaders_list(self));
+        above_count += __popc(above);
+        weigher scale = state->scale;
+        total -= pad_and_weigh(type, &row, at, scale);
+        float least_weight = state->rule.least_weight;
+        lane_weights sums = least_weight > 0
+                                ? weigh_tile(type, true, at, scale, least_weight, above)
+                                : weigh_tile(type, false, at, scale, 0, above);
+        total += sum_of_pair(sums.total), above_weight += sum_of_pair(sums.above);
+        uint2 kept = warp_sum_pair(sums.kept);
+        if (lane_index() == 0)
+            ((uint2 *)in_leader(self, tile_weights(self)))[at.first / tile_elements(type)] = kept;
+    }
+    pass_tally *tally = (pass_tally *)in_leader(self, &state->tally);
+    warp_add_to_limbs(tally->total, total);
+    warp_add_to_limbs(tally->above, above_weight);
+    above_count = warp_fold(RFI_OP_SUM, above_count);
+    if (lane_index() == 0)
+        atomicAdd(&tally->above_count, above_count);
+}
+
+/* For the log-probability: the row's weight at temperature 1. */
+RFI_INLINE void weigh_raw_row(rfi_type type, worker *self, ranked_row row) {
+    start_pass(type, &self->crew, &self->tiles, &row);
+    weigher scale = make_weigher(rfi_work_type_of(type), self->state->next.best, 1);
+    uint64_t total = 0;
+    for (; ring_has_tile(&self->tiles, &row.elements);
+         release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {
+        tile at = next_tile(type, &self->tiles, &row);
+        total -= pad_and_weigh(type, &row, at, scale);
+        total += sum_of_pair(weigh_tile(type, false, at, scale, 0, 0).total);
+    }
+    warp_add_to_limbs((uint32_t *)in_leader(self, self->state->tally.total), total);
+}
+
+/* A window that the list can hold: the survey's, or after a miss one that top-k's exact passes find
+ * around the last token that seems to be kept. */
+RFI_INLINE rank_range choose_window(rfi_type type, worker *self, ranked_row row) {
+    block_state *state = self->state;
+    bool wide = is_wide(type);
+    if (state->next.step == KEEP_ALL) {
+        rank lowest = make_rank(wide, rfi_key(type, rfi_types[type].lowest, 0), 0);
+        rank_range below_all = {lowest, lowest};
+        return below_all;
+    }
+    const cut_guess *guess = &state->guesses[state->next.step];
+    if (!state->next.wanted)
+        return guess->reached - guess->above <= self->settings->capacity ? guess->window
+                                                                         : guess->among_ties;
+    boundary edge = {{NO_RANK, best_rank(type, state->next.best)}, 0, row_length(&row)};
+    rank_range window = {0, worse_rank(wide, guess->window.best, edge.range.best)};
+    window.worst = worse_rank(wide, guess->window.worst, window.best);
+    histogram_memory memory = {(uint32_t *)self->shared, (uint32_t *)in_leader(self, self->shared),
+                               &state->scratch.select.scan};
+    for (; edge.inside > self->settings->capacity; window = edge.range)
+        edge = narrow_boundary(type, &self->crew, &self->tiles, &row, edge, window,
+                               state->next.wanted, memory);
+    return edge.range;
+}
