@@ -1,4 +1,4 @@
-/* `rowfold aggregate`: each node's neighbours in a graph, folded to one row. */
+/* `rowfold aggregate` folds each node's neighbours in a graph to one row. */
 #include "commands.h"
 #include "fold.h"
 #include "segments.h"

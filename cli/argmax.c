@@ -1,4 +1,4 @@
-/* `rowfold argmax` and `rowfold argmin`: where each row or segment has its extreme. */
+/* `rowfold argmax` and `rowfold argmin` find where each row or segment has its extreme. */
 #include "commands.h"
 #include "segments.h"
 

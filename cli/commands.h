@@ -1,4 +1,4 @@
-/* The commands. Each has a file of its own, and a place in main.c's list. */
+/* Each command has a file of its own, and a place in main.c's list. */
 #pragma once
 
 #include "options.h"

@@ -28,7 +28,7 @@ typedef struct cli_destination {
     struct stat old;
 } cli_destination;
 
-/* Global, so that an exit or a signal can find the temporaries. */
+/* These are global, so that an exit or a signal can find the temporaries. */
 static cli_destination destinations[MAX_DESTINATIONS];
 static int destination_count;
 
@@ -42,8 +42,8 @@ static bool join(char path[PATH_MAX], const char *directory, const char *name) {
     return snprintf(path, PATH_MAX, "%s/%s", name[0] == '/' ? "" : directory, name) < PATH_MAX;
 }
 
-/* realpath for a file that need not exist. It stops in /proc, where /dev/stdout and /dev/fd lead:
- * those links stand for open descriptors, even when a regular file is behind them. */
+/* This is realpath for a file that need not exist. It stops in /proc, where /dev/stdout and /dev/fd
+ * lead: those links stand for open descriptors, even when a regular file is behind them. */
 static void follow_links(cli_destination *destination, const char *given) {
     char path[PATH_MAX], target[PATH_MAX];
     require(destination, join(path, ".", given));
@@ -61,7 +61,8 @@ static void follow_links(cli_destination *destination, const char *given) {
     }
 }
 
-/* A list of what to refuse, since names such as mktemp's and "best.1" promise no format. */
+/* This lists what to refuse and not what to accept, since names such as mktemp's and "best.1"
+ * promise no format. */
 static void refuse_other_formats(const cli_destination *destination, const char *path) {
     static const char *const suffixes[] = {
         /* Text and tables */
@@ -151,7 +152,8 @@ static void handle_interrupts(void (*handler)(int)) {
             signal(numbers[i], handler);
 }
 
-/* The old file's permissions, and its owner as far as that is allowed; or those of a new file. */
+/* The temporary gets the old file's permissions, and its owner as far as that is allowed. With no
+ * old file, it gets the permissions of a new one. */
 static bool set_permissions(const cli_destination *destination, int descriptor) {
     const struct stat *old = &destination->old;
     mode_t mask = umask(0);
@@ -186,7 +188,7 @@ static void write_stream(const cli_destination *destination, const rf_tensor *te
     require(destination, file && npy_write(file, tensor) && fclose(file) == 0);
 }
 
-/* Swaps the temporary with the old file. Unlike a rename, doing it again undoes it. */
+/* This swaps the temporary with the old file. Unlike a rename, doing it again undoes it. */
 static bool exchange(const cli_destination *destination) {
 #ifdef RENAME_EXCHANGE
     return renameat2(AT_FDCWD, destination->temporary, AT_FDCWD, destination->path,

@@ -1,4 +1,4 @@
-/* Reporting a failure and exiting. */
+/* These functions report a failure and exit. */
 #include "fail.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* Reads a fold's options, and chooses its outputs' types as Python does. */
+/* This file reads a fold's options, and chooses its outputs' types as Python does. */
 #include "fold.h"
 
 #include "fail.h"

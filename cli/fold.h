@@ -1,12 +1,12 @@
-/* The options and outputs that `reduce` and `aggregate` share. */
+/* `reduce` and `aggregate` have these options and outputs in common. */
 #pragma once
 
 #include "job.h"
 
-/* The choices of --op, in the order of rf_op. */
+/* The choices of --op are in the order of rf_op. */
 #define FOLD_OPS "max|min|sum|mean|and|or|xor"
 
-/* The other options that read_fold reads. */
+/* read_fold also reads these options. */
 // clang-format off
 #define FOLD_OPTIONS                                                                     \
     {"--empty", "V", "the result of folding nothing (the operator's identity)", false},  \
@@ -27,6 +27,6 @@ typedef struct cli_fold {
 
 cli_fold read_fold(const cli_line *line);
 
-/* Sets `out`, and `indices` if they were asked for. */
+/* This sets `out`, and `indices` if they were asked for. */
 void add_fold_outputs(cli_job *job, cli_fold *fold, rf_dtype x_dtype, int ndim,
                       const int64_t *shape);

@@ -1,4 +1,4 @@
-/* `rowfold info`: the back ends that work here, and why any other does not. */
+/* `rowfold info` lists the back ends that work here, and says why any other does not. */
 #include <stdio.h>
 
 #include "commands.h"

@@ -1,4 +1,5 @@
-/* Moves operands between files, the host and the device, and puts a name to whatever fails. */
+/* A job moves operands between files, the host and the device, and puts a name to whatever
+ * fails. */
 #include "job.h"
 
 #include <ctype.h>
@@ -39,7 +40,7 @@ void start_job(cli_job *job, const cli_line *line) {
     require(job, "--device", rf_query_device(job->device, NULL));
 }
 
-/* The option that can name the type of an input's elements, or NULL. */
+/* This returns the option that can name the type of an input's elements, or NULL. */
 static const char *type_option_of(const char *option) {
     if (strcmp(option, "--weights") == 0)
         return "--weights-dtype";
@@ -64,7 +65,7 @@ static rf_dtype resolve_dtype(const cli_line *line, const char *option, rf_dtype
     return named;
 }
 
-/* NumPy's moveaxis. Negative axes count from the end. */
+/* This is NumPy's moveaxis. Negative axes count from the end. */
 static void move_axis(npy_array *array, int from, int to) {
     from += from < 0 ? array->ndim : 0;
     to += to < 0 ? array->ndim : 0;
@@ -83,7 +84,7 @@ static rf_tensor view_of(const npy_array *array) {
     return view;
 }
 
-/* A new row-major tensor of the same shape and type. */
+/* This allocates a row-major tensor of the same shape and type. */
 static rf_tensor allocate_like(const cli_job *job, const char *option, rf_tensor model,
                                rf_device device) {
     rf_tensor tensor = rf_tensor_of(NULL, device, model.dtype, model.ndim, model.shape);
@@ -164,7 +165,8 @@ const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, in
     return &output->resident;
 }
 
-/* Rearranges an output on the host, so that its last axis lies where its file should have it. */
+/* This rearranges an output on the host, so that its last axis lies where its file should have
+ * it. */
 static void restore_axis(const cli_job *job, cli_operand *output) {
     npy_array *array = &output->array;
     if (output->axis == LAST_AXIS || output->axis == array->ndim - 1)
@@ -184,7 +186,8 @@ static void restore_axis(const cli_job *job, cli_operand *output) {
 }
 
 /* A message from the library names the argument at fault first, and the argument `row_k` came from
- * --row-k. Returns that option, or else the input file. Only the type of `out` can be wrong. */
+ * --row-k. This returns that option, or else the input file. Only the type of `out` can be
+ * wrong. */
 static const char *option_at_fault(const cli_line *line, const char *message) {
     const char *subject = strstr(message, ": ");
     char name[32] = "--";

@@ -1,12 +1,13 @@
-/* One run of one operation: files in, tensors on the chosen device, and files or a table out.
- * Operands go by the name of their option. Every function here exits if it fails. */
+/* A job is one run of one operation. It loads files into tensors on the chosen device, and writes
+ * files or a table. Operands go by the name of their option. Every function here exits if it
+ * fails. */
 #pragma once
 
 #include "npy.h"
 #include "options.h"
 #include "rowfold.h"
 
-/* The options that start_job reads. */
+/* start_job reads these options. */
 // clang-format off
 #define JOB_OPTIONS                                                                        \
     {"--input-dtype", "NAME", "the type of raw elements, such as bfloat16", false},        \
@@ -44,20 +45,23 @@ typedef struct cli_job {
 
 void start_job(cli_job *job, const cli_line *line);
 
-/* The option's file on the job's device, with `axis` moved last; NULL if it was not given. A file
- * without that axis stays as it is, for the operation to refuse. */
+/* This loads the option's file onto the job's device, with `axis` moved last. It returns NULL if
+ * the option was not given. A file without that axis stays as it is, for the operation to
+ * refuse. */
 const rf_tensor *load_input(cli_job *job, const char *option, int axis);
 
-/* The option's number if it reads as one, or else its file; unset if it was not given. */
+/* The scalar is the option's number if it reads as one, or else its file. It is unset if the option
+ * was not given. */
 rf_scalar load_scalar(cli_job *job, const char *option);
 
-/* Row-major elements from malloc, on the job's device. The job frees them. */
+/* This puts row-major elements from malloc on the job's device. The job frees them. */
 const rf_tensor *adopt_input(cli_job *job, const char *option, void *elements, rf_dtype dtype,
                              int ndim, const int64_t *shape);
 
-/* A new tensor on the job's device. In the option's file, its last axis is moved to `axis`. */
+/* This allocates a tensor on the job's device. In the option's file, its last axis is moved to
+ * `axis`. */
 const rf_tensor *add_output(cli_job *job, const char *option, rf_dtype dtype, int ndim,
                             const int64_t *shape, int axis);
 
-/* Takes the operation's status, saves or prints the outputs, and frees everything. */
+/* This takes the operation's status, saves or prints the outputs, and frees everything. */
 void finish_job(cli_job *job, rf_status status);

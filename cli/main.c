@@ -1,4 +1,4 @@
-/* The rowfold command: finds the subcommand and runs it. */
+/* The rowfold command finds the subcommand and runs it. */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>

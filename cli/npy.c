@@ -15,7 +15,8 @@
 
 enum { MAGIC_BYTES = 6, LENGTH_AT = 8, HEADER_ALIGNMENT = 64, WORD_CAPACITY = 32 };
 
-/* Type codes by NumPy's spelling. "f1" is how ml_dtypes saves float8_e5m2; NumPy cannot load it. */
+/* This table maps NumPy's spellings to type codes. "f1" is how ml_dtypes saves float8_e5m2; NumPy
+ * cannot load it. */
 static const struct {
     char spelling[3];
     uint8_t code;
@@ -36,7 +37,7 @@ typedef struct npy_parser {
     bool swapped, fortran_order;
 } npy_parser;
 
-/* Records the cause and returns false. */
+/* This records the cause and returns false. */
 __attribute__((format(printf, 2, 3))) static bool refuse(npy_array *array, const char *format,
                                                          ...) {
     va_list arguments;
@@ -46,7 +47,7 @@ __attribute__((format(printf, 2, 3))) static bool refuse(npy_array *array, const
     return false;
 }
 
-/* Skips spaces, then takes `text` if it comes next. */
+/* This skips spaces, then takes `text` if it comes next. */
 static bool take(npy_parser *parser, const char *text) {
     while (parser->next < parser->end && isspace((unsigned char)*parser->next))
         parser->next++;
@@ -142,7 +143,7 @@ static bool take_shape(npy_parser *parser) {
     return true;
 }
 
-/* The three keys, each once and in any order. */
+/* The dictionary has the three keys, each once and in any order. */
 static bool take_dictionary(npy_parser *parser) {
     bool has_type = false, has_order = false, has_shape = false;
     for (int entry = 0; entry < 3; entry++) {
@@ -162,7 +163,8 @@ static bool take_dictionary(npy_parser *parser) {
     return take(parser, "}");
 }
 
-/* Sets the strides and the size of the elements. As in NumPy, an empty array can overflow too. */
+/* This sets the strides and the size of the elements. As in NumPy, an empty array can overflow
+ * too. */
 static bool lay_out(npy_array *array, bool fortran_order, size_t *data_bytes) {
     int width = array->dtype.bits / 8;
     ptrdiff_t span = width;

@@ -1,11 +1,13 @@
-/* NumPy's .npy format, versions 1 to 3. Nothing here exits or prints. */
+/* These functions read and write NumPy's .npy format, versions 1 to 3. Nothing here exits or
+ * prints. */
 #pragma once
 
 #include <stdio.h>
 
 #include "rowfold/tensor.h"
 
-/* The type code of elements that have only a width, which is how NumPy saves bfloat16 and fp8. */
+/* This is the type code of elements that have only a width, which is how NumPy saves bfloat16 and
+ * fp8. */
 enum { NPY_RAW = 3 };
 
 typedef enum npy_status {
@@ -23,13 +25,14 @@ typedef struct npy_array {
     char error[160];              /* the cause, after a failure */
 } npy_array;
 
-/* Parses a file held in memory aligned to 8. On success, and only then, the elements are aligned
- * and byte-swapped in place, and the array points at them. Bytes after them are ignored. */
+/* This parses a file held in memory aligned to 8. On success, and only then, the elements are
+ * aligned and byte-swapped in place, and the array points at them. Bytes after them are ignored. */
 npy_status npy_parse(void *bytes, size_t size, npy_array *array);
 
-/* Reads a file or a pipe. Returns the memory behind the array, for the caller to free, or NULL. */
+/* This reads a file or a pipe. It returns the memory behind the array, for the caller to free, or
+ * NULL. */
 void *npy_read(FILE *file, npy_array *array);
 
-/* Writes a row-major host tensor, as raw elements if NumPy has no such type. A
- * failure sets errno. */
+/* This writes a row-major host tensor, as raw elements if NumPy has no such type. A failure sets
+ * errno. */
 bool npy_write(FILE *file, const rf_tensor *tensor);

@@ -1,5 +1,5 @@
-/* Reads `--name value`, `--name=value`, `-k 5`, `-k5` and `--`. Names cannot be abbreviated, so a
- * new option never changes the meaning of an old script. */
+/* The parser reads `--name value`, `--name=value`, `-k 5`, `-k5` and `--`. Names cannot be
+ * abbreviated, so a new option never changes the meaning of an old script. */
 #include "options.h"
 
 #include <errno.h>
@@ -26,7 +26,7 @@ static int find_option(const cli_command *command, const char *name, size_t leng
     return -1;
 }
 
-/* Takes the option at words[0] and its value. Returns the number of words used. */
+/* This takes the option at words[0] and its value, and returns the number of words used. */
 static int take_option(cli_line *line, char **words) {
     const char *word = words[0];
     size_t length = word[1] == '-' ? strcspn(word, "=") : strnlen(word, 2);

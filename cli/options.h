@@ -1,5 +1,5 @@
-/* Commands and their options. One table per command gives its parser and its help. Every function
- * here exits with a usage error if what was typed does not fit. */
+/* Each command has one table of options, which gives its parser and its help. Every function here
+ * exits with a usage error if what was typed does not fit. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,10 +9,10 @@
 
 enum { MAX_OPTIONS = 24 };
 
-/* The name of the one argument that is given by position. */
+/* This is the name of the one argument that is given by position. */
 #define INPUT_FILE "FILE.npy"
 
-/* In place of any file: standard input, or standard output. */
+/* In place of any file, this names standard input or standard output. */
 #define STANDARD_STREAM "-"
 
 typedef struct cli_option {
@@ -37,27 +37,29 @@ struct cli_line {
     const char *given[MAX_OPTIONS];
 };
 
-/* `words` follow the command's name and end in NULL. Returns false if they ask for help. */
+/* `words` follow the command's name and end in NULL. The result is false if they ask for help. */
 bool parse_options(const cli_command *command, char **words, cli_line *line);
 void print_help(const cli_command *command);
 
-/* What was given for an option, or NULL. */
+/* This returns what was given for an option, or NULL. */
 const char *option_text(const cli_line *line, const char *name);
 
-/* The position of what was given among the option's choices. The first is the default. */
+/* This returns the position of what was given among the option's choices. The first is the
+ * default. */
 int option_choice(const cli_line *line, const char *name);
 
 int64_t option_integer(const cli_line *line, const char *name, int64_t least, int64_t most,
                        int64_t fallback);
 
-/* Whether all of what was given reads as a number, of whatever size. */
+/* This says whether all of what was given reads as a number, of whatever size. */
 bool option_is_number(const cli_line *line, const char *name);
 
-/* An integer, exactly, or a real such as 0.5, -inf or nan. Unset if it was not given. */
+/* The number is an exact integer, or a real such as 0.5, -inf or nan. It is unset if the option was
+ * not given. */
 rf_scalar option_number(const cli_line *line, const char *name);
 
-/* The type with the name that was given, or zero. */
+/* This returns the type with the name that was given, or zero. */
 rf_dtype option_dtype(const cli_line *line, const char *name);
 
-/* Exits with a failed run, blaming an option: "--mask m.npy: cause", or "x.npy: cause". */
+/* This exits with a failed run, blaming an option: "--mask m.npy: cause", or "x.npy: cause". */
 _Noreturn void fail_option(const cli_line *line, const char *name, const char *cause);

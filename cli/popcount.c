@@ -1,4 +1,4 @@
-/* `rowfold popcount`: the set bits of folded bitmaps. */
+/* `rowfold popcount` counts the set bits of folded bitmaps. */
 #include <string.h>
 
 #include "commands.h"

@@ -1,4 +1,4 @@
-/* `rowfold reduce`: each row or segment folded to one value. */
+/* `rowfold reduce` folds each row or segment to one value. */
 #include "commands.h"
 #include "fold.h"
 #include "segments.h"

@@ -1,5 +1,5 @@
-/* `rowfold sample`: a token from each row of logits. The library holds no random generator, so the
- * uniforms that the user does not give are drawn here. */
+/* `rowfold sample` draws a token from each row of logits. The library holds no random generator, so
+ * the uniforms that the user does not give are drawn here. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +9,8 @@
 #include "fail.h"
 #include "job.h"
 
-/* SplitMix64, cut to the 24 bits that a float32 holds exactly. Saved seeds depend on every step. */
+/* The generator is SplitMix64, cut to the 24 bits that a float32 holds exactly. Saved seeds depend
+ * on every step. */
 static float next_uniform(uint64_t *state) {
     uint64_t bits = *state += 0x9E3779B97F4A7C15;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
@@ -26,7 +27,8 @@ static uint64_t choose_seed(const cli_line *line) {
     return seed;
 }
 
-/* One for each token, in row-major order. As the tokens fit in memory, no size here overflows. */
+/* This draws one uniform for each token, in row-major order. As the tokens fit in memory, no size
+ * here overflows. */
 static rf_scalar draw_uniforms(cli_job *job, uint64_t seed, const rf_tensor *tokens) {
     size_t rows = 1;
     for (int axis = 0; axis < tokens->ndim; axis++)

@@ -1,4 +1,4 @@
-/* Loads the tensors that define segments, and works out how many there are. */
+/* This file loads the tensors that define segments, and works out how many there are. */
 #include "segments.h"
 
 #include <string.h>

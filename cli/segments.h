@@ -1,9 +1,9 @@
-/* The input file, and the options that cut it into segments. */
+/* These options cut the input file into segments. */
 #pragma once
 
 #include "job.h"
 
-/* The options that load_segments reads. */
+/* load_segments reads these options. */
 // clang-format off
 #define SEGMENT_OPTIONS                                                              \
     {"--axis", "A", "the axis that rows lie along (-1)", false},                     \
@@ -23,10 +23,11 @@ typedef struct cli_segments {
 
 cli_segments load_segments(cli_job *job);
 
-/* Fills in the fields that every operation on segments has. */
+/* This fills in the fields that every operation on segments has. */
 #define SET_SEGMENTS(args, segments)                                                               \
     ((args).x = (segments).x, (args).mask = (segments).mask, (args).offsets = (segments).offsets,  \
      (args).starts = (segments).starts, (args).lengths = (segments).lengths)
 
-/* How many segments offsets cut. 0 for a shape that the operation will refuse. */
+/* This counts the segments that the offsets cut. It gives 0 for a shape that the operation will
+ * refuse. */
 int64_t count_segments(const rf_tensor *offsets);

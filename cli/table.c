@@ -1,4 +1,5 @@
-/* Formats elements, and lines them up. No cell holds a space, so awk can split the lines. */
+/* This file formats elements, and lines them up. No cell holds a space, so awk can split the
+ * lines. */
 #include "table.h"
 
 #include <fenv.h>
@@ -13,7 +14,8 @@
 
 enum { CELL_BYTES = 21 * RF_MAX_DIMS, HEADING_LINE = -1 };
 
-/* Rounds `value` to decimal in the given direction. True if that reads back as `element`. */
+/* This rounds `value` to decimal in the given direction, and returns true if that reads back as
+ * `element`. */
 static bool try_digits(char *cell, double value, int digits, int direction, rf_dtype dtype,
                        const void *element) {
     fesetround(direction);
@@ -59,7 +61,7 @@ static void format_element(char *cell, const rf_tensor *tensor, int64_t index) {
         format_integer(cell, tensor->dtype, element);
 }
 
-/* "[1,0,2]" */
+/* A position is written as "[1,0,2]". */
 static void format_position(char *cell, const rf_tensor *tensor, int64_t index) {
     int64_t position[RF_MAX_DIMS] = {0};
     for (int axis = tensor->ndim - 1; axis >= 0; axis--) {

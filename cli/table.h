@@ -1,4 +1,4 @@
-/* Results as text on standard output. */
+/* A table shows results as text on standard output. */
 #pragma once
 
 #include "rowfold.h"
@@ -10,5 +10,5 @@ typedef struct table_column {
     const rf_tensor *tensor; /* row-major, on the host */
 } table_column;
 
-/* Prints tensors of one shape side by side: a line for each element, led by its position. */
+/* This prints tensors of one shape side by side: a line for each element, led by its position. */
 void print_table(const table_column *columns, int count);

@@ -1,4 +1,4 @@
-/* `rowfold topk`: the k best elements of each row or segment. */
+/* `rowfold topk` selects the k best elements of each row or segment. */
 #include "commands.h"
 #include "segments.h"
 

@@ -1,4 +1,4 @@
-/* Folding each node's neighbours in a graph, and the gradients of that.
+/* These operations fold each node's neighbours in a graph, and find the gradients of that fold.
  *
  * A graph is in compressed sparse rows: destination d has the edges e from row_ptr[d] up to
  * row_ptr[d + 1], and edge e comes from source col_idx[e]. Edges outside every row are ignored.
@@ -18,13 +18,13 @@ typedef struct rf_aggregate_args {
         const rf_tensor *out;
         const rf_tensor *values;
     };
-    /* Optional, for max and min. Written: shaped like `out`, the first winning edge e, or -1.
-     * A destination then has at most 2^31 - 1 edges. */
+    /* This optional output is for max and min. It is shaped like `out`, and gets the first winning
+     * edge e, or -1. With it, a destination may have at most 2^31 - 1 edges. */
     const rf_tensor *indices;
 
-    /* Optional: [edges], which multiply the rows of x. Any type; integers for an integer x. Integer
-     * products are float64 if `out` is a float, and otherwise wrap: as uint64 if x is that or both
-     * are unsigned, else as int64. */
+    /* The optional weights, [edges], multiply the rows of x. They may be of any type, but must be
+     * integers for an integer x. Integer products are float64 if `out` is a float, and otherwise
+     * wrap: as uint64 if x is that or both are unsigned, else as int64. */
     const rf_tensor *weights;
 
     rf_scalar empty; /* what a destination without edges gives, by default as for rf_reduce */
@@ -32,16 +32,17 @@ typedef struct rf_aggregate_args {
     uint64_t reserved[32];
 } rf_aggregate_args;
 
-/* Repeating a call gives the same bits. It makes no array of edges x width: a GPU's workspace holds
- * a row of partial results for every 128 edges at most. */
+/* Repeating a call gives the same bits. The call makes no array of edges x width: a GPU's workspace
+ * holds a row of partial results for every 128 edges at most. */
 RF_API rf_status rf_aggregate(const rf_aggregate_args *args, const rf_exec *exec);
 
 /* The transpose lists the edges by source, and those of one source in their original order:
  * source s has the entries from source_ptr[s] up to source_ptr[s + 1]. Entries outside
  * every source's are unspecified. */
 typedef struct rf_transpose_graph_args {
-    /* Optional. Without it each edge is a row of its own, so the call only groups the edges. That
-     * turns an edge list into sparse rows: pass the destinations as col_idx, and read `edges`. */
+    /* row_ptr is optional. Without it each edge is a row of its own, so the call only groups the
+     * edges. That turns an edge list into sparse rows: pass the destinations as col_idx, and read
+     * `edges`. */
     const rf_tensor *row_ptr;
     const rf_tensor *col_idx; /* at most 2^31 - 1 edges */
 
@@ -54,21 +55,22 @@ typedef struct rf_transpose_graph_args {
 
 RF_API rf_status rf_transpose_graph(const rf_transpose_graph_args *args, const rf_exec *exec);
 
-/* The gradients of a max, min, sum or mean of floats. */
+/* rf_aggregate_backward finds the gradients of a max, min, sum or mean of floats. */
 typedef struct rf_aggregate_backward_args {
-    /* As they were for rf_aggregate. */
+    /* These fields are as they were in the call of rf_aggregate. */
     const rf_tensor *row_ptr, *col_idx;
     const rf_tensor *x; /* needed only for grad_weights */
     rf_op op;
-    const rf_tensor *indices; /* what it wrote; for max and min alone */
+    const rf_tensor *indices; /* what rf_aggregate wrote; for max and min alone */
     const rf_tensor *weights;
 
     const rf_tensor *grad_out; /* [destinations, ...] */
 
-    /* What rf_transpose_graph wrote. Needed only for grad_x, and only with col_idx. */
+    /* These are rf_transpose_graph's outputs. They are needed only for grad_x, and only with
+     * col_idx. */
     const rf_tensor *source_ptr, *destinations, *edges;
 
-    /* Written, in any float type. Either may be left out. */
+    /* The gradients are written in any float type. Either may be left out. */
     const rf_tensor *grad_x;       /* [sources, ...] */
     const rf_tensor *grad_weights; /* [edges] */
 

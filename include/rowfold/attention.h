@@ -1,5 +1,6 @@
-/* Softmax attention over dense, ragged and paged sequences, and the merge of its partial results.
- * Each of q, k and v has its own float type. The arithmetic is float32, or float64 if one is. */
+/* These operations compute softmax attention over dense, ragged and paged sequences, and merge its
+ * partial results. Each of q, k and v has its own float type. The arithmetic is float32, or float64
+ * if one is. */
 #ifndef ROWFOLD_ATTENTION_H
 #define ROWFOLD_ATTENTION_H
 
@@ -7,11 +8,15 @@
 #include "scalar.h"
 
 typedef struct rf_attention_args {
-    /* [batch, q_len, heads, dim], or with q_offsets [tokens, heads, dim]. dim is at most 256. */
+    /* q is [batch, q_len, heads, dim], or [tokens, heads, dim] with q_offsets.
+     * dim is at most 256. */
     const rf_tensor *q;
 
-    /* Of one shape: [batch, max_len, kv_heads, dim]; or with kv_offsets [tokens, kv_heads, dim]; or
-     * with page_table [pages, page_size, kv_heads, dim]. heads is a multiple of kv_heads. */
+    /* k and v have one shape, in which kv_heads divides heads:
+     *
+     *   [batch, max_len, kv_heads, dim]     by default
+     *   [tokens, kv_heads, dim]             with kv_offsets
+     *   [pages, page_size, kv_heads, dim]   with page_table */
     const rf_tensor *k, *v;
 
     const rf_tensor *out; /* written: of q's shape and type */
@@ -23,15 +28,15 @@ typedef struct rf_attention_args {
     rf_scalar window;  /* with causal: a query sees only this many keys, its own the last */
     rf_scalar softcap; /* c maps a scaled score s to c * tanh(s / c) */
 
-    /* All optional, and int32 or int64. */
+    /* These tensors are all optional, and are int32 or int64. */
     const rf_tensor *q_offsets, *kv_offsets; /* [batch + 1] */
     const rf_tensor *kv_lengths;             /* [batch]: the keys in use */
     const rf_tensor *page_table;             /* [batch, max_pages] */
 
-    rf_scalar k_scale, v_scale; /* what k and v are multiplied by, as given to rf_kv_cache_write */
+    rf_scalar k_scale, v_scale; /* the factors of k and v, as given to rf_kv_cache_write */
 
-    /* How many keys make each part of a one-token sequence, whose bits then do not depend on the
-     * rest of the batch. */
+    /* If this is set, a sequence with one query token is split into parts of this many keys. Its
+     * bits then do not depend on the rest of the batch. */
     rf_scalar split_size;
 
     uint64_t reserved[32];
@@ -50,8 +55,8 @@ typedef struct rf_attention_merge_args {
     uint64_t reserved[32];
 } rf_attention_merge_args;
 
-/* Attention over all the keys, from attention over each of some disjoint sets of them. A part whose
- * lse is -inf is ignored, whatever it holds. */
+/* This gives attention over all the keys, from attention over each of some disjoint sets of them. A
+ * part whose lse is -inf is ignored, whatever it holds. */
 RF_API rf_status rf_attention_merge(const rf_attention_merge_args *args, const rf_exec *exec);
 
 #endif

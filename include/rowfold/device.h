@@ -1,4 +1,4 @@
-/* Devices: naming one, asking whether it works, and collecting the faults a GPU has recorded. */
+/* These functions name a device, ask whether it works, and collect the faults of a GPU. */
 #ifndef ROWFOLD_DEVICE_H
 #define ROWFOLD_DEVICE_H
 
@@ -9,7 +9,8 @@
 
 enum { RF_CPU = 1, RF_CUDA = 2 };
 
-/* DLPack's DLDevice. DLPack's pinned host memory counts as the CPU, its managed memory as CUDA. */
+/* This struct is DLPack's DLDevice. DLPack's pinned host memory counts as the CPU, its managed
+ * memory as CUDA. */
 typedef struct rf_device {
     int32_t type; /* RF_CPU or RF_CUDA */
     int32_t id;   /* the CUDA device's ordinal; 0 for the CPU */
@@ -30,25 +31,25 @@ typedef struct rf_device_info {
     char instruction_set[16]; /* the one calls use by default: "avx2", "sm_90", ... */
     int32_t processors;       /* the CPU's threads, or the GPU's multiprocessors */
     int32_t driver_version;   /* CUDA only, as 1000 * major + 10 * minor */
-    int32_t nvrtc_version;    /* likewise */
+    int32_t nvrtc_version;    /* CUDA only, in the same form */
     uint64_t memory_bytes;    /* CUDA only */
     uint64_t reserved[16];
 } rf_device_info;
 
-/* RF_OK if operations can run on the device; otherwise rf_last_error says what is missing.
- * `info` may be NULL. */
+/* This returns RF_OK if operations can run on the device. Otherwise rf_last_error says what is
+ * missing. `info` may be NULL. */
 RF_API rf_status rf_query_device(rf_device device, rf_device_info *info);
 
-/* The number of CUDA devices; 0 when there is no driver. */
+/* This returns the number of CUDA devices, which is 0 when there is no driver. */
 RF_API int32_t rf_cuda_device_count(void);
 
-/* A GPU call cannot refuse bad index data, since it never waits: it treats the segment as empty
- * and records the fault. This waits for every GPU the library has used, in its primary and green
+/* A GPU call cannot refuse bad index data, since it never waits: it treats the segment as empty and
+ * records the fault. rf_check waits for every GPU the library has used, in its primary and green
  * contexts and the caller's current one, and reports and clears one recorded fault as
  * RF_ERROR_VALUE. */
 RF_API rf_status rf_check(void);
 
-/* rf_check without the wait: it sees the faults of the calls that have already run. */
+/* rf_poll is rf_check without the wait: it sees the faults of the calls that have already run. */
 RF_API rf_status rf_poll(void);
 
 #endif

@@ -1,6 +1,6 @@
-/* Matrix products. The right-hand matrix has a row for each column of the result, as a layer's
- * weight does. Each tensor has its own float type, and sums are float32, or float64 if an input
- * matrix or the result is. */
+/* These operations are matrix products (GEMMs). The right-hand matrix has a row for each column of
+ * the result, as a layer's weight does. Each tensor has its own float type, and sums are float32,
+ * or float64 if an input matrix or the result is. */
 #ifndef ROWFOLD_GEMM_H
 #define ROWFOLD_GEMM_H
 
@@ -29,8 +29,8 @@ typedef struct rf_linear_argmax_args {
     uint64_t reserved[32];
 } rf_linear_argmax_args;
 
-/* The greatest of each row of x @ weight.T, which is never stored, ranked as rf_argmax ranks. With
- * N of 0 that is -inf, at -1. */
+/* This finds the greatest element of each row of x @ weight.T, without storing the product. It
+ * ranks elements as rf_argmax does. If N is 0, the result is -inf at index -1. */
 RF_API rf_status rf_linear_argmax(const rf_linear_argmax_args *args, const rf_exec *exec);
 
 typedef struct rf_grouped_gemm_args {
@@ -42,7 +42,8 @@ typedef struct rf_grouped_gemm_args {
     uint64_t reserved[32];
 } rf_grouped_gemm_args;
 
-/* Multiplies a's rows from offsets[g] up to offsets[g + 1] by b[g].T. Other rows give zeros. */
+/* The rows of `a` from offsets[g] up to offsets[g + 1] are multiplied by b[g].T. Rows outside every
+ * group give zeros. */
 RF_API rf_status rf_grouped_gemm(const rf_grouped_gemm_args *args, const rf_exec *exec);
 
 typedef struct rf_grouped_gemm_lists_args {

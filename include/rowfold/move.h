@@ -1,5 +1,5 @@
-/* Moving elements of any type of 1, 2, 4, 8 or 16 bytes, bit for bit. Pass packed sub-byte data as
- * bytes. Index tensors are int32 or int64. */
+/* These operations move elements of any type of 1, 2, 4, 8 or 16 bytes, bit for bit. Pass packed
+ * sub-byte data as bytes. Index tensors are int32 or int64. */
 #ifndef ROWFOLD_MOVE_H
 #define ROWFOLD_MOVE_H
 
@@ -24,12 +24,13 @@ typedef struct rf_kv_cache_write_args {
     const rf_tensor *k, *v;             /* [tokens, kv_heads, dim]; each has its own dim and type */
     const rf_tensor *k_cache, *v_cache; /* written */
 
-    /* A tensor, [tokens], where -1 skips a token. Or the first of consecutive slots: an integer, or
-     * a tensor without dimensions. */
+    /* The slots are a tensor, [tokens], in which -1 skips a token. Or they are consecutive, and
+     * this is the first: an integer, or a tensor without dimensions. */
     rf_scalar slots;
 
-    /* Positive; 1 by default. The cache gets k times the float32 1 / k_scale. That needs floats,
-     * unless the types are equal and the scale is 1, which copies the bits. */
+    /* A scale must be positive, and is 1 by default. The cache gets k times 1 / k_scale, which is
+     * rounded to float32. That needs floats, unless the types are equal and the scale is 1, which
+     * copies the bits. */
     rf_scalar k_scale, v_scale;
 
     uint64_t reserved[32];
@@ -39,13 +40,12 @@ RF_API rf_status rf_kv_cache_write(const rf_kv_cache_write_args *args, const rf_
 
 typedef struct rf_copy_blocks_args {
     rf_views sources;
-    rf_views
-        destinations; /* written: as many, of the same shape and type, with their own strides */
+    rf_views destinations; /* written: like the sources, but with their own strides */
 
     uint64_t reserved[32];
 } rf_copy_blocks_args;
 
-/* Copies each source to its destination. A GPU moves 200 blocks a launch, or all of them if both
+/* Each source is copied to its destination. A GPU moves 200 blocks a launch, or all of them if both
  * tables are on it. There a null or misaligned address is skipped, and reported. No destination may
  * overlap another block, which is checked only among the tables on the host. */
 RF_API rf_status rf_copy_blocks(const rf_copy_blocks_args *args, const rf_exec *exec);

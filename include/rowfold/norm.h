@@ -1,4 +1,4 @@
-/* Root-mean-square normalisation. */
+/* This operation is root-mean-square normalisation (RMSNorm). */
 #ifndef ROWFOLD_NORM_H
 #define ROWFOLD_NORM_H
 
@@ -13,7 +13,7 @@ typedef struct rf_rms_norm_args {
     const rf_tensor *out;    /* written: shaped like x */
     rf_scalar eps;           /* finite, from 0 up; 1e-6 by default */
 
-    /* Optional, and both or neither. Then x + residual is normalised, before it is rounded. */
+    /* Give both of these or neither. With them, x + residual is normalised before it is rounded. */
     const rf_tensor *residual;     /* shaped like x */
     const rf_tensor *residual_out; /* written: that sum, of residual's type */
 

@@ -1,4 +1,4 @@
-/* Folding each row or segment to one value, and counting the bits of folded bitmaps. */
+/* These operations fold each row or segment to one value, or count the bits of folded bitmaps. */
 #ifndef ROWFOLD_REDUCE_H
 #define ROWFOLD_REDUCE_H
 
@@ -29,15 +29,16 @@ typedef struct rf_reduce_args {
         const rf_tensor *out;
         const rf_tensor *values;
     };
-    /* Optional, for max and min. Written: [segments], int32 or int64, the position of the first
-     * winner from the segment's start, or -1. A segment then holds at most 2^31 - 1 elements. */
+    /* This optional output is for max and min. It is [segments], int32 or int64, and gets the
+     * position of the first winner from the segment's start, or -1. With it, a segment may hold at
+     * most 2^31 - 1 elements. */
     const rf_tensor *indices;
 
-    /* What a segment without elements gives. By default the operator's identity in the type of
-     * `out` (-inf for max), and 0 for mean. */
+    /* A segment without elements gives this value. The default is the operator's identity in the
+     * type of `out` (-inf for max), or 0 for a mean. */
     rf_scalar empty;
 
-    /* All optional. By default each row is a segment. */
+    /* These tensors are all optional. By default each row is a segment. */
     const rf_tensor *offsets; /* [S + 1]: cuts a 1-D x into S segments */
     const rf_tensor *starts;  /* [segments]: where each row's window starts */
     const rf_tensor *lengths; /* [segments]: its length; by default the rest of the row */
@@ -46,7 +47,7 @@ typedef struct rf_reduce_args {
     uint64_t reserved[32];
 } rf_reduce_args;
 
-/* Float sums are blocked, and have the same bits whenever the call is repeated. */
+/* Float sums are added up in blocks, and have the same bits whenever the call is repeated. */
 RF_API rf_status rf_reduce(const rf_reduce_args *args, const rf_exec *exec);
 
 typedef struct rf_argmax_args {
@@ -58,7 +59,8 @@ typedef struct rf_argmax_args {
     uint64_t reserved[32];
 } rf_argmax_args, rf_argmin_args;
 
-/* The first NaN, or else the first of the greatest or least elements. -0 equals +0. */
+/* The result is the position of the first NaN, or else of the first greatest or least element. -0
+ * equals +0. */
 RF_API rf_status rf_argmax(const rf_argmax_args *args, const rf_exec *exec);
 RF_API rf_status rf_argmin(const rf_argmin_args *args, const rf_exec *exec);
 
@@ -77,7 +79,8 @@ typedef struct rf_popcount_args {
     uint64_t reserved[32];
 } rf_popcount_args;
 
-/* Folds the R rows, and counts each word's set bits. The sign bit is a bit like any other. */
+/* This folds the R rows with `op`, and counts each word's set bits. The sign bit is a bit like any
+ * other. */
 RF_API rf_status rf_popcount(const rf_popcount_args *args, const rf_exec *exec);
 
 #endif

@@ -1,4 +1,4 @@
-/* A description of every operation's argument struct, so that a language binding or a property
+/* This header describes every operation's argument struct, so that a language binding or a property
  * test can call them all through one piece of code. The library owns the descriptions. */
 #ifndef ROWFOLD_REFLECT_H
 #define ROWFOLD_REFLECT_H
@@ -17,7 +17,7 @@ typedef enum rf_field_kind {
     RF_FIELD_MATRICES = 6, /* rf_matrices */
 } rf_field_kind;
 
-/* Families of element types, as bits. */
+/* Each of these bits stands for a family of element types. */
 enum {
     RF_TYPES_FLOAT = 1,
     RF_TYPES_INTEGER = 2,
@@ -47,7 +47,8 @@ typedef struct rf_operation {
     int32_t field_count;
 } rf_operation;
 
-/* The operations in turn, from 0; NULL past the last. Find one by name: the order may change. */
+/* This returns the operation at `index`, counted from 0, or NULL past the last. Find an operation
+ * by its name, since the order may change. */
 RF_API const rf_operation *rf_operation_at(int32_t index);
 
 #endif

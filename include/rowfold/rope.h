@@ -1,8 +1,9 @@
-/* Rotary position embedding, alone or with all else that precedes attention.
+/* These operations apply rotary position embedding (RoPE), alone or with all else that precedes
+ * attention.
  *
- * The first 2n features of each head are turned in pairs, for n entries of inv_freq: pair i by the
- * float32 product position * inv_freq[i]. Pair i is features i and i + n, or if `interleaved`
- * 2i and 2i + 1. The arithmetic is float32, or float64 for float64 heads.
+ * The first 2n features of each head are rotated in pairs, for n entries of inv_freq. The angle of
+ * pair i is the float32 product position * inv_freq[i]. Pair i is features i and i + n, or 2i and
+ * 2i + 1 if `interleaved` is set. The arithmetic is float32, or float64 for float64 heads.
  *
  * `positions` is an int32 or int64 tensor, [tokens]. Or it is the first of consecutive positions:
  * an integer, or a tensor without dimensions. */
@@ -29,19 +30,18 @@ typedef struct rf_qkv_prepare_args {
     const rf_tensor *k;  /* [tokens, kv_heads, dim], of q's type */
     const rf_tensor *v;  /* [tokens, kv_heads, any dim], of q's type; needed only with the caches */
     rf_scalar positions; /* needed only with inv_freq */
-    const rf_tensor *inv_freq; /* optional: without it nothing is turned */
+    const rf_tensor *inv_freq; /* optional: without it nothing is rotated */
 
-    const rf_tensor *q_out,
-        *k_out; /* written: of q's and k's shapes and type; they may be q and k */
+    const rf_tensor *q_out, *k_out; /* written: like q and k, which they may be */
 
-    /* Optional: [dim], of one float type. A head is first normalised, as by rf_rms_norm, if it has
-     * a weight. */
+    /* The weights are optional. They are [dim], and of one float type. A head is first normalised,
+     * as by rf_rms_norm, if it has a weight. */
     const rf_tensor *q_weight, *k_weight;
     rf_scalar eps;
     bool interleaved;
 
-    /* Optional, and all three or none: k_out and v are then written as by rf_kv_cache_write. The
-     * caches are of one float type. */
+    /* Give both caches and the slots, or none of them. With them, k_out and v are written as by
+     * rf_kv_cache_write. The caches are of one float type. */
     const rf_tensor *k_cache, *v_cache;
     rf_scalar slots;
     rf_scalar k_scale, v_scale;
@@ -49,7 +49,8 @@ typedef struct rf_qkv_prepare_args {
     uint64_t reserved[32];
 } rf_qkv_prepare_args;
 
-/* One launch on a GPU. */
+/* This normalises and rotates q and k, and writes k and v to the caches. A GPU does all of it in
+ * one launch. */
 RF_API rf_status rf_qkv_prepare(const rf_qkv_prepare_args *args, const rf_exec *exec);
 
 #endif

@@ -1,4 +1,4 @@
-/* Drawing a token from each row of logits. */
+/* This operation draws a token from each row of logits. */
 #ifndef ROWFOLD_SAMPLE_H
 #define ROWFOLD_SAMPLE_H
 
@@ -14,21 +14,22 @@
 typedef struct rf_sample_args {
     const rf_tensor *logits; /* [rows, length], of any float type; the length is at most 2^20 */
 
-    /* Required: from 0 to 1. The token is the first of those kept, in index order, whose running
-     * probability exceeds this. 1 gives the last that can be drawn. */
+    /* This number is required, and lies from 0 to 1. The token is the first of those kept, in index
+     * order, whose running probability exceeds this. 1 gives the last that can be drawn. */
     rf_scalar uniform;
 
-    /* Written: [rows], int32 or int64; two names for one tensor. A row that holds a NaN, or nothing
-     * above -inf, gives -1. */
+    /* The output has two names. It is [rows], and int32 or int64. A row that holds a NaN, or
+     * nothing above -inf, gives -1. */
     union {
         const rf_tensor *out;
         const rf_tensor *tokens;
     };
-    /* Optional. Written: [rows], float32, the raw logits' log-softmax at the token, or NaN. */
+    /* This optional output is [rows] and float32. It gets the raw logits' log-softmax at the token,
+     * or NaN. */
     const rf_tensor *logprobs;
 
-    /* All optional. They apply in this order, each to what the last left, and tokens rank as for
-     * rf_topk. */
+    /* These settings are all optional. They apply in this order, each to what the last left, and
+     * tokens rank as for rf_topk. */
     rf_scalar temperature; /* finite, from 0 up; 1 by default. Under 2^-126 it is an argmax. */
     rf_scalar top_k;       /* keeps exactly this many; off if 0 or less, or at least the length */
     rf_scalar top_p;       /* keeps the fewest best whose probability reaches this; off from 1 up */

@@ -1,4 +1,4 @@
-/* An argument that is a number whose default is not zero, or that may be a tensor. */
+/* An rf_scalar passes a number whose default is not zero, or a number that may be a tensor. */
 #ifndef ROWFOLD_SCALAR_H
 #define ROWFOLD_SCALAR_H
 

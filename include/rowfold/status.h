@@ -1,4 +1,5 @@
-/* The library's version, and how a call reports failure. Nothing here exits, aborts or prints. */
+/* This header gives the library's version, and says how a call reports failure. Nothing here exits,
+ * aborts or prints. */
 #ifndef ROWFOLD_STATUS_H
 #define ROWFOLD_STATUS_H
 
@@ -21,10 +22,11 @@ typedef enum rf_status {
     RF_ERROR_DEVICE = 5,      /* the driver or NVRTC reported a failure */
 } rf_status;
 
-/* Why this thread's latest failed call failed. Valid until the thread's next rowfold call. */
+/* This says why the calling thread's latest failed call failed. The text is valid until the
+ * thread's next rowfold call. */
 RF_API const char *rf_last_error(void);
 
-/* The version of the library that is loaded, as "major.minor.patch". */
+/* This returns the version of the library that is loaded, as "major.minor.patch". */
 RF_API const char *rf_version(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* Element types and tensor views. */
+/* This header defines the element types and the view of a tensor. */
 #ifndef ROWFOLD_TENSOR_H
 #define ROWFOLD_TENSOR_H
 
@@ -9,7 +9,7 @@
 
 #define RF_MAX_DIMS 8
 
-/* DLPack's DLDataType. */
+/* This struct is DLPack's DLDataType. */
 typedef struct rf_dtype {
     uint8_t code;
     uint8_t bits;
@@ -41,18 +41,19 @@ static inline bool rf_dtype_equal(rf_dtype a, rf_dtype b) {
 #define RF_FLOAT32       rf_dtype_of(2, 32)
 #define RF_FLOAT64       rf_dtype_of(2, 64)
 
-/* NumPy's name for one of the types above ("float8_e5m2"), or NULL for any other. */
+/* This returns NumPy's name for one of the types above ("float8_e5m2"), or NULL for any other. */
 RF_API const char *rf_dtype_name(rf_dtype dtype);
 
-/* The type with that name. */
+/* This finds the type that has the given name. */
 RF_API rf_status rf_dtype_from_name(const char *name, rf_dtype *dtype);
 
-/* Read and write one host element of a float type, for the types that C cannot spell. The write
- * rounds to nearest even and saturates fp8. Both refuse other types. */
+/* These two read and write one host element of a float type, for the types that C cannot spell. The
+ * write rounds to nearest even and saturates fp8. Both refuse other types. */
 RF_API rf_status rf_to_double(rf_dtype dtype, const void *element, double *value);
 RF_API rf_status rf_from_double(rf_dtype dtype, double value, void *element);
 
-/* A view of memory that the caller owns. It is DLPack's DLTensor: a cast joins the two. */
+/* An rf_tensor is a view of memory that the caller owns. It has the layout of DLPack's DLTensor, so
+ * a pointer to either can be cast to the other. */
 typedef struct rf_tensor {
     void *data;
     rf_device device;
@@ -63,7 +64,7 @@ typedef struct rf_tensor {
     uint64_t byte_offset;   /* added to `data` */
 } rf_tensor;
 
-/* A row-major view. It points at `shape`, which must outlive it. */
+/* This makes a row-major view. It points at `shape`, which must outlive it. */
 static inline rf_tensor rf_tensor_of(void *data, rf_device device, rf_dtype dtype, int32_t ndim,
                                      const int64_t *shape) {
     rf_tensor tensor = {data, device, ndim, dtype, shape, NULL, 0};

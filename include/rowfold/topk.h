@@ -1,4 +1,4 @@
-/* The k best elements of each row or segment, and their positions. */
+/* This operation selects the k best elements of each row or segment, and gives their positions. */
 #ifndef ROWFOLD_TOPK_H
 #define ROWFOLD_TOPK_H
 
@@ -29,7 +29,7 @@ typedef struct rf_topk_args {
     rf_order order;
     rf_ties ties;
 
-    /* All optional. By default each row is a segment. */
+    /* These tensors are all optional. By default each row is a segment. */
     const rf_tensor *offsets; /* [S + 1]: cuts a 1-D x into S segments */
     const rf_tensor *starts;  /* [segments]: where each row's window starts */
     const rf_tensor *lengths; /* [segments]: its length; by default the rest of the row */

@@ -1,4 +1,5 @@
-/* rf_copy. Between the host and a GPU only row-major memory moves, so a strided side is staged. */
+/* This file implements rf_copy. Between the host and a GPU only row-major memory moves, so a
+ * strided side is staged. */
 #include "core/overlap.h"
 #include "cuda/gpu.h"
 #include "engines/map/map.h"
@@ -13,7 +14,8 @@ static const rf_field fields[] = {
     {RFI_FIELD(copy_args, source, TENSOR)},
 };
 
-/* Not for rfi_begin_call, which refuses tensors on two devices. */
+/* The table serves the log and the overlap check. A copy cannot use rfi_begin_call, which refuses
+ * tensors on two devices. */
 static const rf_operation copy_operation = {"copy", NULL, sizeof(copy_args), fields,
                                             RFI_COUNT(fields)};
 
@@ -29,7 +31,7 @@ static rf_status move_bytes(rfi_gpu *gpu, void *argument) {
     return RFI_DRIVER(cuStreamSynchronize, call->exec->stream);
 }
 
-/* Both are on one device, or both are row-major. */
+/* The two tensors must be on one device, or both be row-major. */
 static rf_status copy_directly(const rf_tensor *destination, const rf_tensor *source,
                                const rf_exec *exec) {
     rf_device device = rfi_device_of(rfi_device_of(source).type == RF_CPU ? destination : source);
@@ -43,7 +45,7 @@ static rf_status copy_directly(const rf_tensor *destination, const rf_tensor *so
     return rfi_run_map(&call, &problem);
 }
 
-/* Unless the tensor is row-major, allocates one that is on the same device. */
+/* Unless the tensor is row-major, this allocates a row-major one on the same device. */
 static rf_status stage(const rf_tensor *tensor, rf_tensor *staged) {
     if (rfi_is_row_major(tensor))
         return RF_OK;

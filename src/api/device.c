@@ -1,4 +1,4 @@
-/* The public functions that take either kind of device and hand it to its back end. */
+/* These public functions take either kind of device, and hand it to its back end. */
 #include <stdlib.h>
 
 #include "cpu/isa.h"

@@ -1,4 +1,4 @@
-/* The list of operations that rowfold/reflect.h offers. */
+/* This is the list of operations that rowfold/reflect.h offers. */
 #include "ops/aggregate/aggregate.h"
 #include "ops/aggregate/transpose.h"
 #include "ops/attention/attention.h"

@@ -1,4 +1,5 @@
-/* The prelude of every header that the host and the device share. NVRTC has no standard headers. */
+/* Every header that both the host and the device compile starts from this one. NVRTC has no
+ * standard headers. */
 #pragma once
 
 #ifdef __CUDACC_RTC__
@@ -55,7 +56,7 @@ RFI_INLINE int64_t rfi_round_up(int64_t value, int64_t multiple) {
     return rfi_divide_up(value, multiple) * multiple;
 }
 
-/* Of a power of two. */
+/* The argument must be a power of two. */
 RFI_INLINE int32_t rfi_log2(int64_t power) {
     int32_t bits = 0;
     while (power >> bits > 1)
@@ -63,7 +64,7 @@ RFI_INLINE int32_t rfi_log2(int64_t power) {
     return bits;
 }
 
-/* The least power of two that is at least `value`, which is at most 2^62. */
+/* This returns the least power of two that is at least `value`. `value` must be at most 2^62. */
 RFI_INLINE int64_t rfi_power_of_two_above(int64_t value) {
     int64_t power = 1;
     while (power < value)
@@ -71,7 +72,8 @@ RFI_INLINE int64_t rfi_power_of_two_above(int64_t value) {
     return power;
 }
 
-/* An element's bits, zero-extended. `size` is 1, 2, 4 or 8, and the address a multiple of it. */
+/* This returns an element's bits, zero-extended. `size` is 1, 2, 4 or 8, and the address a multiple
+ * of it. */
 RFI_INLINE uint64_t rfi_load_bits(int32_t size, const void *address) {
     if (size == 4)
         return *(const uint32_t *)address;

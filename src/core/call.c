@@ -37,7 +37,7 @@ rf_status rfi_check_exec(const rf_exec **exec) {
     return check_reserved("exec", (*exec)->reserved, RFI_COUNT(defaults.reserved));
 }
 
-/* All but its data. */
+/* This checks everything about a tensor but its data pointer. */
 static rf_status check_layout(rfi_call *call, const rf_field *field, const rf_tensor *tensor) {
     RFI_TRY(rfi_check_view(field->name, tensor, field->types));
     rf_device device = rfi_device_of(tensor);

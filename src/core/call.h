@@ -1,4 +1,4 @@
-/* One call of an operation: the checks that its field table drives, and its log line. */
+/* An operation's field table drives the checks that all calls have in common, and the log line. */
 #pragma once
 
 #include "core/scalar.h"
@@ -14,11 +14,11 @@ typedef struct rfi_call {
     const char *first_tensor; /* the name of the one that set the device */
 } rfi_call;
 
-/* The start of a field table's row, for a member of the argument struct `type`. */
+/* This starts a field table's row, for a member of the argument struct `type`. */
 #define RFI_FIELD(type, member, field_kind)                                                        \
     .name = #member, .offset = offsetof(type, member), .kind = RF_FIELD_##field_kind
 
-/* Defines rfi_<name>_operation, for the function rf_<name> and its struct rf_<name>_args. */
+/* This defines rfi_<name>_operation, for the function rf_<name> and its struct rf_<name>_args. */
 #define RFI_DEFINE_OPERATION(name, field_table)                                                    \
     _Static_assert(RFI_COUNT(field_table) <= RFI_MOST_FIELDS, "too many fields");                  \
     static rf_status call_##name(const void *args, const rf_exec *exec) {                          \
@@ -31,7 +31,7 @@ RFI_INLINE const void *rfi_member(const void *args, const rf_field *field) {
     return (const char *)args + field->offset;
 }
 
-/* NULL unless the field holds a tensor. */
+/* The result is NULL unless the field holds a tensor. */
 RFI_INLINE const rf_tensor *rfi_tensor_in(const void *args, const rf_field *field) {
     if (field->kind == RF_FIELD_SCALAR)
         return rfi_tensor_of_scalar(*(const rf_scalar *)rfi_member(args, field));
@@ -39,13 +39,14 @@ RFI_INLINE const rf_tensor *rfi_tensor_in(const void *args, const rf_field *fiel
                                           : NULL;
 }
 
-/* Checks each field alone, then that the tensors share a device and that no output overlaps one.
- * What is left to the operation is how shapes and types relate, and the entries of its lists. */
+/* This checks each field alone, then that the tensors are on one device and that no output overlaps
+ * one. What is left to the operation is how shapes and types relate, and the entries of its
+ * lists. */
 rf_status rfi_begin_call(rfi_call *call, const rf_operation *operation, const void *args,
                          const rf_exec *exec);
 
-/* Replaces NULL with the defaults, and checks the rest. */
+/* A NULL `*exec` is replaced with the defaults, and any other is checked. */
 rf_status rfi_check_exec(const rf_exec **exec);
 
-/* Prints the call's ROWFOLD_LOG line: its arguments, then how it ran. */
+/* This prints the call's ROWFOLD_LOG line: its arguments, then how it ran. */
 void rfi_log_call(const rfi_call *call, const char *how);

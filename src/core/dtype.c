@@ -1,4 +1,4 @@
-/* DLPack's types by name and by family. tensor.h declares these. */
+/* This file finds DLPack's types by name and by family. core/tensor.h declares its functions. */
 #include "core/tensor.h"
 
 rfi_type rfi_type_of(rf_dtype dtype) {

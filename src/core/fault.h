@@ -1,10 +1,11 @@
-/* Bad index data. Both back ends find it with the same code and describe it in the same words. */
+/* A fault is an entry of index data that breaks a rule. Both back ends find it with the same code
+ * and describe it in the same words. */
 #pragma once
 
 #include "core/base.h"
 
-/* The rule that was broken. These are the rules of segments. An engine or an operation numbers its
- * own from RFI_FIRST_OWN_FAULT, in its faults.h, and keeps them under 64. */
+/* These are the rules of segments. An engine or an operation numbers its own rules from
+ * RFI_FIRST_OWN_FAULT, in its faults.h, and keeps them under 64. */
 enum {
     RFI_FAULT_NONE,
     RFI_FAULT_OFFSET_RANGE,
@@ -31,15 +32,16 @@ RFI_INLINE void rfi_set_fault(rfi_fault *fault, int32_t rule, int64_t position, 
 #ifndef __CUDACC_RTC__
 #include "core/status.h"
 
-/* The words for the rules of one faults.h. */
+/* Each faults.h has one of these, with the message for each of its rules. */
 typedef struct rfi_fault_rules {
     const char *words[64];
     bool has_real_values; /* a fault's value is then the bits of a float32 */
 } rfi_fault_rules;
 
-/* Such as "offsets must not descend". `rules` may be NULL for a rule of segments. */
+/* This returns a rule's words, such as "offsets must not descend". `rules` may be NULL for a rule
+ * of segments. */
 const char *rfi_fault_rule(const rfi_fault_rules *rules, int32_t rule);
 
-/* Sets the error message, with `suffix` after it, and returns RF_ERROR_VALUE. */
+/* This sets the error message, with `suffix` after it, and returns RF_ERROR_VALUE. */
 rf_status rfi_refuse_fault(const rfi_fault_rules *rules, rfi_fault fault, const char *suffix);
 #endif

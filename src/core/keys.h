@@ -1,4 +1,4 @@
-/* Keys: unsigned integers, as wide as the element, that order as selection ranks the elements.
+/* A key is an unsigned integer, as wide as its element, whose order is the order of the elements.
  *
  * A float's key is its magnitude added to or taken from the middle of the range, so -0 equals +0,
  * and every NaN has the greatest key. A `flip` is then XORed in, which moves a signed integer's
@@ -8,7 +8,8 @@
 
 #include "core/types.h"
 
-/* The type whose kernels serve `type`. */
+/* Types that differ only in signedness use the same kernels. This returns the type that stands for
+ * them. */
 RFI_INLINE rfi_type rfi_key_type(rfi_type type) {
     return rfi_is_signed_integer(type) ? type - RFI_INT8 + RFI_UINT8 : type;
 }
@@ -18,7 +19,7 @@ RFI_INLINE uint64_t rfi_key_flip(rfi_type type, bool smallest) {
            (smallest ? rfi_all_bits(type) : 0);
 }
 
-/* The key of an element of up to 32 bits, in 32-bit arithmetic. */
+/* This finds the key of an element of up to 32 bits, in 32-bit arithmetic. */
 RFI_INLINE uint32_t rfi_narrow_key(rfi_type type, uint32_t bits, uint32_t flip) {
     if (!rfi_is_float(type))
         return bits ^ flip;
@@ -38,7 +39,7 @@ RFI_INLINE uint64_t rfi_key(rfi_type type, uint64_t bits, uint64_t flip) {
     return (magnitude > rfi_types[type].highest ? UINT64_MAX : key) ^ flip;
 }
 
-/* The bits of an element with this key; a zero comes back as +0. */
+/* This returns the bits of an element that has this key. A zero comes back as +0. */
 RFI_INLINE uint64_t rfi_key_bits(rfi_type type, uint64_t key, uint64_t flip) {
     uint64_t middle = rfi_sign_bit(type), plain = key ^ flip;
     if (!rfi_is_float(type))
@@ -46,7 +47,7 @@ RFI_INLINE uint64_t rfi_key_bits(rfi_type type, uint64_t key, uint64_t flip) {
     return plain >= middle ? plain - middle : (0 - plain) & rfi_all_bits(type);
 }
 
-/* Whether rfi_key_bits may have lost something: a zero's sign, or a NaN's sign and payload. */
+/* rfi_key_bits cannot restore a zero's sign, or a NaN's sign and payload. This finds those keys. */
 RFI_INLINE bool rfi_key_is_lossy(rfi_type type, uint64_t key, uint64_t flip) {
     uint64_t plain = key ^ flip;
     return rfi_is_float(type) && (plain == rfi_sign_bit(type) || plain == rfi_all_bits(type));

@@ -13,14 +13,15 @@ enum {
     STEPS_PER_LISTED_VIEW = 256,
 };
 
-typedef enum overlap { APART, SHARED, UNDECIDED } overlap;
+typedef enum overlap { APART, OVERLAPPING, UNDECIDED } overlap;
 
-/* A stride in bytes, above 0, that is taken from 0 to `most` times. */
+/* A term is a stride in bytes, above 0, that is taken from 0 to `most` times. */
 typedef struct term {
     uint64_t stride, most;
 } term;
 
-/* Where a view's bytes lie. A reach is under 2^63, so the sum of two does not wrap. */
+/* A footprint says where a view's bytes lie. A reach is under 2^63, so the sum of two does not
+ * wrap. */
 typedef struct footprint {
     uint64_t before; /* from the lowest byte to the first element */
     uint64_t reach;  /* from the lowest byte to the highest */
@@ -34,7 +35,7 @@ typedef struct term_sum {
     uint64_t below[2 * MOST_TERMS + 1]; /* the most that the terms before each add up to */
 } term_sum;
 
-/* False for an empty view. */
+/* This returns false for an empty view. */
 static bool find_footprint(const rf_tensor *tensor, footprint *print) {
     uint64_t size = (uint64_t)rfi_element_size(tensor), dense = 1, before = 0, reach = size - 1;
     term *terms = print->terms;
@@ -88,10 +89,11 @@ static bool can_make_up_remainders(const term_sum *sum, int32_t top, uint64_t ta
     return true;
 }
 
-/* Whether the terms up to `top` can add up to a target that is within their reach. */
+/* This finds out whether the terms up to `top` can add up to a target that is within their
+ * reach. */
 static overlap search(const term_sum *sum, int32_t top, uint64_t target, int64_t *steps) {
     if (top == 0)
-        return SHARED; /* the stride is 1 */
+        return OVERLAPPING; /* the stride is 1 */
     term largest = sum->terms[top];
     uint64_t times = target / largest.stride;
     times = times < largest.most ? times : largest.most;
@@ -139,7 +141,7 @@ static overlap overlap_within(const footprint *print, int64_t *steps) {
     return APART;
 }
 
-/* A tensor, or one entry of a list. */
+/* A view is a tensor argument, or one entry of a list. */
 typedef struct view {
     const rf_field *field;
     int64_t position; /* in its list, or -1 */
@@ -152,7 +154,7 @@ static view view_at(const rf_field *field, int64_t position, const void *first,
     return (view){field, position, (uintptr_t)first - print->before, print};
 }
 
-/* From a's lowest byte to b's highest. It wraps if b ends before a starts. */
+/* This is the distance from a's lowest byte to b's highest. It wraps if b ends before a starts. */
 static uint64_t distance(const view *a, const view *b) {
     return b->low + b->print->reach - a->low;
 }
@@ -161,7 +163,7 @@ static bool ranges_meet(const view *a, const view *b) {
     return distance(a, b) <= a->print->reach + b->print->reach;
 }
 
-/* For views whose ranges meet. A shared byte is reached by steps up from a's lowest byte, and by
+/* The views' ranges must meet. A shared byte is reached by steps up from a's lowest byte, and by
  * steps down from b's highest. */
 static overlap overlap_between(const view *a, const view *b, int64_t *steps) {
     const term *from_a = a->print->terms, *a_end = from_a + a->print->count;
@@ -186,7 +188,7 @@ static rf_status refuse_overlap(overlap found, const view *output, const view *o
     append_name(&message, output->field->name, output->position);
     rfi_append(&message, " must have its own memory%s, got %s ",
                may_be_in_place ? " or the input's very layout" : "",
-               found == SHARED ? "an overlap with" : "strides too irregular to tell it from");
+               found == OVERLAPPING ? "an overlap with" : "strides too irregular to tell it from");
     append_name(&message, other->field->name, other->position);
     return RFI_FAIL(RF_ERROR_VALUE, "%s", message.chars);
 }
@@ -200,7 +202,7 @@ static rf_status refuse_strides(overlap found, const char *name, int64_t positio
     rfi_append(&message, " with strides ");
     rfi_append_shape(&message, tensor->ndim, tensor->strides);
     return RFI_FAIL(RF_ERROR_VALUE, "%s%s", message.chars,
-                    found == SHARED ? "" : ", which are too irregular to tell");
+                    found == OVERLAPPING ? "" : ", which are too irregular to tell");
 }
 
 static rf_status check_writable(const char *name, int64_t position, const rf_tensor *tensor,
@@ -209,7 +211,7 @@ static rf_status check_writable(const char *name, int64_t position, const rf_ten
         return RF_OK;
     for (int32_t dim = 0; dim < tensor->ndim; dim++)
         if (tensor->strides[dim] == 0 && tensor->shape[dim] > 1)
-            return refuse_strides(SHARED, name, position, tensor);
+            return refuse_strides(OVERLAPPING, name, position, tensor);
     overlap found = overlap_within(print, steps);
     return found == APART ? RF_OK : refuse_strides(found, name, position, tensor);
 }
@@ -289,7 +291,8 @@ static int compare_starts(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* By the remainders of their addresses, or by the addresses themselves if `period` is 0. */
+/* The views are sorted by their addresses' remainders by `period`, or by the addresses themselves
+ * if it is 0. */
 static void sort_by_range(listed_view *views, int64_t count, uint64_t period) {
     bool is_sorted = true;
     for (listed_view *next = views; next < views + count; next++) {
@@ -304,7 +307,8 @@ static void sort_by_range(listed_view *views, int64_t count, uint64_t period) {
         qsort(views, (size_t)count, sizeof *views, compare_starts);
 }
 
-/* The place of the first view from `first` that starts beyond `end` and all those before it. */
+/* This returns the place of the first view from `first` that starts beyond `end` and all those
+ * before it. */
 static int64_t end_of_group(const listed_view *views, int64_t first, int64_t count, uint64_t end) {
     for (; first < count && views[first].start <= end; first++)
         end = views[first].end > end ? views[first].end : end;
@@ -327,7 +331,7 @@ static void unwrap_ranges(listed_view *views, int64_t count, uint64_t period) {
         qsort(views, (size_t)count, sizeof *views, compare_starts);
 }
 
-/* A divisor of `period` and of the largest stride that `period` does not divide. */
+/* The result is a divisor of `period` and of the largest stride that `period` does not divide. */
 static uint64_t next_period(const listed_view *views, int64_t count, uint64_t period) {
     uint64_t largest = 1;
     for (int64_t at = 0; at < count; at++) {
@@ -420,7 +424,7 @@ static rf_status add_matrices(listing *all, const rf_field *field, const rf_matr
     return RF_OK;
 }
 
-/* 0 unless the field is a list with its table on the host. */
+/* The count is 0 unless the field is a list with its table on the host. */
 static int64_t count_on_host(const void *args, const rf_field *field) {
     const rf_views *views = rfi_member(args, field);
     const rf_matrices *matrices = rfi_member(args, field);

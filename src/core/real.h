@@ -1,4 +1,4 @@
-/* Arithmetic on the bits of float32 or float64, beyond core/fold.h's. For host and device. */
+/* This adds to core/fold.h's arithmetic on the bits of float32 or float64, for host and device. */
 #pragma once
 
 #include "core/fold.h"
@@ -20,7 +20,7 @@ RFI_INLINE uint64_t rfi_negate(rfi_type work, uint64_t a) {
                                : rfi_double_bits(-rfi_as_double(a));
 }
 
-/* a * b + c, fused only on a GPU: not every CPU has the instruction. */
+/* a * b + c is fused only on a GPU, since not every CPU has the instruction. */
 RFI_INLINE uint64_t rfi_multiply_add(rfi_type work, uint64_t a, uint64_t b, uint64_t c) {
 #if RFI_ARCH
     if (work == RFI_FLOAT32)
@@ -31,8 +31,8 @@ RFI_INLINE uint64_t rfi_multiply_add(rfi_type work, uint64_t a, uint64_t b, uint
 #endif
 }
 
-/* e^x within 2 units in the last place, for x up to 0. On a CPU it is free of branches and calls,
- * so that a loop over it vectorises. */
+/* This gives e^x within 2 units in the last place, for x up to 0. On a CPU it is free of branches
+ * and calls, so that a loop over it vectorises. */
 RFI_INLINE float rfi_exp_to_one(float x) {
 #if RFI_ARCH
     return expf(x);
@@ -43,7 +43,7 @@ RFI_INLINE float rfi_exp_to_one(float x) {
     float rest = x - halvings * 0x1.62e4p-1F - halvings * 0x1.7f7d1cp-20F;
     float series = 1.0F / 720 + rest * (1.0F / 5040);
     series = 0.5F + rest * (1.0F / 6 + rest * (1.0F / 24 + rest * (1.0F / 120 + rest * series)));
-    /* Scaled in two steps, so that a subnormal result comes out right. */
+    /* The result is scaled in two steps, so that a subnormal one comes out right. */
     float power = rfi_as_float((rfi_float_bits(rounded) + 127 + 64) << 23);
     return (1 + (rest + rest * rest * series)) * power * 0x1p-64F;
 #endif

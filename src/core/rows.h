@@ -1,6 +1,7 @@
-/* The one iterator, for host and device. An operation's tensors share their leading dimensions,
- * whose elements are numbered in row-major order and called rows. Dimensions that every tensor
- * crosses with a single stride are merged, so most problems find a row with one multiply. */
+/* This is the iterator over tensors, for host and device. An operation's tensors have the same
+ * leading dimensions, whose elements are numbered in row-major order and called rows. Dimensions
+ * that every tensor crosses with a single stride are merged, so most problems find a row with one
+ * multiply. */
 #pragma once
 
 #include "core/base.h"
@@ -13,7 +14,7 @@ typedef struct rfi_rows {
     int64_t extent[RFI_MAX_ROW_DIMS];
 } rfi_rows;
 
-/* A tensor, as a kernel sees it. Strides are in bytes. */
+/* An operand is a tensor as a kernel sees it. Strides are in bytes. */
 typedef struct rfi_operand {
     char *data;
     int64_t step; /* between the elements of a row */
@@ -32,12 +33,12 @@ RFI_INLINE char *rfi_row_address(const rfi_rows *rows, const rfi_operand *operan
     return address + row * operand->row_stride[0];
 }
 
-/* The row's entry in an index tensor that has one entry per row. */
+/* This reads the row's entry in an index tensor that has one entry per row. */
 RFI_INLINE int64_t rfi_row_index(const rfi_rows *rows, const rfi_operand *operand, int64_t row) {
     return rfi_load_index(operand->size, rfi_row_address(rows, operand, row));
 }
 
-/* Elements at equal distances: a 1-D tensor, or a row or part of one. */
+/* A line is elements at equal distances: a 1-D tensor, a row, or part of a row. */
 typedef struct rfi_line {
     char *first;
     int64_t step;
@@ -69,7 +70,7 @@ RFI_INLINE rfi_line rfi_line_of(const rfi_rows *rows, const rfi_operand *operand
     return line;
 }
 
-/* The same for a contiguous row, where the rows have merged into one dimension. */
+/* This is rfi_line_of for a contiguous row, where the rows have merged into one dimension. */
 RFI_INLINE rfi_line rfi_plain_line(int32_t size, const rfi_operand *operand, int64_t row) {
     rfi_line line = {operand->data + row * operand->row_stride[0], (uint32_t)size, size};
     return line;
@@ -78,7 +79,6 @@ RFI_INLINE rfi_line rfi_plain_line(int32_t size, const rfi_operand *operand, int
 #ifndef __CUDACC_RTC__
 #include "rowfold/tensor.h"
 
-/* The rows that `ndim` dimensions make. */
 rfi_rows rfi_rows_of(int32_t ndim, const int64_t *shape);
 
 /* The tensor's first `row_dims` dimensions make rows, and the next, if any, runs along them. With
@@ -88,8 +88,8 @@ rfi_operand rfi_operand_of(const rf_tensor *tensor, int32_t row_dims);
 /* `tensor` has one dimension, or is NULL. */
 rfi_line rfi_whole_line(const rf_tensor *tensor);
 
-/* The address and the row strides ORed together, so that its low bits show every
- * row's alignment. */
+/* This ORs the address with the row strides, so the result's low bits show the alignment that every
+ * row has. */
 uint64_t rfi_offsets_of(const rfi_rows *rows, const rfi_operand *operand);
 
 void rfi_merge_rows(rfi_rows *rows, rfi_operand *const *operands, int32_t operand_count);

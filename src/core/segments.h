@@ -1,4 +1,5 @@
-/* The segment forms, for host and device: whole rows, windows of rows, and offsets into one row. */
+/* A segment has one of three forms: a whole row, a window of a row, or a range between two offsets
+ * into one row. This header finds segments, on the host or the device. */
 #pragma once
 
 #include "core/fault.h"
@@ -17,7 +18,8 @@ typedef struct rfi_window {
     int64_t start, length;
 } rfi_window;
 
-/* The most elements that a segment may have: a position within one takes 32 bits. */
+/* A position within a segment takes 32 bits, so a call that is `indexed`, one that tracks
+ * positions, has shorter segments. */
 RFI_INLINE int64_t rfi_longest_segment(bool indexed) {
     return indexed ? INT32_MAX : INT64_MAX;
 }
@@ -48,7 +50,8 @@ RFI_INLINE rfi_window rfi_window_from_offsets(bool indexed, rfi_line offsets, in
     return rfi_window_of(start, end - start);
 }
 
-/* The part of its row that a segment covers. Bad index data sets `fault` and gives an empty one. */
+/* This finds the part of its row that a segment covers. Bad index data sets `fault` and gives an
+ * empty one. */
 RFI_INLINE rfi_window rfi_find_window(bool indexed, const rfi_segments *segments, int64_t row,
                                       rfi_fault *fault) {
     if (!segments->windowed)
@@ -72,23 +75,23 @@ RFI_INLINE rfi_window rfi_find_window(bool indexed, const rfi_segments *segments
 }
 
 #ifndef __CUDACC_RTC__
-/* Checks the shapes of a segment form against x, and fills in `segments`, whose rows are not yet
- * merged. The three index tensors may be NULL. */
+/* This checks the shapes of a segment form against x, and fills in `segments`, whose rows are not
+ * yet merged. The three index tensors may be NULL. */
 rf_status rfi_match_segments(bool indexed, const rf_tensor *x, const rf_tensor *offsets,
                              const rf_tensor *starts, const rf_tensor *lengths,
                              rfi_segments *segments);
 
-/* Checks a tensor of offsets, and counts the segments that it cuts. */
+/* This checks a tensor of offsets, and counts the segments that it cuts. */
 rf_status rfi_match_offsets(const char *name, const rf_tensor *offsets, int64_t *count);
 
-/* Checks an optional tensor of one dimension. */
+/* This checks an optional tensor of one dimension. */
 rf_status rfi_match_line(const char *name, const rf_tensor *tensor, int64_t length, rfi_line *line);
 
-/* Checks an optional tensor with one entry for each element of x, and makes its operand. */
+/* This checks an optional tensor with one entry for each element of x, and makes its operand. */
 rf_status rfi_match_elements(const char *name, const rf_tensor *tensor, const rf_tensor *x,
                              rfi_operand *operand);
 
-/* The same for one entry for each segment, or `*width` of them. */
+/* This does the same for a tensor with one entry for each segment, or with `*width` of them. */
 rf_status rfi_match_rows(const char *name, const rf_tensor *tensor, const rfi_rows *rows,
                          const int64_t *width, rfi_operand *operand);
 #endif

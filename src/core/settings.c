@@ -17,8 +17,8 @@ static bool read_flag(const char *name, bool unset) {
     return value ? strcmp(value, "0") != 0 : unset;
 }
 
-/* A copy, since a later setenv may free the original. It is not on the heap, where a failure would
- * lose the setting. */
+/* The value is copied, since a later setenv may free the original. The copy is not on the heap,
+ * where a failed allocation would lose the setting. */
 static const char *read_string(const char *name, rfi_text *copy) {
     const char *value = rfi_variable(name);
     if (!value)

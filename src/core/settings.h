@@ -1,4 +1,4 @@
-/* The environment variables that steer the library. They are read once, at first use. */
+/* These environment variables steer the library. They are read once, at first use. */
 #pragma once
 
 #include "core/base.h"
@@ -14,5 +14,5 @@ typedef struct rfi_settings {
 
 const rfi_settings *rfi_get_settings(void);
 
-/* getenv, with an empty value counted as unset. */
+/* This is getenv, but it counts an empty value as unset. */
 const char *rfi_variable(const char *name);

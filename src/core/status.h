@@ -1,4 +1,4 @@
-/* Setting the calling thread's error message. */
+/* Each thread has its own error message, which these functions set. */
 #pragma once
 
 #include "rowfold/status.h"
@@ -12,15 +12,15 @@
             return tried;                                                                          \
     } while (0)
 
-/* Names the public function, less its "rf_", that this thread's messages start with. */
+/* This names the public function, without its "rf_", that this thread's messages start with. */
 void rfi_enter(const char *function);
 
 void rfi_set_error(const char *format, ...) RFI_PRINTF(1);
 
-/* Sets the message and yields `status`. A macro, so that analysers see the value returned. */
+/* This sets the message and yields `status`. It is a macro so that analysers see the value. */
 #define RFI_FAIL(status, ...) (rfi_set_error(__VA_ARGS__), (status))
 
-/* Fails for want of memory. The format, a literal, says what it was for. */
+/* This reports a failed allocation. The format, a literal, says what it was for. */
 #define RFI_NO_MEMORY(format, ...)                                                                 \
     RFI_FAIL(RF_ERROR_MEMORY, "out of memory for " format ": free some, or ask for less at once",  \
              __VA_ARGS__)

@@ -1,4 +1,5 @@
-/* A bounded string for messages, log lines and paths. What does not fit is cut off. */
+/* An rfi_text is a bounded string for messages, log lines and paths. What does not fit is cut
+ * off. */
 #pragma once
 
 #include "core/base.h"
@@ -11,8 +12,8 @@ typedef struct rfi_text {
 
 void rfi_append(rfi_text *text, const char *format, ...) RFI_PRINTF(2);
 
-/* Appends "[2, 3]". */
+/* A shape is written as "[2, 3]". */
 void rfi_append_shape(rfi_text *text, int32_t ndim, const int64_t *shape);
 
-/* Appends what goes before item `index` of `count` in "a, b or c". */
+/* This appends what goes before item `index` of `count` in "a, b or c". */
 void rfi_append_separator(rfi_text *text, int32_t index, int32_t count);

@@ -1,4 +1,5 @@
-/* The one table of element types, for host and device. Pass a constant type and it folds away. */
+/* This is the table of element types, for host and device. Pass a constant type and it folds
+ * away. */
 #pragma once
 
 #include "core/base.h"
@@ -70,13 +71,14 @@ RFI_INLINE bool rfi_has_infinity(rfi_type type) {
     return rfi_is_float(type) && type != RFI_FLOAT8_E4M3FN;
 }
 
-/* The exponent of a float type's least normal number. */
+/* This returns the exponent of a float type's least normal number. */
 RFI_INLINE int32_t rfi_least_exponent(rfi_type type) {
     int32_t exponent_bits = 8 * rfi_size_of(type) - 1 - rfi_types[type].fraction_bits;
     return 2 - (1 << (exponent_bits - 1));
 }
 
-/* The bits of the greatest magnitude that rounding gives. fp8 is storage, so it stays finite. */
+/* This returns the bits of the greatest magnitude that rounding gives. fp8 is storage, so it stays
+ * finite. */
 RFI_INLINE uint64_t rfi_rounding_limit(rfi_type type) {
     return rfi_types[type].highest - (type == RFI_FLOAT8_E5M2);
 }

@@ -1,4 +1,5 @@
-/* Casting and scaling a tile. With constant types and steps, the compiler vectorises the loops. */
+/* These loops cast and scale a chunk. With constant types and steps, the compiler vectorises the
+ * loops. */
 #include "cpu/prefetch.h"
 #include "cpu/tiles.h"
 
@@ -12,7 +13,7 @@ RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_
     }
 }
 
-/* A cast that widens reads the caller's memory. It asks for the next tile as it goes, so that
+/* A cast that widens reads the caller's memory. It prefetches the next chunk as it goes, so that
  * memory stays busy while this one is worked on. */
 RFI_INLINE void cast_contiguous(rfi_type from, const char *source, rfi_type to, char *destination,
                                 int32_t count) {
@@ -82,19 +83,20 @@ void rfi_cast_tile(rfi_type from, rfi_line source, rfi_type to, rfi_line destina
     }
 }
 
-RFI_INLINE void scale_as(rfi_type work, const char *tile, uint64_t factor, char *scaled,
+RFI_INLINE void scale_as(rfi_type work, const char *chunk, uint64_t factor, char *scaled,
                          int32_t count) {
     int32_t size = rfi_size_of(work);
     for (int64_t i = 0; i < count; i++)
         rfi_store_bits(size, scaled + i * size,
-                       rfi_multiply(work, rfi_load_bits(size, tile + i * size), factor));
+                       rfi_multiply(work, rfi_load_bits(size, chunk + i * size), factor));
 }
 
-void rfi_scale_tile(rfi_type work, const char *tile, uint64_t factor, char *scaled, int32_t count) {
+void rfi_scale_tile(rfi_type work, const char *chunk, uint64_t factor, char *scaled,
+                    int32_t count) {
     if (work == RFI_FLOAT32)
-        scale_as(RFI_FLOAT32, tile, factor, scaled, count);
+        scale_as(RFI_FLOAT32, chunk, factor, scaled, count);
     else if (work == RFI_FLOAT64)
-        scale_as(RFI_FLOAT64, tile, factor, scaled, count);
+        scale_as(RFI_FLOAT64, chunk, factor, scaled, count);
     else
-        scale_as(work, tile, factor, scaled, count);
+        scale_as(work, chunk, factor, scaled, count);
 }

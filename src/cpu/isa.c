@@ -13,8 +13,8 @@
 static const char *const isa_names[RFI_ISA_COUNT] = {"portable", "avx2", "avx512"};
 
 #ifdef __x86_64__
-/* Older versions of Clang have no name for it in __builtin_cpu_supports. The answer is kept, since
- * a virtual machine takes microseconds over a CPUID. */
+/* Older versions of Clang have no name for F16C in __builtin_cpu_supports. The answer is kept,
+ * since a virtual machine takes microseconds over a CPUID. */
 static bool has_f16c(void) {
     static _Atomic unsigned features;
     unsigned eax, ebx, ecx, edx;

@@ -1,4 +1,4 @@
-/* Choosing an instruction set at run time. The build compiles the CPU kernels once per set: each
+/* The instruction set is chosen at run time. The build compiles the CPU kernels once per set: each
  * cpu.c or cpu/ folder of an engine or operation, and the *_tile.c files here. It does so with
  * RFI_ISA defined as the set's name. */
 #pragma once
@@ -13,10 +13,10 @@ typedef rf_status rfi_cpu_kernel(const rfi_call *call, const void *problem);
 #define RFI_JOIN_TOKENS(name, isa) name##_##isa
 #define RFI_JOIN(name, isa)        RFI_JOIN_TOKENS(name, isa)
 
-/* In such a file, the name of this instruction set's copy of a function. */
+/* In such a file, this names the current instruction set's copy of a function. */
 #define RFI_THIS_ISA(name) RFI_JOIN(name, RFI_ISA)
 
-/* Declares every copy of a kernel, and lists them for rfi_run_on_cpu. */
+/* These declare every copy of a kernel, and list them for rfi_run_on_cpu. */
 #define RFI_DECLARE_CPU_KERNEL(name) rfi_cpu_kernel name##_portable, name##_avx2, name##_avx512
 #ifdef __x86_64__
 #define RFI_CPU_KERNELS(name) ((rfi_cpu_kernel *[]){name##_portable, name##_avx2, name##_avx512})
@@ -24,7 +24,8 @@ typedef rf_status rfi_cpu_kernel(const rfi_call *call, const void *problem);
 #define RFI_CPU_KERNELS(name) ((rfi_cpu_kernel *[]){name##_portable})
 #endif
 
-/* Runs the copy for the instruction set that the call or the environment forces, or the best. */
+/* This runs the copy for the instruction set that the call or the environment forces, or else for
+ * the best one that the CPU has. */
 rf_status rfi_run_on_cpu(const rfi_call *call, rfi_cpu_kernel *const *kernels, const void *problem);
 
 /* A kernel calls this once it has decided how to run. It logs the call, and if that is plan-only
@@ -33,12 +34,13 @@ bool rfi_announce_cpu_plan(const rfi_call *call, const char *strategy, int32_t t
 
 typedef void rfi_scratch_task(const void *context, int64_t task, char *scratch);
 
-/* All that is left for a kernel of one stage: it announces the plan, and runs the tasks with
- * `worker_bytes` of scratch each, aligned for any vector. */
+/* This finishes a kernel of one stage. It announces the plan, and runs the tasks. Each worker has
+ * `worker_bytes` of scratch, aligned for any vector. */
 rf_status rfi_run_cpu_tasks(const rfi_call *call, const char *strategy, int64_t tasks,
                             int64_t worker_bytes, rfi_scratch_task *run, const void *context);
 
-/* How many units, of `cost` elements each, make a task that is worth a thread's while. */
+/* This says how many units, of `cost` elements each, make a task that is worth handing to a
+ * worker. */
 int64_t rfi_units_per_task(int64_t units, int64_t cost);
 
 rf_status rfi_query_cpu(rf_device_info *info);

@@ -1,5 +1,6 @@
-/* core/fold.h's operators on every lane of a vector at once, in the vector extension that GCC and
- * Clang share. Here a set of lanes is a vector whose chosen lanes have all bits set. */
+/* These functions apply core/fold.h's operators to every lane of a vector at once, in the vector
+ * extension that GCC and Clang share. Here a set of lanes is a vector whose chosen lanes have all
+ * bits set. */
 #pragma once
 
 #include "core/fold.h"
@@ -25,7 +26,7 @@ RFI_INLINE lanes lanes_load(const char *address) {
     return (lanes){simd_load(address)};
 }
 
-/* Of a working type, or of a 16-bit float as float32. */
+/* `type` is a working type, or a 16-bit float, which is widened to float32. */
 RFI_INLINE lanes lanes_load_widened(rfi_type type, const char *address) {
     return rfi_size_of(type) == 2 ? (lanes){simd_widen(type, address)} : lanes_load(address);
 }
@@ -56,7 +57,7 @@ RFI_INLINE lanes lanes_unequal(rfi_type work, lanes a, lanes b) {
     return (lanes){.i64 = work == RFI_FLOAT64 ? a.f64 != b.f64 : a.i64 != b.i64};
 }
 
-/* Where `a` is ahead of `b`, or is a NaN. */
+/* This finds the lanes where `a` is ahead of `b`, or is a NaN. */
 RFI_INLINE lanes lanes_lead(rfi_op op, rfi_type work, lanes a, lanes b) {
     lanes ahead = op == RFI_OP_MAX ? lanes_greater(work, a, b) : lanes_greater(work, b, a);
     if (rfi_size_of(work) == 4)
@@ -99,13 +100,13 @@ RFI_INLINE lanes lanes_first_few(rfi_type work, int32_t count) {
                          (lanes){simd_lane_numbers(size)});
 }
 
-/* Fewer elements than a vector holds, and `filler` after them. */
+/* This loads fewer elements than a vector holds. The other lanes come from `filler`. */
 RFI_INLINE lanes lanes_load_first(rfi_type work, const char *address, int32_t count, lanes filler) {
     return lanes_choose(work, lanes_first_few(work, count),
                         (lanes){simd_load_first(address, count * rfi_size_of(work))}, filler);
 }
 
-/* The chosen lanes, as simd.h's bit mask. */
+/* This converts a set of lanes to simd.h's bit mask. */
 RFI_INLINE uint32_t lanes_bits(rfi_type work, lanes chosen) {
     return simd_at_least(rfi_size_of(work), chosen.whole, simd_splat(rfi_size_of(work), 1));
 }

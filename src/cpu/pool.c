@@ -1,10 +1,13 @@
-/* One job runs at a time. The caller offers it to the first few helpers, and each that takes its
+/* The pool's workers are the calling thread, which is worker 0, and the helpers that the pool
+ * starts.
+ *
+ * One job runs at a time. The caller offers it to the first few helpers, and each that takes its
  * seat claims tasks until none is left. The caller works too and then withdraws the offer, so it
  * never waits for a helper that is still waking up. Helpers only read the offer, and each writes a
- * seat of its own: taking turns with one cache line would cost more than a small job.
+ * seat of its own: contending for one cache line would cost more than a small job.
  *
- * Each thread starts on the same share of the tasks in every job, which its own cache may still
- * hold from the last one, and then helps with the other shares. */
+ * Each worker starts on the same range of the tasks in every job, whose data its own cache may
+ * still hold from the last one, and then steals from the other ranges. */
 #include "cpu/pool.h"
 
 #include <fenv.h>
@@ -23,20 +26,20 @@
 
 enum {
     MAX_THREADS = 1024,
-    MAX_SHARES = 64,
+    MAX_RANGES = 64,
     SPINS_BEFORE_SLEEP = 2000, /* some 50 us: calls in a loop find their helpers awake */
 };
 
-typedef struct share {
+typedef struct task_range {
     _Alignas(64) _Atomic int64_t next_task; /* on a cache line of its own */
     int64_t end;
-} share;
+} task_range;
 
 typedef struct job {
     rfi_task *run;
     void *context;
-    share *shares;
-    int32_t share_count;
+    task_range *ranges;
+    int32_t range_count;
 } job;
 
 typedef struct seat {
@@ -50,7 +53,7 @@ typedef struct pool_state {
     atomic_int started; /* helpers that have numbered themselves; the caller is thread 0 */
     int32_t helpers;    /* this and `job` belong to the caller that set `busy` */
 
-    /* The job's number times MAX_THREADS, plus the last thread that may join it. */
+    /* The offer is the job's number times MAX_THREADS, plus the last thread that may join it. */
     _Alignas(64) _Atomic uint64_t offer;
     const job *job;
 } pool_state;
@@ -97,8 +100,8 @@ rf_status rfi_allocate_scratch(int64_t bytes, char **scratch) {
 }
 
 static void run_tasks(const job *work, int32_t thread) {
-    for (int32_t i = 0; i < work->share_count; i++) {
-        share *from = &work->shares[(thread + i) % work->share_count];
+    for (int32_t i = 0; i < work->range_count; i++) {
+        task_range *from = &work->ranges[(thread + i) % work->range_count];
         while (from->next_task < from->end) { /* a look does not take the line from its owner */
             int64_t task = from->next_task++;
             if (task < from->end)
@@ -186,11 +189,11 @@ static void wait_for_helpers(int32_t count) {
 
 void rfi_parallel_for(int32_t threads, int64_t tasks, rfi_task *run, void *context) {
     int32_t wanted = (int32_t)rfi_min(threads, tasks) - 1;
-    share shares[MAX_SHARES];
-    job work = {run, context, shares, (int32_t)rfi_clamp(wanted + 1, 1, MAX_SHARES)};
-    for (int32_t i = 0; i < work.share_count; i++) {
-        atomic_init(&shares[i].next_task, tasks * i / work.share_count);
-        shares[i].end = tasks * (i + 1) / work.share_count;
+    task_range ranges[MAX_RANGES];
+    job work = {run, context, ranges, (int32_t)rfi_clamp(wanted + 1, 1, MAX_RANGES)};
+    for (int32_t i = 0; i < work.range_count; i++) {
+        atomic_init(&ranges[i].next_task, tasks * i / work.range_count);
+        ranges[i].end = tasks * (i + 1) / work.range_count;
     }
     if (wanted <= 0 || atomic_exchange(&pool.busy, true)) {
         run_in_default_float_mode(&work, 0);

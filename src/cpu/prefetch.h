@@ -1,4 +1,5 @@
-/* Asking for the cache line `ahead` bytes on from an address. It need not lie in the same array. */
+/* These prefetch the cache line that lies `ahead` bytes after an address, even outside its
+ * array. */
 #pragma once
 
 #include "core/base.h"

@@ -32,8 +32,8 @@ static int match_runtime(struct dl_phdr_info *library, size_t size, void *contex
     return 1;
 }
 
-/* Adds all of a runtime's places to `allowed`, if `mask` is the first of them. Any other mask was
- * set by the user. */
+/* This adds all of a runtime's places to `allowed`, if `mask` is the first of them. Any other mask
+ * was set by the user. */
 static void add_places(void *runtime, const cpu_set_t *mask, cpu_set_t *allowed) {
     int (*count_places)(void) = (int (*)(void))dlsym(runtime, "omp_get_num_places");
     int (*count_ids)(int) = (int (*)(int))dlsym(runtime, "omp_get_place_num_procs");

@@ -15,7 +15,7 @@ static FILE *open_in(const char *directory, const char *name) {
     return fopen(path.chars, "re");
 }
 
-/* The first or second number in a file, or 0. */
+/* This returns the first or second number in a file, or 0. */
 static int64_t read_number(const char *directory, const char *name, bool second) {
     FILE *file = open_in(directory, name);
     if (!file)
@@ -41,14 +41,14 @@ static int64_t quota_of_group(const char *directory, bool is_v2) {
 /* `root` is the group that is mounted at `mount_point`. */
 static int64_t quota_in_mount(const char *group, const char *root, const char *mount_point,
                               bool is_v2) {
-    size_t shared = strcmp(root, "/") == 0 ? 0 : strlen(root);
-    if (strncmp(group, root, shared) != 0 || (group[shared] && group[shared] != '/') ||
-        strncmp(group + shared, "/..", 3) == 0)
+    size_t prefix = strcmp(root, "/") == 0 ? 0 : strlen(root);
+    if (strncmp(group, root, prefix) != 0 || (group[prefix] && group[prefix] != '/') ||
+        strncmp(group + prefix, "/..", 3) == 0)
         return INT64_MAX;
     rfi_text directory = {0};
     rfi_append(&directory, "%s", mount_point);
     char *below = directory.chars + directory.length;
-    rfi_append(&directory, "%s", group + shared);
+    rfi_append(&directory, "%s", group + prefix);
     int64_t least = quota_of_group(directory.chars, is_v2);
     for (char *slash; (slash = strrchr(below, '/'));) {
         *slash = '\0';
@@ -57,7 +57,7 @@ static int64_t quota_in_mount(const char *group, const char *root, const char *m
     return least;
 }
 
-/* Of a list such as "rw,cpu,cpuacct", which this takes apart. */
+/* `list` is like "rw,cpu,cpuacct", and is overwritten. */
 static bool lists_cpu(char *list) {
     while (list)
         if (strcmp(strsep(&list, ",\n"), "cpu") == 0)

@@ -1,4 +1,4 @@
-/* Arithmetic on tiles of float32 or float64. */
+/* These loops do arithmetic on chunks of float32 or float64. */
 #include "cpu/lanes.h"
 #include "cpu/tiles.h"
 
@@ -7,26 +7,27 @@ RFI_INLINE lanes add_squares(rfi_type work, lanes sum, lanes values) {
                                : (lanes){.f64 = sum.f64 + values.f64 * values.f64};
 }
 
-/* In several chains, which hide the addition's latency and block the sum. */
-RFI_INLINE double sum_squares_as(rfi_type work, const char *tile, int32_t count) {
-    enum { CHAINS = 4 };
+/* Several independent accumulators hide the addition's latency, and make the sum a blocked one. */
+RFI_INLINE double sum_squares_as(rfi_type work, const char *chunk, int32_t count) {
+    enum { ACCUMULATORS = 4 };
     int32_t per = simd_lanes(rfi_size_of(work));
-    lanes zeros = lanes_splat(work, 0), sums[CHAINS] = {zeros, zeros, zeros, zeros};
-    for (; count >= CHAINS * per; count -= CHAINS * per)
-        for (int32_t chain = 0; chain < CHAINS; chain++, tile += sizeof(simd))
-            sums[chain] = add_squares(work, sums[chain], lanes_load(tile));
-    for (; count >= per; count -= per, tile += sizeof(simd))
-        sums[0] = add_squares(work, sums[0], lanes_load(tile));
+    lanes zeros = lanes_splat(work, 0), accumulators[ACCUMULATORS] = {zeros, zeros, zeros, zeros};
+    for (; count >= ACCUMULATORS * per; count -= ACCUMULATORS * per)
+        for (int32_t i = 0; i < ACCUMULATORS; i++, chunk += sizeof(simd))
+            accumulators[i] = add_squares(work, accumulators[i], lanes_load(chunk));
+    for (; count >= per; count -= per, chunk += sizeof(simd))
+        accumulators[0] = add_squares(work, accumulators[0], lanes_load(chunk));
     if (count)
-        sums[1] = add_squares(work, sums[1], lanes_load_first(work, tile, count, zeros));
-    for (int32_t chain = 1; chain < CHAINS; chain++)
-        sums[0] = lanes_combine(RFI_OP_SUM, work, sums[0], sums[chain]);
-    return rfi_to_double(work, lanes_first(work, lanes_fold(RFI_OP_SUM, work, sums[0])));
+        accumulators[1] =
+            add_squares(work, accumulators[1], lanes_load_first(work, chunk, count, zeros));
+    for (int32_t i = 1; i < ACCUMULATORS; i++)
+        accumulators[0] = lanes_combine(RFI_OP_SUM, work, accumulators[0], accumulators[i]);
+    return rfi_to_double(work, lanes_first(work, lanes_fold(RFI_OP_SUM, work, accumulators[0])));
 }
 
-double rfi_sum_squares(rfi_type work, const char *tile, int32_t count) {
-    return work == RFI_FLOAT32 ? sum_squares_as(RFI_FLOAT32, tile, count)
-                               : sum_squares_as(RFI_FLOAT64, tile, count);
+double rfi_sum_squares(rfi_type work, const char *chunk, int32_t count) {
+    return work == RFI_FLOAT32 ? sum_squares_as(RFI_FLOAT32, chunk, count)
+                               : sum_squares_as(RFI_FLOAT64, chunk, count);
 }
 
 RFI_INLINE void combine_as(bool adds, rfi_type work, const char *a, uint64_t factor, const char *b,
@@ -49,12 +50,12 @@ void rfi_add_tiles(rfi_type work, const char *a, const char *b, char *sums, int3
         combine_as(true, RFI_FLOAT64, a, 0, b, sums, count);
 }
 
-void rfi_weigh_tile(rfi_type work, const char *tile, uint64_t factor, const char *weights,
-                    char *out, int32_t count) {
+void rfi_apply_weights(rfi_type work, const char *chunk, uint64_t factor, const char *weights,
+                       char *out, int32_t count) {
     if (!weights)
-        rfi_scale_tile(work, tile, factor, out, count);
+        rfi_scale_tile(work, chunk, factor, out, count);
     else if (work == RFI_FLOAT32)
-        combine_as(false, RFI_FLOAT32, tile, factor, weights, out, count);
+        combine_as(false, RFI_FLOAT32, chunk, factor, weights, out, count);
     else
-        combine_as(false, RFI_FLOAT64, tile, factor, weights, out, count);
+        combine_as(false, RFI_FLOAT64, chunk, factor, weights, out, count);
 }

@@ -1,5 +1,6 @@
-/* One vector type per instruction set, behind the same few functions. `width` is the size of an
- * unsigned lane, 4 or 8, and is a constant wherever speed matters. A set of lanes is a bit mask.
+/* Each instruction set has one vector type, behind the same few functions. `width` is the size of
+ * an unsigned lane, 4 or 8, and is a constant wherever speed matters. A set of lanes is a bit
+ * mask.
  *
  *   simd_load, simd_store             a whole vector, at any address
  *   simd_load_first(address, bytes)   its first few whole words; the rest are zero, and not read
@@ -29,7 +30,7 @@ RFI_INLINE int32_t simd_lanes(int32_t width) {
     return (int32_t)sizeof(simd) / width;
 }
 
-/* The first `count` lanes, or all if there are fewer. */
+/* This returns the set of the first `count` lanes, or of all if there are fewer. */
 RFI_INLINE uint32_t simd_first_lanes(int32_t width, int64_t count) {
     return (1U << rfi_min(count, simd_lanes(width))) - 1;
 }

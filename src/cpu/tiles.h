@@ -1,33 +1,36 @@
-/* The inner loops that CPU kernels share. A kernel casts a tile of any type to a working type (see
- * core/fold.h) and works on that, so element types and operators do not multiply. Each instruction
- * set has its own copy of these functions. */
+/* These are the inner loops of the CPU kernels. A chunk is a run of elements that such a loop
+ * handles at once. A kernel casts a chunk of any type to a working type (see core/fold.h) and works
+ * on that, so element types and operators do not multiply. Each instruction set has its own copy of
+ * these functions. */
 #pragma once
 
 #include "core/fold.h"
 #include "core/rows.h"
 #include "cpu/isa.h"
 
-#define rfi_cast_tile   RFI_THIS_ISA(rfi_cast_tile)
-#define rfi_scale_tile  RFI_THIS_ISA(rfi_scale_tile)
-#define rfi_add_tiles   RFI_THIS_ISA(rfi_add_tiles)
-#define rfi_weigh_tile  RFI_THIS_ISA(rfi_weigh_tile)
-#define rfi_sum_squares RFI_THIS_ISA(rfi_sum_squares)
+#define rfi_cast_tile     RFI_THIS_ISA(rfi_cast_tile)
+#define rfi_scale_tile    RFI_THIS_ISA(rfi_scale_tile)
+#define rfi_add_tiles     RFI_THIS_ISA(rfi_add_tiles)
+#define rfi_apply_weights RFI_THIS_ISA(rfi_apply_weights)
+#define rfi_sum_squares   RFI_THIS_ISA(rfi_sum_squares)
 
-/* Before a loop whose output may be one of its inputs, but overlaps them in no other way. */
+/* Put this before a loop whose output may be one of its inputs, but overlaps them in no other
+ * way. */
 #ifdef __clang__
 #define RFI_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define RFI_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-RFI_INLINE rfi_line rfi_tile_line(rfi_type type, void *tile) {
-    return (rfi_line){tile, rfi_size_of(type), rfi_size_of(type)};
+RFI_INLINE rfi_line rfi_tile_line(rfi_type type, void *chunk) {
+    return (rfi_line){chunk, rfi_size_of(type), rfi_size_of(type)};
 }
 
 void rfi_cast_tile(rfi_type from, rfi_line source, rfi_type to, rfi_line destination,
                    int32_t count);
 
-/* The line's first elements, side by side in the working type: in place if they already are. */
+/* This returns the line's first elements, contiguous and in the working type. It uses `spare`
+ * unless they already are so. */
 RFI_INLINE const char *rfi_read_tile(rfi_type type, rfi_line line, rfi_type work, int32_t count,
                                      char *spare) {
     if (type == work && line.step == rfi_size_of(work))
@@ -36,18 +39,19 @@ RFI_INLINE const char *rfi_read_tile(rfi_type type, rfi_line line, rfi_type work
     return spare;
 }
 
-/* Where to put results that are bound for a line: straight in it, if it is a tile of that type. */
+/* This says where to put results that are bound for a line: straight in it if it is contiguous and
+ * of the working type, and otherwise in `spare`. */
 RFI_INLINE char *rfi_tile_for(rfi_type type, rfi_line line, rfi_type work, char *spare) {
     return type == work && line.step == rfi_size_of(work) ? line.first : spare;
 }
 
-RFI_INLINE void rfi_write_tile(rfi_type work, const char *tile, rfi_type type, rfi_line line,
+RFI_INLINE void rfi_write_tile(rfi_type work, const char *chunk, rfi_type type, rfi_line line,
                                int32_t count) {
-    if (tile != line.first)
-        rfi_cast_tile(work, rfi_tile_line(work, (char *)tile), type, line, count);
+    if (chunk != line.first)
+        rfi_cast_tile(work, rfi_tile_line(work, (char *)chunk), type, line, count);
 }
 
-/* Bit for bit. */
+/* The copy is bit for bit. */
 RFI_INLINE void rfi_copy_line(rfi_line source, rfi_line destination, int32_t count) {
     rfi_type word = rfi_unsigned_of_size(source.size);
     if (source.step == source.size && destination.step == source.size)
@@ -57,10 +61,10 @@ RFI_INLINE void rfi_copy_line(rfi_line source, rfi_line destination, int32_t cou
 }
 
 /* These three are for floats. An output may be one of the inputs. `weights` may be NULL. */
-double rfi_sum_squares(rfi_type work, const char *tile, int32_t count);
+double rfi_sum_squares(rfi_type work, const char *chunk, int32_t count);
 void rfi_add_tiles(rfi_type work, const char *a, const char *b, char *sums, int32_t count);
-void rfi_weigh_tile(rfi_type work, const char *tile, uint64_t factor, const char *weights,
-                    char *out, int32_t count);
+void rfi_apply_weights(rfi_type work, const char *chunk, uint64_t factor, const char *weights,
+                       char *out, int32_t count);
 
-/* `scaled` may be `tile`. */
-void rfi_scale_tile(rfi_type work, const char *tile, uint64_t factor, char *scaled, int32_t count);
+/* `scaled` may be `chunk`. */
+void rfi_scale_tile(rfi_type work, const char *chunk, uint64_t factor, char *scaled, int32_t count);

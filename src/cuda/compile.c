@@ -8,7 +8,7 @@
 
 enum { NVRTC_OUT_OF_MEMORY = 1 };
 
-/* No contraction, so that the GPU rounds where the CPU does. */
+/* FMA contraction is off, so that the GPU rounds where the CPU does. */
 static const char *const fixed_options[] = {"--std=c++17", "-default-device", "--fmad=false",
                                             "--device-int128"};
 
@@ -45,7 +45,8 @@ static int32_t find_embedded(const char *name, size_t length) {
     return -1;
 }
 
-/* Takes in a text and, once each, the embedded files that it includes, under any condition. */
+/* This hashes a text and, once each, the embedded files that it includes under any condition. It
+ * finds only directives that are spelled as clang-format leaves them. */
 static void digest_source(rfi_digest *digest, const char *text, const char *const *texts,
                           bool *is_seen) {
     static const char directive[] = "#include \"";
@@ -99,7 +100,7 @@ static rf_status create_program(const rfi_kernel *kernel, const char *constants,
     return RF_OK;
 }
 
-/* Returns NVRTC's result. The blob is empty on failure. */
+/* This returns NVRTC's result. The blob is empty on failure. */
 static int fetch(void *program, int (*get_size)(void *, size_t *), int (*get)(void *, char *),
                  rfi_blob *blob) {
     *blob = (rfi_blob){0};

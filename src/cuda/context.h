@@ -1,10 +1,11 @@
-/* What the launcher passes to every kernel, whatever the operation. For host and device. */
+/* The launcher passes these structs to every kernel, whatever the operation. Both the host and the
+ * device compile this header. */
 #pragma once
 
 #include "core/base.h"
 
-/* One per device, in mapped host memory. Threads that report at once may mix their words, so the
- * source has a check of the value that belongs to it. */
+/* Each device has one record, in mapped host memory. Threads that report at once may mix their
+ * words, so `source` holds a checksum of the value that belongs to it. */
 typedef struct rfi_fault_record {
     uint64_t source; /* position << 28 | check << 22 | reporter << 6 | rule */
     int64_t value;
@@ -24,14 +25,15 @@ typedef struct rfi_context {
 enum { RFI_STATIC_SHARED_BYTES = 2560 }; /* at most, in any kernel */
 enum { RFI_MAX_MAPS = 2 };
 
-/* Whether a tensor map can take `extent` things that lie `inner` bytes apart, as one of many that
- * lie `stride` apart. A box's coordinates are int32, even past the end. */
+/* This says whether a TMA tensor map can describe a dimension of `extent` entries that lie `inner`
+ * bytes apart, inside one whose entries lie `stride` apart. A box's coordinates must fit int32,
+ * even past the end. */
 RFI_INLINE bool rfi_can_map_dimension(int64_t extent, int64_t inner, int64_t stride) {
     return extent > 0 && extent <= INT32_MAX / 2 && stride % 16 == 0 && stride < (int64_t)1 << 40 &&
            stride / inner >= extent;
 }
 
-/* A plan's tensor maps, in the driver's own form. */
+/* This is a TMA tensor map in the driver's own form, a CUtensorMap. */
 typedef struct rfi_encoded_map {
 #ifdef __CUDACC_RTC__
     alignas(128) uint64_t words[16];

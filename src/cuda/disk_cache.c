@@ -25,7 +25,7 @@ void rfi_digest_bytes(rfi_digest *digest, const void *bytes, size_t size) {
     *digest = (rfi_digest){{first, second}};
 }
 
-/* Starts from the key, so a file under the wrong name fails too. */
+/* The checksum starts from the key, so a file under the wrong name fails too. */
 static rfi_digest checksum(rfi_digest key, rfi_blob cubin) {
     rfi_digest_bytes(&key, cubin.bytes, cubin.size);
     return key;
@@ -72,7 +72,8 @@ bool rfi_read_cached(rfi_digest key, rfi_blob *cubin) {
     return whole;
 }
 
-/* Private, since whoever can write a cubin can run code in this user's GPU context. */
+/* The folders are private, since whoever can write a cubin can run code in this user's GPU
+ * context. */
 static void make_folders(char *path) {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';

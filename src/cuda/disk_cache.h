@@ -1,15 +1,17 @@
-/* Cubins on disk, in ROWFOLD_CACHE_DIR or else the XDG cache. Any failure is a miss. */
+/* The disk cache keeps cubins in ROWFOLD_CACHE_DIR, or else in the XDG cache. Any failure is a
+ * miss. */
 #pragma once
 
 #include "core/base.h"
 
-/* `bytes` is from malloc. */
+/* `bytes` comes from malloc. */
 typedef struct rfi_blob {
     char *bytes;
     size_t size;
 } rfi_blob;
 
-/* A 128-bit hash that starts at zero. It guards against accidents, not against an attacker. */
+/* A digest is a 128-bit hash that starts at zero. It guards against accidents, not against an
+ * attacker. */
 typedef struct rfi_digest {
     uint64_t words[2];
 } rfi_digest;

@@ -1,4 +1,4 @@
-/* The part of the CUDA driver API that rowfold uses, found with dlopen.
+/* This is the part of the CUDA driver API that rowfold uses, which it finds with dlopen.
  * tests/c/test_abi.c checks these declarations against NVIDIA's header. */
 #pragma once
 
@@ -59,7 +59,8 @@ typedef struct rfi_cu_resource {
     _Alignas(8) uint32_t unused[10];
 } rfi_cu_resource;
 
-/* Those of CUDA 12.0. Handles and device addresses are all passed as void pointers. */
+/* These functions are in CUDA 12.0. Handles and device addresses are all passed as void
+ * pointers. */
 #define RFI_DRIVER_FUNCTIONS(X)                                                                    \
     X(cuInit, (unsigned flags))                                                                    \
     X(cuDriverGetVersion, (int *version))                                                          \
@@ -103,7 +104,8 @@ typedef struct rfi_cu_resource {
     X(cuMemcpyAsync, (void *destination, const void *source, size_t bytes, void *stream))          \
     X(cuMemsetD8Async, (void *address, unsigned char value, size_t bytes, void *stream))
 
-/* Those of green contexts, which came with CUDA 12.4. An older driver leaves them NULL. */
+/* These functions serve green contexts, which came with CUDA 12.4. An older driver leaves them
+ * NULL. */
 #define RFI_GREEN_FUNCTIONS(X)                                                                     \
     X(cuStreamGetGreenCtx, (void *stream, void **green))                                           \
     X(cuCtxFromGreenCtx, (void **context, void *green))                                            \
@@ -118,16 +120,16 @@ typedef struct rfi_driver_api {
     int device_count;
 } rfi_driver_api;
 
-/* Valid once rfi_load_driver has succeeded. */
+/* The table is valid once rfi_load_driver has succeeded. */
 extern rfi_driver_api rfi_driver;
 
 rf_status rfi_load_driver(void);
 
-/* RF_OK for a result of 0; otherwise sets the message. */
+/* This returns RF_OK for a result of 0, and otherwise sets the message. */
 rf_status rfi_driver_status(rfi_cu_result result, const char *function);
 
-/* A device's compute capability: 90 for sm_90. */
+/* This reads a device's compute capability, as 90 for sm_90. */
 rf_status rfi_read_arch(int device, int32_t *arch);
 
-/* Calls the driver, and yields an rf_status. */
+/* This calls the driver, and yields an rf_status. */
 #define RFI_DRIVER(name, ...) rfi_driver_status(rfi_driver.name(__VA_ARGS__), #name)

@@ -7,8 +7,8 @@
 
 enum { MOST_NUMBERS = 256 };
 
-/* Operations and tables of rules, numbered in the order of their first use, since this layer knows
- * none of them. 0 stands for NULL. */
+/* A kernel's report names its operation and its table of rules by 8-bit numbers. This layer knows
+ * none of them, so it numbers them in the order of their first use. 0 stands for NULL. */
 static _Atomic(const void *) numbered[MOST_NUMBERS];
 
 static uint32_t number_of(const void *thing) {

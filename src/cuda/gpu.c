@@ -38,9 +38,10 @@ static rf_status check_ordinal(int32_t ordinal) {
 
 /* Hopper allows clusters of 16 on a whole chip; a slice of one may lack that many neighbours. */
 static int32_t max_cluster(int32_t arch, int32_t multiprocessors) {
+    enum { SMALLEST_WHOLE_HOPPER = 114 }; /* multiprocessors */
     if (arch < 90)
         return 1;
-    return arch == 90 && multiprocessors >= 114 ? 16 : 8;
+    return arch == 90 && multiprocessors >= SMALLEST_WHOLE_HOPPER ? 16 : 8;
 }
 
 static rf_status read_facts(int device, rfi_gpu_facts *facts) {
@@ -61,7 +62,11 @@ rf_status rfi_limit_features(rfi_gpu_facts *facts, const char *forced) {
     static const struct {
         const char *name;
         int32_t arch, shared_bytes;
-    } chips[] = {{"sm_75", 75, 64 << 10}, {"sm_80", 80, 163 << 10}, {"sm_90", 90, 227 << 10}};
+    } chips[] = {
+        {.name = "sm_75", .arch = 75, .shared_bytes = 64 << 10},
+        {.name = "sm_80", .arch = 80, .shared_bytes = 163 << 10},
+        {.name = "sm_90", .arch = 90, .shared_bytes = 227 << 10},
+    };
 
     const char *source = forced ? "instruction_set" : "ROWFOLD_CUDA_FEATURES";
     const char *name = forced ? forced : rfi_get_settings()->cuda_features;
@@ -119,7 +124,7 @@ static void forget_gpus(void) {
     parent_used_gpus = true;
 }
 
-/* Runs `work` in `context`, and then returns to `current`. */
+/* This runs `work` in `context`, and then returns to `current`. */
 static rf_status work_in(void *context, void *current, rfi_gpu *gpu, rfi_gpu_work *work,
                          void *argument) {
     if (context == current)

@@ -1,4 +1,5 @@
-/* Each GPU's facts and its state, and finding the context in which a call is to run. */
+/* These functions keep each GPU's facts and state, and find the context in which a call is to
+ * run. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,7 +11,7 @@
 
 enum { RFI_MAX_GPUS = 64 };
 
-/* All of it but `primary` serves every context on the device. */
+/* Every field but `primary` serves every context on the device. */
 typedef struct rfi_gpu {
     int32_t ordinal;
     int device;          /* the driver's handle */
@@ -23,25 +24,25 @@ typedef struct rfi_gpu {
 
 typedef rf_status rfi_gpu_work(rfi_gpu *gpu, void *argument);
 
-/* Sets the device up at first use, and runs `work` in the context of `stream`. For a default stream
- * that is the caller's current context if it is on this device, and otherwise the primary one. The
- * caller's context is current again afterwards. */
+/* This sets the device up at first use, and runs `work` in the context of `stream`. For a default
+ * stream that is the caller's current context if it is on this device, and otherwise the primary
+ * one. The caller's context is current again afterwards. */
 rf_status rfi_on_gpu(int32_t ordinal, void *stream, rfi_gpu_work *work, void *argument);
 
-/* Waits for the current context and for the primary one, which covers the green contexts. Any other
- * context that the library has met may have been destroyed since. */
+/* This waits for the current context and for the primary one, which covers the green contexts. Any
+ * other context that the library has met may have been destroyed since. */
 rf_status rfi_wait_for_gpu(rfi_gpu *gpu, void *unused);
 
-/* Runs one-time set-up under a lock, in relaxed capture mode: first use may come inside a graph
- * capture, where the default mode forbids loading and allocating. */
+/* This runs one-time set-up under a lock, in relaxed capture mode: first use may come inside a
+ * graph capture, where the default mode forbids loading and allocating. */
 rf_status rfi_set_up(rfi_gpu *gpu, rfi_gpu_work *work, void *argument);
 
-/* The GPUs that have been set up, as bits, and one of them. */
+/* The first returns a bit for each GPU that has been set up, and the second one of those GPUs. */
 uint64_t rfi_gpus_in_use(void);
 rfi_gpu *rfi_gpu_in_use(int32_t ordinal);
 
-/* Lowers `facts` to the chip that `forced`, or else ROWFOLD_CUDA_FEATURES, names. */
+/* This lowers `facts` to the chip that `forced`, or else ROWFOLD_CUDA_FEATURES, names. */
 rf_status rfi_limit_features(rfi_gpu_facts *facts, const char *forced);
 
-/* Creates no context. */
+/* A query creates no context. */
 rf_status rfi_query_gpu(int32_t ordinal, rf_device_info *info);

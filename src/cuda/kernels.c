@@ -1,5 +1,5 @@
-/* A hash table of linked entries that are only ever added, so readers need no lock. Kernels are
- * compiled outside the lock too: two threads may both compile one, and the first to
+/* The cache is a hash table of linked entries that are only ever added, so readers need no lock.
+ * Kernels are compiled outside the lock too: two threads may both compile one, and the first to
  * load it wins. */
 #include "cuda/kernels.h"
 
@@ -40,8 +40,8 @@ static void *look_up(const descriptor *key) {
     return NULL;
 }
 
-/* Allows the largest launch that any plan may ask for. Asking for the function loads the code into
- * the current context, which the driver would otherwise put off until the first launch. */
+/* This allows the largest launch that any plan may ask for. Asking for the function loads the code
+ * into the current context, which the driver would otherwise put off until the first launch. */
 static rf_status prepare_kernel(const rfi_gpu *gpu, void *library, const char *name,
                                 void **handle) {
     void *function;

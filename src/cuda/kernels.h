@@ -1,4 +1,4 @@
-/* The in-memory kernel cache: from a variant to a kernel that any context can launch. */
+/* The in-memory kernel cache maps a variant to a kernel that any context can launch. */
 #pragma once
 
 #include "cuda/gpu.h"

@@ -44,7 +44,7 @@ static void log_launch(const launch *job) {
     rfi_log_call(job->call, how.chars);
 }
 
-static rf_status encode_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
+static rf_status encode_tensor_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
     return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16,
                       map->extents[3] ? 4 : 3, map->first, map->extents, map->strides, map->box,
                       (uint32_t[]){1, 1, 1, 1}, 0, RFI_CU_TENSOR_MAP_SWIZZLE_128B,
@@ -55,12 +55,14 @@ static rf_status enqueue_step(launch *job, int32_t index, const rfi_gpu *gpu) {
     rfi_step *step = &job->plan.steps[index];
     const rfi_plan_part *part = &job->plan.parts[step->part];
     for (int32_t map = 0; step->part != job->mapped_part && map < part->map_count; map++)
-        RFI_TRY(encode_map(&part->maps[map], &job->maps.of[map]));
+        RFI_TRY(encode_tensor_map(&part->maps[map], &job->maps.of[map]));
     job->mapped_part = step->part;
     rfi_context context = {job->plan.workspace ? job->plan.workspace + part->workspace_base : NULL,
                            gpu->faults,
                            rfi_reporter_number(job->call->operation, step->variant.kernel->faults)};
 
+    /* Programmatic dependent launch lets a kernel start while the one before it still runs. Every
+     * kernel waits for that one itself: see device/kernel.cuh. */
     rfi_cu_launch_attribute attributes[2];
     uint32_t count = 0;
     if (step->cluster)
@@ -72,6 +74,7 @@ static rf_status enqueue_step(launch *job, int32_t index, const rfi_gpu *gpu) {
         attributes[count++] = (rfi_cu_launch_attribute){
             RFI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
 
+    /* The grid gets a second dimension only if the first cannot hold the blocks. */
     int64_t height = rfi_divide_up(step->blocks, INT32_MAX),
             width = rfi_divide_up(step->blocks, height);
     rfi_cu_launch_config config = {.grid = {(uint32_t)width, (uint32_t)height, 1},
@@ -89,8 +92,8 @@ static rf_status make_plan(launch *job, char *workspace) {
                          job->call->exec->strategy, workspace);
 }
 
-/* A planner is pure, so making a plan again gives the same steps, with their operands' addresses.
- */
+/* A plan with operands in the workspace is made again, now that their addresses are known. A
+ * planner is pure, so the steps and their kernels stay the same. */
 static rf_status enqueue_plan(launch *job, const rfi_gpu *gpu, char *workspace) {
     rfi_gpu_plan *plan = &job->plan;
     if (plan->has_operands)

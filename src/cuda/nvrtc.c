@@ -16,7 +16,7 @@ rfi_nvrtc_api rfi_nvrtc;
 static rfi_text why_missing;
 static bool must_know_every_gpu; /* in this round of the search */
 
-/* Appends the folder of the binary that holds `symbol`. */
+/* This appends the folder of the binary that holds `symbol`. */
 static bool append_folder_of(rfi_text *path, const void *symbol) {
     Dl_info info;
     if (!dladdr(symbol, &info))
@@ -88,7 +88,8 @@ static bool adopt(const char *path, int flags) {
     return true;
 }
 
-/* Tries the libraries in the folders that `root`, which may be NULL, and a glob pattern name. */
+/* This tries the libraries in the folders that `root`, which may be NULL, and a glob pattern
+ * name. */
 static bool adopt_under(const char *root, const char *folders, const char *name) {
     if (!root)
         return false;

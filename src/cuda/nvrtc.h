@@ -1,4 +1,4 @@
-/* Finding NVRTC 12 or 13, and the part of its API that rowfold uses. */
+/* These functions find NVRTC 12 or 13, and load the part of its API that rowfold uses. */
 #pragma once
 
 #include "cuda/driver.h"
@@ -21,12 +21,12 @@ typedef struct rfi_nvrtc_api {
     int version; /* 1000 * major + 10 * minor, like the driver's */
 } rfi_nvrtc_api;
 
-/* Valid once rfi_load_nvrtc has succeeded. */
+/* The table is valid once rfi_load_nvrtc has succeeded. */
 extern rfi_nvrtc_api rfi_nvrtc;
 
-/* Needs no driver. If there is one, it passes over an NVRTC whose output that cannot load, and
- * prefers one that knows every GPU present. */
+/* Loading NVRTC needs no driver. If there is one, the search skips an NVRTC whose output the driver
+ * cannot load, and prefers one that knows every GPU present. */
 rf_status rfi_load_nvrtc(void);
 
-/* The same, but it also refuses an NVRTC that cannot compile for `arch`. */
+/* This does the same, but also refuses an NVRTC that cannot compile for `arch`. */
 rf_status rfi_load_nvrtc_for(int32_t arch);

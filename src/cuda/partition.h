@@ -3,5 +3,5 @@
 
 #include "cuda/gpu.h"
 
-/* Lowers the whole device's `facts` to what the current context can run. */
+/* This lowers the whole device's `facts` to what the current context can run. */
 rf_status rfi_limit_to_context(rfi_gpu *gpu, rfi_gpu_facts *facts);

@@ -21,7 +21,7 @@ static rf_status check_size(const rfi_gpu_plan *plan) {
                     RFI_MAX_STEPS, RFI_MAX_PARTS, RFI_MAX_SETTINGS_BYTES);
 }
 
-/* It leaves the arrays alone: they are many kilobytes, and this runs on every call. */
+/* The plan's arrays are not cleared: they are many kilobytes, and this runs on every call. */
 rf_status rfi_make_plan(rfi_gpu_plan *plan, rfi_planner *planner, const void *problem,
                         const rfi_gpu_facts *gpu, const char *strategy, char *workspace) {
     memset(plan, 0, offsetof(rfi_gpu_plan, zeroed));
@@ -85,7 +85,7 @@ int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes) {
     return offset;
 }
 
-/* Neighbouring ranges are joined, since each costs a launch of the driver's. */
+/* Neighbouring ranges are joined, since each costs a memset on the stream. */
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes) {
     int64_t start = plan->workspace_bytes, offset = rfi_add_workspace(plan, bytes);
     rfi_byte_range *next = &plan->zeroed[plan->zeroed_count];
@@ -119,8 +119,8 @@ int64_t rfi_blocks_in_shared_memory(const rfi_gpu_facts *gpu, int64_t dynamic_by
            (dynamic_bytes + RFI_STATIC_SHARED_BYTES + SYSTEM_BYTES);
 }
 
-/* A cluster cannot span two of the GPU's eight or so processing clusters, and about half a
- * cluster's worth of each goes unused. */
+/* A thread block cluster cannot span two of the GPU's eight or so graphics processing clusters
+ * (GPCs), and about half a cluster's worth of each GPC goes unused. */
 int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters) {
     enum { LOST_PER_BLOCK = 4 };
     return rfi_min((gpu->multiprocessors + LOST_PER_BLOCK) / (clusters + LOST_PER_BLOCK),

@@ -1,5 +1,5 @@
-/* What a planner is given and what it returns. A planner is a pure function, so it can be tested,
- * and its kernels compiled, without a GPU.
+/* A planner turns a problem and a GPU's facts into a plan: a list of kernel launches, called steps.
+ * It is a pure function, so it can be tested, and its kernels compiled, without a GPU.
  *
  * Plans compose: a planner may add another's steps as a sub-plan. Each planner's kernels get its
  * own problem and tensor maps, and a workspace that starts at its own first byte. */
@@ -10,7 +10,8 @@
 #include "cuda/context.h"
 #include "cuda/strategy.h"
 
-/* A GPU or a context's part of it, or the older one that it is asked to act as. */
+/* The facts describe a GPU, a green context's part of one, or the older chip that it is to act
+ * as. */
 typedef struct rfi_gpu_facts {
     int32_t arch;     /* the features that may be used: 90 for sm_90 */
     int32_t hardware; /* what the code is compiled for, in the same form */
@@ -33,7 +34,7 @@ typedef struct rfi_kernel {
     const rfi_fault_rules *faults; /* NULL if it reports none but those of core/fault.h */
 } rfi_kernel;
 
-/* The `source` of a kernel in an embedded file. */
+/* This makes the `source` of a kernel that lies in an embedded file. */
 #define RFI_EMBEDDED(path) "#include \"" path "\"\n"
 
 typedef struct rfi_variant {
@@ -51,8 +52,9 @@ typedef struct rfi_step {
     _Alignas(8) char settings[RFI_MAX_SETTINGS_BYTES];
 } rfi_step;
 
-/* A stack of matrices of 16-bit elements, from which sm_90 copies boxes to shared memory. A box has
- * rows of 128 bytes, which arrive swizzled, and zeros where it overhangs. */
+/* A tensor map describes a stack of matrices of 16-bit elements, from which TMA loads boxes into
+ * shared memory. A box has rows of 128 bytes, which arrive swizzled, and zeros where it
+ * overhangs. */
 typedef struct rfi_tensor_map {
     void *first;
     int64_t extents[4]; /* innermost first; the last is 0 if there are only three */
@@ -60,7 +62,8 @@ typedef struct rfi_tensor_map {
     uint32_t box[4];
 } rfi_tensor_map;
 
-/* What one planner's steps share: those of the whole plan's planner, or of a sub-plan's. */
+/* A part holds what one planner's steps have in common. Part 0 is the outermost planner's, and each
+ * sub-plan adds one. */
 typedef struct rfi_plan_part {
     const void *problem;
     int64_t workspace_base;
@@ -76,7 +79,7 @@ typedef struct rfi_gpu_plan {
     const char *strategy;
     int64_t workspace_bytes;
     char *workspace;   /* NULL until it is known */
-    bool has_operands; /* in the workspace, so it must be made again once that is known */
+    bool has_operands; /* some lie in the workspace: see rfi_add_operand */
     bool is_too_large; /* for the limits above */
     int32_t step_count, part_count, zeroed_count;
     int32_t part; /* that is being planned */
@@ -87,16 +90,17 @@ typedef struct rfi_gpu_plan {
     _Alignas(16) char problems[RFI_MAX_PROBLEM_BYTES]; /* copies of the sub-plans' */
 } rfi_gpu_plan;
 
-/* Adds to `plan`. `strategy` is the caller's forced one, or NULL. */
+/* A planner adds its steps to `plan`. `strategy` is the one that the caller forces, or NULL. */
 typedef rf_status rfi_planner(const void *problem, const rfi_gpu_facts *gpu, const char *strategy,
                               rfi_gpu_plan *plan);
 
-/* Makes a whole plan, which points at `problem`. `workspace` may be NULL, if it is not yet known.
- */
+/* This makes a whole plan, which points at `problem`. `workspace` is NULL if it is not yet
+ * known. */
 rf_status rfi_make_plan(rfi_gpu_plan *plan, rfi_planner *planner, const void *problem,
                         const rfi_gpu_facts *gpu, const char *strategy, char *workspace);
 
-/* Appends another planner's steps, for a problem of which the plan keeps a copy. */
+/* This appends another planner's steps. The plan keeps a shallow copy of `problem`. If that planner
+ * sets the plan's `strategy`, it replaces the one set before. */
 rf_status rfi_add_subplan(rfi_gpu_plan *plan, rfi_planner *planner, const void *problem,
                           size_t problem_bytes, const rfi_gpu_facts *gpu, const char *strategy);
 
@@ -104,35 +108,37 @@ rf_status rfi_add_subplan(rfi_gpu_plan *plan, rfi_planner *planner, const void *
 rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, int32_t threads,
                        const void *settings, size_t settings_bytes);
 
-/* Whether the hardware can take its address, extents and strides. It has three dimensions. */
+/* This says whether TMA can take the address, extents and strides of a map of three dimensions. */
 bool rfi_can_map(const rfi_tensor_map *map);
 
-/* Sets one of this planner's maps. Those before it must be set too. */
+/* This sets one of the current planner's tensor maps. Those before it must be set too. */
 void rfi_set_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
                  int32_t box_rows);
 
-/* These append `bytes` to the workspace, and return their offset from this planner's base, which is
- * 0 for the first that it asks for. */
+/* These append `bytes` to the workspace, and return their offset from the current planner's base.
+ * The first offset is 0, unless the planner has already added an operand or a sub-plan. Zeroed
+ * bytes are cleared once, before the whole plan's first step. */
 int64_t rfi_add_workspace(rfi_gpu_plan *plan, int64_t bytes);
 int64_t rfi_add_zeroed_workspace(rfi_gpu_plan *plan, int64_t bytes);
 
-/* The offset that the next of those would return. */
+/* This returns the offset that the next of those calls would. */
 int64_t rfi_own_workspace_bytes(const rfi_gpu_plan *plan);
 
-/* Appends `bytes` to the workspace, and returns their address, for an operand of a sub-plan's
- * problem. A planner may count on its alignment to 16, and must not depend on it in any other way.
- */
+/* This appends `bytes` to the workspace, and returns their address, for an operand of a sub-plan's
+ * problem. The address is a placeholder until the launcher makes the plan again. So a planner may
+ * count on its alignment to 16, and must not depend on it in any other way. */
 char *rfi_add_operand(rfi_gpu_plan *plan, int64_t bytes);
 
-/* The most elements, up to `vector`, that one access can take from rows whose rfi_offsets_of is
- * `offsets`. An absent tensor has the size 0. */
+/* This returns the most elements, up to `vector`, that one access can take from rows whose
+ * rfi_offsets_of is `offsets`. An absent tensor has the size 0. */
 int32_t rfi_fit_vector(int32_t vector, int32_t size, int64_t step, uint64_t offsets);
 
-/* How many blocks a multiprocessor's shared memory has room for. */
+/* This says how many blocks fit in a multiprocessor's shared memory. */
 int64_t rfi_blocks_in_shared_memory(const rfi_gpu_facts *gpu, int64_t dynamic_bytes);
 
-/* The most blocks in each of `clusters` clusters that leave every block its own multiprocessor. */
+/* This returns the most blocks that each of `clusters` clusters can have, if every block is to have
+ * its own multiprocessor. */
 int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters);
 
-/* Refuses a forced strategy "cluster" that this GPU cannot run. */
+/* This refuses a forced strategy "cluster" that this GPU cannot run. */
 rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks);

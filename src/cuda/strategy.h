@@ -1,10 +1,11 @@
-/* Reading the strategy that a caller forces, and its overrides of a policy. */
+/* A caller may force a strategy, and override numbers in its policy. This header parses that
+ * text. */
 #pragma once
 
 #include "core/base.h"
 #include "core/status.h"
 
-/* A number in a policy struct that a benchmark may override. */
+/* A knob is a number in a policy struct that a benchmark may override. */
 typedef struct rfi_knob {
     const char *name;
     size_t offset; /* of an int32_t */
@@ -17,7 +18,8 @@ RFI_INLINE int64_t rfi_or_else(int64_t forced, int64_t otherwise) {
     return forced ? forced : otherwise;
 }
 
-/* Reads "cluster", "threads=256" or "cluster,blocks=8,threads=256". `strategies` and `knobs` end in
- * a NULL name. A strategy named sets `*chosen` to its index, and a knob is written to `policy`. */
+/* This reads text such as "cluster", "threads=256" or "cluster,blocks=8,threads=256". `strategies`
+ * and `knobs` end in a NULL name. A strategy named sets `*chosen` to its index, and a knob is
+ * written to `policy`. */
 rf_status rfi_read_strategy(const char *text, const char *const *strategies, const rfi_knob *knobs,
                             int32_t *chosen, void *policy);

@@ -1,4 +1,4 @@
-/* Where a call's workspace comes from: the caller, or else the library's own memory. */
+/* A call's workspace comes from the caller, or else from the library's own memory. */
 #pragma once
 
 #include "cuda/gpu.h"
@@ -9,9 +9,10 @@ typedef struct rfi_workspace {
     enum { RFI_BORROWED, RFI_POOLED, RFI_ALLOCATED } origin;
 } rfi_workspace;
 
-/* The context of `exec`'s stream must be current for both. */
+/* The context of `exec`'s stream must be current for both functions. */
 rf_status rfi_acquire_workspace(rfi_gpu *gpu, const rf_exec *exec, size_t bytes,
                                 rfi_workspace *workspace);
 
-/* Called once the work is enqueued. It waits for that work only on a GPU without memory pools. */
+/* The launcher calls this once the work is enqueued. It waits for that work only on a GPU without
+ * memory pools. */
 void rfi_release_workspace(const rf_exec *exec, rfi_workspace workspace);

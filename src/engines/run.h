@@ -1,4 +1,4 @@
-/* The last step of every call: handing its problem to the back end of its tensors' device. */
+/* Every call ends by handing its problem to the back end of its tensors' device. */
 #pragma once
 
 #include "cpu/isa.h"

@@ -1,4 +1,4 @@
-/* Seeded problems for the layer kernels' planners. They have no data. */
+/* These functions plan seeded random problems, which have no data, for the layer kernels. */
 #pragma once
 
 #include "engines/heads/heads.h"
@@ -6,7 +6,7 @@
 #include "ops/norm/norm.h"
 #include "random.h"
 
-/* Mostly those that models have. */
+/* More than half of the draws are bfloat16, which models use most. */
 static inline rfi_type random_float(void) {
     return random_below(2) ? RFI_BFLOAT16 : (rfi_type)random_below(RFI_FLOAT8_E5M2 + 1);
 }
@@ -79,9 +79,9 @@ static inline rf_status plan_random_heads(const rfi_gpu_facts *gpu, rfi_gpu_plan
     return rfi_make_plan(plan, rfi_plan_heads, &problem, gpu, NULL, NULL);
 }
 
-static inline rf_status plan_random_layer(int32_t turn, const rfi_gpu_facts *gpu,
+static inline rf_status plan_random_layer(int32_t number, const rfi_gpu_facts *gpu,
                                           rfi_gpu_plan *plan) {
-    return turn % 4 < 2    ? plan_random_map(gpu, plan)
-           : turn % 4 == 2 ? plan_random_norm(gpu, plan)
-                           : plan_random_heads(gpu, plan);
+    return number % 4 < 2    ? plan_random_map(gpu, plan)
+           : number % 4 == 2 ? plan_random_norm(gpu, plan)
+                             : plan_random_heads(gpu, plan);
 }

@@ -1,4 +1,4 @@
-/* simd.h on AVX2, which has neither unsigned compares nor a compress. */
+/* This implements simd.h on AVX2, which has neither unsigned compares nor a compress. */
 #pragma once
 
 #include <immintrin.h>
@@ -75,7 +75,8 @@ RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }
 
-/* Spreads the mask to one byte per 32-bit word, and extracts the kept words' numbers with it. */
+/* This spreads the mask to one byte per 32-bit word, and extracts the kept words' numbers with
+ * it. */
 RFI_INLINE simd simd_compress(int32_t width, simd value, uint32_t lanes) {
     uint64_t kept = width == 4 ? _pdep_u64(lanes, 0x0101010101010101) * 0xff
                                : _pdep_u64(lanes, 0x0001000100010001) * 0xffff;

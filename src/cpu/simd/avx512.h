@@ -1,4 +1,4 @@
-/* simd.h on AVX-512. */
+/* This implements simd.h on AVX-512. */
 #pragma once
 
 #include <immintrin.h>
@@ -77,7 +77,7 @@ RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }
 
-/* Into a register: the compressing store is microcoded on AMD's Zen 4. */
+/* The result goes to a register, since the compressing store is microcoded on AMD's Zen 4. */
 RFI_INLINE simd simd_compress(int32_t width, simd value, uint32_t lanes) {
     return width == 4 ? _mm512_mask_compress_epi32(value, (__mmask16)lanes, value)
                       : _mm512_mask_compress_epi64(value, (__mmask8)lanes, value);

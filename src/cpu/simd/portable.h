@@ -1,4 +1,4 @@
-/* simd.h in plain C, on 16 bytes, which a compiler can turn into SSE2 or NEON. */
+/* This implements simd.h in plain C, on 16 bytes, which a compiler can turn into SSE2 or NEON. */
 #pragma once
 
 typedef union simd {
@@ -96,7 +96,7 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
     return widened;
 }
 
-/* A table of sixteen nibbles, since a baseline x86-64 has no popcount. */
+/* The constant is a table of sixteen nibbles, since a baseline x86-64 has no popcount. */
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return (int32_t)(0x4332322132212110 >> (4 * lanes) & 0xf);
 }

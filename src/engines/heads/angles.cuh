@@ -1,5 +1,5 @@
-/* The cosines and sines that a block's teams share. The heads of a token all turn alike, so each is
- * worked out once, in shared memory. */
+/* A block keeps a table of cosines and sines in shared memory. All heads of a token rotate by the
+ * same angles, so each angle is computed once. */
 #pragma once
 
 #include "cuda/device/kernel.cuh"
@@ -22,8 +22,8 @@ RFI_INLINE void store_cosine_and_sine(rfi_type work, float angle, char *entry) {
     }
 }
 
-/* For a few tokens, the pairs that a team's lanes take in one turn. Each lane's lie together, and
- * then a gap, so that reading them is free of bank conflicts. */
+/* For a few tokens, the table holds the pairs that a team's lanes take in one pass. Each lane's
+ * entries lie together, followed by a gap, so that reading them is free of bank conflicts. */
 typedef struct angle_table {
     char *entries;
     int64_t first_token;
@@ -47,13 +47,13 @@ RFI_INLINE char *angle_entry(rfi_type work, int32_t vector, angle_table table, u
     return table.entries + holder * lane_angle_bytes(work, vector) + index * 2 * rfi_size_of(work);
 }
 
-/* By the block, with no barrier. */
+/* The whole block calls this. It has no barrier of its own. */
 RFI_INLINE void fill_angles(rfi_type work, int32_t vector, const heads_problem *problem,
-                            angle_table table, uint32_t turn) {
+                            angle_table table, uint32_t pass) {
     uint32_t span = vector << table.lane_bits;
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < table.tokens * span; i += blockDim.x) {
-        uint32_t pair = turn * span + (i & (span - 1)), holder = i / vector;
+        uint32_t pair = pass * span + (i & (span - 1)), holder = i / vector;
         if (pair < problem->pairs) {
             float frequency = inverse_frequency(problem, pair);
             float position =
@@ -64,13 +64,13 @@ RFI_INLINE void fill_angles(rfi_type work, int32_t vector, const heads_problem *
     }
 }
 
-RFI_INLINE void turn_by_table(rfi_type work, int32_t vector, angle_table table, int64_t token,
-                              uint32_t lane, int32_t index, uint64_t *first, uint64_t *second) {
+RFI_INLINE void rotate_by_table(rfi_type work, int32_t vector, angle_table table, int64_t token,
+                                uint32_t lane, int32_t index, uint64_t *first, uint64_t *second) {
     uint32_t holder = ((uint32_t)(token - table.first_token) << table.lane_bits) + lane;
     const char *entry = angle_entry(work, vector, table, holder, index);
     if (work == RFI_FLOAT32)
-        turn_pair(work, ((const uint2 *)entry)->x, ((const uint2 *)entry)->y, first, second);
+        rotate_pair(work, ((const uint2 *)entry)->x, ((const uint2 *)entry)->y, first, second);
     else
-        turn_pair(work, ((const ulonglong2 *)entry)->x, ((const ulonglong2 *)entry)->y, first,
-                  second);
+        rotate_pair(work, ((const ulonglong2 *)entry)->x, ((const ulonglong2 *)entry)->y, first,
+                    second);
 }

@@ -1,11 +1,11 @@
-/* A problem on heads on the CPU. A task takes a run of heads, and works out a token's
+/* This is the heads engine on the CPU. A task takes a run of heads, and computes each token's
  * angles once. */
 #include "cpu/tiles.h"
 #include "engines/heads/heads.h"
 
 enum { HEAD_OVERHEAD = 128 /* in elements */ };
 
-/* A worker's arrays, each as long as a head of doubles. */
+/* A worker's scratch holds these arrays, each as long as a head of doubles. */
 enum { VALUES, COSINES, SINES, WEIGHTS, ARRAYS = WEIGHTS + HEADS_MOST_PARTS };
 
 typedef struct job {
@@ -13,14 +13,14 @@ typedef struct job {
     int64_t heads_per_task, array_bytes;
 } job;
 
-typedef struct worker {
+typedef struct head_buffers {
     const heads_problem *problem;
     rfi_type work;
     char *values, *cosines, *sines;
     const char *weights[HEADS_MOST_PARTS];
-} worker;
+} head_buffers;
 
-static void find_angles(const worker *self, int64_t token) {
+static void find_angles(const head_buffers *self, int64_t token) {
     const heads_problem *problem = self->problem;
     float position = (float)token_number(&problem->positions, token);
     for (int32_t pair = 0; pair < problem->pairs; pair++) {
@@ -35,7 +35,8 @@ static void find_angles(const worker *self, int64_t token) {
     }
 }
 
-RFI_INLINE void turn_as(rfi_type work, bool interleaved, const worker *self, int64_t pairs) {
+RFI_INLINE void rotate_as(rfi_type work, bool interleaved, const head_buffers *self,
+                          int64_t pairs) {
     int32_t size = rfi_size_of(work);
     char *firsts = self->values, *seconds = firsts + (interleaved ? 1 : pairs) * size;
     const char *cosines = self->cosines, *sines = self->sines;
@@ -44,29 +45,29 @@ RFI_INLINE void turn_as(rfi_type work, bool interleaved, const worker *self, int
         int64_t at = (interleaved ? 2 * pair : pair) * size;
         uint64_t first = rfi_load_bits(size, firsts + at),
                  second = rfi_load_bits(size, seconds + at);
-        turn_pair(work, rfi_load_bits(size, cosines + pair * size),
-                  rfi_load_bits(size, sines + pair * size), &first, &second);
+        rotate_pair(work, rfi_load_bits(size, cosines + pair * size),
+                    rfi_load_bits(size, sines + pair * size), &first, &second);
         rfi_store_bits(size, firsts + at, first);
         rfi_store_bits(size, seconds + at, second);
     }
 }
 
-static void turn_head(const worker *self, int32_t pairs) {
+static void rotate_head(const head_buffers *self, int32_t pairs) {
     bool interleaved = self->problem->spec.rotation == HEADS_INTERLEAVED;
     if (self->work == RFI_FLOAT64)
-        turn_as(RFI_FLOAT64, interleaved, self, pairs);
+        rotate_as(RFI_FLOAT64, interleaved, self, pairs);
     else if (interleaved)
-        turn_as(RFI_FLOAT32, true, self, pairs);
+        rotate_as(RFI_FLOAT32, true, self, pairs);
     else
-        turn_as(RFI_FLOAT32, false, self, pairs);
+        rotate_as(RFI_FLOAT32, false, self, pairs);
 }
 
-static uint64_t sum_squares(const worker *self, int32_t dim) {
+static uint64_t sum_squares(const head_buffers *self, int32_t dim) {
     double squares = rfi_sum_squares(self->work, self->values, dim);
     return rfi_cast(RFI_FLOAT64, self->work, rfi_double_bits(squares));
 }
 
-static void normalise_head(const worker *self, const char *weights, int32_t dim) {
+static void normalise_head(const head_buffers *self, const char *weights, int32_t dim) {
     const rfi_norm_rule *rule = &self->problem->rule;
     rfi_type work = self->work;
     uint64_t mean = rfi_norm_mean(work, rule, sum_squares(self, dim));
@@ -75,11 +76,12 @@ static void normalise_head(const worker *self, const char *weights, int32_t dim)
         rfi_scale_tile(work, self->values, scaling.scale, self->values, dim);
         mean = rfi_scaled_mean(work, rule, scaling, sum_squares(self, dim));
     }
-    rfi_weigh_tile(work, self->values, rfi_norm_factor(work, mean), weights, self->values, dim);
+    rfi_apply_weights(work, self->values, rfi_norm_factor(work, mean), weights, self->values, dim);
 }
 
-/* Features that are neither normalised nor turned keep their bits. */
-static void transform_head(const worker *self, const heads_part *part, rfi_line in, rfi_line out) {
+/* Features that are neither normalised nor rotated keep their bits. */
+static void transform_head(const head_buffers *self, const heads_part *part, rfi_line in,
+                           rfi_line out) {
     const heads_problem *problem = self->problem;
     const char *weights = self->weights[part - problem->parts];
     rfi_type work = self->work;
@@ -87,13 +89,13 @@ static void transform_head(const worker *self, const heads_part *part, rfi_line 
     rfi_cast_tile(problem->spec.type, in, work, rfi_tile_line(work, self->values), changed);
     if (weights)
         normalise_head(self, weights, changed);
-    turn_head(self, part->pairs);
+    rotate_head(self, part->pairs);
     rfi_write_tile(work, self->values, problem->spec.type, out, changed);
     if (changed < part->dim && out.first != in.first)
         rfi_copy_line(rfi_line_from(in, changed), rfi_line_from(out, changed), part->dim - changed);
 }
 
-static void write_to_cache(const worker *self, const heads_part *part, rfi_line head,
+static void write_to_cache(const head_buffers *self, const heads_part *part, rfi_line head,
                            rfi_line cached) {
     const heads_spec *spec = &self->problem->spec;
     rfi_type work = spec->cache == RFI_FLOAT64 ? RFI_FLOAT64 : self->work;
@@ -107,7 +109,7 @@ static void write_to_cache(const worker *self, const heads_part *part, rfi_line 
 }
 
 /* `head` counts through all the parts. */
-static void prepare_head(const worker *self, int64_t token, int64_t head, int64_t slot) {
+static void prepare_head(const head_buffers *self, int64_t token, int64_t head, int64_t slot) {
     const heads_problem *problem = self->problem;
     const heads_part *part = problem->parts;
     for (; head >= part->heads; part++)
@@ -128,12 +130,12 @@ static void prepare_head(const worker *self, int64_t token, int64_t head, int64_
 static void prepare_heads(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const heads_problem *problem = work->problem;
-    worker self = {problem,
-                   rfi_work_type_of(problem->spec.type),
-                   scratch,
-                   scratch + COSINES * work->array_bytes,
-                   scratch + SINES * work->array_bytes,
-                   {0}};
+    head_buffers self = {problem,
+                         rfi_work_type_of(problem->spec.type),
+                         scratch,
+                         scratch + COSINES * work->array_bytes,
+                         scratch + SINES * work->array_bytes,
+                         {0}};
     for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
         if (problem->parts[i].weight.size)
             self.weights[i] =

@@ -1,4 +1,4 @@
-/* The rules that the index data of a write to a cache may break. */
+/* The slots of a write to a KV cache may break these rules. */
 #pragma once
 
 #include "core/fault.h"

@@ -1,4 +1,4 @@
-/* Stating the parts of a problem on heads, and picking the back end. */
+/* This file checks the tensors of each part, states them as a heads_problem, and runs it. */
 #include "engines/heads/heads.h"
 
 #include <inttypes.h>
@@ -8,7 +8,7 @@
 #include "core/segments.h"
 #include "engines/run.h"
 
-/* Of its last three dimensions. */
+/* The view covers the tensor's last three dimensions. */
 static heads_view view_of(const rf_tensor *tensor) {
     if (!tensor)
         return (heads_view){0};

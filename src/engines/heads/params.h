@@ -1,21 +1,22 @@
-/* Preparing each token's heads for attention: the one problem that rotation and writing a cache,
- * alone or together and after a norm, become. For host and device. */
+/* RoPE and the write to a KV cache, alone or together and after a norm, all become one problem:
+ * preparing each token's heads for attention. Both the host and the device compile this header. */
 #pragma once
 
 #include "core/rows.h"
 #include "engines/heads/faults.h"
 #include "engines/norm/factor.h"
 
-enum { HEADS_UNTURNED, HEADS_IN_HALVES, HEADS_INTERLEAVED };
+enum { HEADS_UNROTATED, HEADS_IN_HALVES, HEADS_INTERLEAVED };
 
-/* A kernel makes all of it constant. What no part has, has the type -1. A bit-for-bit copy takes
- * any type of its element size. */
+/* A GPU kernel is specialised on every field. A tensor that no part has gets the type -1. A
+ * bit-for-bit copy takes any type of its element size. */
 typedef struct heads_spec {
     rfi_type type, weight, cache;
     int32_t rotation;
 } heads_spec;
 
-/* [tokens, heads, dim], in bytes. For a cache the first dimension is a page's rows. */
+/* A view is [tokens, heads, dim], with steps in bytes. For a cache the first dimension is a page's
+ * rows. */
 typedef struct heads_view {
     char *data; /* NULL if it is absent */
     int64_t token_step, head_step, step;
@@ -27,7 +28,7 @@ RFI_INLINE rfi_line head_in(const heads_view *view, int32_t size, int64_t token,
     return line;
 }
 
-/* q, k or v. */
+/* A part is one of q, k and v. */
 typedef struct heads_part {
     heads_view in, out, cache;
     int64_t page_step;
@@ -38,7 +39,8 @@ typedef struct heads_part {
     bool is_cached, copies; /* to the cache, bit for bit */
 } heads_part;
 
-/* Positions or slots: a tensor's entries, or a run from `first` or from a tensor's one entry. */
+/* Positions and slots are a tensor's entries, or a run that starts at `first` or at a tensor's one
+ * entry. */
 typedef struct token_numbers {
     rfi_line tensor;
     int64_t first;
@@ -71,7 +73,8 @@ typedef struct heads_problem {
     int64_t page_size, slot_count;
 } heads_problem;
 
-/* The token's slot, or -1 to skip it. A run must fit whole, unless it is one skipped token. */
+/* This returns the token's slot, or -1 to skip it. A run must fit whole, unless it is one skipped
+ * token. */
 RFI_INLINE int64_t find_slot(const heads_problem *problem, int64_t token, rfi_fault *fault) {
     const token_numbers *slots = &problem->slots;
     int64_t slot = first_or_entry(slots, token), span = slots->is_run ? problem->tokens : 1;
@@ -98,8 +101,8 @@ RFI_INLINE float inverse_frequency(const heads_problem *problem, int64_t pair) {
                         rfi_load_bits(problem->inv_freq.size, rfi_at(problem->inv_freq, pair)));
 }
 
-RFI_INLINE void turn_pair(rfi_type work, uint64_t cosine, uint64_t sine, uint64_t *first,
-                          uint64_t *second) {
+RFI_INLINE void rotate_pair(rfi_type work, uint64_t cosine, uint64_t sine, uint64_t *first,
+                            uint64_t *second) {
     uint64_t x = *first, y = *second;
     *first = rfi_multiply_add(work, x, cosine, rfi_negate(work, rfi_multiply(work, y, sine)));
     *second = rfi_multiply_add(work, y, cosine, rfi_multiply(work, x, sine));
@@ -108,12 +111,12 @@ RFI_INLINE void turn_pair(rfi_type work, uint64_t cosine, uint64_t sine, uint64_
 enum { HEADS_MOST_THREADS = 256, HEADS_MOST_PER_TEAM = 2 };
 
 typedef struct heads_settings {
-    uint32_t lane_bits; /* a team is 2^lane_bits threads, */
-    uint32_t turns;     /* and each takes two packs of a head this many times */
+    uint32_t lane_bits;                         /* a team is 2^lane_bits threads */
+    uint32_t passes;                            /* in each, a lane takes two packs of a head */
     int64_t teams_before[HEADS_MOST_PARTS + 1]; /* each part, among those of a token */
 } heads_settings;
 
-/* In the table of angles.cuh. */
+/* This is the size of one lane's entries in the table of angles.cuh, with the gap after them. */
 RFI_INLINE uint32_t lane_angle_bytes(rfi_type work, int32_t vector) {
     uint32_t bytes = (uint32_t)(vector * 2 * rfi_size_of(work));
     return bytes > 16 ? bytes + 16 : bytes;

@@ -1,4 +1,4 @@
-/* Shapes the one launch of a problem on heads. */
+/* This planner shapes the single launch of the heads engine. */
 #include "engines/heads/heads.h"
 
 static const rfi_kernel kernel = {
@@ -12,10 +12,14 @@ static const rfi_kernel kernel = {
 static const char *const strategies[] = {"heads", NULL};
 
 static const struct {
-    int32_t threads;
-    int32_t busy_threads; /* for each multiprocessor; with fewer, a team takes one head */
-    int32_t heads;        /* of a team, which then share its angles and weights */
-} policy = {.threads = 128, .busy_threads = 512, .heads = 2};
+    int32_t threads, heads, busy_threads;
+} policy = {
+    .threads = 128,
+    /* A team that takes several heads loads its angles and weights once for all of them. */
+    .heads = 2,
+    /* It takes one head if a multiprocessor would otherwise get fewer threads than this. */
+    .busy_threads = 512,
+};
 
 typedef struct overrides {
     int32_t threads, lanes, heads;
@@ -58,9 +62,9 @@ static int32_t choose_vector(const heads_problem *problem) {
 }
 
 static int32_t choose_heads(const heads_problem *problem, const rfi_gpu_facts *gpu, int64_t lanes) {
-    bool can_share = problem->spec.rotation != HEADS_UNTURNED || problem->spec.weight >= 0;
+    bool reuses_loads = problem->spec.rotation != HEADS_UNROTATED || problem->spec.weight >= 0;
     int64_t threads = problem->tokens * (problem->heads / policy.heads) * lanes;
-    return can_share && threads >= policy.busy_threads * gpu->multiprocessors ? policy.heads : 1;
+    return reuses_loads && threads >= policy.busy_threads * gpu->multiprocessors ? policy.heads : 1;
 }
 
 rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
@@ -78,9 +82,9 @@ rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const ch
     for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
         units = rfi_max(units, rfi_divide_up(problem->parts[i].dim, 2 * vector));
     int64_t lanes = rfi_or_else(forced.lanes, rfi_min(rfi_power_of_two_above(units), 32));
-    heads_settings settings = {
-        (uint32_t)rfi_log2(lanes), (uint32_t)rfi_divide_up(units, lanes), {0}};
-    int32_t heads = settings.turns > 1
+    heads_settings settings = {.lane_bits = (uint32_t)rfi_log2(lanes),
+                               .passes = (uint32_t)rfi_divide_up(units, lanes)};
+    int32_t heads = settings.passes > 1
                         ? 1
                         : (int32_t)rfi_or_else(forced.heads, choose_heads(problem, gpu, lanes));
     for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
@@ -94,7 +98,7 @@ rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const ch
     rfi_step *step = rfi_add_step(plan, variant, rfi_divide_up(problem->tokens * per_token, teams),
                                   (int32_t)threads, &settings, sizeof settings);
     int64_t tokens = rfi_divide_up(teams - 1, per_token) + 1; /* that a block may span */
-    if (spec->rotation != HEADS_UNTURNED)
+    if (spec->rotation != HEADS_UNROTATED)
         step->shared_bytes =
             (int32_t)(tokens * lanes * lane_angle_bytes(rfi_work_type_of(spec->type), vector));
     plan->strategy = strategies[strategy];

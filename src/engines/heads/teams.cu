@@ -1,10 +1,10 @@
-/* A few lanes take some heads of one token's q, k or v. In each turn a lane has two packs of each
- * head, which hold both features of its pairs, so no lane needs another's and a head may be
- * overwritten. The first turn, usually the only one, stays in registers while the heads' norms and
- * the block's angles are worked out. */
+/* A team of a few lanes takes one or two heads of a token's q, k or v. In each pass a lane holds
+ * two packs of each head, which have both features of its pairs. So no lane needs another's
+ * features, and a head may be overwritten in place. The first pass, usually the only one, stays in
+ * registers while the heads' norms and the block's angles are computed. */
 #include "engines/heads/angles.cuh"
 
-/* All constants. */
+/* Every field is a compile-time constant. */
 typedef struct heads_form {
     heads_spec spec;
     rfi_type work;
@@ -16,13 +16,14 @@ typedef struct lane_job {
     int64_t token, head;
     rfi_line in, out; /* of the first head */
     uint32_t lane, lanes;
-    uint32_t heads; /* 0 for a team to spare */
+    uint32_t heads; /* 0 for a team that has no work */
 } lane_job;
 
+/* A unit is what one lane holds in one pass. */
 typedef struct lane_unit {
     uint32_t at[2];
     pack features[HEADS_MOST_PER_TEAM][2], weights[2];
-    bool turns;
+    bool rotates;
 } lane_unit;
 
 RFI_INLINE lane_job find_job(heads_form form, const heads_problem *problem,
@@ -50,15 +51,15 @@ RFI_INLINE bool has_norm(heads_form form, const lane_job *job) {
     return form.spec.weight >= 0 && job->part->weight.size;
 }
 
-RFI_INLINE lane_unit load_unit(heads_form form, const lane_job *job, uint32_t turn) {
+RFI_INLINE lane_unit load_unit(heads_form form, const lane_job *job, uint32_t pass) {
     const heads_part *part = job->part;
-    uint32_t span = job->lanes * form.vector, first = turn * span + job->lane * form.vector;
+    uint32_t span = job->lanes * form.vector, first = pass * span + job->lane * form.vector;
     lane_unit unit = {{2 * first, 2 * first + form.vector}};
-    unit.turns = form.spec.rotation != HEADS_UNTURNED && first < part->pairs && job->heads;
-    if (form.spec.rotation == HEADS_IN_HALVES && unit.turns)
+    unit.rotates = form.spec.rotation != HEADS_UNROTATED && first < part->pairs && job->heads;
+    if (form.spec.rotation == HEADS_IN_HALVES && unit.rotates)
         unit.at[0] = first, unit.at[1] = first + part->pairs;
     if (!part->pairs) /* then neighbouring lanes can have neighbouring packs */
-        unit.at[0] = first + turn * span, unit.at[1] = unit.at[0] + span;
+        unit.at[0] = first + pass * span, unit.at[1] = unit.at[0] + span;
 #pragma unroll
     for (int32_t i = 0; i < 2; i++) {
         bool exists = unit.at[i] < part->dim;
@@ -74,13 +75,13 @@ RFI_INLINE lane_unit load_unit(heads_form form, const lane_job *job, uint32_t tu
     return unit;
 }
 
-/* Of a unit's two packs. */
+/* `index` counts through a unit's two packs. */
 RFI_INLINE uint64_t feature_in(heads_form form, rfi_type type, const pack *packs, int32_t index) {
     return real_in(type, form.work, &packs[index / form.vector], index % form.vector);
 }
 
-/* A head is multiplied by both. The scale is 1 but for the rare head that engines/norm/factor.h
- * describes. */
+/* A head is multiplied by its scale and its factor. The scale is 1, except for the rare head that
+ * engines/norm/factor.h describes. */
 typedef struct head_norms {
     uint64_t scales[HEADS_MOST_PER_TEAM], factors[HEADS_MOST_PER_TEAM];
     bool are_scaled; /* some head of the warp is */
@@ -97,28 +98,28 @@ RFI_INLINE uint64_t sum_squares(heads_form form, const pack *features, uint64_t 
     return squares;
 }
 
-/* By a warp. A team that takes several turns has one head. */
+/* The whole warp calls this. A team that takes several passes has only one head. */
 RFI_INLINE void sum_heads(heads_form form, const lane_job *job, const lane_unit *first,
-                          uint32_t turns, const uint64_t *scales, uint64_t *squares) {
+                          uint32_t passes, const uint64_t *scales, uint64_t *squares) {
 #pragma unroll
     for (int32_t head = 0; head < form.heads; head++)
         squares[head] = sum_squares(form, first->features[head], scales[head]);
     RFI_ROLLED
-    for (uint32_t turn = 1; turn < turns; turn++) {
-        lane_unit unit = load_unit(form, job, turn);
+    for (uint32_t pass = 1; pass < passes; pass++) {
+        lane_unit unit = load_unit(form, job, pass);
         squares[0] = rfi_add(form.work, squares[0], sum_squares(form, unit.features[0], scales[0]));
     }
     sum_each_over_lanes(form.work, form.heads, squares, job->lanes);
 }
 
-/* By a warp. */
+/* The whole warp calls this. */
 RFI_INLINE head_norms find_norms(heads_form form, const rfi_norm_rule *rule, const lane_job *job,
-                                 const lane_unit *first, uint32_t turns) {
+                                 const lane_unit *first, uint32_t passes) {
     const uint64_t one = rfi_cast(RFI_INT32, form.work, 1);
     head_norms norms = {{one, one}};
     uint64_t squares[HEADS_MOST_PER_TEAM], means[HEADS_MOST_PER_TEAM];
     bool needs_scaling = false;
-    sum_heads(form, job, first, turns, norms.scales, squares);
+    sum_heads(form, job, first, passes, norms.scales, squares);
 #pragma unroll
     for (int32_t head = 0; head < form.heads; head++) {
         means[head] = rfi_norm_mean(form.work, rule, squares[head]);
@@ -129,7 +130,7 @@ RFI_INLINE head_norms find_norms(heads_form form, const rfi_norm_rule *rule, con
 #pragma unroll
         for (int32_t head = 0; head < form.heads; head++)
             norms.scales[head] = rfi_choose_scaling(form.work, rule, means[head]).scale;
-        sum_heads(form, job, first, turns, norms.scales, squares);
+        sum_heads(form, job, first, passes, norms.scales, squares);
 #pragma unroll
         for (int32_t head = 0; head < form.heads; head++)
             means[head] = rfi_scaled_mean(
@@ -141,11 +142,11 @@ RFI_INLINE head_norms find_norms(heads_form form, const rfi_norm_rule *rule, con
     return norms;
 }
 
-/* Features that are neither normalised nor turned keep their bits. */
+/* Features that are neither normalised nor rotated keep their bits. */
 RFI_INLINE void transform_head(heads_form form, const lane_job *job, const lane_unit *unit,
                                angle_table angles, const head_norms *norms, int32_t head,
                                pack *features) {
-    if (!has_norm(form, job) && !unit->turns)
+    if (!has_norm(form, job) && !unit->rotates)
         return;
     int32_t vector = form.vector;
     uint64_t values[2 * MOST_REALS];
@@ -163,12 +164,12 @@ RFI_INLINE void transform_head(heads_form form, const lane_job *job, const lane_
                 rfi_multiply(form.work, rfi_multiply(form.work, values[i], norms->factors[head]),
                              feature_in(form, form.spec.weight, unit->weights, i));
     bool in_halves = form.spec.rotation == HEADS_IN_HALVES;
-    if (unit->turns)
+    if (unit->rotates)
 #pragma unroll
         for (int32_t i = 0; i < vector; i++)
-            turn_by_table(form.work, vector, angles, job->token, job->lane, i,
-                          &values[in_halves ? i : 2 * i],
-                          &values[in_halves ? vector + i : 2 * i + 1]);
+            rotate_by_table(form.work, vector, angles, job->token, job->lane, i,
+                            &values[in_halves ? i : 2 * i],
+                            &values[in_halves ? vector + i : 2 * i + 1]);
     features[0] = pack_reals(form.work, form.spec.type, vector, values);
     features[1] = pack_reals(form.work, form.spec.type, vector, values + vector);
 }
@@ -207,7 +208,7 @@ RFI_INLINE void store_head(heads_form form, const lane_job *job, const lane_unit
     }
 }
 
-/* The first head's place in the cache, which starts at NULL if it has none. */
+/* This finds the first head's place in the cache. The line starts at NULL if the head has none. */
 RFI_INLINE rfi_line find_cached(heads_form form, const heads_problem *problem,
                                 const rfi_context *context, const lane_job *job) {
     rfi_line none = {};
@@ -233,8 +234,8 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
                              rfi_work_type_of(SPEC_TYPE),
                              SPEC_VECTOR,
                              SPEC_HEADS};
-    const bool has_angles = SPEC_ROTATION != HEADS_UNTURNED;
-    uint32_t turns = SPEC_HEADS > 1 ? 1 : settings.turns;
+    const bool has_angles = SPEC_ROTATION != HEADS_UNROTATED;
+    uint32_t passes = SPEC_HEADS > 1 ? 1 : settings.passes;
     lane_job job = find_job(form, &problem, &settings);
     angle_table angles = make_table(&problem, &settings, shared);
     hurry_next_kernel();
@@ -249,9 +250,9 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
         fill_angles(form.work, form.vector, &problem, angles, 0);
     head_norms norms = {};
     if (SPEC_WEIGHT >= 0)
-        norms = find_norms(form, &problem.rule, &job, &unit, turns);
+        norms = find_norms(form, &problem.rule, &job, &unit, passes);
     RFI_ROLLED
-    for (uint32_t turn = 1;; turn++) {
+    for (uint32_t pass = 1;; pass++) {
         if (has_angles)
             __syncthreads();
 #pragma unroll
@@ -259,12 +260,12 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
             transform_head(form, &job, &unit, angles, &norms, head, unit.features[head]);
             store_head(form, &job, &unit, head, cached);
         }
-        if (turn == turns)
+        if (pass == passes)
             return;
-        unit = load_unit(form, &job, turn);
+        unit = load_unit(form, &job, pass);
         if (has_angles) {
-            __syncthreads(); /* all have read the last turn's angles */
-            fill_angles(form.work, form.vector, &problem, angles, turn);
+            __syncthreads(); /* every thread has read the last pass's angles */
+            fill_angles(form.work, form.vector, &problem, angles, pass);
         }
     }
 }

@@ -1,9 +1,9 @@
-/* A map on the CPU. A task takes a run of pieces of rows. Arithmetic goes a tile at a time through
- * the working type, and straight from and to memory where that is of this type. */
+/* This is the map engine on the CPU. A task takes a run of pieces of rows. Arithmetic goes a chunk
+ * at a time through the working type, and straight from and to memory that has this type. */
 #include "cpu/tiles.h"
 #include "engines/map/map.h"
 
-enum { TILE = 512 };
+enum { CHUNK = 512 };
 enum { PIECE_COST = 1 << 14, ROW_COST = 64, SILU_COST = 8 }; /* in elements added or copied */
 
 typedef struct job {
@@ -13,12 +13,12 @@ typedef struct job {
 } job;
 
 typedef struct buffer {
-    _Alignas(64) char bytes[TILE * 8];
+    _Alignas(64) char bytes[CHUNK * 8];
 } buffer;
 
 /* `out` is `a` or `b`, or overlaps neither. */
-RFI_INLINE void map_tile_as(int32_t op, rfi_type work, const char *a, const char *b, char *out,
-                            int32_t count) {
+RFI_INLINE void map_chunk_as(int32_t op, rfi_type work, const char *a, const char *b, char *out,
+                             int32_t count) {
     int32_t size = rfi_size_of(work);
     RFI_INDEPENDENT
     for (int64_t i = 0; i < count; i++)
@@ -30,11 +30,11 @@ RFI_INLINE void map_tile_as(int32_t op, rfi_type work, const char *a, const char
 RFI_INLINE void map_reals(rfi_type work, int32_t op, const char *a, const char *b, char *out,
                           int32_t count) {
     if (op == MAP_ADD)
-        map_tile_as(MAP_ADD, work, a, b, out, count);
+        map_chunk_as(MAP_ADD, work, a, b, out, count);
     else if (op == MAP_SCALE)
-        map_tile_as(MAP_SCALE, work, a, b, out, count);
+        map_chunk_as(MAP_SCALE, work, a, b, out, count);
     else
-        map_tile_as(MAP_SILU_MUL, work, a, b, out, count);
+        map_chunk_as(MAP_SILU_MUL, work, a, b, out, count);
 }
 
 static void compute_piece(const map_problem *problem, rfi_line a, rfi_line b, rfi_line out,
@@ -44,9 +44,9 @@ static void compute_piece(const map_problem *problem, rfi_line a, rfi_line b, rf
     buffer left, right;
     if (spec->b < 0)
         rfi_cast_tile(work, (rfi_line){(char *)&problem->number, 0, rfi_size_of(work)}, work,
-                      rfi_tile_line(work, right.bytes), (int32_t)rfi_min(length, TILE));
-    for (int32_t at = 0; at < length; at += TILE) {
-        int32_t count = (int32_t)rfi_min(TILE, length - at);
+                      rfi_tile_line(work, right.bytes), (int32_t)rfi_min(length, CHUNK));
+    for (int32_t at = 0; at < length; at += CHUNK) {
+        int32_t count = (int32_t)rfi_min(CHUNK, length - at);
         const char *first = rfi_read_tile(spec->a, rfi_line_from(a, at), work, count, left.bytes);
         const char *second =
             spec->b < 0 ? right.bytes
@@ -57,7 +57,7 @@ static void compute_piece(const map_problem *problem, rfi_line a, rfi_line b, rf
         else if (work == RFI_FLOAT64)
             map_reals(RFI_FLOAT64, spec->op, first, second, results, count);
         else
-            map_tile_as(MAP_ADD, RFI_UINT64, first, second, results, count);
+            map_chunk_as(MAP_ADD, RFI_UINT64, first, second, results, count);
         rfi_write_tile(work, results, spec->out, rfi_line_from(out, at), count);
     }
 }
@@ -113,7 +113,7 @@ static void map_task(const void *context, int64_t task, char *unused) {
 rf_status RFI_THIS_ISA(rfi_map_on_cpu)(const rfi_call *call, const void *untyped) {
     const map_problem *problem = untyped;
     int64_t cost = problem->spec.op == MAP_SILU_MUL ? SILU_COST : 1;
-    job work = {problem, PIECE_COST / cost, .pieces = 0};
+    job work = {.problem = problem, .piece_length = PIECE_COST / cost};
     work.pieces = rfi_divide_up(problem->length, work.piece_length);
     work.units = problem->items * problem->rows.count * work.pieces;
     /* An id must name a row even if the rows are empty. */

@@ -1,4 +1,4 @@
-/* The rules that the index data of a map may break. */
+/* The index data of a map may break these rules. */
 #pragma once
 
 #include "core/fault.h"

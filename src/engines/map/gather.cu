@@ -1,4 +1,4 @@
-/* A copy of one row of a table for each id. */
+/* This kernel copies one row of a table for each id. */
 #include "engines/map/map.cuh"
 
 #include "constants.h"
@@ -7,12 +7,12 @@ KERNEL(MAP_THREADS, 1)
 map_gather(PARAMETER gather_problem problem, PARAMETER map_settings settings,
            PARAMETER rfi_context context) {
     const map_form form = copy_form(SPEC_A, SPEC_VECTOR);
-    map_share share = find_share(form, &problem.map, &settings);
+    thread_packs own = find_thread_packs(form, &problem.map, &settings);
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (!share.left)
+    if (!own.left)
         return;
     rfi_fault fault = {};
-    map_item item = find_gathered(&problem, share.item, &fault);
-    map_item_share(form, &problem.map, &context, share, item, fault, true);
+    map_item item = find_gathered(&problem, own.item, &fault);
+    map_packs_of_item(form, &problem.map, &context, own, item, fault, true);
 }

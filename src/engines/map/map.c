@@ -1,4 +1,4 @@
-/* Stating a map, and picking the back end. */
+/* This file states a map over as few dimensions as it can, and runs it. */
 #include "engines/map/map.h"
 
 #include <stdlib.h>

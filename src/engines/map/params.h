@@ -1,5 +1,6 @@
-/* Making each element of an output from those at the same place in one or two inputs: the one
- * problem that element-wise arithmetic and plain movement become. For host and device.
+/* A map makes each element of an output from those at the same place in one or two inputs.
+ * Element-wise arithmetic and plain copies all become maps. Both the host and the device compile
+ * this header.
  *
  * A map covers one array. Gathering and copying blocks repeat it for each of many items, which
  * differ only in their addresses. */
@@ -15,7 +16,7 @@
 enum { MAP_COPY, MAP_SCALE, MAP_ADD, MAP_SILU_MUL };
 enum { MAP_DIRECT, MAP_GATHER, MAP_BLOCKS };
 
-/* A kernel makes all of it constant. A copy's types are the unsigned ones of its size. */
+/* A GPU kernel is specialised on every field. A copy's types are the unsigned ones of its size. */
 typedef struct map_spec {
     int32_t op;
     rfi_type a, b, work, out; /* b is -1 without a tensor */
@@ -45,14 +46,15 @@ enum { MAP_MOST_BLOCKS = 200 };
 
 typedef struct blocks_problem {
     map_problem map;
-    char *const
-        *tables[2]; /* sources and destinations, where the back end can read them, or else: */
+    /* Each table lists the sources or the destinations, if the back end can read it in place.
+     * Otherwise it is NULL, and `addresses` has a copy. */
+    char *const *tables[2];
     char *addresses[2][MAP_MOST_BLOCKS];
     uintptr_t origins[2]; /* what the operands take for a block's address */
     int64_t first;        /* the number of the first block, in a call of several launches */
 } blocks_problem;
 
-/* How far an item lies from the map's operands. */
+/* An item lies this many bytes from the map's operands. */
 typedef struct map_item {
     int64_t a, out;
     bool is_zero, is_skipped;
@@ -93,7 +95,8 @@ RFI_INLINE map_item find_block(const blocks_problem *problem, int64_t item, rfi_
     return found;
 }
 
-/* From e^-|gate|, which cannot overflow. A gate of -inf gives -0, as its limit is. */
+/* SiLU is computed from e^-|gate|, which cannot overflow. A gate of -inf gives -0, as its limit
+ * is. */
 RFI_INLINE uint64_t silu_of(rfi_type work, uint64_t bits) {
     if (work == RFI_FLOAT64) {
         double gate = rfi_as_double(bits), small = exp(-fabs(gate));
@@ -102,23 +105,23 @@ RFI_INLINE uint64_t silu_of(rfi_type work, uint64_t bits) {
     float gate = rfi_as_float(bits), finite = gate < -200 ? -200 : gate;
     float small = rfi_exp_to_one(-fabsf(gate)), numerator = gate < 0 ? finite * small : gate;
 #if RFI_ARCH
-    return rfi_float_bits(numerator * rough_inverse(1 + small)); /* from 1 to 2, so unguarded */
+    return rfi_float_bits(numerator * rough_inverse(1 + small)); /* the divisor lies from 1 to 2 */
 #else
     return rfi_float_bits(numerator / (1 + small));
 #endif
 }
 
-/* All in the working type. */
+/* The operands and the result are in the working type. */
 RFI_INLINE uint64_t map_element(int32_t op, rfi_type work, uint64_t a, uint64_t b) {
     if (op == MAP_ADD)
         return rfi_add(work, a, b);
     return rfi_multiply(work, op == MAP_SILU_MUL ? silu_of(work, a) : a, b);
 }
 
-enum { MAP_THREADS = 256, MAP_MOST_TURNS = 4 };
+enum { MAP_THREADS = 256, MAP_MOST_PACKS = 4 };
 
 typedef struct map_settings {
-    uint32_t lane_bits; /* 2^lane_bits threads share a piece of a row, */
-    uint32_t turns;     /* and each takes this many packs of it */
+    uint32_t lane_bits; /* 2^lane_bits threads take a piece of a row */
+    uint32_t packs;     /* for each of those threads */
     int64_t pieces;     /* in each row */
 } map_settings;

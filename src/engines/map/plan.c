@@ -1,4 +1,4 @@
-/* Shapes a map's one launch. */
+/* This planner shapes a map's single launch. */
 #include "engines/map/map.h"
 
 static const rfi_kernel kernels[] = {
@@ -31,19 +31,24 @@ _Static_assert(sizeof(blocks_problem) + RFI_MAX_SETTINGS_BYTES + 64 <= RFI_MAX_P
 static const char *const strategies[] = {"rows", NULL};
 
 static const struct {
-    int32_t threads;
-    int32_t busy_threads; /* for each multiprocessor; with fewer, a thread takes fewer packs */
-    int32_t least_lanes;  /* of a row that has so many packs, so that accesses fill cache lines */
-    int32_t turns;
-} policy = {.threads = 128, .busy_threads = 1024, .least_lanes = 8, .turns = 4};
+    int32_t threads, held_packs, busy_threads, least_lanes;
+} policy = {
+    .threads = 128,
+    /* A thread has the loads of up to this many packs in flight at once. */
+    .held_packs = 4,
+    /* It takes fewer packs if a multiprocessor would otherwise get fewer threads than this. */
+    .busy_threads = 1024,
+    /* It also takes fewer if a row would get fewer lanes, whose accesses must fill cache lines. */
+    .least_lanes = 8,
+};
 
 typedef struct overrides {
-    int32_t threads, turns;
+    int32_t threads, held_packs;
 } overrides;
 
 static const rfi_knob knobs[] = {
     {"threads", offsetof(overrides, threads), 32, MAP_THREADS, true},
-    {"turns", offsetof(overrides, turns), 1, MAP_MOST_TURNS, true},
+    {"turns", offsetof(overrides, held_packs), 1, MAP_MOST_PACKS, true},
     {0},
 };
 
@@ -89,15 +94,17 @@ rf_status rfi_plan_map(const void *untyped, const rfi_gpu_facts *gpu, const char
 
     bool b_varies = problem->b.size && problem->b.step;
     int32_t vector = choose_vector(problem, b_varies);
-    int64_t packs = rfi_divide_up(problem->length, vector), turns = policy.turns;
-    while (turns > 1 && (rows * packs < turns * policy.busy_threads * gpu->multiprocessors ||
-                         packs < turns * policy.least_lanes))
-        turns /= 2;
-    turns = rfi_or_else(forced.turns, turns);
+    int64_t packs = rfi_divide_up(problem->length, vector), held_packs = policy.held_packs;
+    while (held_packs > 1 &&
+           (rows * packs < held_packs * policy.busy_threads * gpu->multiprocessors ||
+            packs < held_packs * policy.least_lanes))
+        held_packs /= 2;
+    held_packs = rfi_or_else(forced.held_packs, held_packs);
     int64_t threads = rfi_or_else(forced.threads, policy.threads);
-    int64_t lanes = rfi_min(rfi_power_of_two_above(rfi_divide_up(packs, turns)), 32);
-    map_settings settings = {(uint32_t)rfi_log2(lanes), (uint32_t)turns,
-                             rfi_divide_up(packs, lanes * turns)};
+    int64_t lanes = rfi_min(rfi_power_of_two_above(rfi_divide_up(packs, held_packs)), 32);
+    map_settings settings = {.lane_bits = (uint32_t)rfi_log2(lanes),
+                             .packs = (uint32_t)held_packs,
+                             .pieces = rfi_divide_up(packs, lanes * held_packs)};
     rfi_variant variant = {&kernels[problem->route], {vector, spec->a}};
     if (problem->route == MAP_DIRECT)
         variant = (rfi_variant){

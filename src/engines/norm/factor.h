@@ -1,4 +1,5 @@
-/* The factor of a root-mean-square norm, 1 / sqrt(mean(x^2) + eps), for host and device.
+/* These functions compute the factor of a root-mean-square norm, 1 / sqrt(mean(x^2) + eps), on the
+ * host or the device.
  *
  * The squares of finite numbers may overflow or underflow. A row whose mean shows that they have is
  * summed again, multiplied by a power of two. That is exact, and cancels in the result. */
@@ -6,7 +7,7 @@
 
 #include "core/real.h"
 
-/* All in the working type. */
+/* The numbers in these two structs are bits of the working type. */
 typedef struct rfi_norm_scaling {
     uint64_t scale;
     uint64_t eps; /* times the square of the scale */
@@ -35,7 +36,8 @@ RFI_INLINE bool rfi_needs_scaling(rfi_type work, uint64_t mean) {
     return rfi_is_tiny_mean(work, mean) || mean == rfi_types[work].highest;
 }
 
-/* For a row with this unscaled mean. One that needs none gets the scale 1, which changes no bit. */
+/* This chooses by a row's unscaled mean. A row that needs no scaling gets the scale 1, which
+ * changes no bit. */
 RFI_INLINE rfi_norm_scaling rfi_choose_scaling(rfi_type work, const rfi_norm_rule *rule,
                                                uint64_t mean) {
     rfi_norm_scaling none = {rfi_cast(RFI_INT32, work, 1), rule->eps};
@@ -49,7 +51,8 @@ RFI_INLINE uint64_t rfi_scaled_mean(rfi_type work, const rfi_norm_rule *rule,
     return rfi_multiply_add(work, squares, rule->per_element, scaling.eps);
 }
 
-/* (a + b) * scale. The sum may overflow although that does not, and so may a * scale. */
+/* This computes (a + b) * scale. Either a + b or a * scale may overflow where the result does
+ * not. */
 RFI_INLINE uint64_t rfi_scaled_sum(rfi_type work, uint64_t a, uint64_t b, uint64_t scale) {
     uint64_t sum = rfi_add(work, a, b);
     if (rfi_is_infinite(work, sum))
@@ -69,6 +72,6 @@ RFI_INLINE uint64_t rfi_norm_factor(rfi_type work, uint64_t mean) {
 #ifndef __CUDACC_RTC__
 #include "rowfold/scalar.h"
 
-/* Checks `eps`, which is 1e-6 if it is unset. */
+/* This checks `eps`, which is 1e-6 if it is unset. */
 rf_status rfi_match_norm_rule(rf_scalar eps, int64_t width, rfi_type work, rfi_norm_rule *rule);
 #endif

@@ -1,4 +1,4 @@
-/* rf_convert, rf_add and rf_silu_mul: checks the arguments, and states each as a map. */
+/* rf_convert, rf_add and rf_silu_mul check their arguments, and each states them as a map. */
 #include "ops/elementwise/elementwise.h"
 
 #include <float.h>
@@ -52,12 +52,13 @@ static rf_status broadcast(const rf_tensor *b, const rf_tensor *a, rfi_operand *
     return RFI_FAIL(RF_ERROR_VALUE, "b must broadcast to the shape %s", shapes.chars);
 }
 
-/* An integer of either sign, as 64 bits that wrap. */
+/* An integer of either sign becomes 64 bits, whose sum wraps. */
 static rf_status whole_number(rf_scalar number, uint64_t *bits) {
     return rfi_element_of("b", number, rfi_real_of(number) < 0 ? RFI_INT64 : RFI_UINT64, bits);
 }
 
-/* Whether float32 would make the number infinite, or lose its digits among the subnormals. */
+/* This says whether float32 would make the number infinite, or lose its digits among the
+ * subnormals. */
 static bool is_beyond_float32(rf_scalar number) {
     double magnitude = fabs(rfi_real_or(number, 1));
     return isfinite(magnitude) && magnitude != 0 && (magnitude > FLT_MAX || magnitude < FLT_MIN);

@@ -1,4 +1,4 @@
-/* The element-wise operations, for the list of all. */
+/* These are the element-wise operations' entries in the list of all operations. */
 #pragma once
 
 #include "rowfold/reflect.h"

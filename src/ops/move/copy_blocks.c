@@ -1,4 +1,4 @@
-/* rf_copy_blocks: checks the arguments, and states them as a map for each launch. */
+/* rf_copy_blocks checks its arguments, and states them as a map for each launch. */
 #include <inttypes.h>
 
 #include "core/overlap.h"

@@ -1,4 +1,4 @@
-/* rf_gather_rows: checks the arguments, and states them as a map. */
+/* rf_gather_rows checks its arguments, and states them as a map. */
 #include <inttypes.h>
 
 #include "core/scalar.h"

@@ -1,4 +1,4 @@
-/* rf_kv_cache_write: checks the arguments, and states them as a problem on heads. */
+/* rf_kv_cache_write checks its arguments, and states them as a problem for the heads engine. */
 #include "engines/heads/heads.h"
 #include "ops/move/move.h"
 #include "rowfold/move.h"
@@ -16,7 +16,8 @@ static const rf_field fields[] = {
 
 RFI_DEFINE_OPERATION(kv_cache_write, fields);
 
-/* k, v, or half of each of their elements, with the types that a kernel is to take them for. */
+/* A piece is k, v, or one half of each of their elements, with the types that a kernel is to take
+ * it for. */
 typedef struct piece {
     heads_part part;
     rfi_type type, cache;
@@ -28,8 +29,8 @@ static bool moves_in_words(const heads_part *part, int32_t size, int32_t word) {
     return part->in.step == size && part->cache.step == size && offsets % (uint64_t)word == 0;
 }
 
-/* A copy goes in words of 4 bytes if it can, so that one kernel serves all types. Elements of 16
- * that cannot go in two halves. Returns the number of pieces. */
+/* A copy goes in words of 4 bytes if it can, so that one kernel serves all types. If it cannot,
+ * elements of 16 bytes go in two halves. This returns the number of pieces. */
 static int32_t make_pieces(const heads_request *request, heads_part part, piece *pieces) {
     static const rfi_type floats[] = {RFI_FLOAT8_E4M3FN, RFI_BFLOAT16, RFI_FLOAT32, RFI_FLOAT64};
     int32_t size = rfi_element_size(request->in);
@@ -49,12 +50,12 @@ static int32_t make_pieces(const heads_request *request, heads_part part, piece 
     return 2;
 }
 
-/* Neighbours of the same types share a launch. */
+/* Neighbouring pieces of the same types go in one launch. */
 static rf_status write_pieces(const rfi_call *call, const piece *pieces, int32_t count,
                               heads_problem *problem) {
     int32_t launches = 0;
     for (int32_t first = 0, next; first < count; first = next) {
-        problem->spec = (heads_spec){pieces[first].type, -1, pieces[first].cache, HEADS_UNTURNED};
+        problem->spec = (heads_spec){pieces[first].type, -1, pieces[first].cache, HEADS_UNROTATED};
         memset(problem->parts, 0, sizeof problem->parts);
         for (next = first;
              next < rfi_min(count, first + HEADS_MOST_PARTS) &&
@@ -71,10 +72,18 @@ static rf_status write_pieces(const rfi_call *call, const piece *pieces, int32_t
 rf_status rf_kv_cache_write(const rf_kv_cache_write_args *args, const rf_exec *exec) {
     rfi_call call;
     RFI_TRY(rfi_begin_call(&call, &rfi_kv_cache_write_operation, args, exec));
-    heads_request k = {"k",     NULL, "k_cache",     "k_scale",
-                       args->k, NULL, args->k_cache, args->k_scale};
-    heads_request v = {"v",     NULL, "v_cache",     "v_scale",
-                       args->v, NULL, args->v_cache, args->v_scale};
+    heads_request k = {.name = "k",
+                       .cache_name = "k_cache",
+                       .scale_name = "k_scale",
+                       .in = args->k,
+                       .cache = args->k_cache,
+                       .scale = args->k_scale};
+    heads_request v = {.name = "v",
+                       .cache_name = "v_cache",
+                       .scale_name = "v_scale",
+                       .in = args->v,
+                       .cache = args->v_cache,
+                       .scale = args->v_scale};
     heads_problem problem = {0};
     RFI_TRY(rfi_match_heads(&k, &problem, &problem.parts[0]));
     RFI_TRY(rfi_match_caches(args->k, args->v, args->k_cache, args->v_cache));

@@ -1,4 +1,4 @@
-/* The operations that move rows and blocks, for the list of all. */
+/* These are the moving operations' entries in the list of all operations. */
 #pragma once
 
 #include "rowfold/reflect.h"

@@ -1,12 +1,13 @@
-/* Normalisation on the CPU, a row to a thread. A row of one tile, the usual kind, is read once. */
+/* This is RMSNorm on the CPU. One worker takes a whole row. A row that fits one chunk, the usual
+ * kind, is read once. */
 #include "cpu/tiles.h"
 #include "ops/norm/norm.h"
 
-enum { TILE = 1 << 14, ROW_OVERHEAD = 64 /* in elements */ };
+enum { CHUNK = 1 << 14, ROW_OVERHEAD = 64 /* in elements */ };
 
 typedef struct job {
     const norm_problem *problem;
-    int64_t rows_per_task, tile_bytes;
+    int64_t rows_per_task, chunk_bytes;
 } job;
 
 typedef struct buffers {
@@ -40,8 +41,8 @@ static const char *read_weights(const norm_problem *problem, int64_t first, int3
                          problem->spec.work, count, memory.weights);
 }
 
-RFI_INLINE int32_t tile_length(const norm_problem *problem, int64_t first) {
-    return (int32_t)rfi_min(TILE, problem->width - first);
+RFI_INLINE int32_t chunk_length(const norm_problem *problem, int64_t first) {
+    return (int32_t)rfi_min(CHUNK, problem->width - first);
 }
 
 RFI_INLINE uint64_t in_working_type(const norm_problem *problem, double number) {
@@ -55,8 +56,8 @@ static void write_results(const norm_problem *problem, int64_t row, int64_t firs
     const norm_spec *spec = &problem->spec;
     rfi_line out = line_of(problem, &problem->out, row, first);
     char *results = rfi_tile_for(spec->out, out, spec->work, memory.spare);
-    rfi_weigh_tile(spec->work, values, factor, weights, results, tile_length(problem, first));
-    rfi_write_tile(spec->work, results, spec->out, out, tile_length(problem, first));
+    rfi_apply_weights(spec->work, values, factor, weights, results, chunk_length(problem, first));
+    rfi_write_tile(spec->work, results, spec->out, out, chunk_length(problem, first));
 }
 
 static void write_sums(const norm_problem *problem, int64_t row, int64_t first, const char *sums) {
@@ -64,14 +65,14 @@ static void write_sums(const norm_problem *problem, int64_t row, int64_t first, 
     if (spec->residual >= 0)
         rfi_write_tile(spec->work, sums, spec->residual,
                        line_of(problem, &problem->residual_out, row, first),
-                       tile_length(problem, first));
+                       chunk_length(problem, first));
 }
 
-/* Leaves the scaled values in `memory.spare`, and the plain ones in `memory.values`. */
+/* This leaves the scaled values in `memory.spare`, and the plain ones in `memory.values`. */
 static void read_scaled(const norm_problem *problem, int64_t row, int64_t first, uint64_t scale,
                         buffers memory) {
     const norm_spec *spec = &problem->spec;
-    int32_t count = tile_length(problem, first), size = rfi_size_of(spec->work);
+    int32_t count = chunk_length(problem, first), size = rfi_size_of(spec->work);
     const char *x = rfi_read_tile(spec->x, line_of(problem, &problem->x, row, first), spec->work,
                                   count, memory.values);
     if (spec->residual < 0) {
@@ -88,34 +89,34 @@ static void read_scaled(const norm_problem *problem, int64_t row, int64_t first,
     }
 }
 
-/* For the rare row that engines/norm/factor.h describes. */
+/* This handles the rare row that engines/norm/factor.h describes. */
 static void normalise_scaled(const norm_problem *problem, int64_t row, rfi_norm_scaling scaling,
                              buffers memory) {
     rfi_type work = problem->spec.work;
     double squares = 0;
-    for (int64_t first = 0; first < problem->width; first += TILE) {
+    for (int64_t first = 0; first < problem->width; first += CHUNK) {
         read_scaled(problem, row, first, scaling.scale, memory);
-        squares += rfi_sum_squares(work, memory.spare, tile_length(problem, first));
+        squares += rfi_sum_squares(work, memory.spare, chunk_length(problem, first));
     }
     uint64_t factor = rfi_norm_factor(
         work, rfi_scaled_mean(work, &problem->rule, scaling, in_working_type(problem, squares)));
-    for (int64_t first = 0; first < problem->width; first += TILE) {
+    for (int64_t first = 0; first < problem->width; first += CHUNK) {
         read_scaled(problem, row, first, scaling.scale, memory);
-        const char *weights = read_weights(problem, first, tile_length(problem, first), memory);
+        const char *weights = read_weights(problem, first, chunk_length(problem, first), memory);
         write_results(problem, row, first, memory.spare, factor, weights, memory);
         write_sums(problem, row, first, memory.values);
     }
 }
 
-/* `weights` are those of a row of one tile. */
+/* `weights` is already loaded, and is used if the row fits one chunk. */
 static void normalise_row(const norm_problem *problem, int64_t row, const char *weights,
                           buffers memory) {
     rfi_type work = problem->spec.work;
     const char *values = NULL;
     double squares = 0;
-    for (int64_t first = 0; first < problem->width; first += TILE) {
-        values = read_values(problem, row, first, tile_length(problem, first), memory);
-        squares += rfi_sum_squares(work, values, tile_length(problem, first));
+    for (int64_t first = 0; first < problem->width; first += CHUNK) {
+        values = read_values(problem, row, first, chunk_length(problem, first), memory);
+        squares += rfi_sum_squares(work, values, chunk_length(problem, first));
     }
     uint64_t mean = rfi_norm_mean(work, &problem->rule, in_working_type(problem, squares));
     if (rfi_needs_scaling(work, mean)) {
@@ -123,10 +124,10 @@ static void normalise_row(const norm_problem *problem, int64_t row, const char *
         return;
     }
     uint64_t factor = rfi_norm_factor(work, mean);
-    for (int64_t first = 0; first < problem->width; first += TILE) {
-        if (problem->width > TILE) {
-            values = read_values(problem, row, first, tile_length(problem, first), memory);
-            weights = read_weights(problem, first, tile_length(problem, first), memory);
+    for (int64_t first = 0; first < problem->width; first += CHUNK) {
+        if (problem->width > CHUNK) {
+            values = read_values(problem, row, first, chunk_length(problem, first), memory);
+            weights = read_weights(problem, first, chunk_length(problem, first), memory);
         }
         write_results(problem, row, first, values, factor, weights, memory);
         write_sums(problem, row, first, values);
@@ -136,8 +137,8 @@ static void normalise_row(const norm_problem *problem, int64_t row, const char *
 static void normalise_rows(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const norm_problem *problem = work->problem;
-    buffers memory = {scratch, scratch + work->tile_bytes, scratch + 2 * work->tile_bytes};
-    const char *weights = read_weights(problem, 0, (int32_t)rfi_min(TILE, problem->width), memory);
+    buffers memory = {scratch, scratch + work->chunk_bytes, scratch + 2 * work->chunk_bytes};
+    const char *weights = read_weights(problem, 0, (int32_t)rfi_min(CHUNK, problem->width), memory);
     int64_t first = task * work->rows_per_task;
     for (int64_t row = first; row < rfi_min(first + work->rows_per_task, problem->rows.count);
          row++)
@@ -148,7 +149,7 @@ rf_status RFI_THIS_ISA(rfi_norm_on_cpu)(const rfi_call *call, const void *untype
     const norm_problem *problem = untyped;
     int64_t rows = problem->width ? problem->rows.count : 0;
     job work = {problem, rfi_units_per_task(rows, problem->width + ROW_OVERHEAD),
-                rfi_round_up(rfi_min(problem->width, TILE) * rfi_size_of(problem->spec.work), 64)};
+                rfi_round_up(rfi_min(problem->width, CHUNK) * rfi_size_of(problem->spec.work), 64)};
     return rfi_run_cpu_tasks(call, "rows", rfi_divide_up(rows, work.rows_per_task),
-                             3 * work.tile_bytes, normalise_rows, &work);
+                             3 * work.chunk_bytes, normalise_rows, &work);
 }

@@ -1,4 +1,4 @@
-/* rf_rms_norm: checks the arguments, then picks the back end. */
+/* rf_rms_norm checks its arguments, and then picks the back end. */
 #include "ops/norm/norm.h"
 
 #include "core/segments.h"

@@ -1,4 +1,4 @@
-/* What the files of the normalisation offer each other, and its tests. */
+/* This is RMSNorm's interface between its own files, and to the tests. */
 #pragma once
 
 #include "cpu/isa.h"

@@ -1,10 +1,10 @@
-/* The normalisation problem, for host and device. */
+/* This is the problem that RMSNorm's kernels take, on the host or the device. */
 #pragma once
 
 #include "core/rows.h"
 #include "engines/norm/factor.h"
 
-/* A kernel makes all of it constant. An absent tensor has the type -1. */
+/* A GPU kernel is specialised on every field. An absent tensor has the type -1. */
 typedef struct norm_spec {
     rfi_type x, residual, weight, work, out;
 } norm_spec;
@@ -18,8 +18,8 @@ typedef struct norm_problem {
     rfi_line weight;
 } norm_problem;
 
-enum { NORM_MOST_THREADS = 1024 };
+enum { NORM_MOST_THREADS = 1024, NORM_MOST_PACKS = 4 };
 
 typedef struct norm_settings {
-    uint32_t lanes; /* that share a row: a power of two within a warp, or else the whole block */
+    uint32_t lanes; /* of one row: a power of two within a warp, or else the whole block */
 } norm_settings;

@@ -1,4 +1,4 @@
-/* Shapes a normalisation's one launch. */
+/* This planner shapes RMSNorm's single launch. */
 #include "ops/norm/norm.h"
 
 static const rfi_kernel kernel = {
@@ -11,9 +11,15 @@ static const rfi_kernel kernel = {
 static const char *const strategies[] = {"rows", NULL};
 
 static const struct {
-    int32_t threads;    /* in a block of teams no larger than a warp */
-    int32_t held_packs; /* for each thread, of x and the residual together */
-} policy = {.threads = 128, .held_packs = 4};
+    int32_t threads, held_packs, short_row_packs;
+} policy = {
+    /* This is the size of a block whose teams are no larger than a warp. */
+    .threads = 128,
+    /* A thread holds this many packs in registers, of x and the residual together. */
+    .held_packs = 4,
+    /* In a row of fewer packs it holds half as many, so that its team still fills cache lines. */
+    .short_row_packs = 32,
+};
 
 typedef struct overrides {
     int32_t lanes, packs;
@@ -21,11 +27,11 @@ typedef struct overrides {
 
 static const rfi_knob knobs[] = {
     {"lanes", offsetof(overrides, lanes), 1, NORM_MOST_THREADS, true},
-    {"packs", offsetof(overrides, packs), 1, 4, true},
+    {"packs", offsetof(overrides, packs), 1, NORM_MOST_PACKS, true},
     {0},
 };
 
-/* The widest or none, which keeps the variants few. */
+/* A pack is the widest there is or a single element, which keeps the variants few. */
 static int32_t choose_vector(const norm_problem *problem) {
     const rfi_operand *operands[] = {&problem->x, &problem->residual, &problem->out,
                                      &problem->residual_out};
@@ -41,13 +47,13 @@ static int32_t choose_vector(const norm_problem *problem) {
     return vector == most && problem->width % most == 0 ? vector : 1;
 }
 
-/* A few rows end soonest with as many threads as can be had. */
+/* A call with few rows ends soonest with as many threads as it can use. */
 static int32_t choose_packs(const norm_problem *problem, const rfi_gpu_facts *gpu, int32_t vector) {
     if (vector == 1)
         return policy.held_packs;
     if (problem->rows.count <= gpu->multiprocessors && problem->width <= vector * NORM_MOST_THREADS)
         return 1;
-    bool is_short = problem->width < 32 * vector; /* its lanes must still fill cache lines */
+    bool is_short = problem->width < policy.short_row_packs * vector;
     return problem->residual.size || is_short ? policy.held_packs / 2 : policy.held_packs;
 }
 

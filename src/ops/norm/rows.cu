@@ -7,9 +7,7 @@
 #include "cuda/device/reals.cuh"
 #include "ops/norm/params.h"
 
-enum { MOST_PACKS = 4 };
-
-/* All constants. */
+/* Every field is a compile-time constant. */
 typedef struct norm_form {
     norm_spec spec;
     int32_t vector, packs;
@@ -17,63 +15,64 @@ typedef struct norm_form {
 } norm_form;
 
 /* The lines start at this thread's first element, and `left` more follow it. */
-typedef struct row_share {
+typedef struct thread_row {
     rfi_line x, residual, weight, out, residual_out;
     int64_t left;
     uint32_t stride; /* elements from pack to pack */
     uint64_t scale;  /* if the form is scaled */
-} row_share;
+} thread_row;
 
-/* A thread's packs from some element on. Those past the row hold zeros. */
-typedef struct norm_turn {
-    pack x[MOST_PACKS], residual[MOST_PACKS], weight[MOST_PACKS];
-} norm_turn;
+/* These are the packs that a thread holds in one pass. Those past the row's end hold zeros. */
+typedef struct norm_pass {
+    pack x[NORM_MOST_PACKS], residual[NORM_MOST_PACKS], weight[NORM_MOST_PACKS];
+} norm_pass;
 
-RFI_INLINE norm_turn load_turn(norm_form form, const row_share *row, int64_t first, bool weighs) {
+RFI_INLINE norm_pass load_pass(norm_form form, const thread_row *row, int64_t first,
+                               bool loads_weight) {
     norm_spec spec = form.spec;
-    norm_turn turn = {};
+    norm_pass pass = {};
 #pragma unroll
     for (int32_t i = 0; i < form.packs; i++) {
         int64_t at = first + i * row->stride;
-        turn.x[i] = load_reals_if(at < row->left, spec.x, form.vector, row->x, at);
-        turn.residual[i] =
+        pass.x[i] = load_reals_if(at < row->left, spec.x, form.vector, row->x, at);
+        pass.residual[i] =
             load_reals_if(at < row->left, spec.residual, form.vector, row->residual, at);
-        if (weighs)
-            turn.weight[i] =
+        if (loads_weight)
+            pass.weight[i] =
                 load_reals_if(at < row->left, spec.weight, form.vector, row->weight, at);
     }
     issue_loads();
-    return turn;
+    return pass;
 }
 
-RFI_INLINE uint64_t value_in(norm_spec spec, const norm_turn *turn, int32_t pack, int32_t index) {
-    uint64_t value = real_in(spec.x, spec.work, &turn->x[pack], index);
+RFI_INLINE uint64_t value_in(norm_spec spec, const norm_pass *pass, int32_t pack, int32_t index) {
+    uint64_t value = real_in(spec.x, spec.work, &pass->x[pack], index);
     if (spec.residual < 0)
         return value;
     return rfi_add(spec.work, value,
-                   real_in(spec.residual, spec.work, &turn->residual[pack], index));
+                   real_in(spec.residual, spec.work, &pass->residual[pack], index));
 }
 
-RFI_INLINE uint64_t scaled_value_in(norm_form form, const row_share *row, const norm_turn *turn,
+RFI_INLINE uint64_t scaled_value_in(norm_form form, const thread_row *row, const norm_pass *pass,
                                     int32_t pack, int32_t index) {
     norm_spec spec = form.spec;
     if (!form.is_scaled)
-        return value_in(spec, turn, pack, index);
-    uint64_t x = real_in(spec.x, spec.work, &turn->x[pack], index);
+        return value_in(spec, pass, pack, index);
+    uint64_t x = real_in(spec.x, spec.work, &pass->x[pack], index);
     if (spec.residual < 0)
         return rfi_multiply(spec.work, x, row->scale);
     return rfi_scaled_sum(
-        spec.work, x, real_in(spec.residual, spec.work, &turn->residual[pack], index), row->scale);
+        spec.work, x, real_in(spec.residual, spec.work, &pass->residual[pack], index), row->scale);
 }
 
-RFI_INLINE uint64_t sum_squares(norm_form form, const row_share *row, const norm_turn *turn) {
+RFI_INLINE uint64_t sum_squares(norm_form form, const thread_row *row, const norm_pass *pass) {
     uint64_t sum = 0;
 #pragma unroll
     for (int32_t pack = 0; pack < form.packs; pack++) {
         uint64_t squares = 0;
 #pragma unroll
         for (int32_t i = 0; i < form.vector; i++) {
-            uint64_t value = scaled_value_in(form, row, turn, pack, i);
+            uint64_t value = scaled_value_in(form, row, pass, pack, i);
             squares = rfi_multiply_add(form.spec.work, value, value, squares);
         }
         sum = pack ? rfi_add(form.spec.work, sum, squares) : squares;
@@ -81,8 +80,8 @@ RFI_INLINE uint64_t sum_squares(norm_form form, const row_share *row, const norm
     return sum;
 }
 
-RFI_INLINE void store_turn(norm_form form, const row_share *row, int64_t first,
-                           const norm_turn *turn, uint64_t factor) {
+RFI_INLINE void store_pass(norm_form form, const thread_row *row, int64_t first,
+                           const norm_pass *pass, uint64_t factor) {
     norm_spec spec = form.spec;
 #pragma unroll
     for (int32_t pack = 0; pack < form.packs; pack++) {
@@ -90,11 +89,11 @@ RFI_INLINE void store_turn(norm_form form, const row_share *row, int64_t first,
         uint64_t sums[MOST_REALS], results[MOST_REALS];
 #pragma unroll
         for (int32_t i = 0; i < form.vector; i++) {
-            sums[i] = value_in(spec, turn, pack, i);
-            results[i] = rfi_multiply(spec.work, scaled_value_in(form, row, turn, pack, i), factor);
+            sums[i] = value_in(spec, pass, pack, i);
+            results[i] = rfi_multiply(spec.work, scaled_value_in(form, row, pass, pack, i), factor);
             if (spec.weight >= 0)
                 results[i] = rfi_multiply(spec.work, results[i],
-                                          real_in(spec.weight, spec.work, &turn->weight[pack], i));
+                                          real_in(spec.weight, spec.work, &pass->weight[pack], i));
         }
         if (at >= row->left)
             break;
@@ -124,61 +123,63 @@ RFI_INLINE rfi_line own_line(const norm_problem *problem, const rfi_operand *ope
     return line;
 }
 
-RFI_INLINE row_share find_share(norm_form form, const norm_problem *problem, uint32_t lanes) {
+RFI_INLINE thread_row find_thread_row(norm_form form, const norm_problem *problem, uint32_t lanes) {
     bool is_block = lanes > WARP_SIZE;
     int64_t row = is_block ? block_number()
                            : (block_number() * blockDim.x + threadIdx.x) >> (31 - __clz(lanes));
     uint32_t first = (is_block ? threadIdx.x : threadIdx.x & (lanes - 1)) * form.vector;
-    row_share share = {own_line(problem, &problem->x, row, first)};
-    share.weight = rfi_line_from(problem->weight, first);
-    share.out = own_line(problem, &problem->out, row, first);
+    thread_row own = {own_line(problem, &problem->x, row, first)};
+    own.weight = rfi_line_from(problem->weight, first);
+    own.out = own_line(problem, &problem->out, row, first);
     if (form.spec.residual >= 0) {
-        share.residual = own_line(problem, &problem->residual, row, first);
-        share.residual_out = own_line(problem, &problem->residual_out, row, first);
+        own.residual = own_line(problem, &problem->residual, row, first);
+        own.residual_out = own_line(problem, &problem->residual_out, row, first);
     }
-    share.left = row < problem->rows.count ? problem->width - first : 0;
-    share.stride = lanes * form.vector;
-    return share;
+    own.left = row < problem->rows.count ? problem->width - first : 0;
+    own.stride = lanes * form.vector;
+    return own;
 }
 
-/* Returns the team's sum of squares, and leaves the start of the row in `held`. */
-RFI_INLINE uint64_t sum_row(norm_form form, const row_share *row, uint32_t lanes, norm_turn *held) {
+/* This returns the team's sum of squares, and leaves the start of the row in `held`. */
+RFI_INLINE uint64_t sum_row(norm_form form, const thread_row *row, uint32_t lanes,
+                            norm_pass *held) {
     uint32_t span = row->stride * form.packs;
     uint64_t squares = 0;
     RFI_ROLLED
     for (int64_t first = span; first < row->left; first += span) {
-        norm_turn turn = load_turn(form, row, first, false);
-        squares = rfi_add(form.spec.work, squares, sum_squares(form, row, &turn));
+        norm_pass pass = load_pass(form, row, first, false);
+        squares = rfi_add(form.spec.work, squares, sum_squares(form, row, &pass));
     }
-    *held = load_turn(form, row, 0, true);
+    *held = load_pass(form, row, 0, true);
     squares = rfi_add(form.spec.work, squares, sum_squares(form, row, held));
     return sum_over_team(form.spec.work, squares, lanes);
 }
 
-RFI_INLINE void store_row(norm_form form, const row_share *row, const norm_turn *held,
+RFI_INLINE void store_row(norm_form form, const thread_row *row, const norm_pass *held,
                           uint64_t mean) {
     uint32_t span = row->stride * form.packs;
     uint64_t factor = rfi_norm_factor(form.spec.work, mean);
-    store_turn(form, row, 0, held, factor);
+    store_pass(form, row, 0, held, factor);
     RFI_ROLLED
     for (int64_t first = span; first < row->left; first += span) {
-        norm_turn turn = load_turn(form, row, first, true);
-        store_turn(form, row, first, &turn, factor);
+        norm_pass pass = load_pass(form, row, first, true);
+        store_pass(form, row, first, &pass, factor);
     }
 }
 
-/* By a warp, or by a team that is the whole block. It takes one element at a time, to spare
- * registers. That sums in another order, so the warp's other rows keep the mean that they have. */
+/* A whole warp calls this, or the whole block if that is the team. It takes one element at a time,
+ * to spare registers. That sums in another order, so the warp's other rows keep the mean that they
+ * have. */
 RFI_INLINE void normalise_scaled(norm_form form, const norm_problem *problem, uint32_t lanes,
                                  uint64_t mean) {
     rfi_type work = form.spec.work;
     rfi_norm_scaling scaling = rfi_choose_scaling(work, &problem->rule, mean);
     form.is_scaled = true, form.vector = form.packs = 1;
-    row_share row = find_share(form, problem, lanes);
+    thread_row row = find_thread_row(form, problem, lanes);
     row.scale = scaling.scale;
     if (lanes > WARP_SIZE)
         __syncthreads(); /* every warp has read the first sums from shared memory */
-    norm_turn held;
+    norm_pass held;
     uint64_t squares = sum_row(form, &row, lanes, &held);
     if (rfi_needs_scaling(work, mean))
         mean = rfi_scaled_mean(work, &problem->rule, scaling, squares);
@@ -191,11 +192,11 @@ KERNEL(NORM_MOST_THREADS, 1)
 rms_norm(PARAMETER norm_problem problem, PARAMETER norm_settings settings, PARAMETER rfi_context) {
     const norm_form form = {
         {SPEC_X, SPEC_RESIDUAL, SPEC_WEIGHT, SPEC_WORK, SPEC_OUT}, SPEC_VECTOR, SPEC_PACKS};
-    row_share row = find_share(form, &problem, settings.lanes);
+    thread_row row = find_thread_row(form, &problem, settings.lanes);
     wait_for_previous_kernel();
     let_next_kernel_start();
 
-    norm_turn held;
+    norm_pass held;
     uint64_t mean =
         rfi_norm_mean(SPEC_WORK, &problem.rule, sum_row(form, &row, settings.lanes, &held));
     if (RFI_RARELY(__any_sync(ALL_LANES, rfi_needs_scaling(SPEC_WORK, mean))))

@@ -1,4 +1,5 @@
-/* rf_rope and rf_qkv_prepare: checks the arguments, and states them as a problem on heads. */
+/* rf_rope and rf_qkv_prepare check their arguments, and state them as a problem for the heads
+ * engine. */
 #include "rowfold/rope.h"
 
 #include <inttypes.h>
@@ -40,7 +41,7 @@ static const rf_field qkv_fields[] = {
 };
 RFI_DEFINE_OPERATION(qkv_prepare, qkv_fields);
 
-/* It turns the first two parts, which have one dim. */
+/* The rotation applies to the first two parts, q and k, which have the same dim. */
 static rf_status match_rotation(rf_scalar positions, const rf_tensor *inv_freq, bool interleaved,
                                 heads_problem *problem) {
     if (inv_freq || positions.kind != RF_SCALAR_UNSET)
@@ -66,7 +67,7 @@ static rf_status match_rotation(rf_scalar positions, const rf_tensor *inv_freq, 
 rf_status rf_rope(const rf_rope_args *args, const rf_exec *exec) {
     rfi_call call;
     RFI_TRY(rfi_begin_call(&call, &rfi_rope_operation, args, exec));
-    heads_problem problem = {.spec = {rfi_type_in(args->x), -1, -1, HEADS_UNTURNED}};
+    heads_problem problem = {.spec = {rfi_type_in(args->x), -1, -1, HEADS_UNROTATED}};
     heads_request x = {.name = "x", .out_name = "out", .in = args->x, .out = args->out};
     RFI_TRY(rfi_match_heads(&x, &problem, &problem.parts[0]));
     RFI_TRY(match_rotation(args->positions, args->inv_freq, args->interleaved, &problem));
@@ -75,8 +76,14 @@ rf_status rf_rope(const rf_rope_args *args, const rf_exec *exec) {
 
 static rf_status match_qk(const rf_qkv_prepare_args *args, heads_problem *problem) {
     heads_request q = {.name = "q", .out_name = "q_out", .in = args->q, .out = args->q_out};
-    heads_request k = {"k",     "k_out",     "k_cache",     "k_scale",
-                       args->k, args->k_out, args->k_cache, args->k_scale};
+    heads_request k = {.name = "k",
+                       .out_name = "k_out",
+                       .cache_name = "k_cache",
+                       .scale_name = "k_scale",
+                       .in = args->k,
+                       .out = args->k_out,
+                       .cache = args->k_cache,
+                       .scale = args->k_scale};
     RFI_TRY(rfi_match_heads(&q, problem, &problem->parts[0]));
     RFI_TRY(rfi_check_like("k", args->k, "q", args->q));
     RFI_TRY(rfi_check_dimensions("k", args->k, 3, 3));
@@ -107,8 +114,12 @@ static rf_status match_v(const rfi_call *call, const rf_qkv_prepare_args *args,
     RFI_TRY(rfi_check_like("v", args->v, "q", args->q));
     RFI_TRY(rfi_check_like("v_cache", args->v_cache, "k_cache", args->k_cache));
     RFI_TRY(rfi_match_caches(args->k, args->v, args->k_cache, args->v_cache));
-    heads_request v = {"v",     NULL, "v_cache",     "v_scale",
-                       args->v, NULL, args->v_cache, args->v_scale};
+    heads_request v = {.name = "v",
+                       .cache_name = "v_cache",
+                       .scale_name = "v_scale",
+                       .in = args->v,
+                       .cache = args->v_cache,
+                       .scale = args->v_scale};
     RFI_TRY(rfi_match_heads(&v, problem, &problem->parts[2]));
     if (args->k_cache)
         return rfi_match_slots(call, args->slots, problem);
@@ -120,7 +131,7 @@ rf_status rf_qkv_prepare(const rf_qkv_prepare_args *args, const rf_exec *exec) {
     rfi_call call;
     RFI_TRY(rfi_begin_call(&call, &rfi_qkv_prepare_operation, args, exec));
     heads_problem problem = {
-        .spec = {rfi_type_in(args->q), -1, rfi_type_in(args->k_cache), HEADS_UNTURNED}};
+        .spec = {rfi_type_in(args->q), -1, rfi_type_in(args->k_cache), HEADS_UNROTATED}};
     RFI_TRY(match_qk(args, &problem));
     RFI_TRY(match_norms(args, &problem));
     RFI_TRY(match_rotation(args->positions, args->inv_freq, args->interleaved, &problem));

@@ -1,4 +1,4 @@
-/* The rotations, for the list of all operations. */
+/* These are the rotations' entries in the list of all operations. */
 #pragma once
 
 #include "rowfold/reflect.h"
