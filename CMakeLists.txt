@@ -40,7 +40,7 @@ target_compile_options(rowfold_internal INTERFACE -fno-strict-aliasing -ffp-cont
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 set(cpu_kernels ${sources})
-list(FILTER cpu_kernels INCLUDE REGEX "/src/(engines|ops)/.*/cpu(/[a-z_]+)?\\.c$|/src/cpu/[a-z]+_tile\\.c$")
+list(FILTER cpu_kernels INCLUDE REGEX "/src/(engines|ops)/.*/cpu(/[a-z_]+)?\\.c$|/src/cpu/[a-z]+_chunk\\.c$")
 list(REMOVE_ITEM sources ${cpu_kernels})
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS src/*.cu src/*.cuh src/*.h)
 list(FILTER device_files EXCLUDE REGEX "/cpu/[^/]*$|/src/cpu/")

@@ -1,5 +1,5 @@
 /* Folds and scans across a block of whole warps. Each has one barrier, and takes WARP_SIZE words of
- * shared memory that are free again after the caller's next barrier. */
+ * shared memory, which are free again after the caller's next barrier. */
 #pragma once
 
 #include "cuda/device/warp.cuh"

@@ -18,7 +18,7 @@ RFI_INLINE uint32_t cluster_size(void) {
     return blocks;
 }
 
-/* Of this block in its cluster. */
+/* Returns the number of this block within its cluster. */
 RFI_INLINE uint32_t cluster_rank(void) {
     uint32_t block;
     CLUSTER_REGISTER("cluster_ctarank", block);
@@ -56,14 +56,15 @@ RFI_INLINE void cluster_sync(void) {
     cluster_wait();
 }
 
-/* The same shared-memory address in another block, for ordinary loads, stores and atomics. */
+/* Returns the same shared-memory address in another block (distributed shared memory), for
+ * ordinary loads, stores and atomics. */
 RFI_INLINE void *in_block(uint32_t block, void *shared) {
     void *mapped = shared;
     CLUSTER_ASM("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(shared), "r"(block));
     return mapped;
 }
 
-/* In fewer instructions than a load through in_block. */
+/* Loads from another block in fewer instructions than a load through in_block takes. */
 RFI_INLINE float4 floats_in_block(uint32_t block, const float *shared) {
     float4 four = {};
     CLUSTER_ASM("{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %4, %5;\n"

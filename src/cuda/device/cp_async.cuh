@@ -1,8 +1,8 @@
-/* A thread's own copies of 16 bytes into shared memory. From sm_80 they run in the background, in
- * batches; before that they are done at once. */
+/* cp.async: a thread's own copies of 16 bytes into shared memory. From sm_80 they run in the
+ * background, in groups. On older chips each is done at once. */
 #pragma once
 
-#include "cuda/device/tma.cuh"
+#include "cuda/device/mbarrier.cuh"
 
 /* An unwanted vector's address may be anything. */
 RFI_INLINE void copy_vector_or_zeros(void *shared, const void *global, bool is_wanted) {
@@ -26,7 +26,7 @@ RFI_INLINE void commit_copies(void) {
     COPIES_ASM("cp.async.commit_group;");
 }
 
-/* Until no more than the last few batches, at most 3, are running. */
+/* Waits until no more than the last `running` groups, at most 3, are still running. */
 RFI_INLINE void wait_for_copies(int32_t running) {
     if (running == 0)
         COPIES_ASM("cp.async.wait_group 0;");

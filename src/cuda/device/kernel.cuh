@@ -7,7 +7,8 @@
 #define KERNEL(max_threads, min_blocks)                                                            \
     extern "C" __global__ void __launch_bounds__(max_threads, min_blocks)
 
-/* For a struct parameter: helpers can then take its address without a copy to local memory. */
+/* This marks a struct parameter, so that helpers can take its address without a copy to local
+ * memory. */
 #define PARAMETER const __grid_constant__
 
 /* A step may ask for more blocks than one dimension holds, and then gets a few too many. */
@@ -15,7 +16,7 @@ RFI_INLINE int64_t block_number(void) {
     return (uint64_t)blockIdx.y * gridDim.x + blockIdx.x;
 }
 
-/* Takes the lowest digit, in base `count`, off a thread's or team's number. */
+/* Divides `number` by `count` in place, and returns the remainder. */
 RFI_INLINE int64_t divmod(int64_t *number, int64_t count) {
     int64_t whole = *number;
     if (count == 1)
@@ -24,10 +25,10 @@ RFI_INLINE int64_t divmod(int64_t *number, int64_t count) {
     return whole - *number * count;
 }
 
-/* With dependent launch a kernel starts while the one before it still runs. Every thread calls this
- * before any global read or write, and before it returns, since PTX does not promise that one
- * grid's wait serves a later grid. Kernels must not use `const __restrict__` or other non-coherent
- * loads, which the compiler would move above the wait. */
+/* With programmatic dependent launch a kernel starts while the one before it still runs. Every
+ * thread calls this before any global read or write, and before it returns, since PTX does not
+ * promise that one grid's wait serves a later grid. Kernels must not use `const __restrict__` or
+ * other non-coherent loads, which the compiler would move above the wait. */
 RFI_INLINE void wait_for_previous_kernel(void) {
 #if RFI_ARCH >= 90
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -64,13 +65,16 @@ RFI_INLINE void hurry_next_kernel(void) {
         let_next_kernel_start();
 }
 
-/* Plain stores, because atomics on host memory need hardware that many systems lack. */
+RFI_INLINE void store_both_at_once(void *address, uint64_t first, uint64_t second) {
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(first), "l"(second) : "memory");
+}
+
+/* The record is written by plain stores, because atomics on host memory need hardware that many
+ * systems lack. */
 RFI_INLINE void report_fault(const rfi_context *context, rfi_fault fault) {
     uint64_t source = (uint64_t)fault.position << 28 | rfi_check_of_value(fault.value) << 22 |
                       context->reporter << 6 | fault.rule;
-    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(context->faults), "l"(source),
-                 "l"(fault.value)
-                 : "memory");
+    store_both_at_once(context->faults, source, fault.value);
     __threadfence_system();
     *(volatile uint32_t *)&context->faults->raised = 1;
 }

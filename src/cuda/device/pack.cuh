@@ -11,8 +11,8 @@ typedef struct pack {
 #define LOAD_IF(load, ...)                                                                         \
     asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, " load "; }" __VA_ARGS__)
 
-/* Overwrites `into` from global memory if the pack is wanted. As a predicate and not a branch, so
- * that a row of these are all issued before the first is waited for. */
+/* Overwrites `into` from global memory if the pack is wanted. The condition is a predicate and not
+ * a branch, so that a row of these loads are all issued before the first is waited for. */
 RFI_INLINE void load_pack_if(bool is_wanted, int32_t size, int32_t count, const char *address,
                              pack *into) {
     uint32_t *words = into->words, flag = is_wanted;
@@ -40,8 +40,8 @@ RFI_INLINE void load_pack_if(bool is_wanted, int32_t size, int32_t count, const 
         "%4, 0; @wanted ld.global.L1::no_allocate" hints ".v4.u32 {%0, %1, %2, %3}, [%5]", : "+r"(words[0]), \
         "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "r"(flag), "l"(address))
 
-/* The same for 16 bytes that are read once, and so kept out of L1. L2 may fetch the 256 round them.
- */
+/* Does the same for 16 bytes that are read once, and so are kept out of L1. With `reads_ahead`, L2
+ * fetches the 256 bytes around them. */
 RFI_INLINE void stream_vector_if(bool is_wanted, bool reads_ahead, const char *address,
                                  pack *into) {
     uint32_t *words = into->words, flag = is_wanted;
@@ -51,7 +51,8 @@ RFI_INLINE void stream_vector_if(bool is_wanted, bool reads_ahead, const char *a
         STREAM_IF("");
 }
 
-/* The same address, which the compiler will keep in registers instead of working it out again. */
+/* Returns the same address, which the compiler will now keep in registers instead of working it out
+ * again. */
 RFI_INLINE char *pinned(char *address) {
     asm volatile("" : "+l"(address));
     return address;
@@ -67,13 +68,13 @@ RFI_INLINE void store_pack(int32_t size, int32_t count, char *address, const pac
         ((uint4 *)address)[piece] = make_uint4(words[0], words[1], words[2], words[3]);
 }
 
-/* To global memory, for an address whose origin the compiler cannot see. */
+/* Stores to global memory, at an address whose origin the compiler cannot see. */
 RFI_INLINE void store_vector(char *address, uint4 words) {
     asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words.x),
                  "r"(words.y), "r"(words.z), "r"(words.w));
 }
 
-/* Every element the same. */
+/* Returns a pack whose every element is `bits`. */
 RFI_INLINE pack filled_pack(int32_t size, uint64_t bits) {
     uint32_t word = (uint32_t)bits * (size == 1 ? 0x01010101 : size == 2 ? 0x10001 : 1);
     pack filled;
@@ -95,7 +96,7 @@ RFI_INLINE uint64_t element_in_words(int32_t size, const uint32_t *words, int32_
     return words[index * size / 4] >> (index * size % 4 * 8) & UINT32_MAX >> (32 - 8 * size);
 }
 
-/* Its place must hold zeros. */
+/* The element's place must hold zeros. */
 RFI_INLINE void put_in_words(int32_t size, uint32_t *words, int32_t index, uint64_t bits) {
     words[index * size / 4] |= (uint32_t)bits << (index * size % 4 * 8);
     if (size == 8)

@@ -1,13 +1,14 @@
-/* Stages of shared memory that some warps fill, mostly with bulk copies, and others read, on sm_90.
- * The blocks of a cluster may fill each other's, so a stage is free once the readers in all of them
- * have released it. Each thread keeps its own place, and all go through the same stages in turn. */
+/* A producer-consumer pipeline on sm_90: stages of shared memory that producers fill, mostly with
+ * TMA loads, and consumers read. The blocks of a cluster may fill each other's stages, so a stage is
+ * empty only once the consumers in all of them have released it. Each thread keeps its own place,
+ * and all go through the same stages in turn. */
 #pragma once
 
 #include "cuda/device/cluster.cuh"
 #include "cuda/device/tma.cuh"
 
 typedef struct stage_barriers {
-    uint64_t filled, released;
+    uint64_t full, empty;
 } stage_barriers;
 
 typedef struct pipeline {
@@ -16,13 +17,13 @@ typedef struct pipeline {
     uint32_t stage, phase;
 } pipeline;
 
-/* By every thread of every block. Touches no global memory. The fillers and readers are how many
- * arrive for a stage in each block. */
-RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uint32_t fillers,
-                                  uint32_t readers, uint32_t blocks) {
+/* Every thread of every block calls this. It touches no global memory. `producers` and `consumers`
+ * are how many arrivals a stage gets from each block. */
+RFI_INLINE pipeline open_pipeline(stage_barriers *barriers, uint32_t stages, uint32_t producers,
+                                  uint32_t consumers, uint32_t blocks) {
     if (threadIdx.x < stages) {
-        init_barrier(&barriers[threadIdx.x].filled, fillers);
-        init_barrier(&barriers[threadIdx.x].released, readers * blocks);
+        init_barrier(&barriers[threadIdx.x].full, producers);
+        init_barrier(&barriers[threadIdx.x].empty, consumers * blocks);
         fence_async_proxy();
     }
     __syncthreads();
@@ -45,52 +46,54 @@ RFI_INLINE void wait_for_stage(const pipeline *place, uint64_t *barrier, uint32_
         wait_for_phase(barrier, parity);
 }
 
-/* A new barrier counts the phase before its first as over, so the first round does not wait. */
+/* Waits until the current stage is empty. A new barrier counts the phase before its first as over,
+ * so the first round does not wait. */
 RFI_INLINE void wait_until_free(const pipeline *place) {
-    wait_for_stage(place, &place->barriers[place->stage].released, place->phase ^ 1);
+    wait_for_stage(place, &place->barriers[place->stage].empty, place->phase ^ 1);
 }
 
-/* By the filling warp, so that its block does not end while another may still release a stage. */
+/* The producer warp calls this last, so that its block does not end while another block may still
+ * release a stage. */
 RFI_INLINE void close_pipeline(pipeline *place) {
     for (uint32_t i = 0; place->blocks > 1 && i < place->stages; i++, next_stage(place))
         wait_until_free(place);
 }
 
 RFI_INLINE uint64_t *filled_barrier(const pipeline *place) {
-    return &place->barriers[place->stage].filled;
+    return &place->barriers[place->stage].full;
 }
 
-/* By one filler, for copies of `bytes` in all from every block. */
+/* One producer announces the bytes that the loads of every block will bring to this stage. */
 RFI_INLINE uint64_t *start_filling(const pipeline *place, uint32_t bytes) {
     arrive_with_bytes(filled_barrier(place), bytes);
     return filled_barrier(place);
 }
 
-/* By one lane, for a warp of fillers. */
+/* One lane does the same, and arrives for the whole of a warp of producers. */
 RFI_INLINE void start_filling_for_warp(const pipeline *place, uint32_t bytes) {
     arrive_for_many(start_filling(place, bytes), WARP_SIZE - 1);
 }
 
-/* By a filler that has written its part itself. */
+/* A producer that has written its part with ordinary stores arrives through this. */
 RFI_INLINE void finish_filling(const pipeline *place, uint32_t stage) {
     fence_async_proxy();
-    arrive(&place->barriers[stage].filled);
+    arrive(&place->barriers[stage].full);
 }
 
 RFI_INLINE void wait_until_filled(const pipeline *place) {
     wait_for_stage(place, filled_barrier(place), place->phase);
 }
 
-/* By a thread that counts as a reader, in a pipeline of one block. */
+/* A thread that counts as one consumer releases the current stage, in a pipeline of one block. */
 RFI_INLINE void finish_reading(const pipeline *place) {
-    arrive(&place->barriers[place->stage].released);
+    arrive(&place->barriers[place->stage].empty);
 }
 
-/* By a warp that counts as one. */
+/* A warp that counts as one consumer releases a stage. */
 RFI_INLINE void release_stage(const pipeline *place, uint32_t stage) {
-    __syncwarp(); /* every lane's reads come before the arrival */
+    __syncwarp(); /* Every lane's reads come before the arrival. */
     if (place->blocks == 1 && lane_index() == 0)
-        arrive(&place->barriers[stage].released);
+        arrive(&place->barriers[stage].empty);
     if (place->blocks > 1 && lane_index() < place->blocks)
-        arrive_in_block(&place->barriers[stage].released, lane_index());
+        arrive_in_block(&place->barriers[stage].empty, lane_index());
 }

@@ -13,7 +13,7 @@ RFI_INLINE uint64_t real_in(rfi_type type, rfi_type work, const pack *from, int3
     return rfi_cast(type, work, element_in_words(rfi_size_of(type), from->words, index));
 }
 
-/* Two float32 in one instruction, where there is one. `low` comes first in memory. */
+/* Narrows two float32 in one instruction, where there is one. `low` comes first in memory. */
 RFI_INLINE uint32_t narrow_pair(rfi_type type, float low, float high) {
     uint32_t word;
     uint16_t half;
@@ -45,7 +45,7 @@ RFI_INLINE pack pack_reals(rfi_type work, rfi_type type, int32_t count, const ui
     return packed;
 }
 
-/* Over each group of `lanes` neighbours, a power of two. All of them get the same bits. */
+/* Sums over each group of `lanes` neighbours, a power of two. All of them get the same bits. */
 RFI_INLINE void sum_each_over_lanes(rfi_type work, int32_t count, uint64_t *values,
                                     uint32_t lanes) {
     RFI_ROLLED
@@ -63,12 +63,12 @@ RFI_INLINE uint64_t sum_over_warp(rfi_type work, uint64_t value) {
     return value;
 }
 
-/* The address of element `at`. A line of packs that are more than one element has no gaps. */
+/* Returns the address of element `at`. Packs of several elements come only from a contiguous line. */
 RFI_INLINE char *pack_in(rfi_type type, int32_t count, rfi_line line, int64_t at) {
     return line.first + at * (count > 1 ? rfi_size_of(type) : line.step);
 }
 
-/* Zeros, if it is not wanted or the type is -1. */
+/* Returns zeros if the pack is not wanted or the type is -1. */
 RFI_INLINE pack load_reals_if(bool is_wanted, rfi_type type, int32_t count, rfi_line line,
                               int64_t at) {
     pack loaded = {};

@@ -1,4 +1,5 @@
-/* One instruction each: within 2 units in the last place, and subnormals count as 0. */
+/* Approximations of one instruction each. They are within 2 units in the last place, and they take
+ * subnormals for 0. */
 #pragma once
 
 #include "core/base.h"

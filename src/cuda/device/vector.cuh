@@ -34,7 +34,7 @@ RFI_INLINE bool in_span(const span *row, uint32_t element) {
     return element >= row->begin && element < row->end;
 }
 
-/* Whether `count` elements from `first` all belong to the row and lie side by side. */
+/* Tells whether `count` elements from `first` all belong to the row and lie side by side. */
 RFI_INLINE bool is_solid(int32_t size, const span *row, uint32_t first, uint32_t count) {
     return row->step == size && first >= row->begin && first + count <= row->end;
 }
@@ -44,7 +44,7 @@ RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t ind
     return element_in_words(size, from->words, index);
 }
 
-/* Vector `index` of a contiguous span, with zeros outside the row. One load, except
+/* Loads vector `index` of a contiguous span, with zeros outside the row. That takes one load, except
  * at the edges. */
 RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     uint32_t first = index * per_vector(size);
@@ -65,7 +65,7 @@ RFI_INLINE void prefetch_line(const char *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/* By a warp. Asks L2 for the lines at `first` and every 128 bytes on. */
+/* The warp asks L2 for the lines at `first` and every 128 bytes on. */
 RFI_INLINE void prefetch_lines(const char *first, uint32_t bytes) {
     enum { LINE_BYTES = 128 };
     RFI_ROLLED

@@ -10,15 +10,16 @@ RFI_INLINE uint32_t lane_index(void) {
     return threadIdx.x % WARP_SIZE;
 }
 
-/* The same, but what is computed from it cannot be hoisted out of a loop, to sit in registers. */
+/* This gives the same number, but the compiler cannot hoist what is computed from it out of a loop,
+ * to sit in registers. */
 RFI_INLINE uint32_t lane_index_here(void) {
     uint32_t lane;
     asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
     return lane;
 }
 
-/* Through a shuffle, which tells the compiler that the whole warp agrees: what is computed from
- * this can then live in uniform registers, and branches on it need no reconvergence. */
+/* The shuffle tells the compiler that the whole warp agrees. What is computed from the result can
+ * then live in uniform registers, and branches on it need no reconvergence. */
 RFI_INLINE uint32_t warp_index(void) {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP_SIZE, 0);
 }
@@ -43,7 +44,7 @@ RFI_INLINE uint32_t fold_identity(rfi_op op) {
     return rfi_identity(op, RFI_UINT32);
 }
 
-/* A sum, max or min. Every lane gets the result. */
+/* `op` is a sum, max or min. Every lane gets the result. */
 RFI_INLINE uint32_t warp_fold(rfi_op op, uint32_t value) {
 #if RFI_ARCH >= 80
     return op == RFI_OP_SUM   ? __reduce_add_sync(ALL_LANES, value)
@@ -57,7 +58,8 @@ RFI_INLINE uint32_t warp_fold(rfi_op op, uint32_t value) {
 #endif
 }
 
-/* The sum over the lanes before this one. The shuffle's own predicate saves a compare per step. */
+/* Returns the sum over the lanes before this one. The shuffle's own predicate saves a compare in each
+ * step. */
 RFI_INLINE uint32_t warp_scan(uint32_t value) {
     uint32_t sum = value;
 #pragma unroll

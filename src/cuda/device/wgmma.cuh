@@ -1,36 +1,36 @@
-/* sm_90's matrix products, by a warpgroup: four warps from a multiple of four. They read shared
- * memory and run in the background:
+/* wgmma: sm_90's matrix products, by a warpgroup, which is four warps from a multiple of four. They
+ * read shared memory and run in the background:
  *
- *     wgmma_fence(); multiply_in_warpgroup(...); ...; wgmma_commit(); wgmma_wait(0);
+ *     wgmma_fence(); wgmma(...); ...; wgmma_commit(); wgmma_wait(0);
  *
  * Each warp gets 16 of the 64 rows, as mma.cuh's fragments side by side. */
 #pragma once
 
 #include "core/types.h"
 
-/* A matrix whose rows are 128 bytes, swizzled as a tensor map leaves them. `address` may point
- * into its first row, which is aligned to 1024. */
+/* Describes a matrix whose rows are 128 bytes, swizzled as a TMA load leaves them. `address` may
+ * point into its first row, which is aligned to 1024. */
 RFI_INLINE uint64_t swizzled_matrix(uint32_t address) {
     const uint64_t swizzle_128 = 1, eight_rows = 8 * 128;
     return swizzle_128 << 62 | eight_rows / 16 << 32 | 1 << 16 | address % (1 << 18) / 16;
 }
 
-/* Several such matrices of `rows` rows, one after another, read as one that has them side by side.
- */
+/* Describes several such matrices of `rows` rows, which lie one after another, as one matrix that
+ * has them side by side. It is for an operand that wgmma transposes. */
 RFI_INLINE uint64_t swizzled_columns(uint32_t address, uint32_t rows) {
     return swizzled_matrix(address) + (rows * 128 / 16 - 1 << 16);
 }
 
-/* Where such a matrix keeps one of a row's eight vectors. */
+/* Returns where such a matrix keeps one of a row's eight vectors. */
 RFI_INLINE uint32_t swizzled_offset(uint32_t row, uint32_t vector) {
     return row * 128 + (vector ^ row % 8) * 16;
 }
 
-/* Keeps the compiler from moving a use of the sums across this point. */
-RFI_INLINE void fence_accumulators(int32_t columns, float *sums) {
+/* Keeps the compiler from moving a use of the accumulators across this point. */
+RFI_INLINE void fence_accumulators(int32_t columns, float *accumulators) {
 #pragma unroll
     for (int32_t i = 0; i < columns / 2; i++)
-        asm volatile("" : "+f"(sums[i])::"memory");
+        asm volatile("" : "+f"(accumulators[i])::"memory");
 }
 
 RFI_INLINE void fence_fragment(uint4 *blocks) {
@@ -45,7 +45,7 @@ RFI_INLINE void wgmma_commit(void) {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/* Until no more than the last batch, or none, is running. */
+/* Waits until no more than the last group, or none, is still running. */
 RFI_INLINE void wgmma_wait(int32_t running) {
     if (running)
         asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
@@ -74,16 +74,16 @@ RFI_INLINE void wgmma_wait(int32_t running) {
              ", %112, %113, %114, %115, %116, %117, %118, %119"                                    \
              ", %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define SUMS_4(at)   "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
-#define SUMS_16(at)  SUMS_4(at), SUMS_4(at + 4), SUMS_4(at + 8), SUMS_4(at + 12)
-#define SUMS_32(at)  SUMS_16(at), SUMS_16(at + 16)
-#define SUMS_64(at)  SUMS_32(at), SUMS_32(at + 32)
-#define SUMS_128(at) SUMS_64(at), SUMS_64(at + 64)
+#define ACCUMULATORS_4(at)   "+f"(accumulators[at]), "+f"(accumulators[at + 1]), "+f"(accumulators[at + 2]), "+f"(accumulators[at + 3])
+#define ACCUMULATORS_16(at)  ACCUMULATORS_4(at), ACCUMULATORS_4(at + 4), ACCUMULATORS_4(at + 8), ACCUMULATORS_4(at + 12)
+#define ACCUMULATORS_32(at)  ACCUMULATORS_16(at), ACCUMULATORS_16(at + 16)
+#define ACCUMULATORS_64(at)  ACCUMULATORS_32(at), ACCUMULATORS_32(at + 32)
+#define ACCUMULATORS_128(at) ACCUMULATORS_64(at), ACCUMULATORS_64(at + 64)
 
 #define WGMMA_OF(types, width, count, operands, ...)                                               \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" NAMES_##count    \
                  "}, " operands ";"                                                                \
-                 : SUMS_##count(0)                                                                 \
+                 : ACCUMULATORS_##count(0)                                                                 \
                  : __VA_ARGS__)
 #define WGMMA(width, count, ...)                                                                   \
     if (columns == width && type == RFI_FLOAT16)                                                   \
@@ -98,9 +98,9 @@ RFI_INLINE void wgmma_wait(int32_t running) {
 #define FROM_REGISTERS(width, count, names)                                                        \
     WGMMA(width, count, names ", 1, 1, 1, 1", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
 
-/* Adds a[64, 16] times b[columns, 16] to sums[64, columns], or replaces them with it. */
+/* Adds a[64, 16] b[columns, 16]^T to accumulators[64, columns], or replaces them with it. */
 RFI_INLINE void multiply_in_warpgroup(rfi_type type, int32_t columns, uint64_t a, uint64_t b,
-                                      bool adds, float *sums) {
+                                      bool adds, float *accumulators) {
     if (adds) {
         FROM_SHARED("1");
     } else {
@@ -108,16 +108,16 @@ RFI_INLINE void multiply_in_warpgroup(rfi_type type, int32_t columns, uint64_t a
     }
 }
 
-/* sums[64, columns] += a[64, 16] times b[16, columns], where each warp has its rows of a as
+/* Computes accumulators[64, columns] += a[64, 16] b[16, columns]. Each warp has its rows of a as
  * mma.cuh's blocks, and must leave them alone until the product is done. */
 RFI_INLINE void multiply_fragments(rfi_type type, int32_t columns, uint4 a, uint64_t b,
-                                   float *sums) {
+                                   float *accumulators) {
     FROM_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36");
     FROM_REGISTERS(128, 64, "{%64, %65, %66, %67}, %68");
     FROM_REGISTERS(256, 128, "{%128, %129, %130, %131}, %132");
 }
 
-/* The barriers below have numbers from 1. */
+/* These are named barriers, whose numbers start at 1 because __syncthreads has 0. */
 RFI_INLINE void sync_warpgroup(uint32_t number) {
     asm volatile("bar.sync %0, 128;" ::"r"(number) : "memory");
 }
@@ -130,7 +130,8 @@ RFI_INLINE void signal_other_warpgroup(uint32_t number) {
     asm volatile("bar.arrive %0, 256;" ::"r"(number) : "memory");
 }
 
-/* In a block of three warpgroups, the one that feeds gives registers to the two that hold sums. */
+/* In a block of three warpgroups, the producer gives registers to the two consumers, which hold the
+ * accumulators. */
 RFI_INLINE void give_up_registers(bool gives_fewer) {
     if (gives_fewer)
         asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
