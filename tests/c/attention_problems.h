@@ -1,4 +1,4 @@
-/* Seeded problems for attention's planner. They have no data. */
+/* These functions make seeded problems, which have no data, for attention's planner. */
 #pragma once
 
 #include "layer_problems.h"
@@ -8,7 +8,7 @@
 typedef struct attention_case {
     rfi_type q, kv;
     int64_t batch, queries, keys, kv_heads, group, dim;
-    int64_t page_size; /* 0 for a dense cache */
+    int64_t page_size; /* 0 means a dense cache. */
     int64_t split_size;
     bool is_ragged, has_lengths, is_capped;
 } attention_case;

@@ -1,7 +1,7 @@
-/* Attention's planner, for chips that need not be present. */
+/* These tests run attention's planner for chips that need not be present. */
 #include "attention_problems.h"
 #include "expect.h"
-#include "ops/attention/shares.h"
+#include "ops/attention/schedule.h"
 
 static rfi_gpu_plan plan;
 
@@ -39,7 +39,7 @@ static void test_parts_fit_their_slots(void) {
                   split.parts * split.size >= lengths[at]);
             parts += split.parts;
         }
-        CHECK(settings->split_tiles ? parts <= settings->slots : parts == test.batch);
+        CHECK(settings->tiles_per_part ? parts <= settings->slots : parts == test.batch);
     }
 }
 

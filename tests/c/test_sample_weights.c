@@ -1,10 +1,10 @@
-/* The weights that all back ends share, against the C library's exp. */
+/* These tests compare the weights that all back ends use with the C library's exp. */
 #include "check.h"
 #include "ops/sample/weights.h"
 
 static float weight_of(float logit, float best, float temperature) {
-    return weigh(RFI_FLOAT32, make_weigher(RFI_FLOAT32, rfi_float_bits(best), temperature),
-                 rfi_float_bits(logit));
+    return exponentiate(RFI_FLOAT32, make_exp_scale(RFI_FLOAT32, rfi_float_bits(best), temperature),
+                        rfi_float_bits(logit));
 }
 
 /* The exponent is rounded three times, so the error grows with it. */

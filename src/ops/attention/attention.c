@@ -1,4 +1,4 @@
-/* rf_attention: checks the arguments, then picks the back end. */
+/* This file checks the arguments of rf_attention, and then picks the back end. */
 #include "ops/attention/attention.h"
 
 #include <float.h>
@@ -134,7 +134,8 @@ static rf_status match_keys(const rf_attention_args *args, attention_problem *pr
     return rfi_match_line("kv_lengths", args->kv_lengths, problem->batch, &problem->kv_lengths);
 }
 
-/* Leaves `*keys` alone if the argument is unset. No sequence has more than INT32_MAX. */
+/* An unset argument leaves `*keys` alone. A larger count becomes INT32_MAX, because no sequence has
+ * more keys. */
 static rf_status match_key_count(const char *name, rf_scalar given, int32_t *keys) {
     if (given.kind == RF_SCALAR_UNSET)
         return RF_OK;

@@ -1,4 +1,4 @@
-/* What the files of attention offer each other, and their tests. */
+/* These declarations connect the files of attention to each other and to their tests. */
 #pragma once
 
 #include "cpu/isa.h"
@@ -8,7 +8,8 @@
 
 extern const rf_operation rfi_attention_operation, rfi_attention_merge_operation;
 
-/* Check how the arguments' shapes and types relate. Each has already been checked alone. */
+/* These check how the arguments' shapes and types relate. Each argument has already been checked
+ * alone. */
 rf_status rfi_match_attention(const rf_attention_args *args, attention_problem *problem);
 rf_status rfi_match_attention_merge(const rf_attention_merge_args *args, merge_problem *problem);
 

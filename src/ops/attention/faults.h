@@ -1,5 +1,6 @@
-/* The rules that the index data of attention may break. The rules of q_offsets and of kv_offsets
- * are each in the order of those of offsets. */
+/* These are the rules that attention's index data may break. The range and order rules of q_offsets
+ * and kv_offsets must keep the order of the core's rules for offsets, which cut_by maps onto
+ * them. */
 #pragma once
 
 #include "core/fault.h"

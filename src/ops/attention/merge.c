@@ -1,4 +1,4 @@
-/* rf_attention_merge: checks the arguments, then picks the back end. */
+/* This file checks the arguments of rf_attention_merge, and then picks the back end. */
 #include "engines/run.h"
 #include "ops/attention/attention.h"
 
@@ -12,7 +12,8 @@ static const rf_field fields[] = {
 
 RFI_DEFINE_OPERATION(attention_merge, fields);
 
-/* Of the first part, whose `row_dims` follow the dimension of the parts. */
+/* Returns the operand of part 0, and sets `*stride` to the bytes between parts. The tensor's first
+ * dimension counts the parts, and `row_dims` dimensions of rows follow it. */
 static rfi_operand first_part(const rf_tensor *tensor, int32_t row_dims, int64_t *stride) {
     rfi_operand part = rfi_operand_of(tensor, row_dims + 1);
     *stride = tensor->shape[0] > 1 ? part.row_stride[0] : 0;

@@ -1,4 +1,4 @@
-/* Attention and the merge of its parts, as kernels see them. For host and device. */
+/* These structs describe attention, and the merge of its parts, to host and device code. */
 #pragma once
 
 #include "core/real.h"
@@ -8,33 +8,37 @@
 enum { ATTENTION_MOST_DIM = 256 };
 
 typedef struct attention_spec {
-    rfi_type q, k, v, work; /* the result is of q's type */
+    rfi_type q, k, v, work; /* The result has q's type. */
 } attention_spec;
 
-/* [sequences or pages, tokens, heads, dim], in bytes. A ragged tensor's outer step is 0. */
+/* A view is a tensor of shape [sequences or pages, tokens, heads, dim], with steps in bytes. A
+ * ragged tensor's outer step is 0. */
 typedef struct attention_view {
-    char *data; /* NULL if it is absent */
+    char *data; /* It is NULL if the tensor is absent. */
     int64_t outer_step, token_step, head_step, step;
 } attention_view;
 
 typedef struct attention_problem {
     attention_spec spec;
     attention_view q, k, v, out, lse;
-    int64_t kv_tokens; /* the room for each sequence's keys, or with kv_offsets for all of them */
-    int32_t q_tokens;  /* each sequence's queries, or with q_offsets all of them */
+    /* This is the room for each sequence's keys, or with kv_offsets for the keys of all
+     * sequences. */
+    int64_t kv_tokens;
+    /* This counts each sequence's queries, or with q_offsets the queries of all sequences. */
+    int32_t q_tokens;
     int32_t batch;
-    int32_t kv_heads, group, dim; /* `group` query heads share each KV head */
+    int32_t kv_heads, group, dim; /* Each KV head serves `group` query heads. */
 
     rfi_line q_offsets, kv_offsets, kv_lengths;
-    rfi_line page_table; /* its first row */
+    rfi_line page_table; /* This is the table's first row. */
     int64_t page_table_stride, max_pages, pages;
     int32_t page_size;
 
     bool causal;
-    int32_t window;        /* INT32_MAX for none */
-    int32_t split_size;    /* 0 leaves it to the back end */
-    double scale, v_scale; /* k_scale is part of the first */
-    double softcap;        /* 0 for none */
+    int32_t window;        /* INT32_MAX means no window. */
+    int32_t split_size;    /* 0 leaves the choice to the back end. */
+    double scale, v_scale; /* `scale` includes k_scale. */
+    double softcap;        /* 0 means no cap. */
 } attention_problem;
 
 RFI_INLINE rfi_line attention_head(const attention_view *view, int32_t size, int64_t outer,
@@ -54,11 +58,11 @@ typedef struct merge_spec {
     rfi_type outs, lses, out, work;
 } merge_spec;
 
-/* The operands are the first part's. */
+/* `outs` and `lses` address part 0, and the strides lead to the other parts. */
 typedef struct merge_problem {
     merge_spec spec;
     rfi_rows rows;
     int64_t parts, dim;
     rfi_operand outs, lses, out, lse;
-    int64_t outs_stride, lses_stride; /* in bytes, from part to part */
+    int64_t outs_stride, lses_stride; /* These are in bytes. */
 } merge_problem;

@@ -1,5 +1,5 @@
-/* Chooses attention's launches, and how they split the keys. docs/architecture.md describes them.
- */
+/* This file chooses attention's launches, and how they split the keys (split-KV).
+ * docs/kernels/attention.md describes the algorithms. */
 #include "ops/attention/planner.h"
 
 static const rfi_kernel join_kernel = {
@@ -11,16 +11,19 @@ static const rfi_kernel join_kernel = {
 static const char *const strategies[] = {"warps", "bulk", "general", NULL};
 
 static const struct {
-    int32_t short_rows;    /* the most that a dense q may have and not count as prefill */
-    int32_t section_bytes; /* of keys and values, that stay in L2 */
-    int32_t least_part_keys;
-    int32_t unsplit_waves; /* of blocks, from which not even a lone long sequence is split */
-    int32_t most_waves;    /* of blocks in a launch; they then take several shares each */
-} policy = {.short_rows = 64,
-            .section_bytes = 16 << 20,
-            .least_part_keys = 128,
-            .unsplit_waves = 16,
-            .most_waves = 32};
+    int32_t short_rows, section_bytes, least_part_keys, unsplit_waves, most_waves;
+} policy = {
+    /* A dense q with more rows than this for each KV head counts as prefill. */
+    .short_rows = 64,
+    /* This many bytes of keys and values stay in L2 while their query tiles run. */
+    .section_bytes = 16 << 20,
+    /* Split-KV makes no shorter parts, unless the caller sets split_size. */
+    .least_part_keys = 128,
+    /* With more waves of blocks than this, not even a lone long sequence is split. */
+    .unsplit_waves = 16,
+    /* A launch has at most this many waves of blocks, which then take several work items each. */
+    .most_waves = 32,
+};
 
 static const rfi_knob knobs[] = {
     {"stages", offsetof(overrides, stages), 1, WARPS_MOST_STAGES, false},
@@ -30,17 +33,19 @@ static const rfi_knob knobs[] = {
     {0},
 };
 
-/* Decides whether keys are split, and returns a bound on the parts, or 0. */
-static int64_t choose_split(const planner *self, pass *launch, int64_t tiles) {
+/* Decides whether the launch splits its keys. Returns an upper bound on the number of parts, or 0
+ * for no split. If only the GPU knows the lengths, the kernel sizes the parts from
+ * `wanted_parts`. */
+static int64_t choose_split(const planner *self, pass *launch, int64_t query_tiles) {
     const attention_problem *problem = self->problem;
     attention_settings *settings = &launch->settings;
-    int64_t sequences = count_sequences(problem), per_part = tiles * problem->kv_heads;
+    int64_t sequences = count_sequences(problem), per_part = query_tiles * problem->kv_heads;
     int64_t longest = most_keys(self, launch);
     int64_t all_keys = problem->kv_offsets.size ? problem->kv_tokens : longest * problem->batch;
     if (problem->split_size && launch->is_short) {
         settings->part_keys = problem->split_size;
-        settings->split_tiles = longest > problem->split_size ? (int32_t)tiles : 0;
-        return settings->split_tiles ? all_keys / problem->split_size + sequences : 0;
+        settings->tiles_per_part = longest > problem->split_size ? (int32_t)query_tiles : 0;
+        return settings->tiles_per_part ? all_keys / problem->split_size + sequences : 0;
     }
     int64_t wanted = launch->resident / per_part;
     settings->part_keys = (int32_t)rfi_or_else(self->forced.part_keys, settings->part_keys);
@@ -48,13 +53,13 @@ static int64_t choose_split(const planner *self, pass *launch, int64_t tiles) {
         (problem->q_offsets.size && !launch->is_short) ||
         sequences > wanted * (launch->is_short ? policy.unsplit_waves : 1))
         return 0;
-    settings->split_tiles = (int32_t)tiles;
+    settings->tiles_per_part = (int32_t)query_tiles;
     settings->wanted_parts = (int32_t)wanted;
     if (!is_uniform(problem))
         return rfi_min(wanted + sequences, sequences * (longest / settings->part_keys));
 
     key_split split = split_keys(settings, choose_part_keys(settings, all_keys), (uint32_t)longest);
-    settings->split_tiles = split.parts > 1 ? settings->split_tiles : 0;
+    settings->tiles_per_part = split.parts > 1 ? settings->tiles_per_part : 0;
     settings->wanted_parts = 0;
     settings->part_keys = (int32_t)split.size;
     return split.parts > 1 ? split.parts * sequences : 0;
@@ -112,27 +117,29 @@ static rf_status add_pass(const planner *self, pass launch) {
     const attention_problem *problem = self->problem;
     attention_settings *settings = &launch.settings;
     rfi_shape_attention(self, &launch);
-    int64_t tiles = count_row_tiles(self, &launch);
-    int64_t units = tiles * count_sequences(problem);
+    int64_t query_tiles = count_query_tiles(self, &launch);
+    int64_t units = query_tiles * count_sequences(problem);
     if (launch.cluster) {
-        settings->split_tiles = (int32_t)tiles;
+        settings->tiles_per_part = (int32_t)query_tiles;
         add_launch(self, &launch, units * problem->kv_heads * launch.cluster);
         return RF_OK;
     }
     if (problem->q_offsets.size && !launch.is_short)
-        units = tiles + count_sequences(problem);
-    int64_t slots = choose_split(self, &launch, tiles);
-    if (slots > INT32_MAX / tiles / problem->kv_heads)
+        units = query_tiles + count_sequences(problem);
+    int64_t slots = choose_split(self, &launch, query_tiles);
+    if (slots > INT32_MAX / query_tiles / problem->kv_heads)
         return RFI_FAIL(RF_ERROR_VALUE,
                         "split_size must leave under 2^31 parts over all heads, got %d",
                         problem->split_size);
     settings->slots = (uint32_t)slots;
-    int64_t shares = (slots ? slots * tiles : units) * problem->kv_heads;
+    int64_t items = (slots ? slots * query_tiles : units) * problem->kv_heads;
     int64_t most = launch.resident * (launch.strategy == BULK ? 1 : policy.most_waves);
-    int64_t blocks = rfi_min(shares, launch.takes == TAKES_ONE_SHARE ? INT32_MAX : most);
-    settings->takes_tickets =
-        launch.strategy == BULK && shares > blocks && rfi_own_workspace_bytes(self->plan) == 0;
-    if (settings->takes_tickets)
+    int64_t blocks = rfi_min(items, launch.takes == TAKES_ONE_ITEM ? INT32_MAX : most);
+    /* Claiming work items from a counter, the longest first, is 13% faster than dealing them to the
+     * blocks in turn. The counter must be the first word of the plan's own workspace. */
+    settings->has_tile_counter =
+        launch.strategy == BULK && items > blocks && rfi_own_workspace_bytes(self->plan) == 0;
+    if (settings->has_tile_counter)
         rfi_add_zeroed_workspace(self->plan, sizeof(uint32_t));
     if (settings->slots)
         add_slots(self, settings);
@@ -169,8 +176,10 @@ static rf_status add_passes(const planner *self, int32_t forced) {
 rf_status rfi_plan_attention(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
                              rfi_gpu_plan *plan) {
     const attention_problem *problem = untyped;
-    planner self = {
-        problem, gpu, plan, {0}, (int32_t)rfi_power_of_two_above(rfi_max(problem->dim, 64))};
+    planner self = {.problem = problem,
+                    .gpu = gpu,
+                    .plan = plan,
+                    .dim = (int32_t)rfi_power_of_two_above(rfi_max(problem->dim, 64))};
     int32_t forced = UNFORCED;
     RFI_TRY(rfi_read_strategy(text, strategies, knobs, &forced, &self.forced));
     if (attention_is_empty(problem))

@@ -1,4 +1,4 @@
-/* Which problems each of attention's kernels can take, and its shape for one. */
+/* This file says which problems each attention kernel can take, and shapes its launch. */
 #include "ops/attention/planner.h"
 
 #define TILE_CONSTANTS "SPEC_Q", "SPEC_KV", "SPEC_DIM", "SPEC_CAPPED"
@@ -22,19 +22,29 @@ static const rfi_kernel general_kernel = {
 };
 
 static const struct {
-    int32_t decode_stages, prefill_stages;
-    int32_t few_heads; /* of all sequences, whose long keys are read best by fewer, deeper rings */
-    int32_t light_part_keys; /* that a block goes through sooner than a second launch starts */
-    int32_t short_walk;      /* sequences that each block may count on its way to its only share */
-    int32_t least_bulk_part_keys;
-    double greatest_softcap; /* beyond which the quick tanh's error would show */
-} policy = {.decode_stages = 3,
-            .prefill_stages = 2,
-            .few_heads = 16,
-            .light_part_keys = 384,
-            .short_walk = 1024,
-            .least_bulk_part_keys = 512,
-            .greatest_softcap = 1024};
+    int32_t decode_stages, prefill_stages, few_heads;
+    int32_t light_part_keys, small_tile_blocks, most_scanned_sequences, least_bulk_part_keys;
+    double greatest_softcap;
+} policy = {
+    /* These are the depths of the ring in `warps`. choose_stages says why they differ. */
+    .decode_stages = 3,
+    .prefill_stages = 2,
+    /* With at most this many KV heads over all sequences, long keys are read best by fewer blocks
+     * with deeper rings. */
+    .few_heads = 16,
+    /* A block goes through this many keys sooner than a second launch starts. Clusters save a fifth
+     * of the time at 1024 keys, and lose a tenth or more at 32768. */
+    .light_part_keys = 384,
+    /* With fp8 or heads of 64, a decoding block is bound by its own latency, so this many run on
+     * each multiprocessor. */
+    .small_tile_blocks = 4,
+    /* A block that takes only one work item may count this many sequences to find it. */
+    .most_scanned_sequences = 1024,
+    /* In `bulk` this replaces the least_part_keys of plan.c. */
+    .least_bulk_part_keys = 512,
+    /* Beyond this cap, the error of the tensor-core kernels' fast tanh would show. */
+    .greatest_softcap = 1024,
+};
 
 static bool is_in_vectors(const attention_view *view, rfi_type type, int32_t dim) {
     int32_t size = rfi_size_of(type);
@@ -49,7 +59,7 @@ static int32_t warps_bytes(const planner *self, int32_t rows, int32_t stages) {
     const attention_spec *spec = &self->problem->spec;
     int32_t tiles = tile_bytes(spec->q, rows, self->dim) +
                     2 * stages * tile_bytes(spec->k, WARPS_KEYS, self->dim);
-    return (int32_t)rfi_max(tiles, WARPS_COUNT * WARPS_ROWS * warps_outlet_stride(self->dim) * 4);
+    return (int32_t)rfi_max(tiles, WARPS_COUNT * WARPS_ROWS * warps_epilogue_stride(self->dim) * 4);
 }
 
 static bool suits_tensor_cores(const planner *self) {
@@ -74,13 +84,14 @@ bool rfi_suits_attention(const planner *self, int32_t strategy) {
     return strategy == GENERAL || suits_tensor_cores(self);
 }
 
-/* With few short sequences, a cluster splits each one's keys and joins the parts itself, which
- * saves a launch. Long ones want more blocks than clusters can place. */
+/* Returns the blocks of a cluster, or 0 for no cluster. With few short sequences, a cluster splits
+ * each one's keys and joins the parts itself, which saves a launch. Long sequences want more blocks
+ * than clusters can place. */
 static int32_t choose_cluster(const planner *self, const pass *launch) {
     const attention_problem *problem = self->problem;
     if (!launch->is_short || problem->q_offsets.size || problem->split_size)
         return 0;
-    int64_t clusters = count_row_tiles(self, launch) * problem->batch * problem->kv_heads;
+    int64_t clusters = count_query_tiles(self, launch) * problem->batch * problem->kv_heads;
     int64_t keys = most_keys(self, launch), blocks = 1;
     while (2 * blocks * clusters <= self->gpu->multiprocessors && blocks * WARPS_KEYS < keys &&
            blocks < self->gpu->max_cluster)
@@ -95,18 +106,19 @@ static bool has_small_tiles(const planner *self) {
     return self->dim * rfi_size_of(self->problem->spec.k) <= ATTENTION_COLUMN_BYTES;
 }
 
+/* Returns how many blocks of `warps` a multiprocessor must have registers for. */
 static int32_t warps_by_registers(const planner *self, const pass *launch) {
-    if (self->dim > 128 || launch->settings.tile_rows == WARPS_COUNT * WARPS_ROWS ||
+    if (self->dim > 128 || launch->settings.query_tile_rows == WARPS_COUNT * WARPS_ROWS ||
         launch->cluster)
         return 2;
-    return has_small_tiles(self) && launch->settings.tile_rows == WARPS_ROWS &&
-                   launch->takes == TAKES_ONE_SHARE
-               ? 4
+    return has_small_tiles(self) && launch->settings.query_tile_rows == WARPS_ROWS &&
+                   launch->takes == TAKES_ONE_ITEM
+               ? policy.small_tile_blocks
                : 3;
 }
 
-/* Prefill has work enough to hide its copies, and wants more blocks sooner than a longer ring. So
- * do pages, whose look-ups stall a block. */
+/* Prefill has enough arithmetic to hide its copies, and gains more from resident blocks than from a
+ * deeper ring. So does a paged cache, whose page look-ups stall a block. */
 static int32_t choose_stages(const planner *self, const pass *launch) {
     const attention_problem *problem = self->problem;
     if (!launch->is_short)
@@ -120,30 +132,30 @@ static void shape_warps(const planner *self, pass *launch) {
     const attention_problem *problem = self->problem;
     attention_settings *settings = &launch->settings;
     bool is_short_of_registers = self->dim > 128 && rfi_size_of(problem->spec.k) == 1;
-    settings->tile_rows = (int32_t)rfi_power_of_two_above(
+    settings->query_tile_rows = (int32_t)rfi_power_of_two_above(
         rfi_clamp((int64_t)settings->most_queries * problem->group, WARPS_ROWS,
                   WARPS_COUNT * WARPS_ROWS >> is_short_of_registers));
     launch->cluster = choose_cluster(self, launch);
     settings->stages = (int32_t)rfi_or_else(self->forced.stages, choose_stages(self, launch));
-    while (!rfi_blocks_in_shared_memory(self->gpu,
-                                        warps_bytes(self, settings->tile_rows, settings->stages)))
+    while (!rfi_blocks_in_shared_memory(
+        self->gpu, warps_bytes(self, settings->query_tile_rows, settings->stages)))
         settings->stages--;
-    bool walks_far = problem->q_offsets.size && problem->batch > policy.short_walk;
-    if (launch->is_short && !problem->split_size && !walks_far)
-        launch->takes = launch->cluster ? TAKES_A_PART : TAKES_ONE_SHARE;
+    bool scans_far = problem->q_offsets.size && problem->batch > policy.most_scanned_sequences;
+    if (launch->is_short && !problem->split_size && !scans_far)
+        launch->takes = launch->cluster ? TAKES_A_PART : TAKES_ONE_ITEM;
     int32_t by_registers = warps_by_registers(self, launch);
     launch->variant =
         (rfi_variant){&warps_kernel,
                       {problem->spec.q, problem->spec.k, self->dim, problem->softcap != 0,
-                       settings->tile_rows, by_registers, launch->takes}};
+                       settings->query_tile_rows, by_registers, launch->takes}};
     launch->threads = 32 * WARPS_COUNT;
-    launch->shared_bytes = warps_bytes(self, settings->tile_rows, settings->stages);
+    launch->shared_bytes = warps_bytes(self, settings->query_tile_rows, settings->stages);
     launch->resident =
         self->gpu->multiprocessors *
         rfi_min(rfi_blocks_in_shared_memory(self->gpu, launch->shared_bytes), by_registers);
 }
 
-/* It has no extents if bulk copies cannot read the view. */
+/* The map has no extents if TMA cannot read the view. */
 static rfi_tensor_map map_of(const attention_problem *problem, const attention_view *view) {
     bool is_paged = problem->page_table.size != 0;
     int64_t outer = is_paged ? problem->pages : problem->kv_offsets.size ? 1 : problem->batch;
@@ -161,7 +173,8 @@ static rfi_tensor_map map_of(const attention_problem *problem, const attention_v
     return map;
 }
 
-/* A box has at least 8 rows, to keep its place in the swizzle, and lies within one page. */
+/* Adds the tensor maps of k and v. Returns the rows of a TMA box, or 0 if TMA cannot be used. A box
+ * has at least 8 rows, to keep its place in the swizzle, and lies within one page. */
 static int32_t add_maps(const planner *self) {
     const attention_problem *problem = self->problem;
     rfi_tensor_map k = map_of(problem, &problem->k), v = map_of(problem, &problem->v);
@@ -178,10 +191,10 @@ static int32_t add_maps(const planner *self) {
 static void shape_bulk(const planner *self, pass *launch) {
     rfi_type type = self->problem->spec.q;
     int32_t dim = self->dim;
-    launch->settings.tile_rows = BULK_ROWS;
+    launch->settings.query_tile_rows = BULK_ROWS;
     launch->settings.part_keys = policy.least_bulk_part_keys;
     launch->settings.part_granule = bulk_keys(dim);
-    launch->settings.box_rows = add_maps(self);
+    launch->settings.tma_box_rows = add_maps(self);
     launch->variant = (rfi_variant){
         &bulk_kernel, {type, self->problem->spec.k, dim, self->problem->softcap != 0}};
     launch->threads = BULK_THREADS;
@@ -194,7 +207,7 @@ static void shape_general(const planner *self, pass *launch) {
     const attention_spec *spec = &self->problem->spec;
     int32_t by_registers = spec->work == RFI_FLOAT64 ? 2 : 3;
     int32_t row = GENERAL_KEYS + (int32_t)rfi_round_up(self->problem->dim, GENERAL_SLAB);
-    launch->settings.tile_rows = GENERAL_ROWS;
+    launch->settings.query_tile_rows = GENERAL_ROWS;
     launch->variant =
         (rfi_variant){&general_kernel, {spec->q, spec->k, spec->v, spec->work, by_registers}};
     launch->threads = GENERAL_THREADS;

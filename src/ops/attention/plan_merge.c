@@ -1,6 +1,6 @@
-/* The one launch of rf_attention_merge. */
+/* This file plans the one launch of rf_attention_merge. */
 #include "ops/attention/attention.h"
-#include "ops/attention/shares.h"
+#include "ops/attention/schedule.h"
 
 static const rfi_kernel merge_kernel = {
     .name = "attention_merge",
@@ -8,7 +8,8 @@ static const rfi_kernel merge_kernel = {
     .constants = {"SPEC_OUTS", "SPEC_LSES", "SPEC_WORK", "SPEC_VECTOR", "SPEC_BATCH"},
 };
 
-enum { FEW_PARTS = 4 }; /* that are read at once, with few registers */
+/* Up to this many parts are read in one short batch, which needs few registers. */
+enum { FEW_PARTS = 4 };
 
 rf_status rfi_plan_attention_merge(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
                                    rfi_gpu_plan *plan) {

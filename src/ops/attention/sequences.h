@@ -1,13 +1,14 @@
-/* Where a sequence's queries and keys lie, and which keys a query sees. For host and device. */
+/* These functions find where a sequence's queries and keys lie, and which keys a query sees. Host
+ * and device code both use them. */
 #pragma once
 
 #include "core/segments.h"
 #include "ops/attention/params.h"
 
 typedef struct sequence {
-    int64_t first_key;   /* among k's tokens */
-    int32_t number;      /* in the batch */
-    int32_t first_query; /* among q's */
+    int64_t first_key;   /* This indexes k's tokens. */
+    int32_t number;      /* This indexes the batch. */
+    int32_t first_query; /* This indexes q's tokens. */
     int32_t queries, keys;
 } sequence;
 
@@ -15,7 +16,8 @@ typedef struct key_range {
     int32_t first, end;
 } key_range;
 
-/* With q_offsets, the rows before and after them are two more sequences, which have no keys. */
+/* With q_offsets, the rows before the first offset and after the last are two more sequences, which
+ * have no keys. */
 RFI_INLINE int32_t count_sequences(const attention_problem *problem) {
     return problem->batch + (problem->q_offsets.size ? 2 : 0);
 }
@@ -30,7 +32,7 @@ RFI_INLINE rfi_window cut_by(rfi_line offsets, int32_t first_rule, int64_t total
     return window;
 }
 
-/* False for a sequence that is outside the batch or has bad offsets. */
+/* Returns false for a sequence that is outside the batch or has bad offsets. */
 RFI_INLINE bool find_queries(const attention_problem *problem, int32_t number, rfi_window *queries,
                              rfi_fault *fault) {
     if (number < 0 || number >= problem->batch)
@@ -41,7 +43,8 @@ RFI_INLINE bool find_queries(const attention_problem *problem, int32_t number, r
     return !fault->rule;
 }
 
-/* The first of a run of such sequences takes the rows up to the next sound one. */
+/* Returns the queries of a sequence that find_queries refused. The first of a run of such sequences
+ * takes all rows up to the next sound sequence, and the others take none. */
 RFI_INLINE rfi_window find_gap(const attention_problem *problem, int32_t number) {
     rfi_fault ignored;
     rfi_window before = {0, 0}, after = {0, 0};
@@ -85,13 +88,13 @@ RFI_INLINE sequence find_sequence(const attention_problem *problem, int32_t inde
     return found;
 }
 
-/* A row of q, out or lse. */
+/* Returns one row of q, out or lse. */
 RFI_INLINE rfi_line query_head(const attention_view *view, int32_t size, const sequence *owner,
                                int32_t query, int64_t head) {
     return attention_head(view, size, owner->number, owner->first_query + query, head);
 }
 
-/* Neither end ever falls from one query to the next. */
+/* Neither end of the range ever falls from one query to the next. */
 RFI_INLINE key_range keys_seen_by(const attention_problem *problem, const sequence *owner,
                                   int32_t query) {
     int32_t end = problem->causal ? owner->keys - (owner->queries - 1 - query) : owner->keys;
@@ -100,14 +103,16 @@ RFI_INLINE key_range keys_seen_by(const attention_problem *problem, const sequen
     return seen;
 }
 
-/* By any of its queries. The others may hold anything, as may their entries in the page table. */
+/* Returns the keys that at least one query of the sequence sees. Other keys may hold anything, and
+ * so may their entries in the page table. */
 RFI_INLINE key_range keys_in_use(const attention_problem *problem, const sequence *owner) {
     key_range used = {keys_seen_by(problem, owner, 0).first, owner->keys};
     used.first = owner->queries ? used.first : used.end;
     return used;
 }
 
-/* Among the first two dimensions of k and v. `outer` is -1 for a key that is not to be read. */
+/* A place indexes the first two dimensions of k and v. `outer` is -1 for a key that must not be
+ * read. */
 typedef struct key_place {
     int32_t outer;
     int64_t token;

@@ -1,4 +1,4 @@
-/* The rules that the settings of sampling may break. */
+/* These are the rules that the settings of sampling may break. */
 #pragma once
 
 #include "core/fault.h"

@@ -1,4 +1,4 @@
-/* The sampling problem, and reading a row's settings. For host and device. */
+/* This header describes a sampling problem and reads a row's settings, for host and device code. */
 #pragma once
 
 #include "core/rows.h"
@@ -7,12 +7,13 @@
 
 enum {
     SAMPLE_LONGEST_ROW = 1 << 20,
-    SAMPLE_MOST_BLOCKS = 16, /* in a team */
-    SAMPLE_MOST_SLOTS = 64,  /* in all of a block's rings */
-    SAMPLE_RUN_BITS = 2,     /* 2^this neighbours are sampled together, to share a memory sector */
+    SAMPLE_MOST_BLOCKS = 16, /* A team has at most this many blocks. */
+    SAMPLE_MOST_SLOTS = 64,  /* All of a block's rings together have at most this many slots. */
+    /* A sample takes runs of 2^SAMPLE_RUN_BITS neighbours, which lie in one memory sector. */
+    SAMPLE_RUN_BITS = 2,
 };
 
-/* The settings that are reals, in the order of their faults. */
+/* These settings are real numbers. They must keep the order of their faults. */
 enum { SAMPLE_UNIFORM, SAMPLE_TEMPERATURE, SAMPLE_TOP_P, SAMPLE_MIN_P, SAMPLE_REALS };
 
 typedef struct sample_problem {
@@ -21,7 +22,7 @@ typedef struct sample_problem {
     rfi_type type;
     rfi_operand logits, tokens, logprobs;
 
-    /* A setting without a tensor has its number. */
+    /* A setting without a tensor takes its value from `numbers` or `top_k_number`. */
     bool has_tensors;
     float numbers[SAMPLE_REALS];
     int64_t top_k_number;
@@ -29,14 +30,14 @@ typedef struct sample_problem {
     rfi_operand reals[SAMPLE_REALS], top_k;
 } sample_problem;
 
-/* What a row is to do. A greedy one keeps the best token, at temperature 1. */
+/* A rule holds one row's settings. A greedy row keeps only the best token, at temperature 1. */
 typedef struct sample_rule {
     float uniform, temperature, top_p;
     float least_weight;
-    uint32_t top_k; /* the length when it is off */
+    uint32_t top_k; /* It is the row's length when top_k is off. */
 } sample_rule;
 
-/* On bits, so that the host's floating-point mode does not matter. */
+/* The test compares bits, so that the host's floating-point mode does not matter. */
 RFI_INLINE bool is_allowed(int32_t setting, float value) {
     uint32_t bits = rfi_float_bits(value), infinity = (uint32_t)rfi_types[RFI_FLOAT32].highest;
     uint32_t most = setting == SAMPLE_TEMPERATURE ? infinity - 1
@@ -63,7 +64,7 @@ RFI_INLINE rfi_fault setting_fault(int32_t setting, int64_t row, float value) {
     return fault;
 }
 
-/* From settings that are allowed. */
+/* The settings must have passed is_allowed. */
 RFI_INLINE sample_rule make_rule(const float *reals, int64_t top_k, uint32_t length) {
     sample_rule rule = {reals[SAMPLE_UNIFORM], reals[SAMPLE_TEMPERATURE], reals[SAMPLE_TOP_P],
                         reals[SAMPLE_MIN_P] * BEST_WEIGHT,
@@ -88,15 +89,16 @@ RFI_INLINE void write_no_token(const sample_problem *problem, int64_t row) {
         write_logprob(problem, row, rfi_as_float(0x7fc00000));
 }
 
-/* How many threads of team.cu a multiprocessor has registers for. A macro, for its
- * launch bounds. */
+/* A multiprocessor has registers for this many threads of team.cu. It is a macro because the launch
+ * bounds use it. */
 #define SAMPLE_RESIDENT_THREADS(type) ((type) == RFI_FLOAT64 ? 512 : 1024)
 
 typedef struct sample_settings {
-    uint32_t tiles_offset, slots_offset; /* in shared memory */
+    uint32_t tiles_offset, slots_offset; /* Both are offsets into shared memory. */
     uint32_t stages;
-    uint32_t capacity;       /* of the list */
-    uint32_t draws;          /* for each thread's sample */
-    uint32_t most_listed;    /* the greatest top_k whose survivors the list is likely to hold */
-    uint32_t prefetch_bytes; /* for each warp, from the start of the row */
+    uint32_t capacity; /* The list holds this many tokens. */
+    uint32_t draws;    /* Each thread draws this many logits for the sample. */
+    /* This is the greatest top_k whose survivors the list is likely to hold. */
+    uint32_t most_listed;
+    uint32_t prefetch_bytes; /* Each warp prefetches this much, near the start of the row. */
 } sample_settings;

@@ -1,4 +1,5 @@
-/* Shapes the teams that sample a row each. docs/architecture.md describes their work. */
+/* This file shapes the teams that sample one row each. docs/kernels/sample.md describes their
+ * work. */
 #include <inttypes.h>
 
 #include "engines/select/geometry.h"
@@ -14,29 +15,34 @@ static const rfi_kernel team_kernel = {
 enum { BLOCK, CLUSTER, UNFORCED };
 static const char *const strategies[] = {"block", "cluster", NULL};
 
-/* How a block works on one size class. */
+/* A block has this shape for the rows of one size class. */
 typedef struct block_policy {
-    int32_t length; /* the class: a row is at most this long */
+    int32_t length; /* A row of the class is at most this long. */
     int32_t threads, stages, capacity;
 } block_policy;
 
 static const struct {
-    int32_t min_part_bytes; /* a row is split no finer among blocks */
-    int32_t samples, max_stride;
-    int32_t crowded_prefetch_bytes; /* where blocks share a multiprocessor */
+    int32_t min_part_bytes, samples, max_stride, crowded_prefetch_bytes;
     block_policy classes[4];
 } policy = {
+    /* Each block of a cluster gets at least this much of the row. */
     .min_part_bytes = 16 << 10,
+    /* A sample aims at this many logits, and takes at least one in every `max_stride`. */
     .samples = 1536,
     .max_stride = 256,
+    /* A block prefetches this much of its row where the blocks outnumber the multiprocessors. */
     .crowded_prefetch_bytes = 64 << 10,
-    .classes = {{1 << 12, 128, 1, 1024},
-                {1 << 15, 256, 2, 2048},
-                {1 << 18, 512, 2, 4096},
-                {SAMPLE_LONGEST_ROW, 1024, 2, 8192}},
+    .classes =
+        {
+            {.length = 1 << 12, .threads = 128, .stages = 1, .capacity = 1024},
+            {.length = 1 << 15, .threads = 256, .stages = 2, .capacity = 2048},
+            {.length = 1 << 18, .threads = 512, .stages = 2, .capacity = 4096},
+            {.length = SAMPLE_LONGEST_ROW, .threads = 1024, .stages = 2, .capacity = 8192},
+        },
 };
 
-/* What a forced strategy may override, for tuning and tests. 0 leaves the policy's value. */
+/* A forced strategy may override these values, for tuning and tests. 0 leaves the policy's
+ * value. */
 typedef struct overrides {
     int32_t blocks, threads, stages, capacity, stride, prefetch_bytes;
 } overrides;
@@ -52,7 +58,7 @@ static const rfi_knob knobs[] = {
     {0},
 };
 
-/* Shared memory is laid out as worker.cuh says. A misaligned row may touch one tile more. */
+/* Shared memory is laid out as sample_block in gpu/state.cuh says. */
 static int64_t list_bytes(const sample_problem *problem, block_policy shape) {
     return shape.capacity * (int64_t)rfi_rank_bytes(problem->type);
 }
@@ -61,6 +67,7 @@ static int64_t tiles_offset(const sample_problem *problem, block_policy shape) {
     return rfi_bucket_bytes((uint32_t)shape.threads) + list_bytes(problem, shape);
 }
 
+/* A misaligned row may touch one tile more than its length needs. */
 static int64_t slots_offset(const sample_problem *problem, block_policy shape) {
     int64_t tiles = problem->length * problem->logits.size / rfi_tile_bytes(problem->type) + 2;
     return rfi_round_up(tiles_offset(problem, shape) + tiles * (int64_t)sizeof(uint64_t), 128);
@@ -90,7 +97,7 @@ static block_policy shape_block(const sample_problem *problem, const rfi_gpu_fac
     return shape;
 }
 
-/* Found by doubling, so within a factor of two. */
+/* The search doubles k, so the result is within a factor of two of the true limit. */
 static uint32_t most_listed(int64_t length, block_policy shape, int64_t draws) {
     if (length <= shape.capacity)
         return (uint32_t)length;
@@ -126,6 +133,8 @@ rf_status rfi_plan_sample(const void *untyped, const rfi_gpu_facts *gpu, const c
     if (rows == 0)
         return RF_OK;
 
+    /* Clusters serve only few rows. With many rows, one block for each is faster, although the
+     * second pass then misses L2. */
     int64_t parts = problem->length * problem->logits.size / policy.min_part_bytes;
     int64_t blocks = rfi_or_else(forced.blocks, rfi_min(rfi_cluster_blocks(gpu, rows), parts));
     strategy = strategy != UNFORCED ? strategy : blocks > 1 ? CLUSTER : BLOCK;

@@ -1,4 +1,4 @@
-/* rf_sample: checks the arguments, then picks the back end. */
+/* This file checks the arguments of rf_sample, and then picks the back end. */
 #include "ops/sample/sample.h"
 
 #include <inttypes.h>

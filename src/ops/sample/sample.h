@@ -1,4 +1,4 @@
-/* What the files of the sampling operation offer each other, and its tests. */
+/* These declarations connect the files of sampling to each other and to their tests. */
 #pragma once
 
 #include "cpu/isa.h"

@@ -1,4 +1,5 @@
-/* A token's weight: its probability relative to the best's, as an integer. For host and device.
+/* A token's weight is its probability relative to the best token's, as an integer. Host and device
+ * code both compute it here.
  *
  * Every step below is one correctly rounded operation, so all back ends get the same weight.
  * Integer sums are associative, so they also get the same sums, in whatever order they add. */
@@ -6,24 +7,26 @@
 
 #include "core/real.h"
 
-/* 2^20 tokens then sum to at most 2^62, and truncating them all loses 2^-22 of the best. */
+/* With this weight for the best token, 2^20 tokens sum to at most 2^62, and truncating them all
+ * loses at most 2^-22 of the best. */
 #define BEST_WEIGHT 0x1p42F
 enum { WEIGHTLESS_HALVINGS = 43, MOST_HALVINGS = 64 };
 
 #define LOG2_E 1.4426950408889634
 
-/* Both are bits of the working type. Logits are halved so that their difference cannot overflow. */
-typedef struct weigher {
+/* Both members are bits of the working type. Logits are halved so that their difference cannot
+ * overflow. */
+typedef struct exp_scale {
     uint64_t half_best, rate;
-} weigher;
+} exp_scale;
 
-/* `best` is of the working type, and the temperature a normal number. */
-RFI_INLINE weigher make_weigher(rfi_type work, uint64_t best, float temperature) {
+/* `best` is of the working type, and the temperature must be a normal number. */
+RFI_INLINE exp_scale make_exp_scale(rfi_type work, uint64_t best, float temperature) {
     const double rate = 2 * LOG2_E / MOST_HALVINGS;
-    weigher narrow = {rfi_float_bits(0.5F * rfi_as_float(best)),
-                      rfi_float_bits((float)rate / temperature)};
-    weigher wide = {rfi_double_bits(0.5 * rfi_as_double(best)),
-                    rfi_double_bits(rate / temperature)};
+    exp_scale narrow = {rfi_float_bits(0.5F * rfi_as_float(best)),
+                        rfi_float_bits((float)rate / temperature)};
+    exp_scale wide = {rfi_double_bits(0.5 * rfi_as_double(best)),
+                      rfi_double_bits(rate / temperature)};
     return work == RFI_FLOAT32 ? narrow : wide;
 }
 
@@ -37,18 +40,19 @@ RFI_INLINE float saturate(float value) {
 #endif
 }
 
-/* Before truncation: 2^(42 - halvings). Where the best is +inf, its equals differ from it by a NaN,
- * and so get its weight. The polynomial is within 1.1e-7 of 2^x from -0.5 to 0.5. */
-RFI_INLINE float weigh(rfi_type work, weigher scale, uint64_t logit) {
-    float share_of_most =
+/* Returns the logit's weight before truncation, 2^42 * e^((logit - best) / temperature). Where the
+ * best is +inf, its equals differ from it by a NaN, and so get its weight. The polynomial is within
+ * 1.1e-7 of 2^x from -0.5 to 0.5. */
+RFI_INLINE float exponentiate(rfi_type work, exp_scale scale, uint64_t logit) {
+    float fraction_of_most =
         saturate(work == RFI_FLOAT32
                      ? fmaf(rfi_as_float(logit), -0.5F, rfi_as_float(scale.half_best)) *
                            rfi_as_float(scale.rate)
                      : (float)(fma(rfi_as_double(logit), -0.5, rfi_as_double(scale.half_best)) *
                                rfi_as_double(scale.rate)));
-    const float rounder = 0x1.8p23F; /* a sum with this has its integer part in the low bits */
-    float whole = fmaf(share_of_most, -MOST_HALVINGS, rounder);
-    float rest = fmaf(share_of_most, -MOST_HALVINGS, rounder - whole);
+    const float rounder = 0x1.8p23F; /* A sum with this has its integer part in the low bits. */
+    float whole = fmaf(fraction_of_most, -MOST_HALVINGS, rounder);
+    float rest = fmaf(fraction_of_most, -MOST_HALVINGS, rounder - whole);
     float power = fmaf(rest, 0x1.5bba14p-10F * BEST_WEIGHT, 0x1.3cea88p-7F * BEST_WEIGHT);
     power = fmaf(rest, power, 0x1.c6b752p-5F * BEST_WEIGHT);
     power = fmaf(rest, power, 0x1.ebf9bcp-3F * BEST_WEIGHT);
@@ -57,18 +61,19 @@ RFI_INLINE float weigh(rfi_type work, weigher scale, uint64_t logit) {
     return rfi_as_float(rfi_float_bits(power) + (rfi_float_bits(whole) << 23));
 }
 
-/* Whether a row with this greatest logit, where NaN is the greatest, has a token to draw. */
+/* Returns whether a row with this greatest logit has a token to draw. A NaN counts as the
+ * greatest. */
 RFI_INLINE bool can_draw(rfi_type work, uint64_t best) {
     return work == RFI_FLOAT32 ? rfi_as_float(best) >= -0x1.fffffep127F
                                : rfi_as_double(best) >= -0x1.fffffffffffffp1023;
 }
 
-/* The weight that the nucleus must reach. `top_p` is under 1. */
+/* Returns the weight that the nucleus must reach. `top_p` must be under 1. */
 RFI_INLINE uint64_t nucleus_weight(float top_p, uint64_t total) {
     return (uint64_t)rfi_max((int64_t)ceil((double)top_p * (double)total), 1);
 }
 
-/* The weight that the running sum must reach at the token drawn. */
+/* Returns the weight that the running sum reaches at the token drawn. */
 RFI_INLINE uint64_t drawn_weight(float uniform, uint64_t total) {
     return (uint64_t)rfi_min((int64_t)((double)uniform * (double)total) + 1, (int64_t)total);
 }

@@ -1,21 +1,22 @@
-/* The inner loops for a few rows of queries, whose features lie across the lanes. They are bound by
- * memory, so they read keys and values where they lie, and ask for the next ones as they go. */
+/* These are the inner loops for a few query rows, whose features lie across the lanes. The loops
+ * are bound by memory, so they read keys and values in place, and prefetch the next ones as they
+ * go. */
 #pragma once
 
 #include "ops/attention/cpu/prefetch.h"
 #include "ops/attention/cpu/reals.h"
 
-/* The rows meet this many keys, or vectors of a value, at once. */
+/* NARROW_ROWS rows meet SPAN keys, or SPAN vectors of a value, at once. */
 enum { NARROW_ROWS = 4, SPAN = sizeof(simd) == 64 ? 4 : 2 };
 
 /* Both lists are padded to whole spans. */
 typedef struct narrow_operand {
-    rfi_type type; /* the working type, or a 16-bit one with float32 sums */
+    rfi_type type; /* It is the working type, or a 16-bit type with float32 accumulators. */
     head_list now, next;
-    int32_t count, vectors; /* keys, and the vectors that each widens to */
+    int32_t count, vectors; /* There are `count` keys, and each widens to `vectors` vectors. */
 } narrow_operand;
 
-/* How many bytes widen to one vector. */
+/* Returns how many bytes of the type widen to one vector. */
 RFI_INLINE int64_t vector_bytes(rfi_type type) {
     return rfi_size_of(type) == 2 ? sizeof(simd) / 2 : sizeof(simd);
 }
@@ -40,8 +41,8 @@ RFI_INLINE void sum_each(rfi_type work, accumulator *vectors, int32_t count) {
     }
 }
 
-RFI_INLINE void score_narrow_as(rfi_type type, const narrow_operand *keys, const lanes *queries,
-                                lanes scale, lanes *scores) {
+RFI_INLINE void multiply_qk_narrow_as(rfi_type type, const narrow_operand *keys,
+                                      const lanes *queries, lanes scale, lanes *scores) {
     rfi_type work = rfi_work_type_of(type);
     int64_t vectors = keys->vectors;
     int32_t results = SPAN * NARROW_ROWS / simd_lanes(rfi_size_of(work));
@@ -74,21 +75,23 @@ RFI_INLINE void score_narrow_as(rfi_type type, const narrow_operand *keys, const
     }
 }
 
-/* `queries` is [NARROW_ROWS][vectors], and `scores` is [keys][NARROW_ROWS] elements. */
-static void score_narrow(const narrow_operand *keys, const lanes *queries, lanes scale,
-                         lanes *scores) {
+/* Computes S = scale * Q K^T. `queries` is [NARROW_ROWS][vectors], and `scores` is
+ * [keys][NARROW_ROWS] elements. */
+static void multiply_qk_narrow(const narrow_operand *keys, const lanes *queries, lanes scale,
+                               lanes *scores) {
     if (keys->type == RFI_FLOAT32)
-        score_narrow_as(RFI_FLOAT32, keys, queries, scale, scores);
+        multiply_qk_narrow_as(RFI_FLOAT32, keys, queries, scale, scores);
     else if (keys->type == RFI_BFLOAT16)
-        score_narrow_as(RFI_BFLOAT16, keys, queries, scale, scores);
+        multiply_qk_narrow_as(RFI_BFLOAT16, keys, queries, scale, scores);
     else if (keys->type == RFI_FLOAT16)
-        score_narrow_as(RFI_FLOAT16, keys, queries, scale, scores);
+        multiply_qk_narrow_as(RFI_FLOAT16, keys, queries, scale, scores);
     else
-        score_narrow_as(RFI_FLOAT64, keys, queries, scale, scores);
+        multiply_qk_narrow_as(RFI_FLOAT64, keys, queries, scale, scores);
 }
 
-RFI_INLINE void add_span(rfi_type type, int32_t span, int32_t at, const narrow_operand *values,
-                         const char *weights, const char *factors, lanes *sums) {
+RFI_INLINE void accumulate_pv_span(rfi_type type, int32_t span, int32_t at,
+                                   const narrow_operand *values, const char *weights,
+                                   const char *factors, lanes *accumulators) {
     rfi_type work = rfi_work_type_of(type);
     int32_t size = rfi_size_of(work);
     int64_t bytes = vector_bytes(type);
@@ -113,30 +116,33 @@ RFI_INLINE void add_span(rfi_type type, int32_t span, int32_t at, const narrow_o
     UNROLLED
     for (int32_t i = 0; i < span * NARROW_ROWS; i++) {
         int32_t row = i % NARROW_ROWS;
-        lanes *sum = &sums[row * values->vectors + at + i / NARROW_ROWS];
+        lanes *sum = &accumulators[row * values->vectors + at + i / NARROW_ROWS];
         *sum = lanes_multiply_add(work, *sum, lanes_of_element(work, factors + row * size),
                                   (lanes){.f32 = added[i]});
     }
 }
 
-RFI_INLINE void add_narrow_as(rfi_type type, const narrow_operand *values, const lanes *weights,
-                              const lanes *factors, lanes *sums) {
+RFI_INLINE void accumulate_pv_narrow_as(rfi_type type, const narrow_operand *values,
+                                        const lanes *weights, const lanes *factors,
+                                        lanes *accumulators) {
     int32_t at = 0;
     for (; at + SPAN <= values->vectors; at += SPAN)
-        add_span(type, SPAN, at, values, (const char *)weights, (const char *)factors, sums);
+        accumulate_pv_span(type, SPAN, at, values, (const char *)weights, (const char *)factors,
+                           accumulators);
     for (; at < values->vectors; at++)
-        add_span(type, 1, at, values, (const char *)weights, (const char *)factors, sums);
+        accumulate_pv_span(type, 1, at, values, (const char *)weights, (const char *)factors,
+                           accumulators);
 }
 
-/* Multiplies each row of `sums` by its factor, and adds the weighted values. */
-static void add_narrow(const narrow_operand *values, const lanes *weights, const lanes *factors,
-                       lanes *sums) {
+/* Computes O = O * factors + P V, with one factor for each row. */
+static void accumulate_pv_narrow(const narrow_operand *values, const lanes *weights,
+                                 const lanes *factors, lanes *accumulators) {
     if (values->type == RFI_FLOAT32)
-        add_narrow_as(RFI_FLOAT32, values, weights, factors, sums);
+        accumulate_pv_narrow_as(RFI_FLOAT32, values, weights, factors, accumulators);
     else if (values->type == RFI_BFLOAT16)
-        add_narrow_as(RFI_BFLOAT16, values, weights, factors, sums);
+        accumulate_pv_narrow_as(RFI_BFLOAT16, values, weights, factors, accumulators);
     else if (values->type == RFI_FLOAT16)
-        add_narrow_as(RFI_FLOAT16, values, weights, factors, sums);
+        accumulate_pv_narrow_as(RFI_FLOAT16, values, weights, factors, accumulators);
     else
-        add_narrow_as(RFI_FLOAT64, values, weights, factors, sums);
+        accumulate_pv_narrow_as(RFI_FLOAT64, values, weights, factors, accumulators);
 }

@@ -1,17 +1,17 @@
-/* Asking for keys and values before they are needed. One head of successive tokens is a short run
- * every few kilobytes, which the processor does not foresee. They go into L2: heads often lie a
- * power of two apart, and would evict each other from L1. */
+/* These functions prefetch keys and values. One head of successive tokens is a short run every few
+ * kilobytes, which the processor does not foresee. The prefetches go to L2, because heads often lie
+ * a power of two apart and would evict each other from L1. */
 #pragma once
 
 #include "cpu/prefetch.h"
 
-/* One head of some keys, or of their values. */
+/* A list addresses one head of some keys, or of their values. */
 typedef struct head_list {
     const char *const *tokens;
     int64_t offset;
 } head_list;
 
-/* The heads not yet asked for. */
+/* A queue holds the heads that have not been prefetched yet. */
 typedef struct prefetch_queue {
     head_list heads;
     int32_t count, bytes;

@@ -1,11 +1,12 @@
-/* Arithmetic on lanes of float32 or float64, up to the exponential and the hyperbolic tangent. */
+/* These functions do arithmetic on lanes of float32 or float64, up to the exponential and the
+ * hyperbolic tangent. */
 #pragma once
 
 #include "core/real.h"
 #include "cpu/lanes.h"
 
-/* Before a loop of a few turns, so that its arrays become registers. A sanitizer would check every
- * copy of the body, and take several times as long to compile. */
+/* Put this before a loop of a few turns, so that its arrays become registers. It is off under a
+ * sanitizer, which would check every copy of the body and take several times as long to compile. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define UNROLLED
 #else
@@ -40,20 +41,21 @@ RFI_INLINE lanes lanes_divide(rfi_type work, lanes a, lanes b) {
     return work == RFI_FLOAT32 ? (lanes){.f32 = a.f32 / b.f32} : (lanes){.f64 = a.f64 / b.f64};
 }
 
-/* A sum that a loop keeps in a register, of either type. Given a union or a vector of integers, GCC
- * keeps a second copy of each such sum, and then runs out of registers. */
+/* An accumulator stays in a register, and holds either working type. Given a union or a vector of
+ * integers, GCC keeps a second copy of each accumulator, and then runs out of registers. */
 typedef RFI_LANES_OF(float) accumulator;
 
 RFI_INLINE void accumulate(rfi_type work, accumulator *sum, lanes a, lanes b) {
     *sum = lanes_multiply_add(work, a, b, (lanes){.f32 = *sum}).f32;
 }
 
-/* Either, where one is a NaN. */
+/* Where one operand is a NaN, the result may be either operand. */
 RFI_INLINE lanes lanes_higher(rfi_type work, lanes a, lanes b) {
     return (lanes){simd_pick_real(rfi_size_of(work), true, a.whole, b.whole)};
 }
 
-/* The second, the fourth and so on of the groups of `group` lanes, a power of two. */
+/* Returns a mask of the second, the fourth and so on of the groups of `group` lanes, a power of
+ * two. */
 RFI_INLINE lanes lanes_in_odd_groups(rfi_type work, int32_t group) {
     lanes numbers = {simd_lane_numbers(rfi_size_of(work))};
     if (work == RFI_FLOAT32)
@@ -61,13 +63,13 @@ RFI_INLINE lanes lanes_in_odd_groups(rfi_type work, int32_t group) {
     return (lanes){.i64 = (numbers.i64 & group) != 0};
 }
 
-/* e^x = power * (1 + excess) */
+/* The value is e^x = power * (1 + excess). */
 typedef struct exponential {
     lanes power, excess;
 } exponential;
 
-/* For x up to 0. Unlike rfi_exp_to_one it gives 0 for what would be subnormal, since such a weight
- * makes every product that it enters a hundred times slower. */
+/* x must be at most 0. Unlike rfi_exp_to_one, this gives 0 for what would be subnormal, because
+ * such a weight makes every product that it enters a hundred times slower. */
 RFI_INLINE exponential split_exponential(rfi_type work, lanes x) {
     static const double inverse_factorials[] = {1.0 / 2,        1.0 / 6,         1.0 / 24,
                                                 1.0 / 120,      1.0 / 720,       1.0 / 5040,
@@ -84,7 +86,7 @@ RFI_INLINE exponential split_exponential(rfi_type work, lanes x) {
     lanes doublings = lanes_subtract(work, rounded, rounder);
     lanes power = is_single ? (lanes){.u32 = rounded.u32 << 23} : (lanes){.u64 = rounded.u64 << 52};
 
-    /* ln 2 in two pieces, the first so short that its product is exact. */
+    /* ln 2 comes in two pieces, and the first is so short that its product is exact. */
     lanes rest = lanes_multiply_add(work, doublings, lanes_of(work, -0x1.62e4p-1), x);
     rest = lanes_multiply_add(work, doublings, lanes_of(work, -0x1.7f7d1cf79abcap-20), rest);
     int32_t last = is_single ? 5 : RFI_COUNT(inverse_factorials) - 1;
@@ -101,7 +103,7 @@ RFI_INLINE lanes lanes_exp_to_one(rfi_type work, lanes x) {
     return lanes_multiply_add(work, split.power, split.excess, split.power);
 }
 
-/* From e^(-2 |x|) - 1, which keeps its precision near 0. */
+/* The result comes from e^(-2 |x|) - 1, which keeps its precision near 0. */
 RFI_INLINE lanes lanes_tanh(rfi_type work, lanes x) {
     lanes sign = lanes_of(work, -0.0), negative = {.u64 = x.u64 | sign.u64};
     exponential split = split_exponential(work, lanes_add(work, negative, negative));

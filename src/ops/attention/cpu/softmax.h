@@ -1,20 +1,20 @@
-/* The online softmax, a block of scores at a time. Scores are [keys][width] elements, in whole
- * vectors, so a lane keeps to one row. The width is whole vectors too, or divides one. */
+/* This is the online softmax, one tile of S at a time. Scores are [keys][width] elements in whole
+ * vectors, so a lane keeps to one row. The width is a whole number of vectors, or divides one. */
 #pragma once
 
 #include <float.h>
 
 #include "ops/attention/cpu/wide.h"
 
-/* Of each row: the highest score so far, and the sum of e^(score - peak). */
-typedef struct running_softmax {
-    lanes peaks[WIDE_VECTORS], totals[WIDE_VECTORS];
-} running_softmax;
+/* Each row has its greatest score so far, and the sum of e^(score - row_max). */
+typedef struct online_softmax {
+    lanes row_maxes[WIDE_VECTORS], totals[WIDE_VECTORS];
+} online_softmax;
 
-/* A peak is never -inf, so that a score of -inf less the peak is no NaN. */
-static void start_softmax(rfi_type work, running_softmax *softmax) {
+/* A row maximum is never -inf, so that subtracting it from a score of -inf gives no NaN. */
+static void start_softmax(rfi_type work, online_softmax *softmax) {
     for (int32_t i = 0; i < WIDE_VECTORS; i++) {
-        softmax->peaks[i] = lanes_of(work, work == RFI_FLOAT32 ? -FLT_MAX : -DBL_MAX);
+        softmax->row_maxes[i] = lanes_of(work, work == RFI_FLOAT32 ? -FLT_MAX : -DBL_MAX);
         softmax->totals[i] = lanes_of(work, 0);
     }
 }
@@ -32,14 +32,14 @@ static void cap_scores(rfi_type work, double softcap, lanes *scores, int32_t vec
         cap_scores_as(RFI_FLOAT64, softcap, scores, vectors);
 }
 
-static void hide_scores(rfi_type work, lanes *scores, int32_t width, int32_t row, int64_t first_key,
+static void mask_scores(rfi_type work, lanes *scores, int32_t width, int32_t row, int64_t first_key,
                         int64_t end_key) {
     int32_t size = rfi_size_of(work);
     for (int64_t key = first_key; key < end_key; key++)
         rfi_store_bits(size, (char *)scores + (key * width + row) * size, rfi_types[work].lowest);
 }
 
-/* Where a vector holds several keys, every lane gets the sum or the peak of its row's. */
+/* Where a vector holds several keys, every lane gets the sum or the maximum over its row's keys. */
 RFI_INLINE lanes fold_keys(rfi_op op, rfi_type work, int32_t width, lanes values) {
     UNROLLED
     for (int32_t bytes = sizeof(simd) / 2; bytes >= 16; bytes /= 2) {
@@ -51,30 +51,31 @@ RFI_INLINE lanes fold_keys(rfi_op op, rfi_type work, int32_t width, lanes values
     return values;
 }
 
-RFI_INLINE void weigh_scores_as(rfi_type work, lanes *scores, int32_t vectors, int32_t width,
-                                running_softmax *softmax, lanes *factors) {
+RFI_INLINE void exponentiate_scores_as(rfi_type work, lanes *scores, int32_t vectors, int32_t width,
+                                       online_softmax *softmax, lanes *factors) {
     int32_t across = (int32_t)rfi_divide_up(width, simd_lanes(rfi_size_of(work)));
     for (int32_t column = 0; column < across; column++) {
-        lanes before = softmax->peaks[column], peak = before, total = lanes_of(work, 0);
+        lanes before = softmax->row_maxes[column], row_max = before, total = lanes_of(work, 0);
         for (int32_t i = column; i < vectors; i += across)
-            peak = lanes_higher(work, scores[i], peak);
-        peak = fold_keys(RFI_OP_MAX, work, width, peak);
+            row_max = lanes_higher(work, scores[i], row_max);
+        row_max = fold_keys(RFI_OP_MAX, work, width, row_max);
         for (int32_t i = column; i < vectors; i += across) {
-            scores[i] = lanes_exp_to_one(work, lanes_subtract(work, scores[i], peak));
+            scores[i] = lanes_exp_to_one(work, lanes_subtract(work, scores[i], row_max));
             total = lanes_add(work, total, scores[i]);
         }
-        factors[column] = lanes_exp_to_one(work, lanes_subtract(work, before, peak));
-        softmax->peaks[column] = peak;
+        factors[column] = lanes_exp_to_one(work, lanes_subtract(work, before, row_max));
+        softmax->row_maxes[column] = row_max;
         softmax->totals[column] = lanes_multiply_add(work, softmax->totals[column], factors[column],
                                                      fold_keys(RFI_OP_SUM, work, width, total));
     }
 }
 
-/* Turns scores into weights. `factors` gets what each row's earlier weights shrink by. */
-static void weigh_scores(rfi_type work, lanes *scores, int32_t vectors, int32_t width,
-                         running_softmax *softmax, lanes *factors) {
+/* Turns the scores S into the weights P. `factors` gets the factor that rescales each row's earlier
+ * weights. */
+static void exponentiate_scores(rfi_type work, lanes *scores, int32_t vectors, int32_t width,
+                                online_softmax *softmax, lanes *factors) {
     if (work == RFI_FLOAT32)
-        weigh_scores_as(RFI_FLOAT32, scores, vectors, width, softmax, factors);
+        exponentiate_scores_as(RFI_FLOAT32, scores, vectors, width, softmax, factors);
     else
-        weigh_scores_as(RFI_FLOAT64, scores, vectors, width, softmax, factors);
+        exponentiate_scores_as(RFI_FLOAT64, scores, vectors, width, softmax, factors);
 }

@@ -1,41 +1,45 @@
-/* The inner loop for many rows of queries, which lie across the lanes. Both of attention's products
- * are then outer products with single elements of k or v, and nothing is summed across lanes. */
+/* This is the inner loop for many query rows, which lie across the lanes. S = Q K^T and O += P V
+ * are then both outer products with single elements of k or v, and nothing is summed across
+ * lanes. */
 #pragma once
 
 #include "ops/attention/cpu/prefetch.h"
 #include "ops/attention/cpu/reals.h"
 
-/* As many sums as leave registers for the operands: 32 with AVX-512, and otherwise 16. */
+/* The STRIP * WIDE_VECTORS accumulators leave room for the operands among the vector registers, of
+ * which AVX-512 has 32 and the others 16. */
 enum { WIDE_VECTORS = 3, STRIP = sizeof(simd) == 64 ? 8 : 4, HEADS_PER_STRIP = 2 };
 
-/* products[i] is the sum, over t below `depth`, of the element at (i, t) times rows[t]. Each of
- * those is `vectors` vectors, as is `factors`. */
+/* products[i] is the sum, over t below `k`, of the element at (i, t) times rows[t]. Each
+ * products[i] and rows[t] is `vectors` vectors long, and so is `factors`. */
 typedef struct outer_product {
     const char *elements;
     int64_t i_step, t_step;
-    int32_t count, depth; /* the first is rounded up to whole strips */
-    int32_t vectors;      /* 1 or WIDE_VECTORS */
+    int32_t count, k; /* The loop rounds `count` up to whole strips. */
+    int32_t vectors;  /* It is 1 or WIDE_VECTORS. */
     const lanes *rows, *factors;
     lanes *results;
-    bool accumulates; /* results = results * factors + products, and if not products * factors */
+    /* If this is set, results = results * factors + products. Otherwise results = products *
+     * factors. */
+    bool accumulates;
     prefetch_queue *upcoming;
 } outer_product;
 
 RFI_INLINE void multiply_strip(rfi_type work, int32_t vectors, const outer_product *product,
                                int32_t first) {
-    accumulator sums[STRIP * WIDE_VECTORS];
+    accumulator accumulators[STRIP * WIDE_VECTORS];
     UNROLLED
     for (int32_t i = 0; i < STRIP * vectors; i++)
-        sums[i] = (accumulator){0};
+        accumulators[i] = (accumulator){0};
     const char *elements = product->elements + first * product->i_step;
-    const lanes *row = product->rows, *end = row + product->depth * vectors;
+    const lanes *row = product->rows, *end = row + product->k * vectors;
     for (; row < end; row += vectors, elements += product->t_step) {
         UNROLLED
         for (int32_t i = 0; i < STRIP; i++) {
             lanes element = lanes_of_element(work, elements + i * product->i_step);
             UNROLLED
             for (int32_t j = 0; j < vectors; j++)
-                accumulate(work, &sums[i * vectors + j], element, row[j]);
+                accumulate(work, &accumulators[i * vectors + j], element, row[j]);
         }
     }
     lanes *results = product->results + first * vectors;
@@ -43,12 +47,13 @@ RFI_INLINE void multiply_strip(rfi_type work, int32_t vectors, const outer_produ
     if (product->accumulates) {
         UNROLLED
         for (int32_t i = 0; i < STRIP * vectors; i++)
-            results[i] =
-                lanes_multiply_add(work, results[i], factors[i % vectors], (lanes){.f32 = sums[i]});
+            results[i] = lanes_multiply_add(work, results[i], factors[i % vectors],
+                                            (lanes){.f32 = accumulators[i]});
     } else {
         UNROLLED
         for (int32_t i = 0; i < STRIP * vectors; i++)
-            results[i] = lanes_multiply(work, (lanes){.f32 = sums[i]}, factors[i % vectors]);
+            results[i] =
+                lanes_multiply(work, (lanes){.f32 = accumulators[i]}, factors[i % vectors]);
     }
 }
 
@@ -69,7 +74,7 @@ static void multiply_outer(rfi_type work, const outer_product *product) {
         multiply_outer_as(RFI_FLOAT64, product);
 }
 
-/* Of as many vectors as one has lanes. The strides count vectors. */
+/* The square has as many vectors as a vector has lanes. The strides count vectors. */
 RFI_INLINE void transpose_square_as(rfi_type work, const lanes *from, int64_t from_stride,
                                     lanes *to, int64_t to_stride) {
     int32_t size = rfi_size_of(work), per = simd_lanes(size);

@@ -1,158 +1,176 @@
-/* Prefill on sm_90, in persistent blocks. One warpgroup feeds two pipelines, of queries and of keys
- * and values, and runs ahead into the next share. Two more each take 64 of a tile's rows by wgmma.
- * They take turns at the tensor cores, so that one's softmax hides behind the other's products, and
- * each weighs a tile's scores while the values of the tile before are being added. */
+/* This kernel does prefill on sm_90, in persistent blocks. A producer warpgroup fills two
+ * pipelines, one of query tiles and one of key and value tiles, and runs ahead into the next work
+ * item. Two consumer warpgroups each own 64 rows of the query tile. For each key tile they compute
+ * S = Q K^T by wgmma, turn S into the weights P by an online softmax, and add O += P V.
+ *
+ * The consumers take turns at the tensor cores (ping-pong), so that one's softmax hides behind the
+ * other's products. Each also runs the softmax of one key tile while P V of the tile before it is
+ * in flight. */
 #include "ops/attention/gpu/bulk_producer.cuh"
 
-typedef struct reader {
-    uint32_t half; /* which warpgroup */
-    softmax state;
-    float scores[MOST_KEYS / 2], sums[ATTENTION_MOST_DIM / 2];
+typedef struct consumer_state {
+    uint32_t warpgroup; /* It is 0 or 1, among the consumers. */
+    online_softmax softmax;
+    float scores[MOST_KEYS / 2], accumulators[ATTENTION_MOST_DIM / 2]; /* These are S and O. */
+    /* This is P, as wgmma's left operand. */
     uint4 weights[MOST_KEYS / 16];
-} reader;
+} consumer_state;
 
-/* These two start the products with the ring's next stage, and return which that is. */
-RFI_INLINE uint32_t start_scores(worker *self, reader *rows) {
-    uint64_t queries = swizzled_matrix(shared_address(queries_from(self, rows->half * 64).first));
+/* Starts S = Q K^T on the ring's next stage, which must be filled, and returns that stage. */
+RFI_INLINE uint32_t start_qk(bulk_block *self, consumer_state *consumer) {
+    uint64_t queries =
+        swizzled_matrix(shared_address(queries_from(self, consumer->warpgroup * 64).first));
     uint64_t keys = swizzled_matrix(shared_address(keys_in(self, self->ring.stage, 0).first));
     uint32_t stage = self->ring.stage;
-    fence_accumulators(self->keys, rows->scores);
+    fence_accumulators(self->keys, consumer->scores);
     wgmma_fence();
 #pragma unroll
     for (int32_t vector = 0; vector < self->spec.dim / 8; vector += 2) {
         int32_t column = vector / COLUMN_VECTORS * COLUMN_VECTORS, within = vector - column;
         multiply_in_warpgroup(self->spec.q, self->keys, queries + column * BULK_ROWS + within,
-                              keys + column * self->keys + within, vector > 0, rows->scores);
+                              keys + column * self->keys + within, vector > 0, consumer->scores);
     }
     wgmma_commit();
     next_stage(&self->ring);
     return stage;
 }
 
-RFI_INLINE uint32_t start_sums(worker *self, reader *rows) {
+/* Waits for the ring's next stage, starts O += P V on it, and returns that stage. */
+RFI_INLINE uint32_t start_pv(bulk_block *self, consumer_state *consumer) {
     uint64_t values =
         swizzled_columns(shared_address(keys_in(self, self->ring.stage, 0).first), self->keys);
     uint32_t stage = self->ring.stage;
     wait_until_filled(&self->ring);
-    fence_accumulators(self->spec.dim, rows->sums);
+    fence_accumulators(self->spec.dim, consumer->accumulators);
     wgmma_fence();
 #pragma unroll
     for (int32_t key = 0; key < self->keys; key += 16)
-        multiply_fragments(self->spec.q, self->spec.dim, rows->weights[key / 16],
-                           values + key * COLUMN_VECTORS, rows->sums);
+        multiply_fragments(self->spec.q, self->spec.dim, consumer->weights[key / 16],
+                           values + key * COLUMN_VECTORS, consumer->accumulators);
     wgmma_commit();
     next_stage(&self->ring);
     return stage;
 }
 
-RFI_INLINE void weigh_tile(const worker *self, reader *rows, uint32_t stage, int32_t first_key) {
-    fence_accumulators(self->keys, rows->scores);
+/* Turns S into P in place. The stage is released after the mask, which reads its `unread` bits. */
+RFI_INLINE void update_softmax(const bulk_block *self, consumer_state *consumer, uint32_t stage,
+                               int32_t first_key) {
+    fence_accumulators(self->keys, consumer->scores);
     if (self->spec.is_capped)
-        cap_scores(self->call.settings, self->keys, rows->scores);
-    hide_scores(&rows->state, self->keys, first_key, self->mail->unread[stage], rows->scores);
+        cap_scores(self->call.settings, self->keys, consumer->scores);
+    mask_scores(&consumer->softmax, self->keys, first_key, self->mail->unread[stage],
+                consumer->scores);
     release_stage(&self->ring, stage);
-    weigh_scores(self->call.settings, &rows->state, self->keys, rows->scores);
+    exponentiate_scores(self->call.settings, &consumer->softmax, self->keys, consumer->scores);
 }
 
-RFI_INLINE void finish_sums(const worker *self, reader *rows, uint32_t stage) {
+RFI_INLINE void finish_pv(const bulk_block *self, consumer_state *consumer, uint32_t stage) {
     wgmma_wait(0);
-    fence_accumulators(self->spec.dim, rows->sums);
+    fence_accumulators(self->spec.dim, consumer->accumulators);
     release_stage(&self->ring, stage);
 }
 
-RFI_INLINE void keep_weights(const worker *self, reader *rows) {
-    fence_accumulators(self->keys, rows->scores);
+RFI_INLINE void pack_weights(const bulk_block *self, consumer_state *consumer) {
+    fence_accumulators(self->keys, consumer->scores);
 #pragma unroll
     for (int32_t key = 0; key < self->keys; key += 16) {
-        rows->weights[key / 16] = narrow_weights(self->spec.q, rows->scores + key / 2);
-        fence_fragment(&rows->weights[key / 16]);
+        consumer->weights[key / 16] = narrow_weights(self->spec.q, consumer->scores + key / 2);
+        fence_fragment(&consumer->weights[key / 16]);
     }
 }
 
-RFI_INLINE void attend(worker *self, reader *rows, int32_t first_key, int32_t tiles) {
+/* Each turn of the loop starts S for one key tile and O += P V for the tile before. O is rescaled
+ * only after that sum has finished, because its P was measured from the earlier row maximum. */
+RFI_INLINE void attend(bulk_block *self, consumer_state *consumer, int32_t first_key,
+                       int32_t key_tiles) {
     wait_until_filled(&self->ring);
-    uint32_t keys = start_scores(self, rows);
+    uint32_t key_stage = start_qk(self, consumer);
     wgmma_wait(0);
-    weigh_tile(self, rows, keys, first_key);
-    keep_weights(self, rows);
+    update_softmax(self, consumer, key_stage, first_key);
+    pack_weights(self, consumer);
     RFI_ROLLED
-    for (int32_t tile = 1; tile < tiles; tile++) {
+    for (int32_t key_tile = 1; key_tile < key_tiles; key_tile++) {
         wait_until_filled(&self->ring);
-        wait_for_other_warpgroup(TURN_BARRIERS + rows->half);
-        keys = start_scores(self, rows);
-        uint32_t values = start_sums(self, rows);
-        signal_other_warpgroup(TURN_BARRIERS + (rows->half ^ 1));
+        wait_for_other_warpgroup(TURN_BARRIERS + consumer->warpgroup);
+        key_stage = start_qk(self, consumer);
+        uint32_t value_stage = start_pv(self, consumer);
+        signal_other_warpgroup(TURN_BARRIERS + (consumer->warpgroup ^ 1));
         wgmma_wait(1);
-        weigh_tile(self, rows, keys, first_key + tile * self->keys);
-        finish_sums(self, rows, values);
-        keep_weights(self, rows);
-        shrink_sums(&rows->state, self->spec.dim, rows->sums);
+        update_softmax(self, consumer, key_stage, first_key + key_tile * self->keys);
+        finish_pv(self, consumer, value_stage);
+        pack_weights(self, consumer);
+        rescale_accumulators(&consumer->softmax, self->spec.dim, consumer->accumulators);
     }
-    finish_sums(self, rows, start_sums(self, rows));
+    finish_pv(self, consumer, start_pv(self, consumer));
 }
 
-/* By way of the warp's own queries in shared memory, so that eight lanes write 128 bytes. */
-RFI_INLINE void store_results(const worker *self, const share *mine, int32_t first_row,
+/* The results pass through the shared memory of the warp's own queries, so that eight lanes write
+ * 128 consecutive bytes. */
+RFI_INLINE void store_results(const bulk_block *self, const work_item *item, int32_t first_row,
                               const float *results) {
     const attention_problem *problem = self->call.problem;
     uint32_t lane = lane_index_here();
-    strip outlet = queries_from(self, first_row);
+    strip staging = queries_from(self, first_row);
 #pragma unroll
     for (int32_t at = 0; at < self->spec.dim; at += 16)
-        store_blocks_at(blocks_in(outlet, lane, 0, at / 16),
+        store_blocks_at(blocks_in(staging, lane, 0, at / 16),
                         narrow_weights(self->spec.q, results + at / 2), false);
     __syncwarp();
-    write_rows(outlet, 16, row_in(self->call, &problem->out, 2, mine, first_row + lane % 16).first,
+    write_rows(staging, 16, row_in(self->call, &problem->out, 2, item, first_row + lane % 16).first,
                2 * problem->dim);
 }
 
-RFI_INLINE void finish_rows(const worker *self, const share *mine, int32_t first_row,
-                            reader *rows) {
+/* Divides O by each row's total weight, and writes it to the outputs or to the item's slot. */
+RFI_INLINE void run_epilogue(const bulk_block *self, const work_item *item, int32_t first_row,
+                             consumer_state *consumer) {
     const attention_settings *settings = self->call.settings;
-    float totals[2] = {total_weight(&rows->state, 0), total_weight(&rows->state, 1)};
+    float totals[2] = {total_weight(&consumer->softmax, 0), total_weight(&consumer->softmax, 1)};
     float factors[2] = {result_factor(settings, totals[0]), result_factor(settings, totals[1])};
 #pragma unroll
     for (int32_t i = 0; i < self->spec.dim / 2; i++)
-        rows->sums[i] =
-            result_of(rows->sums[i], factors[row_of_element(i)], totals[row_of_element(i)]);
-    if (mine->slot < 0)
-        store_results(self, mine, first_row, rows->sums);
-    if (mine->slot < 0 && !self->call.problem->lse.data)
+        consumer->accumulators[i] = result_of(consumer->accumulators[i], factors[row_of_element(i)],
+                                              totals[row_of_element(i)]);
+    if (item->slot < 0)
+        store_results(self, item, first_row, consumer->accumulators);
+    if (item->slot < 0 && !self->call.problem->lse.data)
         return;
 #pragma unroll
     for (int32_t half = 0; half < 2; half++) {
         int32_t row = first_row + lane_index_here() / 4 + 8 * half;
-        slot_row to = results_of_row(self->call, RFI_FLOAT32, mine, row);
-        if (row < mine->rows && pair_in_row() == 0)
-            store_lse(settings, mine, to.lse, rows->state.greatest[half], totals[half]);
-        if (row >= mine->rows || mine->slot < 0)
+        slot_row to = results_of_row(self->call, RFI_FLOAT32, item, row);
+        if (row < item->rows && pair_in_row() == 0)
+            store_lse(settings, item, to.lse, consumer->softmax.row_max[half], totals[half]);
+        if (row >= item->rows || item->slot < 0)
             continue;
 #pragma unroll
         for (int32_t at = 0; at < self->spec.dim; at += 8)
             if (at < self->call.problem->dim)
-                ((float2 *)to.out)[at / 2 + pair_in_row()] = {rows->sums[at / 2 + 2 * half],
-                                                              rows->sums[at / 2 + 2 * half + 1]};
+                ((float2 *)to.out)[at / 2 + pair_in_row()] = {
+                    consumer->accumulators[at / 2 + 2 * half],
+                    consumer->accumulators[at / 2 + 2 * half + 1]};
     }
 }
 
-RFI_INLINE void read(worker *self, uint32_t half) {
-    int32_t first_row = (self->warp - FEEDING_WARPS) * 16;
-    if (half == 1)
+/* The second warpgroup's first signal gives the first its turn, and the first's last wait takes up
+ * the signal that is left over. */
+RFI_INLINE void consume(bulk_block *self, uint32_t warpgroup) {
+    int32_t first_row = (self->warp - PRODUCER_WARPS) * 16;
+    if (warpgroup == 1)
         signal_other_warpgroup(TURN_BARRIERS);
     RFI_ROLLED
     for (;; next_stage(&self->queries)) {
         wait_until_filled(&self->queries);
-        const share *mine = &self->mail->shares[self->queries.stage];
-        if (__all_sync(ALL_LANES, mine->rows == 0))
+        const work_item *item = &self->mail->items[self->queries.stage];
+        if (__all_sync(ALL_LANES, item->rows == 0))
             break;
-        reader rows = {half, open_softmax(self->call, mine, first_row)};
-        int32_t tiles = __shfl_sync(ALL_LANES, count_key_tiles(self, mine), 0);
-        if (tiles > 0)
-            attend(self, &rows, first_key_of(mine), tiles);
-        finish_rows(self, mine, first_row, &rows);
+        consumer_state consumer = {warpgroup, open_softmax(self->call, item, first_row)};
+        int32_t key_tiles = __shfl_sync(ALL_LANES, count_key_tiles(self, item), 0);
+        if (key_tiles > 0)
+            attend(self, &consumer, first_key_of(item), key_tiles);
+        run_epilogue(self, item, first_row, &consumer);
         finish_reading(&self->queries);
     }
-    if (half == 0)
+    if (warpgroup == 0)
         wait_for_other_warpgroup(TURN_BARRIERS);
 }
 
@@ -161,29 +179,29 @@ RFI_INLINE void read(worker *self, uint32_t half) {
 KERNEL(BULK_THREADS, 1)
 attention_bulk(PARAMETER attention_problem problem, PARAMETER attention_settings settings,
                PARAMETER rfi_context context, PARAMETER rfi_encoded_maps maps) {
-    extern __shared__ __align__(1024) char memory[]; /* as swizzled matrices must be */
+    /* Swizzled matrices need this alignment. */
+    extern __shared__ __align__(1024) char memory[];
     __shared__ mailbox mail;
-    if (threadIdx.x < 2 && settings.box_rows)
+    if (threadIdx.x < 2 && settings.tma_box_rows)
         prefetch_map(&maps.of[threadIdx.x]);
-    worker self = {{SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
-                   bulk_keys(SPEC_DIM),
-
-                   {&problem, &settings, &context},
-                   warp_index(),
-                   memory,
-                   &mail,
-                   open_pipeline(mail.query_barriers, bulk_query_stages(SPEC_DIM),
-                                 FEEDING_WARPS * WARP_SIZE, READING_WARPS * WARP_SIZE, 1),
-                   open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM),
-                                 FEEDING_WARPS * WARP_SIZE, READING_WARPS, 1),
-                   -1};
+    bulk_block self = {{SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
+                       bulk_keys(SPEC_DIM),
+                       {&problem, &settings, &context},
+                       warp_index(),
+                       memory,
+                       &mail,
+                       open_pipeline(mail.query_barriers, bulk_query_stages(SPEC_DIM),
+                                     PRODUCER_WARPS * WARP_SIZE, CONSUMER_WARPS * WARP_SIZE, 1),
+                       open_pipeline(mail.key_barriers, bulk_stages(SPEC_DIM),
+                                     PRODUCER_WARPS * WARP_SIZE, CONSUMER_WARPS, 1),
+                       -1};
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (self.warp < FEEDING_WARPS) {
+    if (self.warp < PRODUCER_WARPS) {
         give_up_registers(SPEC_DIM <= 128);
-        feed(&self, &maps);
+        produce(&self, &maps);
     } else {
         take_up_registers(SPEC_DIM <= 128);
-        read(&self, self.warp / 4 - 1);
+        consume(&self, self.warp / 4 - 1);
     }
 }

@@ -1,40 +1,47 @@
-/* What the feeding and the reading warps of bulk.cu share. */
+/* The producer and the consumers of bulk.cu both use these definitions. */
 #pragma once
 
 #include "cuda/device/pipeline.cuh"
 #include "ops/attention/gpu/softmax.cuh"
 
-enum { FEEDING_WARPS = 4, READING_WARPS = 8, MOST_KEYS = 128 };
-enum { TICKET_BARRIER = 1, TURN_BARRIERS = 2 };
+enum { PRODUCER_WARPS = 4, CONSUMER_WARPS = 8, MOST_KEYS = 128 };
+enum { COUNTER_BARRIER = 1, TURN_BARRIERS = 2 };
 
-/* Shares start at a multiple of this, so that no bulk copy spans two pages. */
-enum { KEY_ALIGNMENT = MOST_KEYS / FEEDING_WARPS };
+/* A work item's first key tile starts at a multiple of this, so that no TMA load spans two
+ * pages. */
+enum { KEY_ALIGNMENT = MOST_KEYS / PRODUCER_WARPS };
 
 typedef struct mailbox {
     stage_barriers query_barriers[2], key_barriers[BULK_MOST_STAGES];
-    share shares[2]; /* beside their queries; the last has no rows */
-    uint32_t ticket;
+    /* Each item goes with the query tile of the same stage. An item without rows ends the
+     * consumers' loop. */
+    work_item items[2];
+    uint32_t claimed;
+    /* A set bit marks a key that was not read, which the consumers must mask. */
     __align__(16) uint16_t unread[BULK_MOST_STAGES][MOST_KEYS / 16];
 } mailbox;
 
-typedef struct worker {
+typedef struct bulk_block {
     tile_spec spec;
-    int32_t keys; /* a constant: in a tile */
+    int32_t keys; /* A key tile has this constant number of keys. */
     attention_call call;
     uint32_t warp;
     char *memory;
     mailbox *mail;
-    pipeline queries, ring; /* the ring's order is keys 0, keys 1, values 0, keys 2, values 1... */
-    int32_t landing; /* the stage that a feeding warp's own copies are on their way to, or -1 */
-} worker;
+    /* The ring holds its tiles in the order K0, K1, V0, K2, V1 and so on. */
+    pipeline queries, ring;
+    /* This producer warp's row copies are on their way to this stage. It is -1 if there are
+     * none. */
+    int32_t pending_stage;
+} bulk_block;
 
-RFI_INLINE strip queries_from(const worker *self, uint32_t row) {
+RFI_INLINE strip queries_from(const bulk_block *self, uint32_t row) {
     const tile_spec spec = self->spec;
     return strip_of(self->memory + self->queries.stage * tile_bytes(spec.q, BULK_ROWS, spec.dim),
                     spec.q, BULK_ROWS, spec.dim, row);
 }
 
-RFI_INLINE strip keys_in(const worker *self, uint32_t stage, uint32_t key) {
+RFI_INLINE strip keys_in(const bulk_block *self, uint32_t stage, uint32_t key) {
     const tile_spec spec = self->spec;
     char *ring =
         self->memory + bulk_query_stages(spec.dim) * tile_bytes(spec.q, BULK_ROWS, spec.dim);
@@ -42,11 +49,11 @@ RFI_INLINE strip keys_in(const worker *self, uint32_t stage, uint32_t key) {
                     spec.dim, key);
 }
 
-RFI_INLINE int32_t first_key_of(const share *mine) {
-    return mine->keys.first & -KEY_ALIGNMENT;
+RFI_INLINE int32_t first_key_of(const work_item *item) {
+    return item->keys.first & -KEY_ALIGNMENT;
 }
 
-RFI_INLINE int32_t count_key_tiles(const worker *self, const share *mine) {
-    uint32_t keys = mine->keys.end - first_key_of(mine);
-    return count_keys(mine->keys) ? (keys + self->keys - 1) / self->keys : 0;
+RFI_INLINE int32_t count_key_tiles(const bulk_block *self, const work_item *item) {
+    uint32_t keys = item->keys.end - first_key_of(item);
+    return count_keys(item->keys) ? (keys + self->keys - 1) / self->keys : 0;
 }

@@ -1,6 +1,7 @@
-/* Attention in the lanes, for any types, strides and size. Each warp takes four of a block's rows.
- * Keys and values come 32 at a time, and pass through shared memory in slabs of features. A lane
- * scores one key, and then sums two features of each slab of the values. */
+/* This kernel computes attention without tensor cores, for any types, strides and head size. Each
+ * warp owns four rows of the query tile. Keys and values come 32 at a time, and pass through shared
+ * memory in slabs of features. For S = Q K^T a lane owns one key, and for O += P V it owns two
+ * features of each slab. */
 #include "cuda/device/vector.cuh"
 #include "ops/attention/gpu/numbers.cuh"
 #include "ops/attention/gpu/tile_scheduler.cuh"
@@ -12,32 +13,34 @@ enum {
     MOST_SLABS = ATTENTION_MOST_DIM / GENERAL_SLAB,
 };
 
-typedef struct worker {
+typedef struct general_block {
     attention_spec spec;
     attention_call call;
     uint32_t warp;
-    char *slab, *weights, *queries; /* the queries have whole slabs */
-    share mine;
-} worker;
+    char *slab, *weights, *queries; /* The queries are padded to whole slabs. */
+    work_item item;
+} general_block;
 
-typedef struct row_sums {
+typedef struct row_state {
     key_range seen;
-    uint64_t greatest, weight; /* of this lane's keys */
-    uint64_t of[MOST_SLABS * MY_FEATURES];
-} row_sums;
+    uint64_t row_max, weight; /* `weight` adds up only this lane's keys. */
+    uint64_t accumulators[MOST_SLABS * MY_FEATURES];
+} row_state;
 
-RFI_INLINE int32_t count_slabs(const worker *self) {
+RFI_INLINE int32_t count_slabs(const general_block *self) {
     return (self->call.problem->dim + GENERAL_SLAB - 1) / GENERAL_SLAB;
 }
 
-RFI_INLINE char *query_slab(const worker *self, int32_t row, int32_t slab) {
+RFI_INLINE char *query_slab(const general_block *self, int32_t row, int32_t slab) {
     return self->queries + (slab * GENERAL_ROWS + self->warp * MY_ROWS + row) * GENERAL_SLAB *
                                rfi_size_of(self->spec.work);
 }
 
-/* By a warp: one slab of each of `count` rows, whose addresses are in the lanes from `lane`. */
-RFI_INLINE void widen_slab(const worker *self, rfi_type type, const char *address, int64_t step,
-                           uint32_t lane, int32_t count, int32_t slab, char *to, int32_t stride) {
+/* A warp widens one slab of each of `count` rows, whose addresses are in the lanes from `lane`
+ * on. */
+RFI_INLINE void widen_slab(const general_block *self, rfi_type type, const char *address,
+                           int64_t step, uint32_t lane, int32_t count, int32_t slab, char *to,
+                           int32_t stride) {
     const int32_t size = rfi_size_of(self->spec.work);
     uint32_t feature = lane_index_here();
     pack loaded[GENERAL_KEYS / WARPS * MY_FEATURES];
@@ -55,33 +58,33 @@ RFI_INLINE void widen_slab(const worker *self, rfi_type type, const char *addres
             real_in(type, self->spec.work, &loaded[i], 0));
 }
 
-RFI_INLINE void load_queries(const worker *self) {
-    rfi_line row = row_in(self->call, &self->call.problem->q, 0, &self->mine, lane_index());
+RFI_INLINE void load_queries(const general_block *self) {
+    rfi_line row = row_in(self->call, &self->call.problem->q, 0, &self->item, lane_index());
     RFI_ROLLED
     for (int32_t slab = 0; slab < count_slabs(self); slab++)
         widen_slab(self, self->spec.q, row.first, row.step, self->warp * MY_ROWS, MY_ROWS, slab,
                    query_slab(self, 0, slab), GENERAL_SLAB * rfi_size_of(self->spec.work));
 }
 
-/* By the block, where lane i has the place of key i. */
-RFI_INLINE void load_slab(const worker *self, rfi_type type, const attention_view *view,
+/* The whole block calls this, and lane i of each warp gives the place of key i. */
+RFI_INLINE void load_slab(const general_block *self, rfi_type type, const attention_view *view,
                           key_place place, int32_t slab) {
     const int32_t count = GENERAL_KEYS / WARPS, stride = general_slab_stride(self->spec.work);
     __syncthreads();
-    widen_slab(self, type, key_address(view, &self->mine, place), view->step, self->warp * count,
+    widen_slab(self, type, key_address(view, &self->item, place), view->step, self->warp * count,
                count, slab, self->slab + self->warp * count * stride, stride);
     __syncthreads();
 }
 
-RFI_INLINE bool has_rows(const worker *self) {
-    return self->warp * MY_ROWS < self->mine.rows;
+RFI_INLINE bool has_rows(const general_block *self) {
+    return self->warp * MY_ROWS < self->item.rows;
 }
 
-RFI_INLINE void score_slab(const worker *self, int32_t slab, uint64_t *scores) {
+RFI_INLINE void multiply_qk_slab(const general_block *self, int32_t slab, uint64_t *scores) {
     const rfi_type work = self->spec.work;
     const int32_t size = rfi_size_of(work);
     const vector *key = (const vector *)(self->slab + lane_index() * general_slab_stride(work));
-    uint64_t sums[MY_ROWS] = {};
+    uint64_t dots[MY_ROWS] = {};
 #pragma unroll 4
     for (int32_t at = 0; at < GENERAL_SLAB / per_vector(size); at++) {
         vector features = key[at];
@@ -90,17 +93,18 @@ RFI_INLINE void score_slab(const worker *self, int32_t slab, uint64_t *scores) {
             vector query = ((const vector *)query_slab(self, row, slab))[at];
 #pragma unroll
             for (int32_t i = 0; i < per_vector(size); i++)
-                sums[row] = rfi_multiply_add(work, vector_element(size, &query, i),
-                                             vector_element(size, &features, i), sums[row]);
+                dots[row] = rfi_multiply_add(work, vector_element(size, &query, i),
+                                             vector_element(size, &features, i), dots[row]);
         }
     }
 #pragma unroll
     for (int32_t row = 0; row < MY_ROWS; row++)
-        scores[row] = rfi_add(work, scores[row], sums[row]);
+        scores[row] = rfi_add(work, scores[row], dots[row]);
 }
 
-/* Returns the weight of this lane's key. */
-RFI_INLINE uint64_t weigh_score(const worker *self, uint64_t score, bool is_seen, row_sums *sums) {
+/* Takes one step of a row's online softmax, and returns the weight of this lane's key. */
+RFI_INLINE uint64_t update_softmax(const general_block *self, uint64_t score, bool is_seen,
+                                   row_state *state) {
     const attention_problem *problem = self->call.problem;
     const rfi_type work = self->spec.work;
     score = rfi_multiply(work, score, real_of(work, problem->scale));
@@ -109,24 +113,24 @@ RFI_INLINE uint64_t weigh_score(const worker *self, uint64_t score, bool is_seen
         score = rfi_multiply(work, cap, hyperbolic_tangent(work, mean_of(work, score, cap)));
     }
     score = is_seen ? score : rfi_types[work].lowest;
-    uint64_t greatest =
-        rfi_combine(RFI_OP_MAX, work, sums->greatest, greatest_over_lanes(work, score, WARP_SIZE));
-    uint64_t shrink = weight_of(work, sums->greatest, greatest),
-             weight = weight_of(work, score, greatest);
-    sums->greatest = greatest;
-    sums->weight = rfi_multiply_add(work, sums->weight, shrink, weight);
+    uint64_t row_max =
+        rfi_combine(RFI_OP_MAX, work, state->row_max, max_over_lanes(work, score, WARP_SIZE));
+    uint64_t rescale = weight_of(work, state->row_max, row_max),
+             weight = weight_of(work, score, row_max);
+    state->row_max = row_max;
+    state->weight = rfi_multiply_add(work, state->weight, rescale, weight);
 #pragma unroll
-    for (int32_t i = 0; i < RFI_COUNT(sums->of); i++)
-        sums->of[i] = rfi_multiply(work, sums->of[i], shrink);
+    for (int32_t i = 0; i < RFI_COUNT(state->accumulators); i++)
+        state->accumulators[i] = rfi_multiply(work, state->accumulators[i], rescale);
     return weight;
 }
 
-RFI_INLINE char *weight_at(const worker *self, uint32_t key, int32_t row) {
+RFI_INLINE char *weight_at(const general_block *self, uint32_t key, int32_t row) {
     return self->weights +
            ((self->warp * GENERAL_KEYS + key) * MY_ROWS + row) * rfi_size_of(self->spec.work);
 }
 
-RFI_INLINE void add_slab(const worker *self, int32_t slab, row_sums *sums) {
+RFI_INLINE void accumulate_pv_slab(const general_block *self, int32_t slab, row_state *state) {
     const rfi_type work = self->spec.work;
     const int32_t size = rfi_size_of(work);
     uint64_t added[MY_ROWS * MY_FEATURES] = {};
@@ -141,47 +145,48 @@ RFI_INLINE void add_slab(const worker *self, int32_t slab, row_sums *sums) {
     }
 #pragma unroll
     for (int32_t i = 0; i < RFI_COUNT(added); i++) {
-        uint64_t *sum = &sums[i / MY_FEATURES].of[slab * MY_FEATURES + i % MY_FEATURES];
+        uint64_t *sum = &state[i / MY_FEATURES].accumulators[slab * MY_FEATURES + i % MY_FEATURES];
         *sum = rfi_add(work, *sum, added[i]);
     }
 }
 
-RFI_INLINE void attend_to_keys(const worker *self, uint32_t key, row_sums *sums) {
+RFI_INLINE void attend_to_keys(const general_block *self, uint32_t key, row_state *state) {
     const attention_problem *problem = self->call.problem;
-    key_place place = locate_key(self->call, &self->mine, self->mine.keys, key);
+    key_place place = locate_key(self->call, &self->item, self->item.keys, key);
     uint64_t scores[MY_ROWS] = {};
     RFI_ROLLED
     for (int32_t slab = 0; slab < count_slabs(self); slab++) {
         load_slab(self, self->spec.k, &problem->k, place, slab);
         if (has_rows(self))
-            score_slab(self, slab, scores);
+            multiply_qk_slab(self, slab, scores);
     }
 #pragma unroll
     for (int32_t row = 0; row < MY_ROWS && has_rows(self); row++) {
-        bool is_seen = place.outer >= 0 && key - sums[row].seen.first < count_keys(sums[row].seen);
+        bool is_seen =
+            place.outer >= 0 && key - state[row].seen.first < count_keys(state[row].seen);
         rfi_store_bits(rfi_size_of(self->spec.work), weight_at(self, lane_index(), row),
-                       weigh_score(self, scores[row], is_seen, &sums[row]));
+                       update_softmax(self, scores[row], is_seen, &state[row]));
     }
 #pragma unroll
     for (int32_t slab = 0; slab < MOST_SLABS; slab++) {
         if (slab < count_slabs(self))
             load_slab(self, self->spec.v, &problem->v, place, slab);
         if (slab < count_slabs(self) && has_rows(self))
-            add_slab(self, slab, sums);
+            accumulate_pv_slab(self, slab, state);
     }
 }
 
-RFI_INLINE void finish_row(const worker *self, int32_t row, const row_sums *sums) {
+RFI_INLINE void finish_row(const general_block *self, int32_t row, const row_state *state) {
     const attention_problem *problem = self->call.problem;
     const rfi_type work = self->spec.work;
-    uint64_t total = sum_over_warp(work, sums->weight), terms[] = {sums->greatest, total};
+    uint64_t total = sum_over_warp(work, state->weight), terms[] = {state->row_max, total};
     uint64_t factor = mean_of(work, real_of(work, problem->v_scale), total);
-    slot_row to = results_of_row(self->call, work, &self->mine, row);
-    bool is_part = self->mine.slot >= 0;
+    slot_row to = results_of_row(self->call, work, &self->item, row);
+    bool is_part = self->item.slot >= 0;
 #pragma unroll
-    for (int32_t i = 0; i < RFI_COUNT(sums->of); i++) {
+    for (int32_t i = 0; i < RFI_COUNT(state->accumulators); i++) {
         int32_t at = i * WARP_SIZE + lane_index();
-        uint64_t result = total ? rfi_multiply(work, sums->of[i], factor) : 0;
+        uint64_t result = total ? rfi_multiply(work, state->accumulators[i], factor) : 0;
         if (at < problem->dim && is_part)
             store_reals(work, work, 1, {to.out, rfi_size_of(work)}, at, &result);
         else if (at < problem->dim)
@@ -190,24 +195,24 @@ RFI_INLINE void finish_row(const worker *self, int32_t row, const row_sums *sums
     if (lane_index() == 0 && is_part)
         store_reals(work, work, 2, {to.lse}, 0, terms);
     else if (lane_index() == 0 && to.lse)
-        *(float *)to.lse = rfi_to_float(work, lse_of(work, sums->greatest, total));
+        *(float *)to.lse = rfi_to_float(work, lse_of(work, state->row_max, total));
 }
 
-RFI_INLINE void serve_share(const worker *self) {
-    const share *mine = &self->mine;
-    row_sums sums[MY_ROWS];
+RFI_INLINE void run_work_item(const general_block *self) {
+    const work_item *item = &self->item;
+    row_state state[MY_ROWS];
     load_queries(self);
 #pragma unroll
     for (int32_t row = 0; row < MY_ROWS; row++)
-        sums[row] = {keys_of_row(self->call, mine, self->warp * MY_ROWS + row),
-                     rfi_types[self->spec.work].lowest};
+        state[row] = {keys_of_row(self->call, item, self->warp * MY_ROWS + row),
+                      rfi_types[self->spec.work].lowest};
     RFI_ROLLED
-    for (uint32_t done = 0; done < count_keys(mine->keys); done += GENERAL_KEYS)
-        attend_to_keys(self, mine->keys.first + done + lane_index(), sums);
+    for (uint32_t done = 0; done < count_keys(item->keys); done += GENERAL_KEYS)
+        attend_to_keys(self, item->keys.first + done + lane_index(), state);
 #pragma unroll
     for (int32_t row = 0; row < MY_ROWS; row++)
-        if (self->warp * MY_ROWS + row < mine->rows)
-            finish_row(self, self->warp * MY_ROWS + row, &sums[row]);
+        if (self->warp * MY_ROWS + row < item->rows)
+            finish_row(self, self->warp * MY_ROWS + row, &state[row]);
 }
 
 #include "constants.h"
@@ -217,18 +222,18 @@ attention_general(PARAMETER attention_problem problem, PARAMETER attention_setti
                   PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char memory[];
     char *weights = memory + GENERAL_KEYS * general_slab_stride(SPEC_WORK);
-    worker self = {{SPEC_Q, SPEC_K, SPEC_V, SPEC_WORK},
-                   {&problem, &settings, &context},
-                   warp_index(),
-                   memory,
-                   weights,
-                   weights + GENERAL_ROWS * GENERAL_KEYS * rfi_size_of(SPEC_WORK)};
+    general_block self = {{SPEC_Q, SPEC_K, SPEC_V, SPEC_WORK},
+                          {&problem, &settings, &context},
+                          warp_index(),
+                          memory,
+                          weights,
+                          weights + GENERAL_ROWS * GENERAL_KEYS * rfi_size_of(SPEC_WORK)};
     wait_for_previous_kernel();
     let_next_kernel_start();
-    walk place = start_walk(self.call);
+    tile_scheduler scheduler = start_scheduler(self.call);
     RFI_ROLLED
-    for (uint32_t number = blockIdx.x; find_share(self.call, &place, number, &self.mine);
+    for (uint32_t number = blockIdx.x; find_work_item(self.call, &scheduler, number, &self.item);
          number += gridDim.x)
-        if (self.mine.rows > 0)
-            serve_share(&self);
+        if (self.item.rows > 0)
+            run_work_item(&self);
 }

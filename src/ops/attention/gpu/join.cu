@@ -1,4 +1,5 @@
-/* Joins the parts of the sequences that were split: a warp for each row and run of features. */
+/* This kernel joins the parts of the sequences that split-KV divided. A warp takes one run of the
+ * features of one row. */
 #include "cuda/device/block.cuh"
 #include "ops/attention/gpu/join.cuh"
 #include "ops/attention/gpu/tile_scheduler.cuh"

@@ -1,4 +1,5 @@
-/* rf_attention_merge: a team of lanes for each row and run of features. */
+/* This is the kernel of rf_attention_merge. A group of lanes takes one run of the features of one
+ * row. */
 #include "cuda/device/kernel.cuh"
 #include "ops/attention/gpu/join.cuh"
 
@@ -11,7 +12,9 @@ attention_merge(PARAMETER merge_problem problem, int64_t runs) {
     const rfi_rows *rows = &problem.rows;
     int64_t row = (block_number() * MERGE_THREADS + threadIdx.x) / MERGE_LANES;
     int64_t run = divmod(&row, runs);
-    bool is_spare = row >= rows->count; /* it keeps its warp company, on the first row */
+    /* A spare group still takes part in its warp's shuffles. It works on row 0 and writes
+     * nothing. */
+    bool is_spare = row >= rows->count;
     row = is_spare ? 0 : row;
     row_parts parts = {rfi_line_of(rows, &problem.outs, row, 0), problem.outs_stride,
                        rfi_line_of(rows, &problem.lses, row, 0), problem.parts};

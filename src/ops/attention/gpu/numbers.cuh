@@ -1,4 +1,4 @@
-/* The arithmetic of a softmax on the bits of either working type, on a GPU. */
+/* These functions do the arithmetic of a softmax on the bits of either working type. */
 #pragma once
 
 #include "cuda/device/reals.cuh"
@@ -15,17 +15,17 @@ RFI_INLINE uint64_t hyperbolic_tangent(rfi_type work, uint64_t x) {
     return IN_WORKING_TYPE(tanh, x);
 }
 
-/* e^(score - greatest), which is 0 if both are -inf. */
-RFI_INLINE uint64_t weight_of(rfi_type work, uint64_t score, uint64_t greatest) {
-    uint64_t origin = greatest == rfi_types[work].lowest ? 0 : greatest;
+/* Returns e^(score - row_max), or 0 if both are -inf. */
+RFI_INLINE uint64_t weight_of(rfi_type work, uint64_t score, uint64_t row_max) {
+    uint64_t origin = row_max == rfi_types[work].lowest ? 0 : row_max;
     return IN_WORKING_TYPE(exp, rfi_add(work, score, rfi_negate(work, origin)));
 }
 
-RFI_INLINE uint64_t lse_of(rfi_type work, uint64_t greatest, uint64_t total) {
-    return rfi_add(work, greatest, IN_WORKING_TYPE(log, total));
+RFI_INLINE uint64_t lse_of(rfi_type work, uint64_t row_max, uint64_t total) {
+    return rfi_add(work, row_max, IN_WORKING_TYPE(log, total));
 }
 
-/* 0 if there is no weight. */
+/* Returns sum / total, or 0 if the total is 0. */
 RFI_INLINE uint64_t mean_of(rfi_type work, uint64_t sum, uint64_t total) {
     if (total == 0)
         return 0;
@@ -33,8 +33,8 @@ RFI_INLINE uint64_t mean_of(rfi_type work, uint64_t sum, uint64_t total) {
                                : rfi_double_bits(rfi_as_double(sum) / rfi_as_double(total));
 }
 
-/* Over each group of `lanes` neighbours, a constant power of two. */
-RFI_INLINE uint64_t greatest_over_lanes(rfi_type work, uint64_t value, int32_t lanes) {
+/* Returns the maximum over each group of `lanes` neighbours, a constant power of two. */
+RFI_INLINE uint64_t max_over_lanes(rfi_type work, uint64_t value, int32_t lanes) {
 #pragma unroll
     for (int32_t distance = 1; distance < lanes; distance *= 2)
         value = rfi_combine(RFI_OP_MAX, work, value,

@@ -1,14 +1,15 @@
-/* Finding a block's share of the work from its number, where only the GPU knows the lengths. Each
- * warp does so alone, counting the shares of 32 sequences at a time.
+/* The tile scheduler turns a number into a work item, although only the GPU knows the lengths. Each
+ * warp does so alone, by counting the work items of 32 sequences at a time.
  *
- * Within a sequence come its parts, then sections of KV heads, and in a section the last tiles
- * first: with a causal mask they are the longest. */
+ * Work items are ordered by sequence, then by part, then by section: a set of KV heads whose keys
+ * stay in L2 together. In a section the last query tiles come first, because under a causal mask
+ * they take longest. */
 #pragma once
 
 #include "cuda/device/cluster.cuh"
 #include "cuda/device/kernel.cuh"
 #include "cuda/device/reals.cuh"
-#include "ops/attention/shares.h"
+#include "ops/attention/schedule.h"
 
 typedef struct attention_call {
     const attention_problem *problem;
@@ -16,22 +17,24 @@ typedef struct attention_call {
     const rfi_context *context;
 } attention_call;
 
-/* A unit is a part of a split launch's sequence, or a tile of another's, for all its KV heads. */
-typedef struct walk {
+/* The scheduler remembers how far it has counted, in units. A unit covers all KV heads: it is one
+ * part of a sequence if the launch splits keys, and otherwise one query tile. */
+typedef struct tile_scheduler {
     int32_t sequences_before;
     uint32_t units_before, part_keys;
-} walk;
+} tile_scheduler;
 
-typedef struct share {
+typedef struct work_item {
     sequence owner;
-    int32_t slot; /* -1 if its results are final */
+    int32_t slot; /* It is -1 if the item's results are final. */
     int32_t kv_head;
-    int32_t first_query, skew; /* the first row's query, and head within the group */
-    int32_t rows;              /* at most 0 in an idle tile */
-    key_range part, keys;      /* the second are those of the first that some row sees */
-} share;
+    /* These are the first row's query, and its head within the group. */
+    int32_t first_query, skew;
+    int32_t rows;         /* An idle item has 0 or fewer. */
+    key_range part, keys; /* `keys` are those keys of the part that some row sees. */
+} work_item;
 
-/* It has no queries if the launch does not take it. */
+/* The sequence has no queries if the launch does not take it. */
 RFI_INLINE sequence read_sequence(attention_call call, int32_t index) {
     sequence found = {};
     rfi_fault fault = {};
@@ -52,7 +55,7 @@ RFI_INLINE sequence uniform_sequence(const attention_problem *problem, int32_t n
     return found;
 }
 
-/* Of a dense q's sequence. */
+/* Fills in the keys of a sequence, where q is dense. */
 RFI_INLINE void read_keys(attention_call call, sequence *owner) {
     rfi_fault fault = {};
     rfi_window keys = find_keys(call.problem, owner->number, &fault);
@@ -62,8 +65,8 @@ RFI_INLINE void read_keys(attention_call call, sequence *owner) {
     owner->keys = (int32_t)keys.length;
 }
 
-RFI_INLINE walk start_walk(attention_call call) {
-    walk start = {0, 0, (uint32_t)call.settings->part_keys};
+RFI_INLINE tile_scheduler start_scheduler(attention_call call) {
+    tile_scheduler start = {0, 0, (uint32_t)call.settings->part_keys};
     if (!call.settings->wanted_parts)
         return start;
     uint64_t all_keys = 0;
@@ -76,32 +79,36 @@ RFI_INLINE walk start_walk(attention_call call) {
     return start;
 }
 
-RFI_INLINE uint32_t count_tiles(attention_call call, const sequence *owner) {
+RFI_INLINE uint32_t count_query_tiles(attention_call call, const sequence *owner) {
     uint32_t rows = owner->queries * call.problem->group;
-    if (call.settings->split_tiles)
-        return call.settings->split_tiles;
-    return (rows + call.settings->tile_rows - 1) >> __ffs(call.settings->tile_rows) - 1;
+    if (call.settings->tiles_per_part)
+        return call.settings->tiles_per_part;
+    return (rows + call.settings->query_tile_rows - 1) >> __ffs(call.settings->query_tile_rows) - 1;
 }
 
-RFI_INLINE uint32_t count_units(attention_call call, const walk *place, const sequence *owner) {
-    if (!call.settings->split_tiles || owner->queries == 0)
-        return owner->queries ? count_tiles(call, owner) : 0;
-    return split_keys(call.settings, place->part_keys, count_used(call, owner)).parts;
+RFI_INLINE uint32_t count_units(attention_call call, const tile_scheduler *scheduler,
+                                const sequence *owner) {
+    if (!call.settings->tiles_per_part || owner->queries == 0)
+        return owner->queries ? count_query_tiles(call, owner) : 0;
+    return split_keys(call.settings, scheduler->part_keys, count_used(call, owner)).parts;
 }
 
-RFI_INLINE sequence sequence_of_lane(sequence mine, uint32_t lane) {
+RFI_INLINE sequence sequence_of_lane(sequence own, uint32_t lane) {
     sequence theirs = {
-        __shfl_sync(ALL_LANES, mine.first_key, lane), __shfl_sync(ALL_LANES, mine.number, lane),
-        __shfl_sync(ALL_LANES, mine.first_query, lane), __shfl_sync(ALL_LANES, mine.queries, lane),
-        __shfl_sync(ALL_LANES, mine.keys, lane)};
+        __shfl_sync(ALL_LANES, own.first_key, lane), __shfl_sync(ALL_LANES, own.number, lane),
+        __shfl_sync(ALL_LANES, own.first_query, lane), __shfl_sync(ALL_LANES, own.queries, lane),
+        __shfl_sync(ALL_LANES, own.keys, lane)};
     return theirs;
 }
 
-/* Returns the first unit of the sequence that has this one, or -1. */
-RFI_INLINE int32_t find_owner(attention_call call, walk *place, uint32_t unit, sequence *owner) {
-    if (is_uniform(call.problem) || !(call.problem->q_offsets.size || call.settings->split_tiles)) {
+/* Finds the sequence that has this unit, and returns that sequence's first unit, or -1 if there is
+ * none. */
+RFI_INLINE int32_t find_owner(attention_call call, tile_scheduler *scheduler, uint32_t unit,
+                              sequence *owner) {
+    if (is_uniform(call.problem) ||
+        !(call.problem->q_offsets.size || call.settings->tiles_per_part)) {
         *owner = uniform_sequence(call.problem, 0);
-        uint32_t units = count_units(call, place, owner);
+        uint32_t units = count_units(call, scheduler, owner);
         owner->number = unit / units;
         if (owner->number >= call.problem->batch)
             return -1;
@@ -109,66 +116,69 @@ RFI_INLINE int32_t find_owner(attention_call call, walk *place, uint32_t unit, s
         return owner->number * units;
     }
     RFI_ROLLED
-    for (; place->sequences_before < count_sequences(call.problem);
-         place->sequences_before += WARP_SIZE) {
-        sequence mine = read_sequence(call, place->sequences_before + lane_index_here());
-        uint32_t units = count_units(call, place, &mine), before = warp_scan(units);
-        uint32_t reached = __ballot_sync(ALL_LANES, unit < place->units_before + before + units);
+    for (; scheduler->sequences_before < count_sequences(call.problem);
+         scheduler->sequences_before += WARP_SIZE) {
+        sequence own = read_sequence(call, scheduler->sequences_before + lane_index_here());
+        uint32_t units = count_units(call, scheduler, &own), before = warp_scan(units);
+        uint32_t reached =
+            __ballot_sync(ALL_LANES, unit < scheduler->units_before + before + units);
         if (reached) {
-            *owner = sequence_of_lane(mine, __ffs(reached) - 1);
-            return place->units_before + __shfl_sync(ALL_LANES, before, __ffs(reached) - 1);
+            *owner = sequence_of_lane(own, __ffs(reached) - 1);
+            return scheduler->units_before + __shfl_sync(ALL_LANES, before, __ffs(reached) - 1);
         }
-        place->units_before += __shfl_sync(ALL_LANES, before + units, WARP_SIZE - 1);
+        scheduler->units_before += __shfl_sync(ALL_LANES, before + units, WARP_SIZE - 1);
     }
     return -1;
 }
 
-RFI_INLINE void place_rows(attention_call call, uint32_t tile, share *mine) {
+RFI_INLINE void place_rows(attention_call call, uint32_t query_tile, work_item *item) {
     const attention_problem *problem = call.problem;
-    int32_t row = tile * call.settings->tile_rows;
-    mine->rows = min(mine->owner.queries * problem->group - row, call.settings->tile_rows);
-    mine->first_query = (uint32_t)row / problem->group;
-    mine->skew = row - mine->first_query * problem->group;
+    int32_t row = query_tile * call.settings->query_tile_rows;
+    item->rows = min(item->owner.queries * problem->group - row, call.settings->query_tile_rows);
+    item->first_query = (uint32_t)row / problem->group;
+    item->skew = row - item->first_query * problem->group;
 }
 
-/* `number` is among the tiles of all the part's KV heads. */
-RFI_INLINE void place_tile(attention_call call, uint32_t tiles, uint32_t number, share *mine) {
+/* `number` counts the query tiles of all KV heads in the part. */
+RFI_INLINE void place_query_tile(attention_call call, uint32_t query_tiles, uint32_t number,
+                                 work_item *item) {
     const attention_problem *problem = call.problem;
-    uint32_t fitting = call.settings->section_keys / max(count_keys(mine->part), 1u);
+    uint32_t fitting = call.settings->section_keys / max(count_keys(item->part), 1u);
     uint32_t together = min(max(fitting, 1u), (uint32_t)problem->kv_heads);
-    uint32_t heads_before = number / (together * tiles) * together;
-    number -= heads_before * tiles;
+    uint32_t heads_before = number / (together * query_tiles) * together;
+    number -= heads_before * query_tiles;
     together = min(together, problem->kv_heads - heads_before);
-    mine->kv_head = heads_before + number % together;
-    place_rows(call, tiles - 1 - number / together, mine);
+    item->kv_head = heads_before + number % together;
+    place_rows(call, query_tiles - 1 - number / together, item);
 }
 
-/* Past the tile's end, the last row's. */
-RFI_INLINE int32_t query_of_row(attention_call call, const share *mine, int32_t row) {
-    return mine->first_query +
-           (uint32_t)(mine->skew + min(row, mine->rows - 1)) / call.problem->group;
+/* A row past the end of the query tile gets the last row's query. */
+RFI_INLINE int32_t query_of_row(attention_call call, const work_item *item, int32_t row) {
+    return item->first_query +
+           (uint32_t)(item->skew + min(row, item->rows - 1)) / call.problem->group;
 }
 
-RFI_INLINE key_range keys_of_row(attention_call call, const share *mine, int32_t row) {
-    return keys_seen_by(call.problem, &mine->owner, query_of_row(call, mine, row));
+RFI_INLINE key_range keys_of_row(attention_call call, const work_item *item, int32_t row) {
+    return keys_seen_by(call.problem, &item->owner, query_of_row(call, item, row));
 }
 
-RFI_INLINE void narrow_part(attention_call call, share *mine) {
-    mine->keys.first = max(mine->part.first, keys_of_row(call, mine, 0).first);
-    mine->keys.end = min(mine->part.end, keys_of_row(call, mine, mine->rows).end);
+RFI_INLINE void narrow_part(attention_call call, work_item *item) {
+    item->keys.first = max(item->part.first, keys_of_row(call, item, 0).first);
+    item->keys.end = min(item->part.end, keys_of_row(call, item, item->rows).end);
 }
 
-/* Sequences that bad offsets make overlap may want more slots than there are, and go unsplit. */
-RFI_INLINE void place_part(attention_call call, const walk *place, slot_entry *entry, uint32_t part,
-                           share *mine) {
-    key_range used = keys_in_use(call.problem, &mine->owner);
-    key_split split = split_keys(call.settings, place->part_keys, count_keys(used));
+/* Bad offsets can make sequences overlap, and want more slots than there are. Such sequences are
+ * not split. */
+RFI_INLINE void place_part(attention_call call, const tile_scheduler *scheduler, slot_entry *entry,
+                           uint32_t part, work_item *item) {
+    key_range used = keys_in_use(call.problem, &item->owner);
+    key_split split = split_keys(call.settings, scheduler->part_keys, count_keys(used));
     entry->parts = entry->first + split.parts <= call.settings->slots ? split.parts : 1;
-    mine->part = used;
-    mine->slot = entry->parts > 1 ? (int32_t)(entry->first + part) : -1;
+    item->part = used;
+    item->slot = entry->parts > 1 ? (int32_t)(entry->first + part) : -1;
     if (entry->parts > 1) {
-        mine->part.first += part * split.size;
-        mine->part.end = min(mine->part.first + split.size, (uint32_t)used.end);
+        item->part.first += part * split.size;
+        item->part.end = min(item->part.first + split.size, (uint32_t)used.end);
     }
 }
 
@@ -177,64 +187,69 @@ RFI_INLINE slot_entry *entry_of(attention_call call, const sequence *owner) {
            1;
 }
 
-/* By a warp, with numbers that only rise. False if there are no more. */
-RFI_INLINE bool find_share(attention_call call, walk *place, uint32_t number, share *mine) {
-    uint32_t per_unit = call.problem->kv_heads * max(call.settings->split_tiles, 1);
-    int32_t first = find_owner(call, place, number / per_unit, &mine->owner);
+/* A whole warp calls this, with numbers that only rise. Returns false if no work items are left. */
+RFI_INLINE bool find_work_item(attention_call call, tile_scheduler *scheduler, uint32_t number,
+                               work_item *item) {
+    uint32_t per_unit = call.problem->kv_heads * max(call.settings->tiles_per_part, 1);
+    int32_t first = find_owner(call, scheduler, number / per_unit, &item->owner);
     if (first < 0 || number > INT32_MAX)
         return false;
-    uint32_t tiles = count_tiles(call, &mine->owner), per_part = tiles * call.problem->kv_heads;
+    uint32_t query_tiles = count_query_tiles(call, &item->owner),
+             per_part = query_tiles * call.problem->kv_heads;
     uint32_t part = (number - first * per_unit) / per_part;
-    uint32_t tile = (number - first * per_unit) % per_part;
+    uint32_t in_part = (number - first * per_unit) % per_part;
     slot_entry entry = {(uint32_t)first};
-    place_part(call, place, &entry, part, mine);
-    if (call.settings->split_tiles && part == 0 && tile == 0 && threadIdx.x == 0)
-        *entry_of(call, &mine->owner) = entry;
-    place_tile(call, tiles, tile, mine);
-    mine->rows = part < entry.parts ? mine->rows : 0;
-    narrow_part(call, mine);
+    place_part(call, scheduler, &entry, part, item);
+    if (call.settings->tiles_per_part && part == 0 && in_part == 0 && threadIdx.x == 0)
+        *entry_of(call, &item->owner) = entry;
+    place_query_tile(call, query_tiles, in_part, item);
+    item->rows = part < entry.parts ? item->rows : 0;
+    narrow_part(call, item);
     return true;
 }
 
-/* Where each tile of a dense q has a cluster, there is no walk. This much reads no memory. */
-RFI_INLINE void place_cluster(attention_call call, share *mine) {
-    uint32_t tile = cluster_index() / call.problem->kv_heads, tiles = call.settings->split_tiles;
-    mine->owner = uniform_sequence(call.problem, tile / tiles);
-    mine->kv_head = cluster_index() % call.problem->kv_heads;
-    mine->slot = -1;
-    place_rows(call, tile % tiles, mine);
+/* Where each query tile of a dense q has its own cluster, nothing needs counting. This function
+ * reads no tensor, so it may run before the wait for the previous kernel. */
+RFI_INLINE void place_cluster(attention_call call, work_item *item) {
+    uint32_t query_tile = cluster_index() / call.problem->kv_heads,
+             query_tiles = call.settings->tiles_per_part;
+    item->owner = uniform_sequence(call.problem, query_tile / query_tiles);
+    item->kv_head = cluster_index() % call.problem->kv_heads;
+    item->slot = -1;
+    place_rows(call, query_tile % query_tiles, item);
 }
 
-RFI_INLINE void divide_among_cluster(attention_call call, share *mine) {
-    read_keys(call, &mine->owner);
-    key_range used = keys_in_use(call.problem, &mine->owner);
+RFI_INLINE void divide_among_cluster(attention_call call, work_item *item) {
+    read_keys(call, &item->owner);
+    key_range used = keys_in_use(call.problem, &item->owner);
     uint32_t count = count_keys(used),
              size = even_part(call.settings, max(count, 1u), cluster_size());
-    mine->part.first = used.first + min(cluster_rank() * size, count);
-    mine->part.end = used.first + min((cluster_rank() + 1) * size, count);
-    narrow_part(call, mine);
+    item->part.first = used.first + min(cluster_rank() * size, count);
+    item->part.end = used.first + min((cluster_rank() + 1) * size, count);
+    narrow_part(call, item);
 }
 
-RFI_INLINE int32_t head_of_row(attention_call call, const share *mine, int32_t row) {
-    return mine->kv_head * call.problem->group + (uint32_t)(mine->skew + row) % call.problem->group;
+RFI_INLINE int32_t head_of_row(attention_call call, const work_item *item, int32_t row) {
+    return item->kv_head * call.problem->group + (uint32_t)(item->skew + row) % call.problem->group;
 }
 
-/* Of q, out or lse. Its `first` is NULL past the tile's end. */
+/* Returns a row of q, out or lse. Its `first` is NULL past the end of the query tile, or if the
+ * tensor is absent. */
 RFI_INLINE rfi_line row_in(attention_call call, const attention_view *view, int32_t size,
-                           const share *mine, int32_t row) {
-    rfi_line line = query_head(view, size, &mine->owner, query_of_row(call, mine, row),
-                               head_of_row(call, mine, row));
-    line.first = row < mine->rows && view->data ? line.first : NULL;
+                           const work_item *item, int32_t row) {
+    rfi_line line = query_head(view, size, &item->owner, query_of_row(call, item, row),
+                               head_of_row(call, item, row));
+    line.first = row < item->rows && view->data ? line.first : NULL;
     return line;
 }
 
-/* A slot has an lse as two numbers, the greatest score and the total weight: added up, a large
+/* A slot holds an lse as two numbers, the row maximum and the total weight. In their sum, a large
  * score would round the weight away. */
 typedef struct slot_row {
-    char *out, *lse; /* of the working type */
+    char *out, *lse; /* Both hold the working type. */
 } slot_row;
 
-/* A slot's rows go by query, and then by head. */
+/* A slot's rows are ordered by query, and then by head. */
 RFI_INLINE slot_row row_in_slot(attention_call call, rfi_type work, int64_t slot, int32_t query,
                                 int32_t head) {
     const attention_problem *problem = call.problem;
@@ -247,31 +262,33 @@ RFI_INLINE slot_row row_in_slot(attention_call call, rfi_type work, int64_t slot
     return found;
 }
 
-/* Where a row's results go: a slot, in the working type, or the outputs. `lse` may be NULL. */
-RFI_INLINE slot_row results_of_row(attention_call call, rfi_type work, const share *mine,
+/* Returns where a row's results go: to a slot, in the working type, or to the outputs. `lse` may be
+ * NULL. */
+RFI_INLINE slot_row results_of_row(attention_call call, rfi_type work, const work_item *item,
                                    int32_t row) {
-    if (mine->slot >= 0)
-        return row_in_slot(call, work, mine->slot, query_of_row(call, mine, row),
-                           head_of_row(call, mine, row));
-    slot_row found = {row_in(call, &call.problem->out, 0, mine, row).first,
-                      row_in(call, &call.problem->lse, 0, mine, row).first};
+    if (item->slot >= 0)
+        return row_in_slot(call, work, item->slot, query_of_row(call, item, row),
+                           head_of_row(call, item, row));
+    slot_row found = {row_in(call, &call.problem->out, 0, item, row).first,
+                      row_in(call, &call.problem->lse, 0, item, row).first};
     return found;
 }
 
-/* A key outside `readable`, or on a bad page, is not to be read. */
-RFI_INLINE key_place locate_key(attention_call call, const share *mine, key_range readable,
+/* A key outside `readable`, or on a bad page, is marked as one that must not be read. */
+RFI_INLINE key_place locate_key(attention_call call, const work_item *item, key_range readable,
                                 uint32_t key) {
     key_place place = {-1, 0};
     rfi_fault fault = {};
     if (key - readable.first < count_keys(readable))
-        place = find_key(call.problem, &mine->owner, key, &fault);
+        place = find_key(call.problem, &item->owner, key, &fault);
     if (fault.rule)
         report_fault(call.context, fault);
     return place;
 }
 
-/* In k or v. NULL if it is not to be read. */
-RFI_INLINE const char *key_address(const attention_view *view, const share *mine, key_place place) {
+/* Returns the key's address in k or v, or NULL if it must not be read. */
+RFI_INLINE const char *key_address(const attention_view *view, const work_item *item,
+                                   key_place place) {
     return place.outer < 0 ? NULL
-                           : attention_head(view, 0, place.outer, place.token, mine->kv_head).first;
+                           : attention_head(view, 0, place.outer, place.token, item->kv_head).first;
 }

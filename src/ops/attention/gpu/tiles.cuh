@@ -1,20 +1,20 @@
-/* Rows of q, k or v in shared memory, as the tensor cores read them: in swizzled columns of 128
- * bytes. A warp moves four rows at a time, and its lane r knows the address of the warp's row r. A
- * row whose address is NULL arrives as zeros, as does all past the row's end. */
+/* Tiles of q, k and v lie in shared memory as the tensor cores read them, in swizzled columns of
+ * 128 bytes. A warp moves four rows at a time, and its lane r knows the address of the warp's row
+ * r. A row whose address is NULL arrives as zeros, and so does everything past a row's end. */
 #pragma once
 
 #include "cuda/device/cp_async.cuh"
 #include "cuda/device/mma.cuh"
 #include "cuda/device/vector.cuh"
 #include "cuda/device/wgmma.cuh"
-#include "ops/attention/shares.h"
+#include "ops/attention/schedule.h"
 
 enum {
     COLUMN_VECTORS = ATTENTION_COLUMN_BYTES / VECTOR_BYTES,
     ROWS_AT_ONCE = WARP_SIZE / COLUMN_VECTORS
 };
 
-/* A kernel makes all of it constant. `dim` is padded to a power of two. */
+/* A kernel makes every member a compile-time constant. `dim` is padded to a power of two. */
 typedef struct tile_spec {
     rfi_type q, kv;
     int32_t dim;
@@ -25,10 +25,10 @@ RFI_INLINE bool is_fp8(tile_spec spec) {
     return rfi_size_of(spec.kv) == 1;
 }
 
-/* A warp's rows of a tile. `height` and `columns` are constants. */
+/* A strip is one warp's rows of a tile. */
 typedef struct strip {
-    char *first;             /* at a multiple of 8 rows */
-    int32_t height, columns; /* of the whole tile */
+    char *first;             /* It lies at a multiple of 8 rows. */
+    int32_t height, columns; /* These constants describe the whole tile. */
 } strip;
 
 RFI_INLINE strip strip_of(char *tile, rfi_type type, int32_t height, int32_t dim, uint32_t row) {
@@ -42,14 +42,15 @@ RFI_INLINE char *vector_in(strip rows, uint32_t row, uint32_t column, uint32_t v
            swizzled_offset(row, vector);
 }
 
-/* What a lane gives to mma.cuh for 16 rows by the vectors 2 * pair and the next. */
+/* Returns the address that a lane gives to mma.cuh's matrix loads and stores, for 16 rows of the
+ * vectors 2 * pair and 2 * pair + 1. */
 RFI_INLINE char *blocks_in(strip rows, uint32_t lane, int32_t first_row, int32_t pair) {
     const int32_t pairs = COLUMN_VECTORS / 2;
     return vector_in(rows, lane % 16, pair / pairs, pair % pairs * 2 + lane / 16) +
            first_row * ATTENTION_COLUMN_BYTES;
 }
 
-/* This lane's part of a turn at four rows. */
+/* This is what one lane moves while its warp moves four rows. */
 typedef struct lane_row {
     uint32_t row, vector;
     char *global;
@@ -62,7 +63,7 @@ RFI_INLINE lane_row take_turn_at(int32_t turn, uint32_t lane, const char *addres
     return mine;
 }
 
-/* The copies are asynchronous: see cp_async.cuh. */
+/* The copies are asynchronous, so the caller must commit them and wait: see cp_async.cuh. */
 RFI_INLINE void copy_rows(strip to, int32_t count, const char *address, uint32_t row_bytes) {
     uint32_t lane = lane_index_here();
 #pragma unroll
@@ -99,7 +100,7 @@ RFI_INLINE uint2 widen_four(tile_spec spec, uint32_t word) {
 
 /* Turns rows of fp8, which copy_rows left in the first columns, into rows of q's type. */
 RFI_INLINE void widen_rows(tile_spec spec, strip rows, int32_t count) {
-    enum { AT_ONCE = 4 }; /* vectors for each lane */
+    enum { AT_ONCE = 4 }; /* Each lane holds this many vectors at a time. */
     uint32_t lane = lane_index_here(), row = lane / COLUMN_VECTORS, vector = lane % COLUMN_VECTORS;
     RFI_ROLLED
     for (; row < count; row += AT_ONCE / rows.columns * ROWS_AT_ONCE) {

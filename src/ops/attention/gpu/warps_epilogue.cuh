@@ -1,46 +1,46 @@
-/* The end of warps.cu: the warps, and then a cluster's blocks, join the sums that they have for the
- * same rows. Each warp leaves its rows in shared memory, and a thread takes four features of one.
- */
+/* The epilogue of warps.cu joins the accumulators that several warps, and then a cluster's blocks,
+ * hold for the same rows. Each warp leaves its rows in shared memory, and a thread then takes four
+ * features of one row. */
 #pragma once
 
 #include "ops/attention/gpu/softmax.cuh"
 
-typedef struct outlet {
+typedef struct epilogue {
     tile_spec spec;
-    int32_t row_warps; /* a constant */
+    int32_t row_warps; /* It is a constant. */
     attention_call call;
-    const share *mine;
+    const work_item *item;
     float *memory;
-} outlet;
+} epilogue;
 
-typedef struct four_sums {
-    float4 sums;
-    float greatest, total;
-} four_sums;
+typedef struct partial_result {
+    float4 accumulators;
+    float row_max, total;
+} partial_result;
 
-/* After a row's sums come its greatest score and total weight, first a warp's and then the block's.
- */
+/* A row's accumulators are followed by two pairs of a row maximum and a total weight, first the
+ * warp's and then the block's. */
 enum { OF_WARP = 0, OF_BLOCK = 2 };
 
-RFI_INLINE float *outlet_row(const outlet *to, uint32_t row) {
-    return to->memory + row * warps_outlet_stride(to->spec.dim);
+RFI_INLINE float *staged_row(const epilogue *self, uint32_t row) {
+    return self->memory + row * warps_epilogue_stride(self->spec.dim);
 }
 
-RFI_INLINE void publish_sums(const outlet *to, uint32_t warp, const softmax *state,
-                             const float *sums) {
+RFI_INLINE void stage_accumulators(const epilogue *self, uint32_t warp,
+                                   const online_softmax *softmax, const float *accumulators) {
     uint32_t lane = lane_index_here(), pair = lane % 4;
 #pragma unroll
     for (int32_t half = 0; half < 2; half++) {
-        float *row = outlet_row(to, warp * WARPS_ROWS + lane / 4 + 8 * half);
-        float total = total_weight(state, half);
-        if (warp % to->row_warps * WARPS_ROWS + lane / 4 + 8 * half >= to->mine->rows)
+        float *row = staged_row(self, warp * WARPS_ROWS + lane / 4 + 8 * half);
+        float total = total_weight(softmax, half);
+        if (warp % self->row_warps * WARPS_ROWS + lane / 4 + 8 * half >= self->item->rows)
             continue;
         if (pair == 0)
-            *(float2 *)(row + to->spec.dim + OF_WARP) = {state->greatest[half], total};
+            *(float2 *)(row + self->spec.dim + OF_WARP) = {softmax->row_max[half], total};
 #pragma unroll
-        for (int32_t at = 0; at < to->spec.dim; at += 16) {
-            const float *two = sums + at / 2 + 2 * half;
-            if (is_fp8(to->spec)) {
+        for (int32_t at = 0; at < self->spec.dim; at += 16) {
+            const float *two = accumulators + at / 2 + 2 * half;
+            if (is_fp8(self->spec)) {
                 *(float4 *)(row + at + 4 * pair) = {two[0], two[4], two[1], two[5]};
             } else {
                 *(float2 *)(row + at + 2 * pair) = {two[0], two[1]};
@@ -50,78 +50,84 @@ RFI_INLINE void publish_sums(const outlet *to, uint32_t warp, const softmax *sta
     }
 }
 
-/* Of the first `count`. The others, up to the constant `most`, repeat one of those. */
-RFI_INLINE four_sums join_sums(const outlet *to, int32_t most, int32_t count,
-                               const four_sums *parts) {
-    four_sums all = {{}, parts[0].greatest};
+/* Joins the first `count` parts. The others, up to the constant `most`, must repeat one of
+ * those. */
+RFI_INLINE partial_result join_partials(const epilogue *self, int32_t most, int32_t count,
+                                        const partial_result *parts) {
+    partial_result all = {{}, parts[0].row_max};
 #pragma unroll
     for (int32_t i = 1; i < most; i++)
-        all.greatest = fmaxf(all.greatest, parts[i].greatest);
+        all.row_max = fmaxf(all.row_max, parts[i].row_max);
 #pragma unroll
     for (int32_t i = 0; i < most; i++) {
-        float4 sums = i < count ? parts[i].sums : float4{};
-        float weight = rough_exp2((parts[i].greatest - origin_of(all.greatest)) *
-                                  (to->call.settings->scale * LOG2_E));
+        float4 accumulators = i < count ? parts[i].accumulators : float4{};
+        float weight = rough_exp2((parts[i].row_max - origin_of(all.row_max)) *
+                                  (self->call.settings->scale * LOG2_E));
         all.total = fmaf(weight, i < count ? parts[i].total : 0, all.total);
-        all.sums = {fmaf(weight, sums.x, all.sums.x), fmaf(weight, sums.y, all.sums.y),
-                    fmaf(weight, sums.z, all.sums.z), fmaf(weight, sums.w, all.sums.w)};
+        all.accumulators = {fmaf(weight, accumulators.x, all.accumulators.x),
+                            fmaf(weight, accumulators.y, all.accumulators.y),
+                            fmaf(weight, accumulators.z, all.accumulators.z),
+                            fmaf(weight, accumulators.w, all.accumulators.w)};
     }
     return all;
 }
 
-RFI_INLINE four_sums join_warps(const outlet *to, uint32_t row, uint32_t at) {
-    four_sums parts[WARPS_COUNT];
+RFI_INLINE partial_result join_warps(const epilogue *self, uint32_t row, uint32_t at) {
+    partial_result parts[WARPS_COUNT];
 #pragma unroll
-    for (int32_t i = 0; i < WARPS_COUNT / to->row_warps; i++) {
-        const float *sums = outlet_row(to, row + i * to->row_warps * WARPS_ROWS);
-        float2 weight = *(const float2 *)(sums + to->spec.dim + OF_WARP);
-        parts[i] = {*(const float4 *)(sums + at), weight.x, weight.y};
+    for (int32_t i = 0; i < WARPS_COUNT / self->row_warps; i++) {
+        const float *accumulators = staged_row(self, row + i * self->row_warps * WARPS_ROWS);
+        float2 weight = *(const float2 *)(accumulators + self->spec.dim + OF_WARP);
+        parts[i] = {*(const float4 *)(accumulators + at), weight.x, weight.y};
     }
-    return join_sums(to, WARPS_COUNT / to->row_warps, WARPS_COUNT, parts);
+    return join_partials(self, WARPS_COUNT / self->row_warps, WARPS_COUNT, parts);
 }
 
-RFI_INLINE four_sums join_blocks(const outlet *to, uint32_t row, uint32_t at) {
-    four_sums parts[WARPS_MOST_CLUSTER];
+RFI_INLINE partial_result join_blocks(const epilogue *self, uint32_t row, uint32_t at) {
+    partial_result parts[WARPS_MOST_CLUSTER];
 #pragma unroll
     for (uint32_t i = 0; i < WARPS_MOST_CLUSTER; i++) {
         uint32_t block = min(i, cluster_size() - 1);
-        float4 weights = floats_in_block(block, outlet_row(to, row) + to->spec.dim);
-        parts[i] = {floats_in_block(block, outlet_row(to, row) + at), weights.z, weights.w};
+        float4 weights = floats_in_block(block, staged_row(self, row) + self->spec.dim);
+        parts[i] = {floats_in_block(block, staged_row(self, row) + at), weights.z, weights.w};
     }
-    return join_sums(to, WARPS_MOST_CLUSTER, cluster_size(), parts);
+    return join_partials(self, WARPS_MOST_CLUSTER, cluster_size(), parts);
 }
 
-RFI_INLINE void leave_for_cluster(const outlet *to, uint32_t row, uint32_t at, four_sums all) {
-    *(float4 *)(outlet_row(to, row) + at) = all.sums;
+RFI_INLINE void leave_for_cluster(const epilogue *self, uint32_t row, uint32_t at,
+                                  partial_result all) {
+    *(float4 *)(staged_row(self, row) + at) = all.accumulators;
     if (at == 0)
-        *(float2 *)(outlet_row(to, row) + to->spec.dim + OF_BLOCK) = {all.greatest, all.total};
+        *(float2 *)(staged_row(self, row) + self->spec.dim + OF_BLOCK) = {all.row_max, all.total};
 }
 
-RFI_INLINE void store_features(const outlet *to, uint32_t row, uint32_t at, four_sums all) {
-    float factor = result_factor(to->call.settings, all.total);
-    float4 results = {
-        result_of(all.sums.x, factor, all.total), result_of(all.sums.y, factor, all.total),
-        result_of(all.sums.z, factor, all.total), result_of(all.sums.w, factor, all.total)};
-    slot_row place = results_of_row(to->call, RFI_FLOAT32, to->mine, row);
-    if (to->mine->slot >= 0)
+RFI_INLINE void store_features(const epilogue *self, uint32_t row, uint32_t at,
+                               partial_result all) {
+    float factor = result_factor(self->call.settings, all.total);
+    float4 results = {result_of(all.accumulators.x, factor, all.total),
+                      result_of(all.accumulators.y, factor, all.total),
+                      result_of(all.accumulators.z, factor, all.total),
+                      result_of(all.accumulators.w, factor, all.total)};
+    slot_row place = results_of_row(self->call, RFI_FLOAT32, self->item, row);
+    if (self->item->slot >= 0)
         *(float4 *)(place.out + 4 * at) = results;
     else
-        *(uint2 *)(place.out + 2 * at) = {narrow_pair(to->spec.q, results.x, results.y),
-                                          narrow_pair(to->spec.q, results.z, results.w)};
+        *(uint2 *)(place.out + 2 * at) = {narrow_pair(self->spec.q, results.x, results.y),
+                                          narrow_pair(self->spec.q, results.z, results.w)};
     if (at == 0 && place.lse)
-        store_lse(to->call.settings, to->mine, place.lse, all.greatest, all.total);
+        store_lse(self->call.settings, self->item, place.lse, all.row_max, all.total);
 }
 
 /* The shared memory is free again on return. */
-RFI_INLINE void finish_share(const outlet *to, uint32_t thread, bool in_cluster) {
-    const uint32_t across = to->spec.dim / 4, rows_at_once = WARPS_COUNT * WARP_SIZE / across;
-    uint32_t at = thread % across * 4, rows = at < to->call.problem->dim ? to->mine->rows : 0;
+RFI_INLINE void run_epilogue(const epilogue *self, uint32_t thread, bool in_cluster) {
+    const uint32_t across = self->spec.dim / 4, rows_at_once = WARPS_COUNT * WARP_SIZE / across;
+    uint32_t at = thread % across * 4, rows = at < self->call.problem->dim ? self->item->rows : 0;
     RFI_ROLLED
     for (uint32_t row = thread / across; row < rows; row += rows_at_once) {
         if (in_cluster)
-            leave_for_cluster(to, row, at, join_warps(to, row, at));
+            leave_for_cluster(self, row, at, join_warps(self, row, at));
         else
-            store_features(to, row, at, join_warps(to, row, at));
+            store_features(self, row, at, join_warps(self, row, at));
     }
     if (!in_cluster)
         return __syncthreads();
@@ -129,6 +135,6 @@ RFI_INLINE void finish_share(const outlet *to, uint32_t thread, bool in_cluster)
     RFI_ROLLED
     for (uint32_t row = thread / across * cluster_size() + cluster_rank(); row < rows;
          row += rows_at_once * cluster_size())
-        store_features(to, row, at, join_blocks(to, row, at));
-    cluster_sync(); /* a block must outlive the others' reads of its sums */
+        store_features(self, row, at, join_blocks(self, row, at));
+    cluster_sync(); /* A block must outlive the other blocks' reads of its shared memory. */
 }

@@ -1,15 +1,17 @@
-/* Sampling on the CPU, a row to a thread. The tokens that top_k leaves stay in index order while
- * they are weighed, the weights of those that the other filters drop become 0, and the draw walks
- * what is left. */
+/* This file samples on the CPU, where a thread takes whole rows. The tokens that top_k leaves stay
+ * in index order and get their weights. The other filters set the weights of the tokens that they
+ * drop to 0, and the draw is a running sum over what is left. */
 #include "ops/sample/sample.h"
 #include "cpu/pool.h"
 #include "engines/fold/cpu/tiles.h"
 #include "engines/select/cpu/scan.h"
 #include "ops/sample/cpu/weights.h"
 
-enum { TASK_ELEMENTS = 1 << 15, ROW_OVERHEAD = 256 /* in elements */ };
+/* A task takes rows worth TASK_ELEMENTS elements, where each row counts as ROW_OVERHEAD more than
+ * its length. */
+enum { TASK_ELEMENTS = 1 << 15, ROW_OVERHEAD = 256 };
 
-/* A worker's arrays, each of a row's length. */
+/* Each thread has these arrays, all of a row's length. */
 enum { LOGITS, POSITIONS, WEIGHTS, KEYS, SPARE, ARRAYS };
 
 typedef struct job {
@@ -18,7 +20,7 @@ typedef struct job {
     rfi_fault fault;
 } job;
 
-/* The tokens in play. Without `positions`, they are the whole row. */
+/* The list holds the tokens still in play. Without `positions`, they are the whole row. */
 typedef struct token_list {
     const char *logits, *positions;
     int64_t count;
@@ -64,17 +66,18 @@ RFI_INLINE nucleus apply_top_p(int32_t width, token_list tokens, float top_p, ch
                         nucleus_weight(top_p, total));
 }
 
-RFI_INLINE uint64_t weigh_raw_row(int32_t width, const sample_problem *problem, rfi_line row,
-                                  uint64_t best, char *const *arrays) {
+RFI_INLINE uint64_t sum_raw_weights(int32_t width, const sample_problem *problem, rfi_line row,
+                                    uint64_t best, char *const *arrays) {
     rfi_type work = work_of_width(width);
     const char *logits =
         rfi_read_tile(problem->type, row, work, (int32_t)problem->length, arrays[LOGITS]);
-    weigh_all(width, make_weigher(work, best, 1), logits, arrays[WEIGHTS], problem->length);
+    exponentiate_all(width, make_exp_scale(work, best, 1), logits, arrays[WEIGHTS],
+                     problem->length);
     return sum_weights(width, arrays[WEIGHTS], problem->length, NULL, 0);
 }
 
-/* False if there is no token to draw. The survey has passed the settings, but another thread
- * may have changed them since. */
+/* Returns false if there is no token to draw. check_settings has passed the settings, but another
+ * thread may have changed them since. */
 RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t number,
                            char *const *arrays) {
     sample_rule rule;
@@ -92,8 +95,8 @@ RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t
         return false;
 
     char *weights = arrays[WEIGHTS];
-    weigh_all(width, make_weigher(work, best, rule.temperature), tokens.logits, weights,
-              tokens.count);
+    exponentiate_all(width, make_exp_scale(work, best, rule.temperature), tokens.logits, weights,
+                     tokens.count);
     if (rule.top_p < 1 || rule.least_weight > 0)
         drop_unkept(width, tokens.logits, weights, tokens.count,
                     apply_top_p(width, tokens, rule.top_p, arrays), rule.least_weight);
@@ -106,7 +109,7 @@ RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t
     if (problem->logprobs.size)
         write_logprob(
             problem, number,
-            log_probability(work, logit, best, weigh_raw_row(width, problem, row, best, arrays)));
+            log_probability(work, logit, best, sum_raw_weights(width, problem, row, best, arrays)));
     return true;
 }
 
@@ -124,8 +127,8 @@ static void sample_rows(const void *context, int64_t task, char *scratch) {
             write_no_token(problem, row);
 }
 
-/* A task, so that the settings are rounded in the default floating-point mode. */
-static void survey_settings(void *context, int64_t task, int32_t worker) {
+/* This runs as a task, so that the settings are rounded in the default floating-point mode. */
+static void check_settings(void *context, int64_t task, int32_t worker) {
     (void)task, (void)worker;
     job *work = context;
     sample_rule unused;
@@ -140,7 +143,7 @@ rf_status RFI_THIS_ISA(rfi_sample_on_cpu)(const rfi_call *call, const void *unty
                 .array_bytes = rfi_round_up(problem->length + SLACK, 16) *
                                rfi_size_of(rfi_work_type_of(problem->type))};
     if (problem->has_tensors && !call->exec->plan)
-        rfi_parallel_for(1, 1, survey_settings, &work);
+        rfi_parallel_for(1, 1, check_settings, &work);
     if (work.fault.rule != RFI_FAULT_NONE)
         return rfi_refuse_fault(&sample_faults, work.fault, "");
 

@@ -1,5 +1,5 @@
-/* The vector loops of sampling on the CPU. Logits are of the working type, and a weight is a float
- * in a slot of the same `width`, which is a constant. */
+/* These are the vector loops of sampling on the CPU. Logits are of the working type, and a weight
+ * is a float in a slot of the same `width`, which is a constant. */
 #pragma once
 
 #include "core/keys.h"
@@ -8,7 +8,7 @@
 
 enum {
     LIMB_BITS = 21,
-    LIMB_RUN = 1 << (31 - LIMB_BITS - 1), /* so many limbs sum to under 2^31 */
+    LIMB_RUN = 1 << (31 - LIMB_BITS - 1), /* This many limbs sum to under 2^31. */
 };
 
 RFI_INLINE rfi_type work_of_width(int32_t width) {
@@ -23,19 +23,20 @@ RFI_INLINE uint64_t weight_at(int32_t width, const char *weights, int64_t index)
     return (uint64_t)rfi_as_float(entry(width, weights, index));
 }
 
-RFI_INLINE void weigh_all(int32_t width, weigher scale, const char *restrict logits,
-                          char *restrict weights, int64_t count) {
+RFI_INLINE void exponentiate_all(int32_t width, exp_scale scale, const char *restrict logits,
+                                 char *restrict weights, int64_t count) {
     for (int64_t i = 0; i < count; i++)
-        set_entry(width, weights, i,
-                  rfi_float_bits(weigh(work_of_width(width), scale, entry(width, logits, i))));
+        set_entry(
+            width, weights, i,
+            rfi_float_bits(exponentiate(work_of_width(width), scale, entry(width, logits, i))));
 }
 
 RFI_INLINE bool reaches(int32_t width, uint64_t key, uint64_t bound) {
     return width == 4 ? (uint32_t)key >= (uint32_t)bound : key >= bound;
 }
 
-/* Of the weights whose key reaches `bound`, or of all if there are no keys. They are truncated in
- * two limbs of 32 bits, since only AVX-512 converts a float to 64. */
+/* Sums the weights whose key reaches `bound`, or all of them if `keys` is NULL. They are truncated
+ * in two limbs that fit 32 bits, because only AVX-512 converts a float to a 64-bit integer. */
 RFI_INLINE uint64_t sum_weights(int32_t width, const char *weights, int64_t count, const char *keys,
                                 uint64_t bound) {
     uint64_t total = 0;
@@ -54,7 +55,7 @@ RFI_INLINE uint64_t sum_weights(int32_t width, const char *weights, int64_t coun
     return total;
 }
 
-/* Keeps the candidates whose key reaches `bound`, or else the others. */
+/* Keeps the candidates whose key reaches `bound` if `upper` is set, and otherwise the rest. */
 RFI_INLINE survivors keep_side(int32_t width, survivors from, char *weights, uint64_t bound,
                                bool upper) {
     survivors kept = {from.keys, weights, 0};
@@ -68,15 +69,15 @@ RFI_INLINE survivors keep_side(int32_t width, survivors from, char *weights, uin
     return kept;
 }
 
-/* The least key that is kept, and how many of its last holders are not. */
+/* The nucleus ends at `key`, and leaves out the last `dropped_ties` tokens that have that key. */
 typedef struct nucleus {
     uint64_t key;
     int64_t dropped_ties;
 } nucleus;
 
-/* Quickselect by weight. The candidates have weights in place of positions, which are left as they
- * are, and `spare` has room for them. Every fourth pivot halves the range of keys, which bounds the
- * steps whatever the order of the data. */
+/* This is a quickselect by weight. The candidates hold weights in place of positions. That array is
+ * left as it is, and `spare` must have room for a copy. Every fourth pivot halves the range of
+ * keys, which bounds the steps whatever the order of the data. */
 RFI_INLINE nucleus find_nucleus(int32_t width, survivors candidates, char *spare, uint64_t needed) {
     uint64_t low = 0, high = rfi_all_bits(work_of_width(width));
     for (int32_t step = 1; low < high && candidates.count > 1; step++) {
@@ -112,7 +113,7 @@ RFI_INLINE void drop_unkept(int32_t width, const char *restrict logits, char *re
     }
 }
 
-/* The first index at which the running sum reaches `needed`, which the total does. */
+/* Returns the first index at which the running sum reaches `needed`, which is at most the total. */
 RFI_INLINE int64_t find_reaching(int32_t width, const char *weights, int64_t count,
                                  uint64_t needed) {
     int64_t at = 0;

@@ -1,59 +1,60 @@
-/* What the leader does after a pass: it finds the cut among the listed tokens, and then draws,
- * first a tile and then a token within it. */
+/* After a pass, the leader finds the cut among the listed tokens. It then draws first a tile, and
+ * then a token within that tile. */
 #pragma once
 
-#include "ops/sample/gpu/worker.cuh"
+#include "ops/sample/gpu/state.cuh"
 
-/* More than any row needs. It ends a call whose logits are being overwritten. */
+/* No row needs this many passes. The limit ends a call whose logits are being overwritten. */
 enum { MOST_TRIES = 100 };
 
-/* A sequence of weights. */
+/* The leader takes running sums over these three kinds of sequence. */
 enum { LISTED_TOKENS, TILES, TOKENS_OF_A_TILE };
-typedef struct weighed_items {
-    int32_t kind; /* a constant */
+typedef struct weight_sequence {
+    int32_t kind; /* It is a constant. */
     const ranked_row *row;
-    weigher scale;
+    exp_scale scale;
     rank least_kept;
-} weighed_items;
+} weight_sequence;
 
-RFI_INLINE float weigh_token(rfi_type type, weigher scale, rank token) {
-    return weigh(rfi_work_type_of(type), scale, logit_of(type, token));
+RFI_INLINE float exponentiate_token(rfi_type type, exp_scale scale, rank token) {
+    return exponentiate(rfi_work_type_of(type), scale, logit_of(type, token));
 }
 
-RFI_INLINE uint64_t weight_of(rfi_type type, const worker *self, weighed_items items,
+RFI_INLINE uint64_t weight_of(rfi_type type, const sample_block *self, weight_sequence items,
                               uint32_t index) {
     bool wide = is_wide(type);
     if (items.kind == LISTED_TOKENS)
-        return (uint64_t)weigh_token(type, items.scale, load_rank(wide, own_list(self), index));
+        return (uint64_t)exponentiate_token(type, items.scale,
+                                            load_rank(wide, own_list(self), index));
     if (items.kind == TILES)
         return sum_of_pair(tile_weights(self)[index]);
     uint64_t bits = logit_bits(type, items.row, index);
-    float weight = weigh_bits(type, items.scale, bits);
+    float weight = exponentiate_bits(type, items.scale, bits);
     bool is_cut = outranks(wide, items.least_kept, rank_element(type, items.row, bits, index));
     return is_cut || weight < self->state->rule.least_weight ? 0 : (uint64_t)weight;
 }
 
-/* A thread's consecutive share of the items. */
+/* A run is the consecutive items that one thread adds up. */
 typedef struct item_run {
     uint32_t begin;
     uint64_t weight;
     wide_scan sums;
 } item_run;
 
-/* Has a barrier. */
-RFI_INLINE item_run scan_items(rfi_type type, const worker *self, weighed_items items,
+/* The whole block calls this, because it has a barrier. */
+RFI_INLINE item_run scan_items(rfi_type type, const sample_block *self, weight_sequence items,
                                uint32_t begin, uint32_t end) {
-    uint32_t share = (end - begin + blockDim.x - 1) >> (31 - __clz(blockDim.x));
-    item_run run = {begin + threadIdx.x * share};
+    uint32_t per_thread = (end - begin + blockDim.x - 1) >> (31 - __clz(blockDim.x));
+    item_run run = {begin + threadIdx.x * per_thread};
     RFI_ROLLED
-    for (uint32_t index = run.begin; index < min(run.begin + share, end); index++)
+    for (uint32_t index = run.begin; index < min(run.begin + per_thread, end); index++)
         run.weight += weight_of(type, self, items, index);
     run.sums = block_scan_wide(run.weight, self->state->scratch.scan.wide);
     return run;
 }
 
-/* `needed` is from 1 to the total. Has a barrier. */
-RFI_INLINE crossing find_crossing(rfi_type type, const worker *self, weighed_items items,
+/* `needed` must be from 1 to the total. The function has a barrier. */
+RFI_INLINE crossing find_crossing(rfi_type type, const sample_block *self, weight_sequence items,
                                   item_run run, uint32_t end, uint64_t needed) {
     crossing at = {run.begin, run.sums.before};
     if (at.before < needed && needed <= at.before + run.weight) {
@@ -69,15 +70,15 @@ RFI_INLINE crossing find_crossing(rfi_type type, const worker *self, weighed_ite
     return self->state->found;
 }
 
-/* Nothing, if min_p drops the token. */
-RFI_INLINE uint2 kept_limbs(rfi_type type, const worker *self, weigher scale, rank token) {
-    float weight = weigh_token(type, scale, token);
+/* Returns zeros if min_p drops the token. */
+RFI_INLINE uint2 kept_limbs(rfi_type type, const sample_block *self, exp_scale scale, rank token) {
+    float weight = exponentiate_token(type, scale, token);
     return limbs_of_weight(weight >= self->state->rule.least_weight ? weight : 0);
 }
 
-/* Adds the list's first tokens to their tiles. Ends with a barrier. */
-RFI_INLINE void keep_listed(rfi_type type, const worker *self, const ranked_row *row, weigher scale,
-                            uint32_t count) {
+/* Adds the weights of the list's first `count` tokens to their tiles, and ends with a barrier. */
+RFI_INLINE void keep_listed(rfi_type type, const sample_block *self, const ranked_row *row,
+                            exp_scale scale, uint32_t count) {
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
         rank token = load_rank(is_wide(type), own_list(self), i);
@@ -90,10 +91,10 @@ RFI_INLINE void keep_listed(rfi_type type, const worker *self, const ranked_row 
     __syncthreads();
 }
 
-/* The tiles' weights are those of the tokens that reach `least_kept`. */
-RFI_INLINE uint32_t draw_token(rfi_type type, const worker *self, const ranked_row *row,
-                               weigher scale, rank least_kept) {
-    weighed_items tiles = {TILES}, tokens = {TOKENS_OF_A_TILE, row, scale, least_kept};
+/* The tiles' weights must be those of the tokens that reach `least_kept`. */
+RFI_INLINE uint32_t draw_token(rfi_type type, const sample_block *self, const ranked_row *row,
+                               exp_scale scale, rank least_kept) {
+    weight_sequence tiles = {TILES}, tokens = {TOKENS_OF_A_TILE, row, scale, least_kept};
     item_run run = scan_items(type, self, tiles, 0, tile_count(type, row));
     uint64_t needed = drawn_weight(self->state->rule.uniform, run.sums.total);
     crossing drawn = find_crossing(type, self, tiles, run, tile_count(type, row), needed);
@@ -108,8 +109,8 @@ RFI_INLINE uint32_t draw_token(rfi_type type, const worker *self, const ranked_r
 
 enum { FEW_TOKENS = 128 };
 
-/* Sorts a list of FEW_TOKENS at most, much sooner than select_best. A warp counts, for each
- * token, the better ones. Has barriers. */
+/* Sorts a list of at most FEW_TOKENS, much faster than select_best. For each token, a warp counts
+ * the better ones. The function has barriers. */
 RFI_INLINE void sort_few(bool wide, rank_list list, uint32_t count) {
     rank mine[FEW_TOKENS / WARP_SIZE];
     uint32_t lane = lane_index_here(), index = lane * warp_count() + threadIdx.x / WARP_SIZE;
@@ -133,11 +134,11 @@ RFI_INLINE void sort_few(bool wide, rank_list list, uint32_t count) {
     __syncthreads();
 }
 
-/* The usual case: the list's first few tokens are all that are kept. A warp adds up, for each of
- * them, those at earlier positions. */
-RFI_INLINE void draw_from_list(rfi_type type, const worker *self, const ranked_row *row,
-                               weigher scale, uint32_t count) {
-    uint4 *staged = (uint4 *)self->shared; /* two limbs, and the position */
+/* This is the usual draw, where only the list's first few tokens are kept. For each of them, a warp
+ * adds up the weights of those at earlier positions. */
+RFI_INLINE void draw_from_list(rfi_type type, const sample_block *self, const ranked_row *row,
+                               exp_scale scale, uint32_t count) {
+    uint4 *staged = (uint4 *)self->shared; /* Each holds two limbs and a position. */
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
         rank token = load_rank(is_wide(type), own_list(self), i);
@@ -168,9 +169,10 @@ RFI_INLINE void draw_from_list(rfi_type type, const worker *self, const ranked_r
     }
 }
 
-/* When top_p's cut lies outside the window: a Newton step, with the window's mean weight for the
- * slope. Every fourth try bisects, which bounds their number. Has a barrier. */
-RFI_INLINE uint32_t estimate_again(const worker *self, int64_t missing, uint64_t inside) {
+/* Estimates how many tokens top_p keeps, after its cut fell outside the window. It takes a Newton
+ * step, with the window's mean weight for the slope. Every fourth try bisects, which bounds the
+ * number of tries. The function has a barrier. */
+RFI_INLINE uint32_t estimate_again(const sample_block *self, int64_t missing, uint64_t inside) {
     block_state *state = self->state;
     uint32_t above = state->tally.above_count, listed = state->tally.listed;
     uint32_t fewest = missing > 0 ? max(state->fewest, above + listed + 1) : state->fewest;
@@ -183,15 +185,18 @@ RFI_INLINE uint32_t estimate_again(const worker *self, int64_t missing, uint64_t
     return max(min(max(wanted, fewest), most), 1);
 }
 
-/* A verdict, and where it is FINISHED, what the leader has left to do. */
+/* A conclusion is the team's next state and, where that is FINISHED, the way that the leader
+ * draws. */
 enum { NO_DRAW, TAKE_THE_BEST, DRAW_FROM_LIST, DRAW_FROM_TILES };
 typedef struct conclusion {
-    verdict next;
+    next_state next;
     int32_t draw;
-    uint32_t kept; /* of the list, which is sorted */
+    uint32_t kept; /* The cuts keep this many tokens of the list, which is sorted. */
 } conclusion;
 
-RFI_INLINE conclusion conclude(rfi_type type, int32_t step, const worker *self,
+/* Decides from the tally whether the pass listed the cut that `step` looked for. The whole leader
+ * block calls this, because it has barriers. */
+RFI_INLINE conclusion conclude(rfi_type type, int32_t step, const sample_block *self,
                                const ranked_row *row) {
     block_state *state = self->state;
     const sample_rule *rule = &state->rule;
@@ -219,9 +224,9 @@ RFI_INLINE conclusion conclude(rfi_type type, int32_t step, const worker *self,
     if (lists_best && kept == 1)
         return {{FINISHED, 0, best}, TAKE_THE_BEST};
 
-    weighed_items listed = {LISTED_TOKENS, row};
+    weight_sequence listed = {LISTED_TOKENS, row};
     listed.scale =
-        lists_best ? make_weigher(rfi_work_type_of(type), best, rule->temperature) : state->scale;
+        lists_best ? make_exp_scale(rfi_work_type_of(type), best, rule->temperature) : state->scale;
     if (lists_best && threadIdx.x == 0)
         state->scale = listed.scale;
     if (rule->top_p < 1) {
@@ -243,8 +248,8 @@ RFI_INLINE conclusion conclude(rfi_type type, int32_t step, const worker *self,
     return {{FINISHED, 0, best}, are_few ? DRAW_FROM_LIST : DRAW_FROM_TILES, kept};
 }
 
-/* Sets the token, to be read after a barrier. */
-RFI_INLINE void draw(rfi_type type, const worker *self, ranked_row row, int32_t how,
+/* Sets the state's token, which other threads may read only after a barrier. */
+RFI_INLINE void draw(rfi_type type, const sample_block *self, ranked_row row, int32_t how,
                      uint32_t kept) {
     block_state *state = self->state;
     bool wide = is_wide(type);

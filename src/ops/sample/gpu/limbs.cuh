@@ -1,5 +1,5 @@
-/* Sums and scans of integers under 2^63. Warp reductions and shared-memory atomics are fast only at
- * 32 bits, so a sum goes through them in limbs that leave room for carries. */
+/* These functions sum and scan integers under 2^63. Warp reductions and shared-memory atomics are
+ * fast only at 32 bits, so a sum goes through them in limbs that leave room for carries. */
 #pragma once
 
 #include "cuda/device/block.cuh"
@@ -23,7 +23,7 @@ RFI_INLINE uint2 warp_sum_pair(uint2 limbs) {
     return make_uint2(warp_fold(RFI_OP_SUM, limbs.x), warp_fold(RFI_OP_SUM, limbs.y));
 }
 
-/* Predicated adds, where the compiler would select and then add. */
+/* The PTX makes predicated adds, where the compiler would select and then add. */
 RFI_INLINE void add_pair_if(uint32_t is_wanted, uint2 *sum, uint2 limbs) {
     asm("{ .reg .pred wanted; setp.ne.u32 wanted, %4, 0;\n"
         "  @wanted add.u32 %0, %0, %2; @wanted add.u32 %1, %1, %3; }"
@@ -51,7 +51,7 @@ typedef struct wide_scan {
     uint64_t before, total;
 } wide_scan;
 
-/* Like block_scan. */
+/* This is block_scan for 64-bit values. It has a barrier. */
 RFI_INLINE wide_scan block_scan_wide(uint64_t value, uint64_t *scratch) {
     uint64_t through = value;
 #pragma unroll

@@ -1,32 +1,32 @@
-/* The passes that leave a few tokens in the leader's list: the likely best k, or those in a window
- * around a cut, with the exact weight of all that rank above it. */
+/* These passes leave a few tokens in the leader's list. One lists the likely best k. Another lists
+ * the tokens in a window around a cut, and sums the exact weight of all that rank above it. */
 #pragma once
 
-#include "ops/sample/gpu/worker.cuh"
+#include "ops/sample/gpu/state.cuh"
 
-/* As top-k does: a sample gives a threshold, and the row streams past it. */
-RFI_INLINE void list_likely_best(rfi_type type, worker *self, ranked_row row) {
+/* As in top-k, a sample gives a threshold, and the row streams past it. */
+RFI_INLINE void list_likely_best(rfi_type type, sample_block *self, ranked_row row) {
     uint32_t length = row_length(&row), draws = self->settings->draws;
     bool samples = length > self->settings->capacity;
     rank mine = NO_RANK, guess = NO_RANK;
     if (samples)
         mine = best_of_draws(type, &row, pattern_of_draws(self, &row));
-    start_pass(type, &self->crew, &self->tiles, &row);
+    start_pass(type, &self->group, &self->tiles, &row);
     if (samples)
         guess = bisect_threads(
             type, mine, expect_groups(blockDim.x, draws, self->state->rule.top_k, length).most);
     keep_at_least(type, &self->tiles, &row, guess, leaders_list(self));
 }
 
-/* Of this lane's elements of a tile. */
+/* These sums cover one lane's elements of a tile. */
 typedef struct lane_weights {
     uint2 total, above;
-    uint2 kept; /* those above that min_p leaves */
+    uint2 kept; /* This sums the tokens above the window that min_p leaves. */
 } lane_weights;
 
 /* `above` has a bit for each element, and `has_min_p` is a constant. */
-RFI_INLINE lane_weights weigh_tile(rfi_type type, bool has_min_p, tile at, weigher scale,
-                                   float least_weight, uint32_t above) {
+RFI_INLINE lane_weights sum_tile_weights(rfi_type type, bool has_min_p, tile at, exp_scale scale,
+                                         float least_weight, uint32_t above) {
     int32_t size = rfi_size_of(type);
     lane_weights sums = {};
 #pragma unroll 2
@@ -34,7 +34,7 @@ RFI_INLINE lane_weights weigh_tile(rfi_type type, bool has_min_p, tile at, weigh
         vector mine = lane_vector(at, v);
 #pragma unroll
         for (uint32_t i = 0; i < per_vector(size); i++) {
-            float weight = weigh_bits(type, scale, vector_element(size, &mine, i));
+            float weight = exponentiate_bits(type, scale, vector_element(size, &mine, i));
             uint2 limbs = limbs_of_weight(weight);
             sums.total = make_uint2(sums.total.x + limbs.x, sums.total.y + limbs.y);
             add_pair_if(above & 1 << i, &sums.above, limbs);
@@ -46,21 +46,24 @@ RFI_INLINE lane_weights weigh_tile(rfi_type type, bool has_min_p, tile at, weigh
     return sums;
 }
 
-/* Pads the tile, and returns what that adds to its weight: nothing, if the type has a -inf. */
-RFI_INLINE uint64_t pad_and_weigh(rfi_type type, const ranked_row *row, tile at, weigher scale) {
+/* Pads the tile, and returns the weight that the padding adds, which is 0 if the type has a
+ * -inf. */
+RFI_INLINE uint64_t pad_and_sum_padding(rfi_type type, const ranked_row *row, tile at,
+                                        exp_scale scale) {
     uint32_t padding = pad_tile(type, row, at);
     return rfi_has_infinity(type)
                ? 0
-               : padding * (uint64_t)weigh_bits(type, scale, rfi_types[type].lowest);
+               : padding * (uint64_t)exponentiate_bits(type, scale, rfi_types[type].lowest);
 }
 
-RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_range window) {
+RFI_INLINE void sum_around_window(rfi_type type, sample_block *self, ranked_row row,
+                                  rank_range window) {
     block_state *state = self->state;
     if (!state->next.is_started)
-        start_pass(type, &self->crew, &self->tiles, &row);
+        start_pass(type, &self->group, &self->tiles, &row);
     if (threadIdx.x == 0) {
         state->scale =
-            make_weigher(rfi_work_type_of(type), state->next.best, state->rule.temperature);
+            make_exp_scale(rfi_work_type_of(type), state->next.best, state->rule.temperature);
         state->reaching = make_filter(type, &row, window.worst);
         state->exceeding = make_filter(type, &row, window.best + 1);
     }
@@ -74,12 +77,12 @@ RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_r
         append_hits(type, &row, at, find_hits(type, &row, at, &state->reaching) & ~above,
                     leaders_list(self));
         above_count += __popc(above);
-        weigher scale = state->scale;
-        total -= pad_and_weigh(type, &row, at, scale);
+        exp_scale scale = state->scale;
+        total -= pad_and_sum_padding(type, &row, at, scale);
         float least_weight = state->rule.least_weight;
         lane_weights sums = least_weight > 0
-                                ? weigh_tile(type, true, at, scale, least_weight, above)
-                                : weigh_tile(type, false, at, scale, 0, above);
+                                ? sum_tile_weights(type, true, at, scale, least_weight, above)
+                                : sum_tile_weights(type, false, at, scale, 0, above);
         total += sum_of_pair(sums.total), above_weight += sum_of_pair(sums.above);
         uint2 kept = warp_sum_pair(sums.kept);
         if (lane_index() == 0)
@@ -93,23 +96,23 @@ RFI_INLINE void weigh_around(rfi_type type, worker *self, ranked_row row, rank_r
         atomicAdd(&tally->above_count, above_count);
 }
 
-/* For the log-probability: the row's weight at temperature 1. */
-RFI_INLINE void weigh_raw_row(rfi_type type, worker *self, ranked_row row) {
-    start_pass(type, &self->crew, &self->tiles, &row);
-    weigher scale = make_weigher(rfi_work_type_of(type), self->state->next.best, 1);
+/* Sums the row's weights at temperature 1, which the log-probability needs. */
+RFI_INLINE void sum_raw_weights(rfi_type type, sample_block *self, ranked_row row) {
+    start_pass(type, &self->group, &self->tiles, &row);
+    exp_scale scale = make_exp_scale(rfi_work_type_of(type), self->state->next.best, 1);
     uint64_t total = 0;
     for (; ring_has_tile(&self->tiles, &row.elements);
          release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {
         tile at = next_tile(type, &self->tiles, &row);
-        total -= pad_and_weigh(type, &row, at, scale);
-        total += sum_of_pair(weigh_tile(type, false, at, scale, 0, 0).total);
+        total -= pad_and_sum_padding(type, &row, at, scale);
+        total += sum_of_pair(sum_tile_weights(type, false, at, scale, 0, 0).total);
     }
     warp_add_to_limbs((uint32_t *)in_leader(self, self->state->tally.total), total);
 }
 
-/* A window that the list can hold: the survey's, or after a miss one that top-k's exact passes find
- * around the last token that seems to be kept. */
-RFI_INLINE rank_range choose_window(rfi_type type, worker *self, ranked_row row) {
+/* Returns a window that the list can hold. It is the survey's at first. After a miss, top-k's exact
+ * passes find one around the last token that seems to be kept. */
+RFI_INLINE rank_range choose_window(rfi_type type, sample_block *self, ranked_row row) {
     block_state *state = self->state;
     bool wide = is_wide(type);
     if (state->next.step == KEEP_ALL) {
@@ -127,7 +130,7 @@ RFI_INLINE rank_range choose_window(rfi_type type, worker *self, ranked_row row)
     histogram_memory memory = {(uint32_t *)self->shared, (uint32_t *)in_leader(self, self->shared),
                                &state->scratch.select.scan};
     for (; edge.inside > self->settings->capacity; window = edge.range)
-        edge = narrow_boundary(type, &self->crew, &self->tiles, &row, edge, window,
+        edge = narrow_boundary(type, &self->group, &self->tiles, &row, edge, window,
                                state->next.wanted, memory);
     return edge.range;
 }

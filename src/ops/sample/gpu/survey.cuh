@@ -1,17 +1,39 @@
-/* The first pass over a row whose top_k is off or large. It finds the greatest logit, which weights
- * need, and counts the logits into buckets, from which it guesses a narrow window of ranks around
- * each cut. The guesses decide only how much work is left, never the answer. */
+/* The survey is the first pass over a row whose top_k is off or large. It finds the greatest logit,
+ * which the weights need, and counts the logits into a histogram. From that it guesses a narrow
+ * window of ranks around each cut. The guesses decide only how much work is left, never the answer.
+ *
+ * The buckets hold counts, because one atomic increment is much cheaper than adding a weight in
+ * limbs. */
 #pragma once
 
 #include "cuda/device/rough.cuh"
-#include "ops/sample/gpu/worker.cuh"
+#include "ops/sample/gpu/state.cuh"
 
 #define GREATEST_FLOAT 0x1.fffffep127F
 
-/* The buckets are equally wide in the logit, so each has nearly one weight. The first is centred on
- * `top` and also takes all above, and the last likewise `depth` below. */
+/* The histogram spans this multiple of the sample's range. */
+#define SAMPLE_STRETCH 1.25F
+
+/* A window reaches this many bucket widths past the centres of its end buckets. That is a little
+ * over half, for the rounding of their edges. */
+#define WINDOW_REACH 0.51F
+
+enum {
+    /* A window among ties reaches the list's capacity over this to each side of the expected
+     * cut. */
+    TIE_REACH_DIVISOR = 8,
+    /* The last bucket's tokens beyond the list's capacity over this are taken to be masked. */
+    UNMASKED_DIVISOR = 32,
+    /* top_p's window allows for a relative error of a bucket's width over this, because the
+     * buckets' errors mostly cancel. */
+    WIDTH_ERROR_DIVISOR = 8,
+};
+
+/* The buckets are equally wide in the logit, so each has nearly one weight. Buckets that were even
+ * in the logit's bits would mostly be wasted around zero. The first is centred on `top` and also
+ * takes all above. The last is centred `extent` lower, and also takes all below. */
 typedef struct bucket_scale {
-    float top, depth;
+    float top, extent;
 } bucket_scale;
 
 RFI_INLINE uint32_t last_bucket(void) {
@@ -19,7 +41,7 @@ RFI_INLINE uint32_t last_bucket(void) {
 }
 
 RFI_INLINE float logit_at_bucket(bucket_scale scale, float bucket) {
-    return scale.top - bucket * __fdividef(scale.depth, last_bucket());
+    return scale.top - bucket * __fdividef(scale.extent, last_bucket());
 }
 
 RFI_INLINE float fold_floats(rfi_op op, float value, uint32_t *scratch) {
@@ -27,9 +49,10 @@ RFI_INLINE float fold_floats(rfi_op op, float value, uint32_t *scratch) {
     return rfi_as_float(rfi_key_bits(RFI_FLOAT32, block_fold(op, key, scratch), 0));
 }
 
-/* This thread's greatest and least finite logit in a sample, which every block draws alike. */
-RFI_INLINE float2 draw_extremes(rfi_type type, const worker *self, const ranked_row *row) {
-    enum { IN_FLIGHT = 4 }; /* a few draws too many do no harm */
+/* Returns this thread's greatest and least finite logit in a sample, which every block draws
+ * alike. */
+RFI_INLINE float2 draw_extremes(rfi_type type, const sample_block *self, const ranked_row *row) {
+    enum { IN_FLIGHT = 4 }; /* A few draws too many do no harm. */
     float top = -GREATEST_FLOAT, bottom = GREATEST_FLOAT;
     draw_pattern pattern = pattern_of_draws(self, row);
     RFI_ROLLED
@@ -49,27 +72,28 @@ RFI_INLINE float2 draw_extremes(rfi_type type, const worker *self, const ranked_
     return make_float2(top, bottom);
 }
 
-/* Spans the sample and a little more, but no logits that are too low to weigh anything. Has
- * barriers. */
-RFI_INLINE bucket_scale choose_scale(const worker *self, float2 extremes) {
+/* The scale spans the sample and a little more, but no logits that are too low to have any weight.
+ * The function has barriers. */
+RFI_INLINE bucket_scale choose_scale(const sample_block *self, float2 extremes) {
     float top = fold_floats(RFI_OP_MAX, extremes.x, self->state->scratch.scan.narrow[0]);
     float bottom = fold_floats(RFI_OP_MIN, extremes.y, self->state->scratch.scan.narrow[1]);
     float weightless = WEIGHTLESS_HALVINGS / (float)LOG2_E * self->state->rule.temperature;
-    bucket_scale scale = {top,
-                          fminf(fmaxf(fminf(1.25F * (top - bottom), weightless), 1e-30F), 1e37F)};
+    bucket_scale scale = {
+        top, fminf(fmaxf(fminf(SAMPLE_STRETCH * (top - bottom), weightless), 1e-30F), 1e37F)};
     return scale;
 }
 
-RFI_INLINE float halvings_per_logit(const worker *self) {
+RFI_INLINE float halvings_per_logit(const sample_block *self) {
     return __fdividef(LOG2_E, self->state->rule.temperature);
 }
 
-/* Finishes a started pass. Unless it `counts`, which is a constant, it only finds the best. */
-RFI_INLINE row_summary count_logits(rfi_type type, bool counts, worker *self, const ranked_row *row,
-                                    bucket_scale scale) {
+/* Finishes a pass that has been started. Without `counts`, a constant, it only finds the best
+ * logit. */
+RFI_INLINE row_summary count_logits(rfi_type type, bool counts, sample_block *self,
+                                    const ranked_row *row, bucket_scale scale) {
     rfi_type work = rfi_work_type_of(type);
     int32_t size = rfi_size_of(type);
-    float per_depth = __fdividef(1, scale.depth), rate = -halvings_per_logit(self), mass = 0;
+    float per_extent = __fdividef(1, scale.extent), rate = -halvings_per_logit(self), mass = 0;
     uint64_t best = rfi_types[work].lowest;
     for (; ring_has_tile(&self->tiles, &row->elements);
          release_tile(size, &self->tiles, &row->elements)) {
@@ -87,7 +111,7 @@ RFI_INLINE row_summary count_logits(rfi_type type, bool counts, worker *self, co
                 float below = scale.top - rfi_to_float(work, logit);
                 mass += rough_exp2(below * rate);
                 /* A subnormal's bits count its steps, so the product needs no conversion. */
-                float bucket = saturate(below * per_depth) * rfi_as_float(last_bucket());
+                float bucket = saturate(below * per_extent) * rfi_as_float(last_bucket());
                 atomicAdd((uint32_t *)self->shared + rfi_float_bits(bucket), 1);
             }
         }
@@ -110,27 +134,28 @@ RFI_INLINE row_summary join_summaries(bool wide, const row_summary *summaries, u
     return warp_summary(wide, lane_index() < count ? summaries[lane_index()] : nothing);
 }
 
-/* Has a team barrier. */
-RFI_INLINE row_summary team_summary(bool wide, worker *self, row_summary mine) {
+/* Joins the summaries of all the team's threads, and has a team barrier. */
+RFI_INLINE row_summary team_summary(bool wide, sample_block *self, row_summary mine) {
     block_state *state = self->state;
     mine = warp_summary(wide, mine);
     if (lane_index() == 0)
         state->scratch.warp_summaries[threadIdx.x / WARP_SIZE] = mine;
     __syncthreads();
     mine = join_summaries(wide, state->scratch.warp_summaries, warp_count());
-    if (self->crew.kind == RFI_TEAM_CLUSTER && threadIdx.x < self->crew.blocks)
-        *(row_summary *)in_block(threadIdx.x, &state->block_summaries[self->crew.block]) = mine;
-    team_sync(&self->crew);
-    if (self->crew.kind == RFI_TEAM_BLOCK)
+    if (self->group.kind == RFI_TEAM_CLUSTER && threadIdx.x < self->group.blocks)
+        *(row_summary *)in_block(threadIdx.x, &state->block_summaries[self->group.block]) = mine;
+    team_sync(&self->group);
+    if (self->group.kind == RFI_TEAM_BLOCK)
         return mine;
-    return join_summaries(wide, state->block_summaries, self->crew.blocks);
+    return join_summaries(wide, state->block_summaries, self->group.blocks);
 }
 
-/* Each block adds up a share of the buckets, gives the sums to all, and arrives at a barrier. */
-RFI_INLINE void join_histograms(worker *self) {
-    uint32_t blocks = self->crew.blocks, share = (blockDim.x + blocks - 1) / blocks;
-    uint32_t index = self->crew.block * share + threadIdx.x;
-    if (threadIdx.x < share && index < blockDim.x) {
+/* Each block adds up one range of the buckets, writes the sums to all blocks, and arrives at a team
+ * barrier. */
+RFI_INLINE void join_histograms(sample_block *self) {
+    uint32_t blocks = self->group.blocks, per_block = (blockDim.x + blocks - 1) / blocks;
+    uint32_t index = self->group.block * per_block + threadIdx.x;
+    if (threadIdx.x < per_block && index < blockDim.x) {
         uint4 *counts = (uint4 *)self->shared + index, sums = {};
 #pragma unroll 8
         for (uint32_t block = 0; block < blocks; block++) {
@@ -141,32 +166,34 @@ RFI_INLINE void join_histograms(worker *self) {
         for (uint32_t block = 0; block < blocks; block++)
             *(uint4 *)in_block(block, counts) = sums;
     }
-    team_arrive(&self->crew);
+    team_arrive(&self->group);
 }
 
-/* The joined histogram, with a rough weight for each bucket. The two open-ended buckets have no
- * typical weight: the last gets none, and the first what the others leave of the row's mass. */
+/* This describes the joined histogram, which gives each bucket a rough weight. The two open-ended
+ * buckets have no typical weight: the last gets none, and the first gets what the others leave of
+ * the row's mass. */
 typedef struct histogram {
     bucket_scale scale;
     float best, first_weight;
 } histogram;
 
-RFI_INLINE uint32_t count_in(const worker *self, uint32_t bucket) {
+RFI_INLINE uint32_t count_in(const sample_block *self, uint32_t bucket) {
     return ((const uint32_t *)self->shared)[bucket];
 }
 
-RFI_INLINE float rough_weight(const worker *self, histogram counted, uint32_t bucket) {
+RFI_INLINE float rough_weight(const sample_block *self, histogram counted, uint32_t bucket) {
     float below = counted.best - logit_at_bucket(counted.scale, bucket);
     return saturate(rough_exp2(-below * halvings_per_logit(self))) * BEST_WEIGHT;
 }
 
-RFI_INLINE uint64_t weight_in(const worker *self, histogram counted, uint32_t bucket) {
+RFI_INLINE uint64_t weight_in(const sample_block *self, histogram counted, uint32_t bucket) {
     float each = bucket < last_bucket() ? rough_weight(self, counted, bucket) : 0;
     return (uint64_t)(bucket > 0 ? each * count_in(self, bucket) : counted.first_weight);
 }
 
-/* Sets the first bucket's weight and the row's, and returns this thread's buckets. Has barriers. */
-RFI_INLINE bucket_run total_buckets(const worker *self, histogram *counted, float mass,
+/* Sets the weights of the first bucket and of the whole row, and returns this thread's buckets. The
+ * function has barriers. */
+RFI_INLINE bucket_run total_buckets(const sample_block *self, histogram *counted, float mass,
                                     uint64_t *whole) {
     bucket_run mine = {RFI_BUCKETS_PER_THREAD * threadIdx.x};
 #pragma unroll
@@ -186,14 +213,14 @@ RFI_INLINE bucket_run total_buckets(const worker *self, histogram *counted, floa
     return mine;
 }
 
-/* Whether the running count, or the running weight, reaches `needed` within the run. */
+/* Returns whether the running count, or the running weight, reaches `needed` within the run. */
 RFI_INLINE bool holds(bool by_weight, bucket_run run, uint64_t needed) {
     return by_weight ? needed - 1 - run.weight_above < run.weight
                      : (uint32_t)needed - 1 - run.above < run.count;
 }
 
-/* The one bucket of a thread's that holds it. */
-RFI_INLINE bucket_run find_bucket(bool by_weight, const worker *self, histogram counted,
+/* Narrows a thread's run, which must hold `needed`, to the one bucket that does. */
+RFI_INLINE bucket_run find_bucket(bool by_weight, const sample_block *self, histogram counted,
                                   bucket_run run, uint64_t needed) {
     RFI_ROLLED
     for (;; run.number++, run.above += run.count, run.weight_above += run.weight) {
@@ -204,10 +231,9 @@ RFI_INLINE bucket_run find_bucket(bool by_weight, const worker *self, histogram 
     }
 }
 
-/* A window reaches a little past its buckets, for the rounding of their edges. */
-RFI_INLINE void open_window_at(rfi_type type, const worker *self, bucket_scale scale,
+RFI_INLINE void open_window_at(rfi_type type, const sample_block *self, bucket_scale scale,
                                bucket_run first, cut_guess *guess) {
-    uint32_t edge = rfi_float_bits(logit_at_bucket(scale, first.number - 0.51F));
+    uint32_t edge = rfi_float_bits(logit_at_bucket(scale, first.number - WINDOW_REACH));
     guess->window.best = first.number > 0 ? rank_bound(type, RFI_FLOAT32, edge, true)
                                           : best_rank(type, self->state->next.best);
     guess->above = first.above;
@@ -215,27 +241,28 @@ RFI_INLINE void open_window_at(rfi_type type, const worker *self, bucket_scale s
 
 RFI_INLINE void close_window_at(rfi_type type, bucket_scale scale, bucket_run last,
                                 cut_guess *guess) {
-    uint32_t edge = rfi_float_bits(logit_at_bucket(scale, last.number + 0.51F));
+    uint32_t edge = rfi_float_bits(logit_at_bucket(scale, last.number + WINDOW_REACH));
     guess->window.worst =
         last.number < last_bucket() ? rank_bound(type, RFI_FLOAT32, edge, false) : NO_RANK;
     guess->reached = last.above + last.count;
 }
 
-/* Expects the cut after this `fraction` of a bucket. A crowded one most likely holds a single
- * value, spread over the row, so that its tokens rank by position. */
-RFI_INLINE void expect_cut(rfi_type type, const worker *self, const ranked_row *row,
+/* Expects the cut after this `fraction` of a bucket. A bucket too full for the list most likely
+ * holds a single value, spread over the row, so that its tokens rank by position. The window is
+ * then a range of positions, which lets a row full of ties finish in two passes too. */
+RFI_INLINE void expect_cut(rfi_type type, const sample_block *self, const ranked_row *row,
                            bucket_scale scale, bucket_run cut, float fraction, cut_guess *guess) {
     uint32_t wanted = cut.above + (uint32_t)ceilf(fraction * cut.count);
     guess->wanted = max(min(wanted, self->state->rule.top_k), 1);
     uint32_t logit = rfi_float_bits(logit_at_bucket(scale, cut.number)), last = row_length(row) - 1;
     rank key = rank_bound(type, RFI_FLOAT32, logit, false);
-    float reach = __fdividef(self->settings->capacity / 8, cut.count);
+    float reach = __fdividef(self->settings->capacity / TIE_REACH_DIVISOR, cut.count);
     guess->among_ties = {key | tie_at(row->ties, ceilf(saturate(fraction + reach) * last)),
                          key | tie_at(row->ties, saturate(fraction - reach) * last)};
 }
 
-/* Returns roughly the weight that top_k leaves. Has a barrier. */
-RFI_INLINE uint64_t guess_top_k(rfi_type type, const worker *self, const ranked_row *row,
+/* Returns roughly the weight that top_k leaves, and has a barrier. */
+RFI_INLINE uint64_t guess_top_k(rfi_type type, const sample_block *self, const ranked_row *row,
                                 histogram counted, bucket_run mine) {
     block_state *state = self->state;
     cut_guess *guess = &state->guesses[CUT_TOP_K];
@@ -253,18 +280,22 @@ RFI_INLINE uint64_t guess_top_k(rfi_type type, const worker *self, const ranked_
     return state->pool;
 }
 
-/* A bucket's weight may be off by half its width, but those errors mostly cancel. The last
- * bucket's is unknown, but if it holds many tokens they are likely to be masked ones. One
- * thread usually holds all the landmarks, so it hands each to a warp of its own. Has a barrier. */
-RFI_INLINE void guess_top_p(rfi_type type, const worker *self, const ranked_row *row,
+/* A bucket's weight may be off by half its width, but those errors mostly cancel. The last bucket's
+ * weight is unknown, but if it holds many tokens they are likely to be masked ones. One thread
+ * usually holds all the landmarks, so it hands each to a warp of its own. The function has a
+ * barrier. */
+RFI_INLINE void guess_top_p(rfi_type type, const sample_block *self, const ranked_row *row,
                             histogram counted, bucket_run mine, uint64_t pool, uint64_t whole) {
     const sample_rule *rule = &self->state->rule;
     cut_guess *guess = &self->state->guesses[CUT_TOP_P];
     int64_t likely = rfi_min(nucleus_weight(rule->top_p, pool), whole);
-    float width = __fdividef(counted.scale.depth, last_bucket()) * halvings_per_logit(self);
-    float unknown = min(count_in(self, last_bucket()), self->settings->capacity / 32) *
-                    rough_weight(self, counted, last_bucket());
-    int64_t margin = (int64_t)(saturate(width / 8 + 1e-5F) * (float)(whole - likely) + unknown);
+    float width = __fdividef(counted.scale.extent, last_bucket()) * halvings_per_logit(self);
+    float unknown =
+        min(count_in(self, last_bucket()), self->settings->capacity / UNMASKED_DIVISOR) *
+        rough_weight(self, counted, last_bucket());
+    int64_t margin =
+        (int64_t)(saturate(width / WIDTH_ERROR_DIVISOR + 1e-5F) * (float)(whole - likely) +
+                  unknown);
     bucket_run *runs = self->state->scratch.scan.landmarks;
     uint64_t needed = 0;
 #pragma unroll
@@ -288,20 +319,21 @@ RFI_INLINE void guess_top_p(rfi_type type, const worker *self, const ranked_row 
                    __fdividef(needed - cut.weight_above, cut.weight), guess);
 }
 
-/* By the team. Leaves its verdict, and the guesses, in every block, and starts the next pass if
- * there is one. Ends with a barrier. */
-RFI_INLINE void survey_row(rfi_type type, worker *self, ranked_row row) {
+/* The whole team calls this. It leaves the next state and the guesses in every block, starts the
+ * next pass if there is one, and ends with a barrier. */
+RFI_INLINE void survey_row(rfi_type type, sample_block *self, ranked_row row) {
     block_state *state = self->state;
     rfi_type work = rfi_work_type_of(type);
     bool has_top_k = state->rule.top_k < row_length(&row), has_top_p = state->rule.top_p < 1;
     bool has_cuts = has_top_k || has_top_p;
     ((uint4 *)self->shared)[threadIdx.x] = make_uint4(0, 0, 0, 0);
     float2 extremes = {};
-    if (has_cuts) /* before the pass, whose tiles the sample's loads would queue behind */
+    /* The sample comes before the pass, because its loads would queue behind the pass's tiles. */
+    if (has_cuts)
         extremes = draw_extremes(type, self, &row);
-    start_pass(type, &self->crew, &self->tiles, &row);
+    start_pass(type, &self->group, &self->tiles, &row);
     bucket_scale scale = has_cuts ? choose_scale(self, extremes) : bucket_scale{0, 1};
-    __syncthreads(); /* the scratch is free again */
+    __syncthreads(); /* The scratch is free again after this barrier. */
     row_summary summary = has_cuts ? count_logits(type, true, self, &row, scale)
                                    : count_logits(type, false, self, &row, scale);
     summary = team_summary(is_wide(type), self, summary);
@@ -311,13 +343,13 @@ RFI_INLINE void survey_row(rfi_type type, worker *self, ranked_row row) {
     if (threadIdx.x == 0)
         state->next = {can_draw(work, best) ? step : FINISHED, 0, best, true};
     bool guesses = has_cuts && can_draw(work, best);
-    bool joins = guesses && self->crew.kind == RFI_TEAM_CLUSTER;
+    bool joins = guesses && self->group.kind == RFI_TEAM_CLUSTER;
     if (joins)
         join_histograms(self);
     if (can_draw(work, best))
-        start_pass(type, &self->crew, &self->tiles, &row);
+        start_pass(type, &self->group, &self->tiles, &row);
     if (joins)
-        team_wait(&self->crew);
+        team_wait(&self->group);
     if (guesses) {
         histogram counted = {scale, rfi_to_float(work, best), 0};
         uint64_t whole;

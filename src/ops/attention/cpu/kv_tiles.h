@@ -1,22 +1,25 @@
-/* A block of keys or values, from any of their layouts to what the inner loops read. */
+/* These functions bring a tile of keys or values from any layout into one that the inner loops
+ * read. */
 #pragma once
 
 #include "cpu/tiles.h"
-#include "ops/attention/cpu/shares.h"
+#include "ops/attention/cpu/tasks.h"
 
-/* Where each key's first head lies, and its value's. The last is repeated to fill the block. */
-typedef struct key_block {
+/* These pointers address the first head of each key and of its value. The last key is repeated to
+ * fill the tile. */
+typedef struct kv_tile {
     int32_t first, count;
-    const char *keys[BLOCK_KEYS], *values[BLOCK_KEYS];
-} key_block;
+    const char *keys[TILE_KEYS], *values[TILE_KEYS];
+} kv_tile;
 
-/* Rows of the working type, padded with zeros. */
+/* A buffer holds rows of the working type, padded with zeros. */
 typedef struct row_buffer {
     lanes *first;
-    int32_t vectors, stride; /* a row's, and from one to the next */
+    /* A row has `vectors` vectors, and starts `stride` vectors after the row before. */
+    int32_t vectors, stride;
 } row_buffer;
 
-/* Whole vectors and whole strips, in either working type. */
+/* The padded size is a whole number of vectors and of strips, in either working type. */
 static int32_t padded_dim(const attention_problem *problem) {
     return (int32_t)rfi_round_up(problem->dim, sizeof(simd) / 4);
 }
@@ -27,13 +30,13 @@ static row_buffer shape_rows(const attention_problem *problem) {
     return (row_buffer){NULL, vectors, vectors + RFI_CACHE_LINE / (int32_t)sizeof(simd)};
 }
 
-/* `keys` is not empty. The survey has passed the page table, but another thread may
- * have changed it since. */
-static void locate_block(const attention_problem *problem, const sequence *owner, key_range keys,
-                         key_block *block) {
-    int32_t count = (int32_t)rfi_min(keys.end - keys.first, BLOCK_KEYS);
-    block->first = keys.first;
-    block->count = count;
+/* `keys` must not be empty. check_indices has passed the page table, but another thread may have
+ * changed it since, so a bad page is read as page 0. */
+static void locate_kv_tile(const attention_problem *problem, const sequence *owner, key_range keys,
+                           kv_tile *tile) {
+    int32_t count = (int32_t)rfi_min(keys.end - keys.first, TILE_KEYS);
+    tile->first = keys.first;
+    tile->count = count;
     for (int32_t i = 0; i < count;) {
         key_place place = find_key(problem, owner, (uint32_t)(keys.first + i), &(rfi_fault){0});
         place.outer = (int32_t)rfi_max(place.outer, 0);
@@ -42,13 +45,13 @@ static void locate_block(const attention_problem *problem, const sequence *owner
         const char *value = attention_head(&problem->v, 0, place.outer, place.token, 0).first;
         run = rfi_min(run, count - i);
         for (int64_t token = 0; token < run; token++, i++) {
-            block->keys[i] = key + token * problem->k.token_step;
-            block->values[i] = value + token * problem->v.token_step;
+            tile->keys[i] = key + token * problem->k.token_step;
+            tile->values[i] = value + token * problem->v.token_step;
         }
     }
-    for (int32_t i = count; i < BLOCK_KEYS; i++) {
-        block->keys[i] = block->keys[count - 1];
-        block->values[i] = block->values[count - 1];
+    for (int32_t i = count; i < TILE_KEYS; i++) {
+        tile->keys[i] = tile->keys[count - 1];
+        tile->values[i] = tile->values[count - 1];
     }
 }
 
@@ -93,7 +96,7 @@ static void make_readable(const attention_problem *problem, int64_t step, row_bu
     if (widens && step == rfi_size_of(type) && problem->dim == padded_dim(problem))
         return;
     copy_heads(problem, type, step, operand->now, operand->count, copy);
-    for (int32_t key = 0; key < BLOCK_KEYS; key++)
+    for (int32_t key = 0; key < TILE_KEYS; key++)
         copied[key] = (const char *)(copy.first + key * copy.stride);
     operand->type = work;
     operand->now = (head_list){copied, 0};

@@ -1,4 +1,5 @@
-/* A block of team.cu, and where its own and its team's memory lie. */
+/* This header holds the state of a block of team.cu, and says where its own and its team's memory
+ * lie. */
 #pragma once
 
 #include "cuda/device/kernel.cuh"
@@ -8,61 +9,77 @@
 #include "ops/sample/gpu/limbs.cuh"
 #include "ops/sample/params.h"
 
-/* What a team does next. */
+/* A team starts in LIST_TOP_K or SURVEY, or in FINISHED if its row is empty or has bad settings.
+ * Any step leads to FINISHED when the leader can draw, or the row has no token to draw. The other
+ * transitions are these:
+ *
+ *   LIST_TOP_K -> SURVEY      the list overflowed, or holds fewer than top_k tokens
+ *   SURVEY     -> CUT_TOP_K   top_k is on
+ *   SURVEY     -> CUT_TOP_P   top_p is on, and top_k is off
+ *   SURVEY     -> KEEP_ALL    both are off
+ *   CUT_TOP_K  -> CUT_TOP_P   top_k's cut was found, and top_p is on
+ *   either cut -> itself      the window missed the cut, or overflowed the list
+ *
+ * The two cuts come first, because they index block_state's `guesses`. */
 enum { CUT_TOP_K, CUT_TOP_P, KEEP_ALL, LIST_TOP_K, SURVEY, FINISHED };
 
-typedef struct verdict {
+typedef struct next_state {
     int32_t step;
-    uint32_t wanted; /* how many tokens the cut seems to keep; 0 to try the survey's window */
-    uint64_t best;   /* the greatest logit, in the working type */
-    bool is_started; /* the next pass's first tiles have been asked for */
-} verdict;
+    /* The cut seems to keep this many tokens. 0 means that the survey's window is to be tried. */
+    uint32_t wanted;
+    uint64_t best;   /* This is the greatest logit, in the working type. */
+    bool is_started; /* The next pass's first tiles have been requested. */
+} next_state;
 
-/* Where the survey expects a cut. */
+/* A guess says where the survey expects a cut. */
 typedef struct cut_guess {
     rank_range window;
-    rank_range among_ties;   /* a better guess if the window is too crowded for the list */
-    uint32_t above, reached; /* how many tokens rank above the window, and reach it */
+    /* This is a better window if the first is too crowded for the list. */
+    rank_range among_ties;
+    uint32_t above, reached; /* So many tokens rank above the window, and so many reach it. */
     uint32_t wanted;
 } cut_guess;
 
 typedef struct row_summary {
-    uint64_t best_key; /* in the working type */
-    float mass;        /* roughly, where a logit at the top of the histogram has 1 */
+    uint64_t best_key; /* This is the key of a logit in the working type. */
+    /* This is the rough total weight, where a logit at the top of the histogram has 1. */
+    float mass;
 } row_summary;
 
-/* A run of the survey's buckets from `number` on, and all that lie above them. */
+/* A run covers some of the survey's buckets from `number` on, and also totals all that lie above
+ * them. */
 typedef struct bucket_run {
     uint32_t number, above, count;
     uint64_t weight_above, weight;
 } bucket_run;
 
-enum { WINDOW_TOP, LIKELY_CUT, WINDOW_BOTTOM, LANDMARKS }; /* of a guess at top_p's cut */
+/* A guess at top_p's cut looks for these three places in the histogram. */
+enum { WINDOW_TOP, LIKELY_CUT, WINDOW_BOTTOM, LANDMARKS };
 
-/* What a pass leaves with the leader. */
+/* A pass leaves its tally with the leader. */
 typedef struct pass_tally {
     uint32_t listed, above_count;
-    uint32_t above[LIMBS], total[LIMBS]; /* weights */
+    uint32_t above[LIMBS], total[LIMBS]; /* Both are sums of weights. */
 } pass_tally;
 
-/* An item at which a running sum reaches what is needed, and the sum before it. */
+/* A crossing is the item at which a running sum reaches what is needed, with the sum before it. */
 typedef struct crossing {
     uint32_t index;
     uint64_t before;
 } crossing;
 
-/* Registers are short, so whatever outlives a pass waits here. */
+/* Registers are scarce, so whatever outlives a pass waits here in shared memory. */
 typedef struct block_state {
     int64_t row_number;
     span logits;
     tie_rule ties;
     sample_rule rule;
-    verdict next;
+    next_state next;
     cut_guess guesses[2];
-    filter reaching, exceeding; /* the window of this pass */
-    weigher scale;
+    filter reaching, exceeding; /* These filters bound the window of this pass. */
+    exp_scale scale;
     row_summary block_summaries[SAMPLE_MOST_BLOCKS];
-    uint64_t pool; /* the weight that top_k leaves */
+    uint64_t pool; /* This is the weight that top_k leaves. */
     union {
         select_scratch select;
         row_summary warp_summaries[WARP_SIZE];
@@ -74,37 +91,38 @@ typedef struct block_state {
     } scratch;
     uint64_t barriers[SAMPLE_MOST_SLOTS];
 
-    /* The leader's. */
+    /* Only the leader uses the rest. */
     pass_tally tally;
     crossing found;
     int32_t token;
     uint32_t tries;
-    uint32_t fewest, most; /* tokens that top_p may yet keep */
+    uint32_t fewest, most; /* These bound the number of tokens that top_p may yet keep. */
 } block_state;
 static_assert(sizeof(block_state) <= RFI_STATIC_SHARED_BYTES, "the planner counts on this");
 
-typedef struct worker {
+typedef struct sample_block {
     const sample_problem *problem;
     const sample_settings *settings;
     block_state *state;
-    char *shared; /* buckets, the list, the tiles' weights, then the ring's slots */
-    team crew;
+    /* It holds the buckets, the list, the tiles' weights, and then the ring's slots. */
+    char *shared;
+    team group;
     ring tiles;
-} worker;
+} sample_block;
 
 /* Each step fetches the row afresh. Otherwise the compiler keeps what it has worked out from the
  * row for the later steps, until it spills. */
-RFI_INLINE ranked_row own_row(const worker *self) {
+RFI_INLINE ranked_row own_row(const sample_block *self) {
     ranked_row row = {self->state->logits, 0, self->state->ties};
     return row;
 }
 
-RFI_INLINE rank_list own_list(const worker *self) {
+RFI_INLINE rank_list own_list(const sample_block *self) {
     return rank_list_in(self->shared + rfi_bucket_bytes(blockDim.x), self->settings->capacity);
 }
 
-/* The kept weight in each tile, as a pair of limbs. */
-RFI_INLINE uint2 *tile_weights(const worker *self) {
+/* Returns the kept weight of each tile, as a pair of limbs. */
+RFI_INLINE uint2 *tile_weights(const sample_block *self) {
     return (uint2 *)(self->shared + self->settings->tiles_offset);
 }
 
@@ -113,7 +131,7 @@ RFI_INLINE uint32_t tile_count(rfi_type type, const ranked_row *row) {
 }
 
 /* The spare list is the ring's slots, which are idle by the time it is used. */
-RFI_INLINE select_memory own_memory(const worker *self) {
+RFI_INLINE select_memory own_memory(const sample_block *self) {
     const sample_settings *settings = self->settings;
     select_memory own = {own_list(self),
                          rank_list_in(self->shared + settings->slots_offset, settings->capacity),
@@ -121,11 +139,11 @@ RFI_INLINE select_memory own_memory(const worker *self) {
     return own;
 }
 
-RFI_INLINE void *in_leader(const worker *self, void *shared) {
-    return common_memory(&self->crew, shared, NULL);
+RFI_INLINE void *in_leader(const sample_block *self, void *shared) {
+    return common_memory(&self->group, shared, NULL);
 }
 
-RFI_INLINE common_list leaders_list(const worker *self) {
+RFI_INLINE common_list leaders_list(const sample_block *self) {
     uint32_t capacity = self->settings->capacity;
     common_list list = {rank_list_in(in_leader(self, own_list(self).leading), capacity),
                         (uint32_t *)in_leader(self, &self->state->tally.listed), capacity};
@@ -136,12 +154,12 @@ RFI_INLINE uint64_t widened(rfi_type type, uint64_t bits) {
     return rfi_cast(type, rfi_work_type_of(type), bits);
 }
 
-RFI_INLINE float weigh_bits(rfi_type type, weigher scale, uint64_t bits) {
-    return weigh(rfi_work_type_of(type), scale, widened(type, bits));
+RFI_INLINE float exponentiate_bits(rfi_type type, exp_scale scale, uint64_t bits) {
+    return exponentiate(rfi_work_type_of(type), scale, widened(type, bits));
 }
 
-/* The two limbs of a weight, truncated. Each lands in the fraction of a sum with a power of two,
- * which is several times as fast as a conversion to 64 bits. */
+/* Returns the two limbs of a weight, truncated. Each lands in the fraction of a sum with a power of
+ * two, which is several times as fast as a conversion to 64 bits. */
 RFI_INLINE uint2 limbs_of_weight(float weight) {
     const float low_carrier = 0x1p23F, high_carrier = low_carrier * (1 << LIMB_BITS);
     float high = __fadd_rz(weight, high_carrier);
@@ -154,13 +172,14 @@ RFI_INLINE uint64_t logit_of(rfi_type type, rank token) {
     return widened(type, rfi_key_bits(type, key_of(is_wide(type), token), 0));
 }
 
-/* The least or the greatest rank that a logit may have. */
+/* Returns the least or the greatest rank that a token with this logit may have. */
 RFI_INLINE rank rank_bound(rfi_type type, rfi_type from, uint64_t logit, bool greatest) {
     uint64_t key = rfi_key(type, rfi_cast(from, type, logit), 0);
     return make_rank(is_wide(type), key, greatest ? UINT32_MAX : 0);
 }
 
-/* No token ranks above this. A cast to fp8 would saturate an infinite `best`. */
+/* No token ranks above the result. An infinite `best` is a special case, because a cast to fp8
+ * would saturate it. */
 RFI_INLINE rank best_rank(rfi_type type, uint64_t best) {
     rfi_type work = rfi_work_type_of(type);
     return best == rfi_types[work].highest ? rank_bound(type, type, rfi_types[type].highest, true)
@@ -173,12 +192,12 @@ RFI_INLINE uint64_t logit_bits(rfi_type type, const ranked_row *row, uint32_t po
                          elements->origin + (elements->begin + position) * elements->step);
 }
 
-RFI_INLINE draw_pattern pattern_of_draws(const worker *self, const ranked_row *row) {
+RFI_INLINE draw_pattern pattern_of_draws(const sample_block *self, const ranked_row *row) {
     return plan_draws(row_length(row), self->settings->draws, SAMPLE_RUN_BITS, 0, 1);
 }
 
-/* Fills what this lane has of a tile outside the row with the type's lowest value, so that loops
- * need no test for it. Returns how many elements that is. */
+/* Fills this lane's elements of a tile that lie outside the row with the type's lowest value, so
+ * that loops need no test for them. Returns how many elements it filled. */
 RFI_INLINE uint32_t pad_tile(rfi_type type, const ranked_row *row, tile at) {
     if (!is_edge_tile(type, row, at))
         return 0;
