@@ -13,15 +13,15 @@ typedef enum {
     POPCOUNT,
     TOTAL,
     GATHER,
-    POOL, /* an aggregation without col_idx */
+    POOL, /* This is an aggregation without col_idx. */
     GATHER_BACKWARD,
     POOL_BACKWARD,
     TRANSPOSE,
     FORM_COUNT
 } fold_form;
 
-/* `segments` segments of a mean `length`. Each element of an aggregation has `width` columns, and
- * for a popcount that is the number of words. */
+/* A case has `segments` segments of a mean `length`. Each element of an aggregation has `width`
+ * columns, and for a popcount that is the number of words. */
 typedef struct fold_case {
     fold_form form;
     rf_op op;
@@ -130,7 +130,7 @@ typedef struct fold_calls {
     rf_popcount_args popcount;
     rf_aggregate_args aggregate;
     rf_transpose_graph_args transpose;
-    rf_aggregate_backward_args backward; /* takes `out` as its gradient */
+    rf_aggregate_backward_args backward; /* This call takes `out` as its gradient. */
 } fold_calls;
 
 static inline void fill_calls(const fold_case *test, const fold_tensors *all, fold_calls *calls) {

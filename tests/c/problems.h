@@ -9,7 +9,7 @@ RFI_INLINE rf_dtype dtype_of(rfi_type type) {
     return rf_dtype_of((uint8_t)rfi_types[type].dlpack_code, (uint8_t)(8 * rfi_size_of(type)));
 }
 
-/* A T4, an A100, an L4, an H100, a B200 or an RTX 5090. */
+/* Returns the facts of a T4, an A100, an L4, an H100, a B200 or an RTX 5090. */
 RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
     static const rfi_gpu_facts chips[] = {
         {75, 75, 40, 64 << 10, 1, 13000},     {80, 80, 108, 163 << 10, 1, 13000},
@@ -23,7 +23,7 @@ RFI_INLINE rfi_gpu_facts chip(int32_t arch) {
 
 enum { CHIP_COUNT = 11 };
 
-/* Each of those in turn, and then parts of an H100, as green contexts may have. */
+/* Returns each of those chips in turn, and then parts of an H100, as green contexts may have. */
 RFI_INLINE rfi_gpu_facts nth_chip(int64_t number) {
     static const int32_t archs[] = {75, 80, 89, 90, 100, 120};
     static const int32_t parts[][2] = {{2, 1}, {6, 2}, {8, 8}, {16, 6}, {64, 8}};
@@ -46,12 +46,12 @@ RFI_INLINE bool step_fits(const rfi_step *step, const rfi_gpu_facts *gpu) {
 typedef struct topk_case {
     int64_t rows, length, k;
     rf_order order;
-    bool has_offsets; /* the rows are then segments of one array */
+    bool has_offsets; /* The rows are then segments of one array. */
     bool has_lengths;
     const char *strategy;
 } topk_case;
 
-/* With int32 indices. */
+/* The planned call has int32 indices. */
 RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gpu_facts *gpu,
                                     rfi_gpu_plan *plan) {
     rf_dtype dtype = dtype_of(type);

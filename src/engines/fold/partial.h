@@ -3,23 +3,26 @@
 
 #include "core/fold.h"
 
-/* What is folded, and how. A kernel makes all of it constant. */
+/* This says what is folded, and how. A kernel makes all of it constant. */
 typedef struct fold_spec {
-    rfi_op op; /* a mean is a sum that the ending divides */
+    rfi_op op; /* A mean is a sum that the epilogue divides. */
     rfi_type in, work, out;
-    bool indexed; /* the winner's position is wanted */
-    bool masked;  /* elements may be absent */
+    bool indexed; /* The winner's position is wanted. */
+    bool masked;  /* Elements may be absent. */
 } fold_spec;
 
-typedef struct fold_ending {
-    uint64_t empty; /* the result of no elements, in the output's type */
+typedef struct fold_epilogue {
+    uint64_t empty; /* This is the result of no elements, in the output's type. */
     bool divides;
-    bool copies; /* the result is one of the elements, so an infinite fp8 does not saturate */
-} fold_ending;
+    bool copies; /* The result is one of the elements, so an infinite fp8 does not saturate. */
+} fold_epilogue;
 
+/* A partial is the accumulator of one fold. */
 typedef struct partial {
-    uint64_t value; /* in the working type */
-    uint64_t tag;   /* the winner's position if indexed; otherwise, if masked, the count present */
+    uint64_t value; /* This is in the working type. */
+    /* If indexed, this is the winner's position. Otherwise, if masked, it counts the elements
+     * present. */
+    uint64_t tag;
 } partial;
 
 static const uint32_t NO_POSITION = UINT32_MAX;
@@ -46,7 +49,7 @@ RFI_INLINE partial either_partial(fold_spec spec, bool first, partial a, partial
     return partial_of(a.value, first ? a.tag : b.tag);
 }
 
-/* Of two sets of elements that lie anywhere. */
+/* Joins the partials of two sets of elements, which may lie anywhere. */
 RFI_INLINE partial join_partials(fold_spec spec, partial a, partial b) {
     if (!spec.indexed)
         return partial_of(rfi_combine(spec.op, spec.work, a.value, b.value), a.tag + b.tag);
@@ -56,7 +59,8 @@ RFI_INLINE partial join_partials(fold_spec spec, partial a, partial b) {
     return either_partial(spec, b_wins, b, a);
 }
 
-/* The same, but cheaper, when all of `later` lies after all of `earlier`. It may not count. */
+/* This is a cheaper join, for when all of `later` lies after all of `earlier`. Unless `counts`
+ * is set, it leaves `later` out. */
 RFI_INLINE partial extend_if(fold_spec spec, bool counts, partial earlier, partial later) {
     if (!spec.indexed || spec.masked)
         return either_partial(spec, counts, join_partials(spec, earlier, later), earlier);
@@ -72,30 +76,30 @@ RFI_INLINE partial element_partial(fold_spec spec, uint64_t bits, uint32_t posit
     return partial_of(rfi_cast(spec.in, spec.work, bits), spec.indexed ? position : spec.masked);
 }
 
-/* Its position counted from `distance` elements earlier. */
+/* Returns the partial with its position counted from `distance` elements earlier. */
 RFI_INLINE partial shift_partial(fold_spec spec, partial part, uint32_t distance) {
     if (spec.indexed && !(spec.masked && (uint32_t)part.tag == NO_POSITION))
         part.tag = (uint32_t)part.tag + distance;
     return part;
 }
 
-/* How many of a segment's elements are present; if indexed, only whether any is. */
+/* Returns how many of a segment's elements are present, or if indexed, only whether any is. */
 RFI_INLINE int64_t count_present(fold_spec spec, partial whole, int64_t length) {
     if (!spec.masked)
         return length;
     return spec.indexed ? (uint32_t)whole.tag != NO_POSITION : (int64_t)whole.tag;
 }
 
-/* The bits to store for the fold of `count` elements. */
-RFI_INLINE uint64_t fold_result(fold_spec spec, const fold_ending *ending, uint64_t value,
+/* Applies the epilogue: it returns the bits to store for the fold of `count` elements. */
+RFI_INLINE uint64_t fold_result(fold_spec spec, const fold_epilogue *epilogue, uint64_t value,
                                 int64_t count) {
     uint64_t result = rfi_cast(spec.work, spec.out, value);
-    if (spec.op == RFI_OP_SUM && rfi_is_float(spec.out) && ending->divides) {
+    if (spec.op == RFI_OP_SUM && rfi_is_float(spec.out) && epilogue->divides) {
         rfi_type real = rfi_is_float(spec.work) ? spec.work : RFI_FLOAT64;
         result =
             rfi_cast(real, spec.out, rfi_divide(real, rfi_cast(spec.work, real, value), count));
     }
-    if (spec.out == RFI_FLOAT8_E5M2 && ending->copies)
+    if (spec.out == RFI_FLOAT8_E5M2 && epilogue->copies)
         result += (value & INT32_MAX) == rfi_types[RFI_FLOAT32].highest;
-    return count ? result : ending->empty;
+    return count ? result : epilogue->empty;
 }

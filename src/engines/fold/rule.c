@@ -56,7 +56,7 @@ static uint64_t default_empty(const fold_spec *spec) {
     return rfi_identity(spec->op, spec->out);
 }
 
-rf_status rfi_match_fold(const fold_request *request, fold_spec *spec, fold_ending *ending) {
+rf_status rfi_match_fold(const fold_request *request, fold_spec *spec, fold_epilogue *epilogue) {
     *spec = (fold_spec){.op = operators[request->op],
                         .in = rfi_type_of(request->x->dtype),
                         .out = rfi_type_of((request->out ? request->out : request->x)->dtype),
@@ -64,11 +64,11 @@ rf_status rfi_match_fold(const fold_request *request, fold_spec *spec, fold_endi
                         .masked = request->mask != NULL};
     RFI_TRY(check_types(request, spec));
     spec->work = work_type(request, spec);
-    *ending = (fold_ending){.empty = default_empty(spec),
-                            .divides = request->op == RF_OP_MEAN,
-                            .copies = rfi_selects(spec->op) && !request->weights &&
-                                      spec->in == spec->out};
+    *epilogue = (fold_epilogue){.empty = default_empty(spec),
+                                .divides = request->op == RF_OP_MEAN,
+                                .copies = rfi_selects(spec->op) && !request->weights &&
+                                          spec->in == spec->out};
     if (request->empty.kind == RF_SCALAR_UNSET)
         return RF_OK;
-    return rfi_element_of("empty", request->empty, spec->out, &ending->empty);
+    return rfi_element_of("empty", request->empty, spec->out, &epilogue->empty);
 }

@@ -4,14 +4,14 @@
 #include "engines/fold/partial.h"
 #include "rowfold/reduce.h"
 
-extern const char *const rfi_op_names[]; /* rf_op's, ending in NULL */
+extern const char *const rfi_op_names[]; /* These are rf_op's names, ending in NULL. */
 
 /* Only `x` must be given. Without `out` the result has x's type. */
 typedef struct fold_request {
     rf_op op;
     const rf_tensor *x, *weights, *mask, *out, *indices;
     rf_scalar empty;
-    int64_t longest; /* the most elements that a segment could have */
+    int64_t longest; /* No segment could have more elements than this. */
 } fold_request;
 
-rf_status rfi_match_fold(const fold_request *request, fold_spec *spec, fold_ending *ending);
+rf_status rfi_match_fold(const fold_request *request, fold_spec *spec, fold_epilogue *epilogue);

@@ -4,18 +4,18 @@
 
 int64_t rfi_slot_count(const fold_tiling *tiling, int64_t total) {
     return tiling->tiles +
-           (tiling->top == FOLD_GROUPS ? units_before(tiling, FOLD_GROUPS, total) : 0);
+           (tiling->top == FOLD_SUPERTILES ? units_before(tiling, FOLD_SUPERTILES, total) : 0);
 }
 
-/* With about as many groups as a group has tiles, the three stretches of partials are equally long.
- * A position within a group must fit in 31 bits. */
+/* With about as many supertiles as a supertile has tiles, the three stretches of partials are
+ * equally long. A position within a supertile must fit in 31 bits. */
 fold_tiling rfi_plan_tiling(rfi_gpu_plan *plan, int64_t total, int64_t tile, int64_t fanout,
                             int64_t few_tiles) {
     int64_t tiles = rfi_divide_up(total, tile);
-    bool has_groups = tiles > rfi_or_else(fanout, few_tiles);
+    bool has_supertiles = tiles > rfi_or_else(fanout, few_tiles);
     fanout = rfi_or_else(fanout, rfi_power_of_two_above((int64_t)sqrt((double)tiles / 2)));
     fold_tiling tiling = {
-        .top = has_groups ? FOLD_GROUPS : FOLD_TILES,
+        .top = has_supertiles ? FOLD_SUPERTILES : FOLD_TILES,
         .bits = {0, (int8_t)rfi_log2(tile), (int8_t)rfi_min(rfi_log2(tile * fanout), 31)},
         .tiles = tiles};
     tiling.flags_offset = rfi_add_workspace(plan, rfi_slot_count(&tiling, total));

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* The guess is a rank that `reached` of the groups reach. */
+/* The guess is a rank key that `reached` of the sample groups reach. */
 double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations) {
     double all = (double)groups, reached = all * (1 - exp(-(double)k / (double)stride / all));
     reached += RFI_GUESS_DEVIATIONS * sqrt(reached * (1 - reached / all)) + RFI_GUESS_EXTRA;

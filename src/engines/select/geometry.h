@@ -1,40 +1,43 @@
-/* What the planners of teams that select and those teams' kernels must agree on. */
+/* The sizes on which the selection's planners and kernels must agree. */
 #pragma once
 
 #include "core/types.h"
 
-enum { RFI_TEAM_BLOCK, RFI_TEAM_CLUSTER, RFI_TEAM_GRID }; /* see gpu/team.cuh */
+enum { RFI_TEAM_BLOCK, RFI_TEAM_CLUSTER, RFI_TEAM_GRID }; /* gpu/team.cuh describes these. */
 
 enum {
-    RFI_MAX_STAGES = 4,         /* slots in a warp's ring */
-    RFI_BUCKETS_PER_THREAD = 4, /* so that a thread's counters are one vector */
-    RFI_MERGE_RUN = 7,          /* outputs per thread in a merge; odd, to spread over the banks */
+    RFI_MAX_STAGES = 4,         /* A warp's ring has at most this many slots. */
+    RFI_BUCKETS_PER_THREAD = 4, /* A thread's counters thus make one vector. */
+    /* A thread makes this many outputs of a merge. An odd number spreads the threads over the
+     * banks of shared memory. */
+    RFI_MERGE_RUN = 7,
 
     /* A guessed threshold is lowered by this many standard deviations, and this
      * many samples more. */
     RFI_GUESS_DEVIATIONS = 4,
     RFI_GUESS_EXTRA = 5,
-    RFI_GUESS_SLACK = 16, /* the search for it stops within one part in this many */
+    RFI_GUESS_SLACK = 16, /* The search for the guess stops within one part in this many. */
 };
 
-/* What a warp filters at a time: at most 32 elements a lane, so that its hits fit a word. */
+/* A warp filters one tile at a time. A tile has at most 32 elements for each lane, so that a
+ * lane's hits fit a word. */
 RFI_INLINE uint32_t rfi_tile_bytes(rfi_type type) {
     return rfi_size_of(type) == 1 ? 1024 : 2048;
 }
 
-/* Of one entry in a list of ranks (see gpu/rank.cuh). */
+/* Returns the size of one entry in a list of rank keys (see gpu/rank.cuh). */
 RFI_INLINE uint32_t rfi_rank_bytes(rfi_type type) {
     return rfi_size_of(type) == 8 ? 12 : 8;
 }
 
-/* Of a block's histogram (see gpu/buckets.cuh). */
+/* Returns the size of a block's histogram (see gpu/buckets.cuh). */
 RFI_INLINE uint32_t rfi_bucket_bytes(uint32_t threads) {
     return RFI_BUCKETS_PER_THREAD * sizeof(uint32_t) * threads;
 }
 
 #ifndef __CUDACC_RTC__
-/* How many elements may survive gpu/guess.cuh's guess at the best k, when `groups` threads sample
- * one in `stride`, and chance leaves `deviations` more than expected. Infinite if the groups
- * saturate. */
+/* Returns how many elements may survive gpu/guess.cuh's guess at the best k, when `groups`
+ * threads sample one element in `stride`, and chance leaves `deviations` standard deviations
+ * more than expected. The result is infinite if the groups saturate. */
 double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations);
 #endif

@@ -5,13 +5,13 @@
 #include "core/segments.h"
 #include "engines/select/faults.h"
 
-enum { TOPK_BY_VALUE, TOPK_BY_INDEX, TOPK_ANY_ORDER }; /* rf_order's values */
+enum { TOPK_BY_VALUE, TOPK_BY_INDEX, TOPK_ANY_ORDER }; /* These are rf_order's values. */
 
 typedef struct topk_problem {
     int64_t k;
-    uint64_t flip;        /* see core/keys.h */
-    uint64_t padding;     /* the bits of the type's worst value */
-    uint32_t most_wanted; /* k, or the longest that a segment can be */
+    uint64_t flip;        /* core/keys.h explains this. */
+    uint64_t padding;     /* These are the bits of the type's worst value. */
+    uint32_t most_wanted; /* This is k, or the longest that a segment can be if that is less. */
     rfi_type type;
     int32_t order;
     bool later_wins;
@@ -41,70 +41,74 @@ enum { TOPK_QUEUE_HEADER_BYTES = 128 };
 
 enum {
     TOPK_WARP_MAX_K = 32,
-    TOPK_WARPS = 4, /* in a block of warp.cu */
+    TOPK_WARPS = 4, /* A block of warp.cu has this many warps. */
     TOPK_MERGE_THREADS = 512,
     TOPK_COPY_THREADS = 256,
-    TOPK_COPY_SLOTS = 8, /* that each of them moves at a time */
+    TOPK_COPY_SLOTS = 8, /* A thread of copy.cu moves this many results at a time. */
 };
 
-/* A k too large to sort on chip leaves its ranks in the workspace, for merge.cu. */
+/* When k is too large to sort on chip, the teams leave their rank keys in the workspace for
+ * merge.cu. */
 typedef struct topk_spill {
-    int64_t counts_offset; /* a uint32_t for each row */
+    int64_t counts_offset; /* Each row has a uint32_t here. */
     int64_t ranks_offset;
-    int64_t row_capacity; /* 0 when results go straight to the outputs */
+    int64_t row_capacity; /* This is 0 when results go straight to the outputs. */
 } topk_spill;
 
-enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED }; /* the forms of team.cu */
+enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED }; /* These are the forms of team.cu. */
 
-/* How many threads of team.cu a multiprocessor has registers for. A macro, for
- * its launch bounds. */
+/* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds
+ * need it as a macro. */
 #define TOPK_RESIDENT_THREADS(type, form)                                                          \
     ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 ? 512 : (form) == TOPK_PLAIN ? 1024 : 768)
 
 typedef struct topk_team_settings {
     topk_routing routing;
     uint32_t blocks, stages;
-    uint32_t capacity;       /* of the survivor list */
-    bool lists_all;          /* false when k is too large for that list */
-    uint32_t sample_stride;  /* elements for each one sampled, at most */
-    uint32_t run_bits;       /* 2^run_bits neighbours are sampled together */
-    uint32_t prefetch_bytes; /* for each warp, from the start of a plain row */
+    uint32_t capacity;       /* The survivor list holds this many rank keys. */
+    bool lists_all;          /* This is false when k is too large for that list. */
+    uint32_t sample_stride;  /* The sample takes at least one element in this many. */
+    uint32_t run_bits;       /* 2^run_bits neighbours are sampled together. */
+    uint32_t prefetch_bytes; /* Each warp prefetches this much of a plain row's start. */
 
-    /* Grid teams only. Each has a tally in the workspace, and a region with buckets
+    /* Only grid teams use these. Each has a tally in the workspace, and a region with buckets
      * and two lists. */
-    uint32_t groups_per_block; /* of a pooled sample; 0 if too few blocks share a row to pool */
+    /* A block adds this many groups to a pooled sample, or 0 if the team has too few blocks to
+     * pool. */
+    uint32_t groups_per_block;
     int64_t tallies_offset, regions_offset, region_bytes;
 
     topk_spill spill;
 } topk_team_settings;
 
 typedef struct topk_tally {
-    uint32_t listed;  /* survivors */
-    uint32_t written; /* results that went out without being listed */
+    uint32_t listed;  /* This counts the survivors. */
+    uint32_t written; /* This counts the results that went out without being listed. */
 } topk_tally;
 
 typedef struct topk_merge_settings {
     topk_spill from;
-    int64_t to_offset;  /* of the ranks written; -1 for the outputs */
-    int64_t run_length; /* of the sorted runs to merge in pairs; 0 to make the first runs */
-    int64_t chunks;     /* in each row; a block makes one */
+    int64_t to_offset; /* The launch writes its rank keys here, or to the outputs if this is -1. */
+    /* It merges sorted runs of this length in pairs, or makes the first runs if this is 0. */
+    int64_t run_length;
+    int64_t chunks; /* Each row has this many chunks, and a block makes one. */
 } topk_merge_settings;
 
 typedef struct topk_copy_settings {
-    uint32_t lane_bits; /* 2^lane_bits threads share a piece of a row */
-    int64_t pieces;     /* in each row */
+    uint32_t lane_bits; /* 2^lane_bits threads copy one piece of a row. */
+    int64_t pieces;     /* Each row has this many pieces. */
 } topk_copy_settings;
 
 enum { TOPK_PAIRS_THREADS = 256, TOPK_PAIRS_MOST_THREADS = 1024 };
 
 typedef struct topk_pairs_settings {
-    uint32_t lanes, rows; /* for each row, and in a block */
+    uint32_t lanes, rows; /* A row has `lanes` threads, and a block has `rows` rows. */
 } topk_pairs_settings;
 
 enum { TOPK_RADIX_THREADS = 512, TOPK_RADIX_DIGITS = 256 };
-enum { TOPK_RADIX_COUNT, TOPK_RADIX_MOVE, TOPK_RADIX_WRITE }; /* the stages of radix.cu */
+enum { TOPK_RADIX_COUNT, TOPK_RADIX_MOVE, TOPK_RADIX_WRITE }; /* These are radix.cu's stages. */
 
-/* That each of its threads holds, and that its block sorts at a time. */
+/* Returns how many elements a thread of radix.cu holds. Those of a whole block make a tile. */
 RFI_INLINE int32_t topk_radix_items(rfi_type type) {
     return rfi_size_of(type) == 8 ? 4 : 8;
 }
@@ -113,7 +117,7 @@ RFI_INLINE uint32_t topk_radix_tile(rfi_type type) {
     return TOPK_RADIX_THREADS * (uint32_t)topk_radix_items(type);
 }
 
-/* In shared memory, before the tile's ranks. */
+/* These tables lie in shared memory, before the tile's rank keys. */
 typedef struct topk_radix_tables {
     uint32_t of_warps[TOPK_RADIX_THREADS / 32][TOPK_RADIX_DIGITS];
     uint32_t begins[TOPK_RADIX_DIGITS], shifts[TOPK_RADIX_DIGITS], scratch[32];
@@ -121,7 +125,7 @@ typedef struct topk_radix_tables {
 
 /* The workspace starts with the counts of each part's digits. */
 typedef struct topk_radix_settings {
-    uint32_t parts, part_length;    /* in each row, and of whole tiles */
-    uint32_t shift;                 /* of the digit in a key */
-    int64_t from_offset, to_offset; /* of the ranks */
+    uint32_t parts, part_length;    /* A row has `parts` parts, each made of whole tiles. */
+    uint32_t shift;                 /* The digit starts at this bit of a key. */
+    int64_t from_offset, to_offset; /* The rank keys move between these two lists. */
 } topk_radix_settings;

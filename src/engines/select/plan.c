@@ -1,4 +1,4 @@
-/* Chooses a top-k strategy and how its teams are shaped. docs/architecture.md describes them. */
+/* Chooses a top-k strategy and how its teams are shaped. docs/kernels/select.md describes them. */
 #include <inttypes.h>
 
 #include "engines/select/geometry.h"
@@ -9,31 +9,38 @@ enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, PAIRS, RADIX, UNFORCED };
 static const char *const strategies[] = {"warp", "block", "cluster", "grid", "ragged",
                                          "copy", "pairs", "radix",   NULL};
 
-/* How a block works on one size class. */
+/* This shapes a block for one size class. */
 typedef struct block_policy {
-    int64_t part_bytes; /* the class: the block's share of a row is at most this */
+    int64_t part_bytes; /* The class holds blocks that read at most this much of a row. */
     int32_t threads, stages;
-    int32_t samples;        /* from a row */
-    int32_t max_stride;     /* between samples, which overrules `samples` on a long row */
-    int32_t prefetch_bytes; /* asked of L2 before anything else */
-    int32_t run;            /* of neighbours that are sampled together */
+    int32_t samples;        /* The guess draws this many elements from a row. */
+    int32_t max_stride;     /* On a long row it draws more, to keep them at most this far apart. */
+    int32_t prefetch_bytes; /* The block asks L2 for this much before anything else. */
+    int32_t run;            /* This many neighbours are sampled together. */
 } block_policy;
 
 typedef struct policy {
-    int32_t warp_length;       /* a warp takes rows up to this long, */
-    int32_t busy_warp_length;  /* or this, when there are enough rows to fill the GPU with warps */
-    int32_t min_part_bytes;    /* a row is split no finer among blocks */
-    int32_t grid_row_bytes;    /* from here a grid pays, if clusters would leave the GPU idle */
-    int32_t boundary_capacity; /* of the list when k is too large for it */
+    int32_t warp_length;       /* A warp takes rows up to this long. */
+    int32_t busy_warp_length;  /* This replaces it when the rows fill the GPU with warps. */
+    int32_t min_part_bytes;    /* A row is divided among blocks no finer than this. */
+    int32_t grid_row_bytes;    /* From this size a grid pays, if clusters leave the GPU idle. */
+    int32_t boundary_capacity; /* The list has this length when k is too large for it. */
 
-    int32_t few_segments;  /* with offsets, up to this many are planned like rows */
-    int32_t short_length;  /* longer ragged segments are queued, */
-    int32_t medium_length; /* and above this for a cluster */
+    int32_t few_segments;  /* With offsets, up to this many segments are planned like rows. */
+    int32_t short_length;  /* Longer ragged segments are queued for a block. */
+    int32_t medium_length; /* Longer ones still are queued for a cluster. */
     int32_t ragged_items, ragged_cluster;
 
-    block_policy alone[3]; /* when each block has a multiprocessor to itself */
-    block_policy crowded[3];
+    block_policy alone[3];   /* These apply when each block has a multiprocessor to itself. */
+    block_policy crowded[3]; /* These apply otherwise. */
 } policy;
+
+enum {
+    SHORT_RUN = 4,
+    /* Where the sample is a large fraction of many rows, runs of eight save a tenth of the time.
+     * They cost up to 7% on data that is smooth over such a run, where more guesses miss. */
+    LONG_RUN = 8,
+};
 
 static const policy hopper_policy = {
     .warp_length = 1536,
@@ -46,15 +53,50 @@ static const policy hopper_policy = {
     .medium_length = 65536,
     .ragged_items = 8,
     .ragged_cluster = 8,
-    .alone = {{48 << 10, 256, 4, 1024, 256, 0, 4},
-              {768 << 10, 512, 2, 2048, 256, 0, 4},
-              {INT64_MAX, 1024, 2, 2048, 512, 0, 4}},
-    .crowded = {{16 << 10, 128, 1, 700, 128, 16 << 10, 4},
-                {128 << 10, 256, 2, 2048, 128, 32 << 10, 8},
-                {INT64_MAX, 512, 1, 1024, 256, 64 << 10, 4}},
+    .alone = {{.part_bytes = 48 << 10,
+               .threads = 256,
+               .stages = 4,
+               .samples = 1024,
+               .max_stride = 256,
+               .run = SHORT_RUN},
+              {.part_bytes = 768 << 10,
+               .threads = 512,
+               .stages = 2,
+               .samples = 2048,
+               .max_stride = 256,
+               .run = SHORT_RUN},
+              {.part_bytes = INT64_MAX,
+               .threads = 1024,
+               .stages = 2,
+               .samples = 2048,
+               .max_stride = 512,
+               .run = SHORT_RUN}},
+    /* Prefetching the start of a row into L2 helps only where a multiprocessor holds several
+     * blocks. */
+    .crowded = {{.part_bytes = 16 << 10,
+                 .threads = 128,
+                 .stages = 1,
+                 .samples = 700,
+                 .max_stride = 128,
+                 .prefetch_bytes = 16 << 10,
+                 .run = SHORT_RUN},
+                {.part_bytes = 128 << 10,
+                 .threads = 256,
+                 .stages = 2,
+                 .samples = 2048,
+                 .max_stride = 128,
+                 .prefetch_bytes = 32 << 10,
+                 .run = LONG_RUN},
+                {.part_bytes = INT64_MAX,
+                 .threads = 512,
+                 .stages = 1,
+                 .samples = 1024,
+                 .max_stride = 256,
+                 .prefetch_bytes = 64 << 10,
+                 .run = SHORT_RUN}},
 };
 
-/* For chips without bulk copies, where a ring cannot fill ahead, or without room for deep rings. */
+/* This serves chips that have no TMA to fill a ring ahead, or no room for deep rings. */
 static const policy modest_policy = {
     .warp_length = 1536,
     .busy_warp_length = 3072,
@@ -66,30 +108,66 @@ static const policy modest_policy = {
     .medium_length = INT32_MAX,
     .ragged_items = 8,
     .ragged_cluster = 1,
-    .alone = {{8 << 10, 256, 1, 1024, 256, 0, 4},
-              {128 << 10, 512, 1, 2048, 256, 0, 4},
-              {INT64_MAX, 512, 1, 2048, 512, 0, 4}},
-    .crowded = {{16 << 10, 128, 1, 700, 128, 0, 4},
-                {128 << 10, 256, 1, 2048, 128, 0, 4},
-                {INT64_MAX, 512, 1, 1024, 256, 0, 4}},
+    .alone = {{.part_bytes = 8 << 10,
+               .threads = 256,
+               .stages = 1,
+               .samples = 1024,
+               .max_stride = 256,
+               .run = SHORT_RUN},
+              {.part_bytes = 128 << 10,
+               .threads = 512,
+               .stages = 1,
+               .samples = 2048,
+               .max_stride = 256,
+               .run = SHORT_RUN},
+              {.part_bytes = INT64_MAX,
+               .threads = 512,
+               .stages = 1,
+               .samples = 2048,
+               .max_stride = 512,
+               .run = SHORT_RUN}},
+    .crowded = {{.part_bytes = 16 << 10,
+                 .threads = 128,
+                 .stages = 1,
+                 .samples = 700,
+                 .max_stride = 128,
+                 .run = SHORT_RUN},
+                {.part_bytes = 128 << 10,
+                 .threads = 256,
+                 .stages = 1,
+                 .samples = 2048,
+                 .max_stride = 128,
+                 .run = SHORT_RUN},
+                {.part_bytes = INT64_MAX,
+                 .threads = 512,
+                 .stages = 1,
+                 .samples = 1024,
+                 .max_stride = 256,
+                 .run = SHORT_RUN}},
 };
 
-/* Where the strategies for the extremes take over, on any chip. */
+/* These thresholds hold on every chip. */
 static const struct {
-    int32_t warp_pairs_length;  /* comparing all pairs beats a warp on rows up to this long, */
-    int32_t block_pairs_length; /* and a block on these, */
-    int32_t idle_pairs_length;  /* or either on these if the rows are too few to fill the GPU */
-    int32_t pairs_slots;        /* that each of its threads may have to pad */
-    int32_t idle_warp_k;        /* above which a block then beats a warp */
-    int32_t radix_k;            /* for each byte of a key: a smaller k is sorted on chip */
-} extremes = {.warp_pairs_length = 32,
-              .block_pairs_length = 136,
-              .idle_pairs_length = 272,
-              .pairs_slots = 8,
-              .idle_warp_k = 8,
-              .radix_k = 3072};
+    int32_t idle_rows, busy_rows;
+    int32_t warp_pairs_length, block_pairs_length, idle_pairs_length, pairs_slots;
+    int32_t idle_warp_k, radix_k, result_bytes;
+} any_chip = {
+    .idle_rows = 2,  /* Up to this many rows for each multiprocessor leave the GPU idle. */
+    .busy_rows = 32, /* This many for each fill it with warps. */
 
-/* What a forced strategy may override, for tuning. 0 leaves the policy's value. */
+    .warp_pairs_length = 32,   /* Comparing all pairs beats a warp on rows up to this long. */
+    .block_pairs_length = 136, /* It beats a block on rows up to this long. */
+    .idle_pairs_length = 272,  /* On an idle GPU it beats both on rows up to this long. */
+    .pairs_slots = 8,          /* Each of its threads may have to pad this many results. */
+
+    .idle_warp_k = 8, /* Above this k, a block beats a warp on an idle GPU. */
+    .radix_k = 3072,  /* A k under this, for each byte of a key, is sorted on chip. */
+    /* Survivors cost a block more than the elements that it only reads. So each result counts as
+     * this many bytes in the choice of a size class. */
+    .result_bytes = 32,
+};
+
+/* A forced strategy may override these, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
     int32_t blocks, threads, stages, stride, run, items, prefetch_bytes, short_length,
         medium_length;
@@ -113,7 +191,7 @@ typedef struct planner {
     topk_planning job;
     const policy *policy;
     overrides forced;
-    int64_t typical; /* length: the mean with offsets, else the longest */
+    int64_t typical; /* This length is the mean with offsets, and otherwise the longest. */
     int64_t element_bytes, multiprocessors;
 } planner;
 
@@ -126,20 +204,19 @@ static void plan_warps(const planner *self, int64_t items, topk_routing routing)
     rfi_topk_add_warps(&self->job, items, routing);
 }
 
-/* The segments that a launch of teams will meet. */
+/* This describes the segments that a launch of teams will meet. */
 typedef struct workload {
     int64_t typical, longest;
     bool alone;
 } workload;
 
-/* Completes a team whose kind, form and blocks are set. Survivors cost a block more than the
- * elements it only reads, so a large k counts as a larger class. */
+/* Completes a team whose kind, form and blocks are set. */
 static topk_team shape_team(const planner *self, topk_team team, workload work) {
     const topk_planning *job = &self->job;
     int64_t k = rfi_min(job->problem->k, work.longest);
     int64_t part_bytes = work.typical * self->element_bytes / team.blocks;
     const block_policy *row = work.alone ? self->policy->alone : self->policy->crowded;
-    while (row->part_bytes < rfi_max(part_bytes, 32 * k))
+    while (row->part_bytes < rfi_max(part_bytes, any_chip.result_bytes * k))
         row++;
 
     int64_t resident = work.alone ? 1 : 2, threads = row->threads;
@@ -181,6 +258,9 @@ static int64_t most_parts(const planner *self) {
     return self->typical * self->element_bytes / self->policy->min_part_bytes;
 }
 
+/* Each block of a cluster gets a multiprocessor to itself, so the size is often no power of two.
+ * At 16 rows, 6 blocks a row take two thirds of the time of 7, where the clusters no longer fit
+ * side by side. */
 static int64_t cluster_blocks(const planner *self) {
     return rfi_min(rfi_cluster_blocks(self->job.gpu, self->job.rows), most_parts(self));
 }
@@ -191,7 +271,7 @@ static rf_status plan_cluster(planner *self) {
     return plan_team_per_row(self, RFI_TEAM_CLUSTER, blocks);
 }
 
-/* A block to a multiprocessor, so that all are surely resident. */
+/* The grid has at most one block for each multiprocessor, so that all are surely resident. */
 static rf_status plan_grid(planner *self) {
     int64_t room = self->multiprocessors / self->job.rows;
     int64_t blocks = rfi_or_else(self->forced.blocks, rfi_max(rfi_min(room, most_parts(self)), 2));
@@ -269,7 +349,7 @@ static rf_status plan_pairs(const planner *self) {
     return RF_OK;
 }
 
-/* What rules a radix sort out, or NULL. */
+/* Returns what rules out a radix sort, or NULL. */
 static const char *radix_obstacle(const topk_problem *problem) {
     if (problem->order != TOPK_BY_VALUE)
         return "another order";
@@ -286,11 +366,12 @@ static rf_status plan_radix(const planner *self) {
     return RF_OK;
 }
 
-/* Both are counted in passes over an element. The lists may take four times the outputs. */
+/* Both costs are counted in passes over an element. The radix sort's lists may take four times
+ * the memory of the outputs. */
 static bool radix_beats_merging(const planner *self) {
     const topk_planning *job = &self->job;
     int64_t length = job->longest, k = rfi_min(job->problem->k, length);
-    if (k < extremes.radix_k * self->element_bytes)
+    if (k < any_chip.radix_k * self->element_bytes)
         return false;
     int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN) + 1));
     int64_t list_bytes = rfi_topk_radix_lists(job) * rfi_rank_bytes(job->problem->type) * length;
@@ -306,15 +387,15 @@ static int32_t choose_strategy(const planner *self) {
         return COPY;
     if (!radix_obstacle(job->problem) && radix_beats_merging(self))
         return RADIX;
-    bool idle = job->rows <= 2 * self->multiprocessors;
-    bool busy = job->rows >= 32 * self->multiprocessors;
-    int64_t pairs_length = idle                  ? extremes.idle_pairs_length
-                           : k > TOPK_WARP_MAX_K ? extremes.block_pairs_length
-                                                 : extremes.warp_pairs_length;
-    if (!job->problem->mask.size && k <= extremes.pairs_slots * job->longest &&
+    bool idle = job->rows <= any_chip.idle_rows * self->multiprocessors;
+    bool busy = job->rows >= any_chip.busy_rows * self->multiprocessors;
+    int64_t pairs_length = idle                  ? any_chip.idle_pairs_length
+                           : k > TOPK_WARP_MAX_K ? any_chip.block_pairs_length
+                                                 : any_chip.warp_pairs_length;
+    if (!job->problem->mask.size && k <= any_chip.pairs_slots * job->longest &&
         job->longest * rfi_rank_bytes(job->problem->type) <= 8 * pairs_length)
         return PAIRS;
-    if (k <= (idle ? extremes.idle_warp_k : TOPK_WARP_MAX_K) &&
+    if (k <= (idle ? any_chip.idle_warp_k : TOPK_WARP_MAX_K) &&
         (job->longest <= (busy ? rules->busy_warp_length : rules->warp_length) ||
          job->rows > INT32_MAX))
         return WARP;

@@ -10,7 +10,7 @@ typedef struct topk_segment {
     int64_t row, start;
     rfi_line x, mask;
     uint32_t length;
-    uint32_t wanted; /* k, or less: at most row_k and the length */
+    uint32_t wanted; /* This is k, or less: it is at most row_k and the length. */
 } topk_segment;
 
 /* Bad index data sets `fault`, and nothing is wanted. */

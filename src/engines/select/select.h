@@ -5,6 +5,6 @@
 #include "cuda/plan.h"
 #include "engines/select/params.h"
 
-/* Both take a topk_problem. */
+/* Both of these take a topk_problem. */
 rfi_planner rfi_plan_topk;
 RFI_DECLARE_CPU_KERNEL(rfi_topk_on_cpu);

@@ -114,12 +114,17 @@ int64_t rfi_topk_resident_blocks(const topk_planning *job, const topk_team *team
                    TOPK_RESIDENT_THREADS(job->problem->type, team->form) / team->threads);
 }
 
+/* The survivor list has room for this many standard deviations more than the expected number.
+ * Where a multiprocessor holds several blocks, a rare overflow costs less than the room to avoid
+ * it. */
+static const double alone_deviations = 4.5, crowded_deviations = 2.5;
+
 bool rfi_topk_fit_list(const topk_planning *job, topk_team *team, int64_t longest, int64_t stride,
                        int64_t resident) {
     int64_t k = rfi_min(job->problem->k, longest);
-    int64_t densest = rfi_max(2, 2 * k / team->threads); /* any denser, and the groups saturate */
-    /* Where blocks share a multiprocessor, a rare overflow costs less than the room to avoid it. */
-    double deviations = resident > 1 ? 2.5 : 4.5;
+    /* A denser sample would saturate the groups. */
+    int64_t densest = rfi_max(2, 2 * k / team->threads);
+    double deviations = resident > 1 ? crowded_deviations : alone_deviations;
     team->lists_all = true;
     for (stride = rfi_max(stride, densest);; stride = rfi_max(stride * 3 / 4, densest)) {
         double survivors =

@@ -6,13 +6,13 @@
 #include "core/types.h"
 #include "cuda/plan.h"
 
-/* Sorts `count` keys, which are under 2^31, in ascending order. */
+/* The problem is to sort `count` keys, fewer than 2^31, in ascending order. */
 typedef struct sort_problem {
     rfi_type type;
     int64_t count;
     rfi_line keys, sorted;
-    rfi_line order; /* gets the position that each sorted key had */
+    rfi_line order; /* This gets the position that each sorted key had. */
 } sort_problem;
 
-/* It takes a sort_problem, and the selection engine's strategies. */
+/* This takes a sort_problem, and the selection engine's strategies. */
 rfi_planner rfi_plan_sort;

@@ -1,4 +1,4 @@
-/* rf_aggregate: checks the arguments, and states them as a columns problem. */
+/* rf_aggregate checks the arguments, and states them as a columns problem. */
 #include "ops/aggregate/aggregate.h"
 
 enum { NUMBERS = RF_TYPES_FLOAT | RF_TYPES_INTEGER };
@@ -53,7 +53,7 @@ rf_status rfi_match_aggregate(const rf_aggregate_args *args, columns_problem *pr
                             .indices = args->indices,
                             .empty = args->empty,
                             .longest = graph->edges};
-    RFI_TRY(rfi_match_fold(&request, &problem->spec, &problem->ending));
+    RFI_TRY(rfi_match_fold(&request, &problem->spec, &problem->epilogue));
     RFI_TRY(rfi_match_line("weights", args->weights, graph->edges, &problem->weights));
     RFI_TRY(rfi_match_features("out", args->out, graph->destinations, x, &problem->out));
     RFI_TRY(

@@ -11,7 +11,7 @@ extern const rf_operation rfi_aggregate_operation, rfi_aggregate_backward_operat
 rf_status rfi_match_aggregate(const rf_aggregate_args *args, columns_problem *problem);
 rf_status rfi_match_backward(const rf_aggregate_backward_args *args, backward_problem *problem);
 
-/* `sources` is a tensor with a row for each, under its name. col_idx may be NULL. */
+/* `sources` has a row for each source, and messages call it `name`. `col_idx` may be NULL. */
 rf_status rfi_match_graph(const rf_tensor *row_ptr, const rf_tensor *col_idx, const char *name,
                           const rf_tensor *sources, fold_graph *graph);
 

@@ -1,4 +1,4 @@
-/* rf_aggregate_backward: checks the arguments, then picks the back end. */
+/* rf_aggregate_backward checks the arguments, then picks the back end. */
 #include "engines/run.h"
 #include "ops/aggregate/aggregate.h"
 
@@ -46,7 +46,7 @@ static rf_status check_presence(const rf_aggregate_backward_args *args) {
     return require("edges", args->edges, "for grad_x");
 }
 
-/* Leaves every matrix's column dimensions unmerged. */
+/* This leaves every matrix's column dimensions unmerged. */
 static rf_status match_edges(const rf_aggregate_backward_args *args, edges_problem *problem) {
     const rf_tensor *model = args->x ? args->x : args->grad_x;
     *problem = (edges_problem){.work = rfi_real_work_type(args->grad_out, args->grad_x, args->x),

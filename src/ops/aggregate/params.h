@@ -3,12 +3,13 @@
 
 #include "engines/fold/columns/params.h"
 
-/* What is computed edge by edge: the gradient of the edge's weight, and without col_idx that of its
- * own row of x. Each is made of the destination's gradient, in the columns that the edge won. */
+/* Two gradients are computed edge by edge: that of the edge's weight, and without col_idx that
+ * of its own row of x. Each is made of the destination's gradient, in the columns that the edge
+ * won. */
 typedef struct edges_problem {
     fold_graph graph;
     rfi_type work, grad_out_type;
-    rfi_type x_type, weight_type, grad_x_type, grad_weight_type; /* -1 for a tensor not used */
+    rfi_type x_type, weight_type, grad_x_type, grad_weight_type; /* An unused tensor has -1. */
     bool divides;
     rfi_line weights, grad_weights;
 
@@ -18,8 +19,8 @@ typedef struct edges_problem {
 } edges_problem;
 
 typedef struct backward_problem {
-    /* With col_idx, grad_x is a sum over the transpose. It has no destinations if it is not wanted.
-     */
+    /* With col_idx, grad_x is a sum over the transposed graph. If it is not wanted, this problem
+     * has no destinations. */
     columns_problem by_source;
     edges_problem by_edge;
 } backward_problem;
@@ -31,5 +32,5 @@ RFI_INLINE bool has_edge_work(const edges_problem *problem) {
 enum { EDGES_THREADS = 128 };
 
 typedef struct edges_settings {
-    uint32_t lane_bits; /* 2^lane_bits lanes share an edge's columns */
+    uint32_t lane_bits; /* 2^lane_bits lanes divide an edge's columns among them. */
 } edges_settings;

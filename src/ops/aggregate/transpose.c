@@ -1,4 +1,4 @@
-/* rf_transpose_graph: checks the arguments, then picks the back end. */
+/* rf_transpose_graph checks the arguments, then picks the back end. */
 #include "ops/aggregate/transpose.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* The transposition of a graph, for host and device. */
+/* The transposition of a graph from CSR to CSC, for host and device. */
 #pragma once
 
 #include "engines/fold/columns/params.h"
@@ -9,4 +9,4 @@ typedef struct transpose_problem {
 } transpose_problem;
 
 enum { TRANSPOSE_THREADS = 256 };
-enum { TRANSPOSE_SOURCES, TRANSPOSE_DESTINATIONS }; /* what a launch writes */
+enum { TRANSPOSE_SOURCES, TRANSPOSE_DESTINATIONS }; /* A launch writes one of these lists. */

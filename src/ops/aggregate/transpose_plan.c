@@ -23,7 +23,7 @@ rf_status rfi_plan_transpose(const void *untyped, const rfi_gpu_facts *gpu, cons
     sort_problem by_source = {.type = graph->col_idx.size == 4 ? RFI_INT32 : RFI_INT64,
                               .count = graph->edges,
                               .keys = graph->col_idx,
-                              .sorted = problem->destinations, /* which saves a workspace */
+                              .sorted = problem->destinations, /* This saves a workspace. */
                               .order = problem->edges};
     RFI_TRY(rfi_add_subplan(plan, rfi_plan_sort, &by_source, sizeof by_source, gpu, NULL));
     plan->strategy = "sort";

@@ -1,4 +1,4 @@
-/* rf_popcount: a bitwise fold across rows whose results are counted instead of stored. */
+/* rf_popcount is a bitwise fold across rows whose results are counted instead of stored. */
 #include "ops/reduce/reduce.h"
 
 static const char *const op_names[] = {"or", "and", "xor", NULL};

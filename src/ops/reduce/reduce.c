@@ -1,4 +1,4 @@
-/* rf_reduce, rf_argmax and rf_argmin: they check the arguments, and state a fold along rows. */
+/* rf_reduce, rf_argmax and rf_argmin check the arguments, and state a fold along rows. */
 #include "ops/reduce/reduce.h"
 
 enum { NUMBERS = RF_TYPES_FLOAT | RF_TYPES_INTEGER };

@@ -1,4 +1,4 @@
-/* rf_topk: checks the arguments, then picks the back end. */
+/* rf_topk checks the arguments, then picks the back end. */
 #include "ops/topk/topk.h"
 
 #include "engines/run.h"

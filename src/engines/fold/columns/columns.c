@@ -58,7 +58,7 @@ rf_status rfi_check_row_ptr(const fold_graph *graph, bool indexed, int32_t first
     return fault.rule == RFI_FAULT_NONE ? RF_OK : rfi_refuse_fault(&graph_faults, fault, "");
 }
 
-/* Contiguous int32, the usual kind, is cleared by a loop that vectorises. */
+/* Contiguous int32 is the usual kind of index, so it gets a loop that vectorises. */
 static bool is_surely_in_range(rfi_line indices, rfi_window window, int64_t count) {
     if (indices.size != 4 || indices.step != 4)
         return false;

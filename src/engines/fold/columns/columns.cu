@@ -1,11 +1,17 @@
-/* A team folds one slice of the columns for one unit: a destination, or in the launches before, a
- * tile or a group of them (see tiling.h). Totals stay in registers from the first edge to the
- * store, so x is read once for each edge and nothing else of that size moves. */
+/* A team folds one slice of the columns for one unit. A unit is a destination, or in the earlier
+ * launches a tile or a supertile (see tiling.h). The accumulators stay in registers from the
+ * first edge to the store, so x is read once for each edge and nothing else of that size moves.
+ *
+ * A small change here can make the assembler take more registers, or issue a gather's loads one
+ * by one, which costs up to a third of the speed. Time the sparse and the large graphs after
+ * any. */
 #include "engines/fold/columns/gather.cuh"
 #include "engines/fold/columns/heavy.cuh"
 
-/* By a warp, whose teams each have their own window but go through the stretches together. */
-RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, partial *totals) {
+/* A whole warp calls this. Its teams each have their own window, but go through the stretches
+ * together. */
+RFI_INLINE void fold_stretches(columns_form form, const lane_job *job, rfi_window window,
+                               partial *accumulators) {
     const fold_graph *graph = &job->problem->graph;
     const fold_tiling *tiling = &job->settings->tiling;
     int32_t top = tiling->top;
@@ -17,16 +23,16 @@ RFI_INLINE void walk(columns_form form, const lane_job *job, rfi_window window, 
     while (__any_sync(ALL_LANES, at < end)) {
         stretch next = next_stretch(tiling, top, at, end, graph->edges);
         if (next.level != FOLD_ELEMENTS)
-            fold_slots(form, job, next, at - window.start, totals);
+            fold_slots(form, job, next, at - window.start, accumulators);
         fold_elements(form, job, at, next.level == FOLD_ELEMENTS ? next.end - at : 0,
-                      at - window.start, totals);
+                      at - window.start, accumulators);
         at = next.end;
     }
 }
 
-/* A team larger than a warp is the whole block. Each warp's first group leaves its totals in shared
- * memory, and the team's first group joins them in order. */
-RFI_INLINE void join_warps(columns_form form, const lane_job *job, partial *totals) {
+/* A team larger than a warp is the whole block. Each warp's first group leaves its accumulators
+ * in shared memory, and the team's first group joins them in order. */
+RFI_INLINE void join_warps(columns_form form, const lane_job *job, partial *accumulators) {
     extern __shared__ uint64_t shared[];
     int32_t size = rfi_size_of(form.spec.work);
     uint32_t holders = blockDim.x / WARP_SIZE * job->lanes;
@@ -36,9 +42,9 @@ RFI_INLINE void join_warps(columns_form form, const lane_job *job, partial *tota
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++) {
         if (lane_index() < job->lanes)
-            rfi_store_bits(size, values + (item * holders + mine) * size, totals[item].value);
+            rfi_store_bits(size, values + (item * holders + mine) * size, accumulators[item].value);
         if (lane_index() < job->lanes && form.spec.indexed)
-            winners[item * holders + mine] = totals[item].tag;
+            winners[item * holders + mine] = accumulators[item].tag;
     }
     __syncthreads();
     RFI_ROLLED
@@ -48,29 +54,29 @@ RFI_INLINE void join_warps(columns_form form, const lane_job *job, partial *tota
         for (int32_t item = 0; item < item_count(form); item++) {
             partial theirs = {rfi_load_bits(size, values + (item * holders + other) * size),
                               form.spec.indexed ? winners[item * holders + other] : 0};
-            totals[item] = join_partials(form.spec, totals[item], theirs);
+            accumulators[item] = join_partials(form.spec, accumulators[item], theirs);
         }
 }
 
-/* Leaves the team's totals with its first group. */
-RFI_INLINE void join_groups(columns_form form, const lane_job *job, partial *totals) {
+/* Leaves the team's accumulators with its first group. */
+RFI_INLINE void join_groups(columns_form form, const lane_job *job, partial *accumulators) {
     uint32_t team = job->lanes * job->groups;
     RFI_ROLLED
     for (uint32_t distance = job->lanes; distance < min(team, WARP_SIZE); distance *= 2)
 #pragma unroll
         for (int32_t item = 0; item < item_count(form); item++)
-            totals[item] = join_with_lane(form.spec, totals[item], distance);
+            accumulators[item] = join_with_lane(form.spec, accumulators[item], distance);
     if (team > WARP_SIZE)
-        join_warps(form, job, totals);
+        join_warps(form, job, accumulators);
 }
 
-RFI_INLINE void store_slot(columns_form form, const lane_job *job, const partial *totals) {
+RFI_INLINE void store_slot(columns_form form, const lane_job *job, const partial *accumulators) {
     const columns_settings *settings = job->settings;
     int32_t size = rfi_size_of(form.spec.work), level = settings->tiling.target;
     uint64_t values[MAX_ITEMS], winners[MAX_ITEMS];
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++)
-        values[item] = totals[item].value, winners[item] = totals[item].tag;
+        values[item] = accumulators[item].value, winners[item] = accumulators[item].tag;
     store_row(form, job, size, view_of_slots(job, settings->values_offset, size, level), job->unit,
               values);
     if (form.spec.indexed)
@@ -83,15 +89,15 @@ RFI_INLINE uint32_t bits_set(columns_form form, partial total) {
     return rfi_size_of(form.spec.in) == 8 ? __popcll(word) : __popc((uint32_t)word);
 }
 
-/* A max or min that is still the identity credits the first edge, which may have been skipped for
- * its bad source. Returns how many edges were, before the first good one. */
+/* A max or min that is still the identity credits the first edge, which may have been skipped
+ * for its bad source. This returns how many edges were skipped before the first good one. */
 RFI_INLINE int64_t edges_skipped_first(columns_form form, const lane_job *job, rfi_window window,
-                                       const partial *totals) {
+                                       const partial *accumulators) {
     const fold_graph *graph = &job->problem->graph;
     bool is_unbeaten = false;
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++)
-        is_unbeaten |= totals[item].value == rfi_identity(form.spec.op, form.spec.work);
+        is_unbeaten |= accumulators[item].value == rfi_identity(form.spec.op, form.spec.work);
     int64_t skipped = 0;
     RFI_ROLLED
     while (is_unbeaten && skipped < window.length &&
@@ -101,19 +107,20 @@ RFI_INLINE int64_t edges_skipped_first(columns_form form, const lane_job *job, r
 }
 
 RFI_INLINE void store_results(columns_form form, const lane_job *job, rfi_window window,
-                              const partial *totals) {
+                              const partial *accumulators) {
     const columns_problem *problem = job->problem;
     int32_t size = rfi_size_of(form.spec.out);
     bool may_skip = form.read == COLUMNS_LOOKS_UP && form.spec.indexed;
-    int64_t skipped = may_skip ? edges_skipped_first(form, job, window, totals) : 0;
+    int64_t skipped = may_skip ? edges_skipped_first(form, job, window, accumulators) : 0;
     int64_t count = window.length - skipped;
     uint64_t results[MAX_ITEMS], winners[MAX_ITEMS];
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++) {
-        results[item] = form.purpose == COLUMNS_COUNT_BITS
-                            ? rfi_cast(RFI_INT32, form.spec.out, bits_set(form, totals[item]))
-                            : fold_result(form.spec, &problem->ending, totals[item].value, count);
-        uint32_t position = max((uint32_t)totals[item].tag, (uint32_t)skipped);
+        results[item] =
+            form.purpose == COLUMNS_COUNT_BITS
+                ? rfi_cast(RFI_INT32, form.spec.out, bits_set(form, accumulators[item]))
+                : fold_result(form.spec, &problem->epilogue, accumulators[item].value, count);
+        uint32_t position = max((uint32_t)accumulators[item].tag, (uint32_t)skipped);
         winners[item] = count ? window.start + position : -1;
     }
     if (!form.spec.indexed || problem->out.planes.size)
@@ -124,14 +131,15 @@ RFI_INLINE void store_results(columns_form form, const lane_job *job, rfi_window
         store_row(form, job, 8, view_of(form, job, &problem->indices, 8), job->unit, winners);
 }
 
-/* By a warp. Integer sums have no order to keep, so where slices must share a slot they add
- * to it. */
-RFI_INLINE void store_slice_total(columns_form form, const lane_job *job, const partial *totals) {
+/* A whole warp calls this. Integer sums have no order to keep, so where there are more slices
+ * than slots, the slices add to them atomically. */
+RFI_INLINE void store_slice_total(columns_form form, const lane_job *job,
+                                  const partial *accumulators) {
     const columns_problem *problem = job->problem;
     uint32_t count = 0;
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++)
-        count += item / form.vector < job->packs ? bits_set(form, totals[item]) : 0;
+        count += item / form.vector < job->packs ? bits_set(form, accumulators[item]) : 0;
     RFI_ROLLED
     for (uint32_t distance = 1; distance < job->lanes; distance *= 2)
         count += __shfl_xor_sync(ALL_LANES, count, distance);
@@ -150,47 +158,48 @@ RFI_INLINE void store_slice_total(columns_form form, const lane_job *job, const 
         atomicAdd(slot, count);
 }
 
-/* False for a tile or group that is not to be folded, which its whole team agrees on. */
+/* Returns false for a tile or supertile that is not to be folded. The whole team gets the same
+ * answer. */
 RFI_INLINE bool find_window(columns_form form, const lane_job *job, rfi_window *window) {
     const fold_graph *graph = &job->problem->graph;
     const fold_tiling *tiling = &job->settings->tiling;
-    bool speaks = job->column == 0 && job->plane == 0 && job->group == 0;
+    bool is_elected = job->column == 0 && job->plane == 0 && job->group == 0;
     if (form.tiled && tiling->target != FOLD_ELEMENTS) {
         *window = unit_window(tiling, job->unit, graph->edges);
         return job->exists && (!graph->row_ptr.size ||
                                claim_unit(tiling, job->context, graph->row_ptr, graph->destinations,
-                                          job->unit, graph->edges, speaks));
+                                          job->unit, graph->edges, is_elected));
     }
     if (!job->exists)
         return true;
     rfi_fault fault = {};
     *window = find_edges(form.spec.indexed, graph, row_ptr_rule(form.purpose), job->unit, &fault);
-    if (fault.rule != RFI_FAULT_NONE && speaks)
+    if (fault.rule != RFI_FAULT_NONE && is_elected)
         report_fault(job->context, fault);
     return true;
 }
 
 RFI_INLINE void fold_unit(columns_form form, const lane_job *job, rfi_window window) {
-    partial totals[MAX_ITEMS];
+    partial accumulators[MAX_ITEMS];
 #pragma unroll
     for (int32_t item = 0; item < item_count(form); item++)
-        totals[item] = start_partial(form.spec);
+        accumulators[item] = start_partial(form.spec);
     if (form.tiled)
-        walk(form, job, window, totals);
+        fold_stretches(form, job, window, accumulators);
     else
-        fold_elements(form, job, window.start, window.length, 0, totals);
-    join_groups(form, job, totals);
+        fold_elements(form, job, window.start, window.length, 0, accumulators);
+    join_groups(form, job, accumulators);
 
     bool is_last = !form.tiled || job->settings->tiling.target == FOLD_ELEMENTS;
     if (is_last && form.purpose == COLUMNS_TOTAL_BITS)
-        store_slice_total(form, job, totals);
+        store_slice_total(form, job, accumulators);
     else if (is_last && job->group == 0)
-        store_results(form, job, window, totals);
+        store_results(form, job, window, accumulators);
     else if (job->group == 0)
-        store_slot(form, job, totals);
+        store_slot(form, job, accumulators);
 }
 
-/* A row that was not set aside is shorter than a tile, so it is spared the walk. */
+/* A row that was not set aside is shorter than a tile, so it need not look for folded tiles. */
 RFI_INLINE void fold_light_row(columns_form form, const lane_job *job, rfi_window window) {
     form.tiled = false;
     fold_unit(form, job, window);
@@ -209,7 +218,7 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
         SPEC_WEIGHTS,
         SPEC_READ,
         SPEC_TILED != 0,
-        SPEC_SHARES != 0,
+        SPEC_HEAVY_ROWS != 0,
         SPEC_VECTOR,
         SPEC_PACKS};
     __shared__ heavy_rows heavy;
@@ -223,9 +232,9 @@ fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings setti
     if (!find_window(form, &job, &window))
         return;
 
-    bool has_heavy = form.shares && set_heavy_rows_aside(&job, &window, &heavy);
+    bool has_heavy = form.defers_heavy_rows && set_heavy_rows_aside(&job, &window, &heavy);
     uint32_t searched = 0;
-    if (form.shares && form.tiled && settings.heavy_edges) {
+    if (form.defers_heavy_rows && form.tiled && settings.heavy_edges) {
         fold_light_row(form, &job, window);
         if (!has_heavy || !take_heavy_row(form, &heavy, &searched, &job, &window))
             return;

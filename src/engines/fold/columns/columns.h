@@ -6,29 +6,29 @@
 #include "engines/fold/columns/params.h"
 #include "engines/fold/rule.h"
 
-/* A tensor whose dimension `axis` leads from row to row, and whose others are all columns. With an
- * axis of -1 it is one row. `tensor` may be NULL. */
+/* Views a tensor as a matrix whose dimension `axis` leads from row to row, and whose other
+ * dimensions are all columns. With an axis of -1 it is one row. `tensor` may be NULL. */
 fold_matrix rfi_matrix_of(const rf_tensor *tensor, int32_t axis);
 
 /* Merges the matrices' column dimensions, `planes`, and takes the one along which the first matrix
  * has its least stride out of them as the width, which it returns. */
 int64_t rfi_choose_width(rfi_rows *planes, fold_matrix *const *matrices, int32_t count);
 
-/* The same for a problem's own matrices. */
+/* Applies rfi_choose_width to a problem's own matrices. */
 void rfi_shape_columns(columns_problem *problem);
 
-/* On the CPU: refuses the first bad entry of a graph's row_ptr, and then of the col_idx in its
- * rows. */
+/* These run on the CPU. They refuse the first bad entry of a CSR graph's row_ptr, and of the
+ * col_idx in its rows. */
 rf_status rfi_check_row_ptr(const fold_graph *graph, bool indexed, int32_t first_rule);
 rf_status rfi_check_col_idx(const fold_graph *graph);
 
-/* Runs on either device. */
+/* This runs on either device. */
 rf_status rfi_fold_columns(const rfi_call *call, const columns_problem *problem);
 
 rfi_planner rfi_plan_columns;
 RFI_DECLARE_CPU_KERNEL(rfi_columns_on_cpu);
 
-/* What a forced strategy of this family may override, for tuning. 0 leaves the policy's value. */
+/* A forced strategy of this family may override these, for tuning. 0 leaves the policy's value. */
 typedef struct fold_overrides {
     int32_t lanes, team, threads, parts, tile, fanout, heavy, packs;
 } fold_overrides;

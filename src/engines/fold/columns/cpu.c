@@ -1,6 +1,6 @@
-/* A columns problem on the CPU. A task takes a share of the destinations and some strips of the
- * columns. It folds a few rows of x at a time into totals that stay in the first-level cache, and
- * reads a row in place unless that must be cast, scaled or gated first. */
+/* A columns problem on the CPU. A task takes one work item of destinations and some strips of
+ * the columns. It folds a few rows of x at a time into accumulators that stay in the first-level
+ * cache, and reads a row in place unless that must be cast, scaled or gated first. */
 #include <stdlib.h>
 
 #include "cpu/pool.h"
@@ -10,13 +10,13 @@
 #include "engines/fold/cpu/tiles.h"
 
 enum {
-    SLICE = 1024, /* columns */
-    BATCH = 8,    /* rows folded at a time */
-    PARTS = 256,  /* wanted of a small problem, within these sizes: */
+    SLICE = 1024, /* A slice has this many columns. */
+    BATCH = 8,    /* This many rows are folded at a time. */
+    PARTS = 256,  /* A small problem is cut into this many parts, within the next two limits. */
     LEAST_PART_EDGES = 256,
-    MOST_PART_EDGES = 2048, /* few enough for a float32 sum to stay accurate */
+    MOST_PART_EDGES = 2048, /* This is few enough for a float32 sum to stay accurate. */
     TASK_ELEMENTS = 1 << 16,
-    EDGE_OVERHEAD = 32, /* in elements */
+    EDGE_OVERHEAD = 32, /* An edge has the fixed cost of this many elements. */
     PREFETCH_EDGES = 12,
     PREFETCH_BYTES = 1024,
     SLICE_BYTES = SLICE * 8,
@@ -25,18 +25,18 @@ enum {
 
 typedef struct job {
     const columns_problem *problem;
-    fold_shares shares;
-    int64_t slices, strips; /* a strip is one slice of one plane */
-    int64_t strips_per_task, tasks_per_share;
-    char *parts;      /* [slots, planes, values and perhaps positions, width] */
-    uint64_t *totals; /* of bits, for each strip */
-    char *scratch;    /* for each worker: values, positions, and BATCH spare rows */
+    fold_schedule schedule;
+    int64_t slices, strips; /* A strip is one slice of one plane. */
+    int64_t strips_per_task, tasks_per_item;
+    char *parts;      /* The shape is [slots, planes, values and perhaps positions, width]. */
+    uint64_t *totals; /* Each strip has its total of bits here. */
+    char *scratch;    /* Each thread has values, positions and BATCH spare rows here. */
 } job;
 
 typedef struct strip {
     int64_t number, plane, column;
     int32_t width;
-    char *x, *out, *indices, *winners; /* each matrix's first row */
+    char *x, *out, *indices, *winners; /* These point at each matrix's first row. */
     char *values, *positions, *spare_rows;
 } strip;
 
@@ -83,7 +83,7 @@ RFI_INLINE void prefetch_ahead(const columns_problem *problem, const strip *at, 
         prefetch_row(&problem->winners, at->winners, source, at->width);
 }
 
-static const char *weigh_row(const columns_problem *problem, const strip *at, int64_t edge,
+static const char *scale_row(const columns_problem *problem, const strip *at, int64_t edge,
                              int64_t source, const char *row, char *spare) {
     rfi_type work = problem->spec.work;
     int64_t number = number_of(problem, edge);
@@ -102,8 +102,8 @@ static const char *weigh_row(const columns_problem *problem, const strip *at, in
     return spare;
 }
 
-/* What an edge brings, in the working type, or NULL. The survey has passed the index data, but
- * another thread may have changed it since. */
+/* Returns the row that an edge brings, in the working type, or NULL. The survey has passed the
+ * index data, but another thread may have changed it since. */
 RFI_INLINE const char *read_edge(const columns_problem *problem, const strip *at, int64_t edge,
                                  char *spare) {
     int64_t source = source_of(&problem->graph, edge);
@@ -112,7 +112,7 @@ RFI_INLINE const char *read_edge(const columns_problem *problem, const strip *at
     const char *row = rfi_read_tile(problem->spec.in, row_of(&problem->x, at->x, source),
                                     problem->spec.work, at->width, spare);
     if (problem->weights.size || problem->mean_row_ptr.size || at->winners)
-        return weigh_row(problem, at, edge, source, row, spare);
+        return scale_row(problem, at, edge, source, row, spare);
     return row;
 }
 
@@ -144,7 +144,7 @@ static void fold_edges(const columns_problem *problem, const strip *at, int64_t 
     }
 }
 
-/* In steps that vectorise on every instruction set. */
+/* These steps vectorise on every instruction set. */
 RFI_INLINE uint32_t count_bits(uint32_t word) {
     word -= word >> 1 & 0x55555555;
     word = (word & 0x33333333) + (word >> 2 & 0x33333333);
@@ -176,7 +176,7 @@ static void store_row(const job *work, const strip *at, int64_t destination, rfi
         return;
     }
     if (at->out)
-        store_results(&problem->spec, &problem->ending, at->values, at->width, edges.length,
+        store_results(&problem->spec, &problem->epilogue, at->values, at->width, edges.length,
                       row_of(&problem->out, at->out, destination));
     if (at->indices)
         store_positions(problem->spec.work, at->positions, at->width, edges.length, edges.start,
@@ -191,7 +191,7 @@ static int64_t part_plane_bytes(const columns_problem *problem) {
     return (1 + problem->spec.indexed) * part_row_bytes(problem);
 }
 
-/* The strip's values in a slot. Its positions are a row further on. */
+/* Returns the strip's values in a slot. Its positions are a row further on. */
 static char *part_of(const job *work, const strip *at, int64_t slot) {
     const columns_problem *problem = work->problem;
     return work->parts + (slot * problem->planes.count + at->plane) * part_plane_bytes(problem) +
@@ -211,19 +211,19 @@ static rfi_window edges_of(const job *work, int64_t destination) {
     return find_edges(work->problem->spec.indexed, &work->problem->graph, 0, destination, &ignored);
 }
 
-static void fold_strip(const job *work, const fold_share *share, const strip *at) {
-    for (int64_t destination = share->first; destination < share->end; destination++) {
+static void fold_strip(const job *work, const fold_work_item *item, const strip *at) {
+    for (int64_t destination = item->first; destination < item->end; destination++) {
         rfi_window edges = edges_of(work, destination);
         fold_edges(work->problem, at, edges.start,
-                   share_window(&work->shares, share, edges.length));
-        if (share->parts)
-            store_part(work, at, share->slot);
+                   item_window(&work->schedule, item, edges.length));
+        if (item->parts)
+            store_part(work, at, item->slot);
         else
             store_row(work, at, destination, edges);
     }
 }
 
-/* Up to BATCH parts that lie `stride` slots apart, into the strip's values and positions. */
+/* Joins up to BATCH parts that lie `stride` slots apart, into the strip's values and positions. */
 static void join_batch(const job *work, const strip *at, int64_t slot, int32_t count,
                        int64_t stride) {
     const fold_spec *spec = &work->problem->spec;
@@ -240,26 +240,26 @@ static void join_batch(const job *work, const strip *at, int64_t slot, int32_t c
     }
 }
 
-/* In a tree, which keeps a sum of many parts accurate. */
-static void join_strip(const job *work, const fold_share *share, const strip *at) {
-    for (int64_t stride = 1; stride < share->parts; stride *= BATCH)
-        for (int64_t part = 0; part < share->parts; part += stride * BATCH) {
-            int64_t count = rfi_min(rfi_divide_up(share->parts - part, stride), BATCH);
-            join_batch(work, at, share->slot + part, (int32_t)count, stride);
-            store_part(work, at, share->slot + part);
+/* The parts are joined in a tree, which keeps a sum of many accurate. */
+static void join_strip(const job *work, const fold_work_item *item, const strip *at) {
+    for (int64_t stride = 1; stride < item->parts; stride *= BATCH)
+        for (int64_t part = 0; part < item->parts; part += stride * BATCH) {
+            int64_t count = rfi_min(rfi_divide_up(item->parts - part, stride), BATCH);
+            join_batch(work, at, item->slot + part, (int32_t)count, stride);
+            store_part(work, at, item->slot + part);
         }
-    store_row(work, at, share->first, edges_of(work, share->first));
+    store_row(work, at, item->first, edges_of(work, item->first));
 }
 
 static void run_task(const job *work, bool joins, int64_t task, int32_t worker) {
-    const fold_share *share = &work->shares.list[task / work->tasks_per_share];
-    if (joins && (!share->parts || share->part > 0))
+    const fold_work_item *item = &work->schedule.list[task / work->tasks_per_item];
+    if (joins && (!item->parts || item->part > 0))
         return;
-    int64_t first = task % work->tasks_per_share * work->strips_per_task;
+    int64_t first = task % work->tasks_per_item * work->strips_per_task;
     for (int64_t number = first; number < rfi_min(first + work->strips_per_task, work->strips);
          number++) {
         strip at = open_strip(work, number, worker);
-        (joins ? join_strip : fold_strip)(work, share, &at);
+        (joins ? join_strip : fold_strip)(work, item, &at);
     }
 }
 
@@ -305,29 +305,29 @@ static rf_status survey(const rfi_call *call, job *work) {
     const columns_problem *problem = work->problem;
     const fold_graph *graph = &problem->graph;
     if (call->exec->plan) {
-        rfi_share_segments(&work->shares, graph->destinations,
-                           graph->edges / rfi_max(graph->destinations, 1));
-        return rfi_finish_shares(&work->shares);
+        rfi_schedule_segments(&work->schedule, graph->destinations,
+                              graph->edges / rfi_max(graph->destinations, 1));
+        return rfi_finish_schedule(&work->schedule);
     }
     RFI_TRY(rfi_check_row_ptr(graph, problem->spec.indexed, row_ptr_rule(problem->purpose)));
     RFI_TRY(problem->purpose == COLUMNS_GRADIENT ? check_transpose(problem)
                                                  : rfi_check_col_idx(graph));
     for (int64_t destination = 0; destination < graph->destinations; destination++)
-        rfi_share_segment(&work->shares, edges_of(work, destination).length);
-    return rfi_finish_shares(&work->shares);
+        rfi_schedule_segment(&work->schedule, edges_of(work, destination).length);
+    return rfi_finish_schedule(&work->schedule);
 }
 
 static rf_status run(job *work, int64_t tasks, int32_t threads) {
     const columns_problem *problem = work->problem;
     int64_t worker_bytes = threads * (int64_t)WORKER_BYTES;
-    int64_t parts_bytes = work->shares.slots * problem->planes.count * part_plane_bytes(problem);
+    int64_t parts_bytes = work->schedule.slots * problem->planes.count * part_plane_bytes(problem);
     int64_t totals = problem->purpose == COLUMNS_TOTAL_BITS ? work->strips : 0;
     RFI_TRY(rfi_allocate_scratch(worker_bytes + totals * 8 + parts_bytes, &work->scratch));
     work->totals = totals ? (uint64_t *)(work->scratch + worker_bytes) : NULL;
     work->parts = work->scratch + worker_bytes + totals * 8;
 
     rfi_parallel_for(threads, tasks, fold_task, work);
-    if (work->shares.slots)
+    if (work->schedule.slots)
         rfi_parallel_for(threads, tasks, join_task, work);
     if (totals)
         rfi_parallel_for(1, 1, total_task, work);
@@ -339,9 +339,9 @@ static rf_status plan_and_run(const rfi_call *call, job *work) {
     RFI_TRY(survey(call, work));
     const fold_graph *graph = &work->problem->graph;
     int64_t edges = graph->edges + graph->destinations;
-    work->strips_per_task = rfi_max(work->shares.share_cost / rfi_max(edges, 1), 1);
-    work->tasks_per_share = rfi_divide_up(work->strips, work->strips_per_task);
-    int64_t tasks = work->shares.count * work->tasks_per_share;
+    work->strips_per_task = rfi_max(work->schedule.item_cost / rfi_max(edges, 1), 1);
+    work->tasks_per_item = rfi_divide_up(work->strips, work->strips_per_task);
+    int64_t tasks = work->schedule.count * work->tasks_per_item;
     int32_t threads = (int32_t)rfi_min(rfi_thread_count(call->exec->threads), tasks);
     if (!rfi_announce_cpu_plan(call, tasks ? "columns" : "none", threads) || tasks == 0)
         return RF_OK;
@@ -350,19 +350,19 @@ static rf_status plan_and_run(const rfi_call *call, job *work) {
 
 static int64_t choose_part_length(const job *work) {
     int64_t each = work->problem->graph.edges / rfi_divide_up(PARTS, rfi_max(work->strips, 1));
-    return rfi_clamp(rfi_max(each, work->shares.share_cost), LEAST_PART_EDGES, MOST_PART_EDGES);
+    return rfi_clamp(rfi_max(each, work->schedule.item_cost), LEAST_PART_EDGES, MOST_PART_EDGES);
 }
 
 rf_status RFI_THIS_ISA(rfi_columns_on_cpu)(const rfi_call *call, const void *untyped) {
     const columns_problem *problem = untyped;
     int64_t edge_cost = rfi_min(problem->width, SLICE) + EDGE_OVERHEAD;
     job work = {.problem = problem,
-                .shares = {.share_cost = TASK_ELEMENTS / edge_cost, .segment_cost = 2},
+                .schedule = {.item_cost = TASK_ELEMENTS / edge_cost, .segment_cost = 2},
                 .slices = rfi_max(rfi_divide_up(problem->width, SLICE),
                                   problem->purpose == COLUMNS_TOTAL_BITS)};
     work.strips = work.slices * problem->planes.count;
-    work.shares.part_length = choose_part_length(&work);
+    work.schedule.part_length = choose_part_length(&work);
     rf_status status = plan_and_run(call, &work);
-    free(work.shares.list);
+    free(work.schedule.list);
     return status;
 }

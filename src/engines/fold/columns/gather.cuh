@@ -4,14 +4,14 @@
 
 #include "engines/fold/columns/lane.cuh"
 
-/* Whether a lane that looks up edges holds four columns of 64 bits. The planner gives it so many of
- * x only where rows are short. */
+/* Returns whether a lane that looks up edges holds four columns of 64 bits. The planner gives it
+ * so many of x only where rows are short. */
 RFI_INLINE bool is_broad(columns_form form, int32_t size) {
     return form.read == COLUMNS_LOOKS_UP && size == 8 && item_count(form) == 4;
 }
 
-/* How many rows a lane asks for at a time. More would cost more in resident warps than
- * they gain. */
+/* Returns how many rows a lane asks for at a time. Four beat eight, which cost more in resident
+ * warps than they gain. A lane that holds four 64-bit columns keeps two. */
 RFI_INLINE int32_t rows_in_flight(columns_form form, int32_t size, int32_t winner_size) {
     enum { MOST_WORDS = 32 };
     int32_t words = form.packs * ((form.vector * size + 3) / 4 + form.vector * winner_size / 4);
@@ -19,8 +19,8 @@ RFI_INLINE int32_t rows_in_flight(columns_form form, int32_t size, int32_t winne
 }
 
 typedef struct edge_facts {
-    int64_t x_offset, winners_offset; /* of the source's rows, in bytes */
-    int64_t number;                   /* before any transposition */
+    int64_t x_offset, winners_offset; /* The source's rows start at these bytes. */
+    int64_t number;                   /* The edge had this number before any transposition. */
     uint64_t factor;
     bool counts;
 } edge_facts;
@@ -29,7 +29,8 @@ RFI_INLINE bool is_weighted(columns_form form) {
     return form.weight_type >= 0 || (form.purpose == COLUMNS_GRADIENT && !form.winner_size);
 }
 
-/* For one lane. An edge with bad index data is reported, and does not count. */
+/* Each lane calls this for its own edge. An edge with bad index data is reported, and does not
+ * count. */
 RFI_INLINE edge_facts look_up_edge(columns_form form, const lane_job *job, int64_t edge,
                                    bool exists) {
     const columns_problem *problem = job->problem;
@@ -54,9 +55,10 @@ RFI_INLINE edge_facts look_up_edge(columns_form form, const lane_job *job, int64
     return facts;
 }
 
-/* Where a lane's packs lie in a matrix's first row. Loads that depend on a condition stall one
- * after another, so every lane loads something: for a pack past the width the row's first, and for
- * an edge that does not count the first row. Both are soon in the first-level cache. */
+/* These are the addresses of a lane's packs in a matrix's first row. Loads that depend on a
+ * condition stall one after another, so every lane loads something: for a pack past the width
+ * the row's first, and for an edge that does not count the first row. Both are soon in the
+ * first-level cache. */
 typedef struct lane_packs {
     const char *first[MAX_PACKS];
 } lane_packs;
@@ -85,7 +87,7 @@ RFI_INLINE lane_row gather_row(columns_form form, int32_t size, const lane_packs
  * edge won. */
 RFI_INLINE void fold_edge(columns_form form, const edge_facts *mine, uint32_t owner, bool counts,
                           const lane_row *x, const lane_row *winners, uint32_t position,
-                          partial *totals) {
+                          partial *accumulators) {
     fold_spec spec = form.spec;
     uint64_t factor =
         is_weighted(form) ? from_lane(rfi_size_of(spec.work) == 8, mine->factor, owner) : 0;
@@ -97,14 +99,15 @@ RFI_INLINE void fold_edge(columns_form form, const edge_facts *mine, uint32_t ow
         if (is_weighted(form))
             brought.value = rfi_multiply(spec.work, brought.value, factor);
         bool won = !form.winner_size || item_of(form, form.winner_size, winners, item) == number;
-        totals[item] = extend_if(spec, counts & won, totals[item], brought);
+        accumulators[item] = extend_if(spec, counts & won, accumulators[item], brought);
     }
 }
 
-/* By a warp. Each lane looks up one edge, whose cost is thus shared, and its group then folds their
- * rows in turn. `position` is that of edge `begin` in its window. */
+/* A whole warp calls this. Each lane looks up one edge and passes it on by shuffles, so a group
+ * pays for one lookup at a time, and then folds the edges' rows in turn. `position` is that of
+ * edge `begin` in its window. */
 RFI_INLINE void fold_edges(columns_form form, const lane_job *job, int64_t begin, uint32_t count,
-                           uint32_t position, partial *totals) {
+                           uint32_t position, partial *accumulators) {
     const columns_problem *problem = job->problem;
     int32_t size = rfi_size_of(form.spec.in);
     int32_t in_flight = rows_in_flight(form, size, form.winner_size);
@@ -133,23 +136,25 @@ RFI_INLINE void fold_edges(columns_form form, const lane_job *job, int64_t begin
             issue_loads();
 #pragma unroll
             for (int32_t i = 0; i < in_flight; i++, at += job->groups)
-                fold_edge(form, &mine, owner + i, live >> i & 1, &rows[i], &won[i], at, totals);
+                fold_edge(form, &mine, owner + i, live >> i & 1, &rows[i], &won[i], at,
+                          accumulators);
         }
     }
 }
 
-/* Rows of x, or the slots that earlier launches filled. */
+/* A sequence is rows of x, or the slots that earlier launches filled. */
 typedef struct row_sequence {
-    rfi_type type;    /* a constant, */
-    bool has_winners; /* like this */
+    rfi_type type; /* This and the next field are constants. */
+    bool has_winners;
     lane_view values, winners;
     int64_t first;
     uint32_t count;
-    uint32_t position, length_bits; /* the first row's place in the window, and each one's span */
+    /* The first row has this position in the window, and each row spans 2^length_bits. */
+    uint32_t position, length_bits;
 } row_sequence;
 
 RFI_INLINE void fold_sequence(columns_form form, const lane_job *job, row_sequence from,
-                              partial *totals) {
+                              partial *accumulators) {
     fold_spec spec = form.spec;
     int32_t size = rfi_size_of(from.type);
     int32_t in_flight = rows_in_flight(form, size, 4 * from.has_winners);
@@ -176,25 +181,25 @@ RFI_INLINE void fold_sequence(columns_form form, const lane_job *job, row_sequen
             for (int32_t item = 0; item < item_count(form); item++) {
                 partial row = {rfi_cast(from.type, spec.work, item_of(form, size, &rows[i], item)),
                                item_of(form, 4, &won[i], item)};
-                totals[item] =
-                    extend_partial(spec, totals[item], shift_partial(spec, row, position));
+                accumulators[item] =
+                    extend_partial(spec, accumulators[item], shift_partial(spec, row, position));
             }
     }
 }
 
-/* By a warp. */
+/* A whole warp calls this. */
 RFI_INLINE void fold_elements(columns_form form, const lane_job *job, int64_t begin, uint32_t count,
-                              uint32_t position, partial *totals) {
+                              uint32_t position, partial *accumulators) {
     lane_view x = view_of(form, job, &job->problem->x, rfi_size_of(form.spec.in));
     row_sequence rows = {form.spec.in, false, x, {}, begin, count, position, 0};
     if (form.read == COLUMNS_LOOKS_UP)
-        fold_edges(form, job, begin, count, position, totals);
+        fold_edges(form, job, begin, count, position, accumulators);
     else
-        fold_sequence(form, job, rows, totals);
+        fold_sequence(form, job, rows, accumulators);
 }
 
 RFI_INLINE void fold_slots(columns_form form, const lane_job *job, stretch units, uint32_t position,
-                           partial *totals) {
+                           partial *accumulators) {
     const columns_settings *settings = job->settings;
     const fold_tiling *tiling = &settings->tiling;
     int64_t first = units_before(tiling, units.level, units.begin);
@@ -207,5 +212,5 @@ RFI_INLINE void fold_slots(columns_form form, const lane_job *job, stretch units
         (uint32_t)(units_before(tiling, units.level, units.end) - first),
         position,
         (uint32_t)tiling->bits[units.level]};
-    fold_sequence(form, job, slots, totals);
+    fold_sequence(form, job, slots, accumulators);
 }

@@ -4,13 +4,14 @@
 
 #include "engines/fold/columns/lane.cuh"
 
-/* A bit for the first thread of each team whose row it is. */
+/* The first thread of each team has a bit here, which is set if its row is heavy. */
 typedef struct heavy_rows {
     uint32_t of_warps[COLUMNS_MAX_THREADS / WARP_SIZE];
 } heavy_rows;
 
-/* By the block: leaves a heavy row's team with nothing to do, and tells whether there may be any.
- * They take turns, so the more rows are long, the longer one must be to gain. */
+/* The whole block calls this. It leaves a heavy row's team with nothing to do, and returns
+ * whether there may be any. Heavy rows take turns, so the more rows are long, the longer one
+ * must be to gain. */
 RFI_INLINE bool set_heavy_rows_aside(lane_job *job, rfi_window *window, heavy_rows *heavy) {
     int64_t least = job->settings->heavy_edges;
     bool leads = job->lane == 0 && job->group == 0;
@@ -27,7 +28,8 @@ RFI_INLINE bool set_heavy_rows_aside(lane_job *job, rfi_window *window, heavy_ro
     return true;
 }
 
-/* By the block: makes it the team of the next heavy row, after the threads already `searched`. */
+/* The whole block calls this, and becomes the team of the next heavy row after the threads
+ * already `searched`. */
 RFI_INLINE bool take_heavy_row(columns_form form, const heavy_rows *heavy, uint32_t *searched,
                                lane_job *job, rfi_window *window) {
     RFI_ROLLED
@@ -36,7 +38,7 @@ RFI_INLINE bool take_heavy_row(columns_form form, const heavy_rows *heavy, uint3
         if (!leaders)
             continue;
         if (*searched > 0)
-            __syncthreads(); /* the last row's totals have been read from shared memory */
+            __syncthreads(); /* The last row's accumulators have now left shared memory. */
         *searched = next + __ffs(leaders);
         *job = find_job(form, job->problem, job->settings, job->context, *searched - 1,
                         __ffs(blockDim.x) - 1);

@@ -1,8 +1,9 @@
-/* One thread's share of a columns problem.
+/* One thread's part of a columns problem.
  *
- * A group of neighbouring lanes spans a slice of a row. Each lane holds a few packs of neighbouring
- * columns, a group's width apart, so every load is coalesced whatever the alignment allows a pack
- * to be. A team's groups take turns with the edges, and so each meets its own in order. */
+ * A group of neighbouring lanes spans a slice of a row. Each lane holds a few packs of
+ * neighbouring columns, a group's width apart, so every load is coalesced whatever the alignment
+ * allows a pack to be. A team's groups take turns with the edges, and so each meets its own in
+ * order. */
 #pragma once
 
 #include "cuda/device/vector.cuh"
@@ -11,15 +12,15 @@
 
 enum { MAX_PACKS = 4, MAX_ITEMS = 8, MAX_IN_FLIGHT = 4 };
 
-/* All constants. */
+/* Every field is a constant. */
 typedef struct columns_form {
     int32_t purpose;
     fold_spec spec;
-    int32_t winner_size; /* of the winners that gate a gradient; 0 without */
+    int32_t winner_size; /* The winners that gate a gradient have this size, or 0 if absent. */
     rfi_type weight_type;
-    int32_t read; /* COLUMNS_IN_SEQUENCE or one of those after it */
+    int32_t read; /* This is COLUMNS_IN_SEQUENCE or one of those after it. */
     bool tiled;
-    bool shares; /* a block folds its heaviest rows together */
+    bool defers_heavy_rows; /* A block folds its heaviest rows together (see heavy.cuh). */
     int32_t vector, packs;
 } columns_form;
 
@@ -28,11 +29,11 @@ typedef struct lane_job {
     const columns_settings *settings;
     const rfi_context *context;
     int64_t unit, slice, plane;
-    int64_t column;        /* of its first pack */
-    uint32_t pack_columns; /* from one of its packs to the next */
-    uint32_t packs;        /* that lie within the width */
+    int64_t column;        /* The lane's first pack starts at this column. */
+    uint32_t pack_columns; /* Its packs start this many columns apart. */
+    uint32_t packs;        /* This many of them lie within the width. */
     uint32_t lane, lanes, group, groups, group_bits;
-    bool exists; /* the last block may have teams to spare */
+    bool exists; /* The last block may have teams to spare. */
 } lane_job;
 
 /* In a graph, neighbouring teams take neighbouring units of one slice, so that slice of x tends to
@@ -60,7 +61,7 @@ RFI_INLINE lane_job find_job(columns_form form, const columns_problem *problem,
     return job;
 }
 
-/* The lane's packs in a matrix. */
+/* A view locates the lane's packs in a matrix. */
 typedef struct lane_view {
     char *first;
     int64_t row_step, pack_step;
@@ -75,7 +76,7 @@ RFI_INLINE lane_view view_of(columns_form form, const lane_job *job, const fold_
     return view;
 }
 
-/* The same in an array of the workspace, whose rows are the slots of one level. */
+/* Returns the view of an array in the workspace, whose rows are the slots of one level. */
 RFI_INLINE lane_view view_of_slots(const lane_job *job, int64_t offset, int32_t size,
                                    int32_t level) {
     int64_t width = job->problem->width, row = job->problem->planes.count * width;

@@ -1,7 +1,8 @@
-/* Folding rows of a matrix together, column by column: the one problem that aggregation, its
- * gradient, popcount and a reduction across rows all become. For host and device.
+/* Folding rows of a matrix together, column by column, for host and device. Aggregation, its
+ * gradient, popcount and a reduction across rows all become this one problem.
  *
- * Destination d folds one row of x for each of its edges. Where an operation's columns span several
+ * The graph is in CSR form, and destination d folds one row of x for each of its edges. A
+ * weighted sum is thus a sparse-dense product (SpMM). Where an operation's columns span several
  * dimensions that do not merge, one is the width and the others number the planes. */
 #pragma once
 
@@ -11,7 +12,7 @@
 #include "engines/fold/tiling.h"
 
 typedef struct fold_matrix {
-    rfi_operand planes; /* its `step` leads from row to row */
+    rfi_operand planes; /* Its `step` leads from row to row. */
     int64_t column_step;
 } fold_matrix;
 
@@ -23,25 +24,25 @@ RFI_INLINE char *matrix_at(const rfi_rows *planes, const fold_matrix *matrix, in
 
 typedef struct fold_graph {
     int64_t destinations, sources, edges;
-    rfi_line row_ptr; /* without it, the one destination has every edge */
-    rfi_line col_idx; /* without it, edge e comes from source e */
+    rfi_line row_ptr; /* Without this, the one destination has every edge. */
+    rfi_line col_idx; /* Without this, edge e comes from source e. */
 } fold_graph;
 
 enum {
     COLUMNS_FOLD,
-    COLUMNS_COUNT_BITS, /* each result is the number of its set bits */
-    COLUMNS_TOTAL_BITS, /* and those of a plane are added up */
-    COLUMNS_GRADIENT,   /* the graph is a transpose, and x holds the gradients of the results */
+    COLUMNS_COUNT_BITS, /* Each result is the number of its set bits. */
+    COLUMNS_TOTAL_BITS, /* Those numbers are added up for each plane. */
+    COLUMNS_GRADIENT,   /* The graph is a transpose, and x holds the gradients of the results. */
 };
 
-/* How a kernel finds the rows of x: one after another, perhaps with L2 reading on along each, or by
+/* A kernel finds the rows of x one after another, perhaps with L2 reading on along each, or by
  * edges that have sources or weights of their own. */
 enum { COLUMNS_IN_SEQUENCE, COLUMNS_READS_AHEAD, COLUMNS_LOOKS_UP };
 
 typedef struct columns_problem {
     int32_t purpose;
     fold_spec spec;
-    fold_ending ending;
+    fold_epilogue epilogue;
     fold_graph graph;
     rfi_type weight_type;
     rfi_line weights;
@@ -50,13 +51,15 @@ typedef struct columns_problem {
     rfi_rows planes;
     fold_matrix x, out, indices;
 
-    /* For a gradient. Weights and winners go by an edge's number before the transposition. A row of
-     * x counts only in the columns that its edge won, or is divided by its number of edges. */
+    /* Only a gradient uses these. Weights and winners go by an edge's number before the
+     * transposition. A row of x counts only in the columns that its edge won, or is divided by
+     * its number of edges. */
     rfi_line edge_numbers, mean_row_ptr;
     fold_matrix winners;
 } columns_problem;
 
-/* A destination's edges. Bad index data sets `fault`, by `first_rule` and the rules after it. */
+/* Returns a destination's edges. Bad index data sets `fault`, by `first_rule` and the rules
+ * after it. */
 RFI_INLINE rfi_window find_edges(bool indexed, const fold_graph *graph, int32_t first_rule,
                                  int64_t destination, rfi_fault *fault) {
     if (!graph->row_ptr.size)
@@ -74,7 +77,7 @@ RFI_INLINE int32_t row_ptr_rule(int32_t purpose) {
     return purpose == COLUMNS_GRADIENT ? GRAPH_FAULT_SOURCE_PTR_RANGE : GRAPH_FAULT_ROW_PTR_RANGE;
 }
 
-/* The destination whose row holds an edge, or -1. Bad offsets may hide it. */
+/* Returns the destination whose row holds an edge, or -1. Bad offsets may hide it. */
 RFI_INLINE int64_t destination_of(const fold_graph *graph, int64_t edge, rfi_window *row) {
     int64_t low = 0, high = graph->destinations;
     while (high - low > 1) {
@@ -110,8 +113,8 @@ RFI_INLINE int64_t degree_of(rfi_line row_ptr, int64_t row) {
                      (uint64_t)rfi_index_at(row_ptr, row));
 }
 
-/* The rule that an edge's index data breaks, if any. For a gradient's mean, this also finds the
- * `degree` to divide by. */
+/* Returns the rule that an edge's index data breaks, if any. For a gradient's mean, this also
+ * finds the `degree` to divide by. */
 RFI_INLINE int32_t check_edge(bool is_gradient, const columns_problem *problem, int64_t source,
                               int64_t number, int64_t *degree) {
     if (!is_gradient)
@@ -129,7 +132,7 @@ RFI_INLINE int64_t number_of(const columns_problem *problem, int64_t edge) {
     return problem->edge_numbers.size ? rfi_index_at(problem->edge_numbers, edge) : edge;
 }
 
-/* The fault of an edge that broke `rule`. */
+/* Returns the fault of an edge that broke `rule`. */
 RFI_INLINE rfi_fault edge_fault(const columns_problem *problem, int32_t rule, int64_t edge) {
     rfi_line line = rule == GRAPH_FAULT_EDGES ? problem->edge_numbers : problem->graph.col_idx;
     rfi_fault fault = {rule, edge, rfi_index_at(line, edge)};
@@ -140,13 +143,13 @@ enum { COLUMNS_MAX_THREADS = 256, COLUMNS_TOTAL_SLOTS = 256, COLUMNS_TOTAL_WARPS
 
 typedef struct columns_settings {
     fold_tiling tiling;
-    int8_t lane_bits;       /* 2^lane_bits lanes take a slice of a row, */
-    int8_t team_bits;       /* and 2^team_bits threads all the edges of one unit */
-    int32_t heavy_edges;    /* a longer row may be shared by its block; 0 if none is */
-    int64_t units, slices;  /* a unit is a destination, a tile or a group */
-    int64_t values_offset;  /* in the workspace: [slots, planes, width] of the working type */
-    int64_t winners_offset; /* the same of uint32_t */
-    int64_t totals_offset;  /* [planes, up to COLUMNS_TOTAL_SLOTS] of uint64_t */
+    int8_t lane_bits;       /* A group of 2^lane_bits lanes takes a slice of a row. */
+    int8_t team_bits;       /* A team of 2^team_bits threads takes all the edges of one unit. */
+    int32_t heavy_edges;    /* A longer row may go to its whole block. With 0, none does. */
+    int64_t units, slices;  /* A unit is a destination, a tile or a supertile. */
+    int64_t values_offset;  /* The workspace has [slots, planes, width] of the working type here. */
+    int64_t winners_offset; /* It has the same shape of uint32_t here. */
+    int64_t totals_offset;  /* It has [planes, up to COLUMNS_TOTAL_SLOTS] of uint64_t here. */
 } columns_settings;
 
 RFI_INLINE uint64_t *plane_totals(const columns_settings *settings, char *workspace,

@@ -1,4 +1,4 @@
-/* Shapes the launches of a columns problem. docs/architecture.md describes them. */
+/* Shapes the launches of a columns problem. docs/kernels/fold.md describes them. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@ static const rfi_kernel columns_kernel = {
     .name = "fold_columns",
     .source = RFI_EMBEDDED("engines/fold/columns/columns.cu"),
     .constants = {"SPEC_PURPOSE", "SPEC_OP", "SPEC_IN", "SPEC_WORK", "SPEC_OUT", "SPEC_WINNERS",
-                  "SPEC_WEIGHTS", "SPEC_READ", "SPEC_TILED", "SPEC_SHARES", "SPEC_VECTOR",
+                  "SPEC_WEIGHTS", "SPEC_READ", "SPEC_TILED", "SPEC_HEAVY_ROWS", "SPEC_VECTOR",
                   "SPEC_PACKS"},
     .faults = &graph_faults,
 };
@@ -35,60 +35,61 @@ const rfi_knob rfi_fold_knobs[] = {
 
 /* Edges are counted for each group of lanes, since a team's groups work side by side. */
 static const struct {
-    int32_t threads;      /* in a block of teams no larger than a warp */
-    int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow */
-    int32_t group_edges;  /* of a mean row, or its team grows to fill a warp */
-    int32_t sparse_edges; /* of a mean row, under which finding it is most of the work */
-    int32_t gather_lanes; /* the fewest in a group: each looks up one of the edges in flight */
-
-    /* A block lasts as long as its longest row. So it shares the heavy ones, unless this many waves
-     * of warps each have a row: then it is small. */
-    int32_t heavy_edges, many_waves, row_threads;
-    int32_t sparse_heavy_edges; /* fewer, where the other rows are over at once */
-
-    /* A graph is tiled if its longest row would likely take more trips to memory, or if it has
-     * more edges, which might all be one row's. */
+    int32_t threads, busy_threads, group_edges, sparse_edges, gather_lanes, narrow_width;
+    int32_t heavy_edges, sparse_heavy_edges, many_waves, row_threads;
     int32_t likely_trips, star_edges;
-    int32_t least_tile, least_tile_edges, most_tile_edges;
-    int32_t tiles;     /* they grow until there are this few */
-    int32_t few_tiles; /* more are joined in groups first */
-
-    /* Without row_ptr, where every row is known to be long. */
-    int32_t whole_edges;                         /* a busy GPU leaves so many untiled, */
-    int32_t idle_edges;                          /* and an idle one narrows its slices for these */
-    int32_t least_dense_edges, most_dense_edges; /* of a tile */
-    int32_t wide_bytes;                          /* L2 reads ahead along rows of this length */
-    int32_t join_lanes;                          /* few, so that many groups share the tiles */
-
-    /* Where each source is read many times, x is cut into slices that stay in L2. With fewer reads
-     * only wider slices pay, which mostly stay. */
+    int32_t least_tile, least_tile_edges, most_tile_edges, tiles, few_tiles;
+    int32_t whole_edges, idle_edges, least_dense_edges, most_dense_edges, wide_bytes, join_lanes;
+    int32_t least_rounds, most_rounds;
     struct {
         int32_t reads, cached_bytes, least_bytes;
     } slicings[2];
 } policy = {
+    /* A block of teams no larger than a warp has this many threads. The GPU starts a block about
+     * every 1.2 ns, so a block must take several very short rows. */
     .threads = 128,
-    .busy_threads = 1024,
-    .group_edges = 8,
-    .sparse_edges = 2,
-    .gather_lanes = 4,
+    .busy_threads = 1024, /* With fewer threads for each multiprocessor, teams grow. */
+    .group_edges = 8,     /* If a mean row has more edges, its team grows to fill a warp. */
+    .sparse_edges = 2,    /* If it has fewer than this, finding the row is most of the work. */
+    .gather_lanes = 4,    /* A group has a lane to look up each of the edges in flight. */
+    .narrow_width = 64,   /* Only wider rows can save a warp by more columns in a lane. */
+
+    /* A block lasts as long as its longest row, so all its threads fold a row with more edges
+     * than this together. */
     .heavy_edges = 40,
-    .sparse_heavy_edges = 12,
+    .sparse_heavy_edges = 12, /* The limit is lower where the other rows are over at once. */
+    /* If this many waves of warps each have a row, no row is set aside, and blocks are small
+     * instead. Setting rows aside there gains at most 3% forward, and costs a training step a
+     * tenth. */
     .many_waves = 16,
     .row_threads = 64,
+
+    /* The planner cannot see a row's length. It tiles a graph whose longest row would likely
+     * take more trips to memory than this. Tiling smaller graphs would help the lopsided ones,
+     * and slow the benchmark's `small` by a third. */
     .likely_trips = 32,
-    .star_edges = 4096,
+    .star_edges = 4096, /* It also tiles a graph with more edges, which might all be one row's. */
     .least_tile = 128,
     .least_tile_edges = 16,
     .most_tile_edges = 256,
-    .tiles = 32768,
-    .few_tiles = 128,
-    .whole_edges = 4096,
-    .idle_edges = 8,
-    .least_dense_edges = 16,
+    .tiles = 32768,   /* Tiles grow until there are this few. */
+    .few_tiles = 128, /* More tiles than this are joined into supertiles first. */
+
+    /* These apply without row_ptr, where every row is known to be long. */
+    .whole_edges = 4096,     /* A busy GPU leaves this many edges untiled. */
+    .idle_edges = 8,         /* An idle GPU narrows its slices for more edges than this. */
+    .least_dense_edges = 16, /* A tile has between these two numbers of edges. */
     .most_dense_edges = 128,
-    .wide_bytes = 1024,
-    .join_lanes = 8,
-    .slicings = {{8, 48 << 20, 256}, {64, 32 << 20, 128}},
+    .wide_bytes = 1024, /* L2 reads ahead along rows of this length. */
+    .join_lanes = 8,    /* The last launch has narrow groups, so that many join the tiles. */
+    /* Two or three long blocks for each multiprocessor beat many short ones, if all get as many. */
+    .least_rounds = 2,
+    .most_rounds = 3,
+
+    /* Where each source is read many times, x is cut into slices that stay in L2. With fewer
+     * reads only wider slices pay, which mostly stay. */
+    .slicings = {{.reads = 8, .cached_bytes = 48 << 20, .least_bytes = 256},
+                 {.reads = 64, .cached_bytes = 32 << 20, .least_bytes = 128}},
 };
 
 typedef struct planner {
@@ -99,7 +100,7 @@ typedef struct planner {
     int32_t vector, packs;
     bool is_tiled;
     int64_t lanes, slices, strips;
-    int64_t heavy_edges; /* as in columns_settings */
+    int64_t heavy_edges; /* columns_settings explains this. */
 } planner;
 
 static int64_t columns_per_lane(const planner *self) {
@@ -117,7 +118,7 @@ static int32_t fit_matrix(int32_t vector, const columns_problem *problem,
                           rfi_offsets_of(&problem->planes, planes) | (uint64_t)planes->step);
 }
 
-/* The most neighbouring columns that every matrix can move in one access. */
+/* Returns the most neighbouring columns that every matrix can move in one access. */
 static int32_t choose_vector(const columns_problem *problem) {
     int32_t vector = (int32_t)rfi_min(16 / rfi_size_of(problem->spec.in), 8);
     while (problem->width % vector != 0)
@@ -129,17 +130,18 @@ static int32_t choose_vector(const columns_problem *problem) {
                                                   : fit_matrix(vector, problem, &problem->out);
 }
 
-/* Whether a graph's mean row has under `edges` edges. */
+/* Returns whether a graph's mean row has under `edges` edges. */
 static bool has_rows_under(const fold_graph *graph, int64_t edges) {
     return graph->row_ptr.size && graph->edges / graph->destinations < edges;
 }
 
-/* How many packs of `vector` columns a lane holds: up to 8 columns or 16 bytes, if a group has so
- * many. Twice that of 64-bit elements saves short rows a warp if they are wide, and halves the
- * instructions for rows that have hardly any edges. */
+/* Returns how many packs of `vector` columns a lane holds: up to 8 columns or 16 bytes, if a
+ * group has so many. Twice that of 64-bit elements saves short rows a warp if they are wide, and
+ * halves the instructions for rows that have hardly any edges. */
 static int32_t choose_packs(const columns_problem *problem, int32_t vector) {
-    bool is_short = has_rows_under(&problem->graph, problem->width > 2 * 32 ? policy.group_edges
-                                                                            : policy.sparse_edges);
+    bool is_short =
+        has_rows_under(&problem->graph, problem->width > policy.narrow_width ? policy.group_edges
+                                                                             : policy.sparse_edges);
     int64_t columns = rfi_clamp(16 / rfi_size_of(problem->spec.in), is_short ? 4 : 2, 8);
     int32_t packs = (int32_t)rfi_clamp(columns / vector, 1, 4);
     while (packs > 1 && looks_up(problem) &&
@@ -190,7 +192,7 @@ static void set_lanes(planner *self, int64_t lanes) {
     self->strips = self->slices * problem->planes.count;
 }
 
-/* How many groups of lanes share a unit of about `edges` edges or partials. */
+/* Returns how many groups of lanes work on a unit of about `edges` edges or partials. */
 static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) {
     if (self->forced->team)
         return rfi_max(self->forced->team / self->lanes, 1);
@@ -204,7 +206,7 @@ static int64_t choose_groups(const planner *self, int64_t units, int64_t edges) 
     return groups;
 }
 
-/* As degrees' power laws go. */
+/* The estimate takes the degrees to follow a power law. */
 static double likely_longest_row(const fold_graph *graph) {
     double rows = (double)graph->destinations;
     return (double)graph->edges / fmin(rows, 3 * cbrt(rows));
@@ -241,7 +243,7 @@ static int64_t choose_threads(const planner *self, int64_t team) {
     return team > 32 ? team : rfi_or_else(self->forced->threads, threads);
 }
 
-/* That fold a long row. */
+/* Returns how many groups fold a long row. */
 static int64_t heavy_groups(const planner *self, int64_t groups) {
     return self->heavy_edges ? choose_threads(self, self->lanes * groups) / self->lanes : groups;
 }
@@ -262,7 +264,6 @@ static void add_launch(const planner *self, columns_settings settings, int64_t u
                                        (rfi_size_of(spec->work) + 4 * spec->indexed));
 }
 
-/* Two or three long blocks a multiprocessor beat many short ones, if all get as many. */
 static int64_t choose_dense_tile(const planner *self) {
     int64_t edges = self->problem->graph.edges, groups = COLUMNS_MAX_THREADS / self->lanes;
     int64_t busy_edges = (int64_t)((double)edges * (double)(self->strips * self->lanes) /
@@ -273,7 +274,8 @@ static int64_t choose_dense_tile(const planner *self) {
     for (int64_t longer = 2 * each; longer <= policy.most_tile_edges; longer *= 2) {
         int64_t blocks = rfi_divide_up(edges, longer * groups) * self->strips;
         int64_t rounds = rfi_divide_up(blocks, multiprocessors);
-        if (rounds >= 2 && rounds <= 3 && 20 * blocks >= 19 * rounds * multiprocessors)
+        if (rounds >= policy.least_rounds && rounds <= policy.most_rounds &&
+            20 * blocks >= 19 * rounds * multiprocessors)
             return longer * groups;
     }
     return each * groups;
@@ -333,7 +335,7 @@ static bool wants_tiles(const planner *self, int64_t groups) {
     return graph->edges > groups * (is_busy ? policy.whole_edges : 4 * policy.least_dense_edges);
 }
 
-/* Narrower slices make more blocks, and more groups in each. Returns how many. */
+/* Narrower slices make more blocks, and more groups in each. This returns how many groups. */
 static int64_t spread_dense_rows(planner *self, int64_t groups) {
     int64_t edges = self->problem->graph.edges;
     while (self->lanes * self->packs > 2 && edges > groups * policy.idle_edges &&

@@ -1,4 +1,4 @@
-/* Folding rows into a running total for each column. */
+/* Folding rows into an accumulator for each column. */
 #pragma once
 
 #include "cpu/lanes.h"
@@ -11,8 +11,8 @@ RFI_INLINE lanes load_columns(rfi_type work, const char *address, int32_t count)
     return (lanes){simd_load_first(address, count * rfi_size_of(work))};
 }
 
-/* A max or min of floats in the hardware's own instruction, which may lose a NaN. False if a sum on
- * the side shows that there can have been one. */
+/* Takes a max or min of floats with the hardware's own instruction, which may lose a NaN. It
+ * returns false if a sum on the side shows that there can have been one. */
 RFI_INLINE bool pick_from_columns(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
                                   int64_t offset, int32_t columns, lanes *best) {
     lanes sum = *best = load_columns(work, rows[0] + offset, columns);
@@ -24,7 +24,8 @@ RFI_INLINE bool pick_from_columns(rfi_op op, rfi_type work, const char *const *r
     return !lanes_have_nan(work, sum);
 }
 
-/* One vector of columns. The rows are folded among themselves first, which blocks a sum. */
+/* Folds one vector of columns. The rows are folded among themselves first, which makes a sum a
+ * blocked one. */
 RFI_INLINE void fold_columns(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
                              rfi_tile_totals totals, int64_t offset, int32_t columns) {
     lanes total;

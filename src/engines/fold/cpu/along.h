@@ -9,10 +9,10 @@
 
 enum {
     STREAMS = 4,
-    UNROLL = 4, /* vectors */
+    UNROLL = 4, /* The loop takes this many vectors at a time. */
     BLOCK = 16 * UNROLL,
-    GROUP = 64,            /* elements searched at a time */
-    PREFETCH_BYTES = 4096, /* over all streams */
+    GROUP = 64,            /* The search for a winner takes this many elements at a time. */
+    PREFETCH_BYTES = 4096, /* The streams divide this distance among them. */
 };
 
 typedef struct along_request {
@@ -20,17 +20,17 @@ typedef struct along_request {
     char *values, *positions;
 } along_request;
 
-/* The constants of a loop. */
+/* Every field is a constant. */
 typedef struct along_form {
     rfi_op op;
     rfi_type in, work;
     int32_t streams;
-    bool picks; /* a max or min of floats in the hardware's own instruction, which may lose a NaN */
+    bool picks; /* The loop uses the hardware's own max or min of floats, which may lose a NaN. */
 } along_form;
 
 typedef struct along_totals {
     lanes rows[STREAMS];
-    lanes probe; /* a sum of all that was picked from, which keeps any NaN */
+    lanes probe; /* This sums all that was picked from, and so keeps any NaN. */
 } along_totals;
 
 RFI_INLINE lanes join_lanes(along_form form, lanes a, lanes b) {
@@ -43,7 +43,8 @@ RFI_INLINE int32_t vector_bytes(along_form form) {
     return simd_lanes(rfi_size_of(form.work)) * rfi_size_of(form.in);
 }
 
-/* One vector or UNROLL of them. These are joined in a tree, which hides the operator's latency. */
+/* Folds one vector or UNROLL of them. These are joined in a tree, which hides the operator's
+ * latency. */
 RFI_INLINE lanes fold_vectors(along_form form, const char *address, int32_t count) {
     int32_t bytes = vector_bytes(form);
     lanes first = lanes_load_widened(form.in, address);
@@ -91,8 +92,8 @@ RFI_INLINE void add_block(along_form form, const char *address, int64_t gap, alo
         totals->rows[stream] = join_lanes(form, totals->rows[stream], block.rows[stream]);
 }
 
-/* Folds a row of each stream into every lane of its total. The rows are `gap` bytes apart, and at
- * least a vector long. False if a NaN may have been lost. */
+/* Folds a row of each stream into every lane of its total. The rows are `gap` bytes apart, and
+ * at least a vector long. It returns false if a NaN may have been lost. */
 RFI_INLINE bool fold_in_step(along_form form, const char *row, int64_t gap, int32_t length,
                              along_totals *totals) {
     int32_t size = rfi_size_of(form.work), per = simd_lanes(size), left = length;
@@ -104,7 +105,8 @@ RFI_INLINE bool fold_in_step(along_form form, const char *row, int64_t gap, int3
         take_vectors(form, row, gap, UNROLL, 0, totals);
     for (; left >= per; left -= per, row += vector_bytes(form))
         take_vectors(form, row, gap, 1, 0, totals);
-    if (left) /* a vector that ends with the row; what it reads again cannot change a max or min */
+    /* The last vector ends with the row. What it reads again cannot change a max or min. */
+    if (left)
         take_vectors(form, row - (per - left) * rfi_size_of(form.in), gap, 1,
                      rfi_selects(form.op) ? 0 : per - left, totals);
 
@@ -127,7 +129,7 @@ RFI_INLINE uint32_t matching_lanes(along_form form, lanes values, lanes wanted) 
     return others ^ simd_first_lanes(size, simd_lanes(size));
 }
 
-/* A bit for each element, of a vector's worth up to GROUP. */
+/* Returns a bit for each of `count` elements, which is between one vector's worth and GROUP. */
 RFI_INLINE uint64_t matching_elements(along_form form, const char *first, int32_t count,
                                       lanes wanted) {
     int32_t per = simd_lanes(rfi_size_of(form.work));
@@ -163,8 +165,8 @@ RFI_INLINE int32_t find_in_row(along_form form, const char *row, int32_t length,
     return at + first_match(matching_elements(form, row + at * size, GROUP, wanted));
 }
 
-/* Folds row `number`, and those `apart` rows on in the other streams. False if it has stored
- * nothing, for fear of a lost NaN. */
+/* Folds row `number`, and those `apart` rows on in the other streams. It returns false if it has
+ * stored nothing, for fear of a lost NaN. */
 RFI_INLINE bool fold_rows(along_form form, const along_request *job, int64_t number,
                           int64_t apart) {
     rfi_tile_rows rows = job->rows;

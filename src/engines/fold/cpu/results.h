@@ -1,10 +1,10 @@
-/* Turning a tile of finished folds into results on the CPU. */
+/* Turning a chunk of finished folds into results on the CPU. */
 #pragma once
 
 #include "cpu/tiles.h"
-#include "engines/fold/columns/shares.h"
+#include "engines/fold/columns/schedule.h"
 
-RFI_INLINE void divide_tile(rfi_type work, char *values, int32_t count, int64_t divisor) {
+RFI_INLINE void divide_chunk(rfi_type work, char *values, int32_t count, int64_t divisor) {
     int32_t size = rfi_size_of(work);
     for (int64_t i = 0; i < count; i++)
         rfi_store_bits(size, values + i * size,
@@ -12,23 +12,23 @@ RFI_INLINE void divide_tile(rfi_type work, char *values, int32_t count, int64_t 
 }
 
 /* Each of `count` values, which this may change, is the fold of `elements` elements. */
-static inline void store_results(const fold_spec *spec, const fold_ending *ending, char *values,
+static inline void store_results(const fold_spec *spec, const fold_epilogue *epilogue, char *values,
                                  int32_t count, int64_t elements, rfi_line out) {
     int32_t size = rfi_size_of(spec->work);
-    bool is_special = (ending->divides && !rfi_is_float(spec->work)) ||
-                      (ending->copies && spec->out == RFI_FLOAT8_E5M2);
+    bool is_special = (epilogue->divides && !rfi_is_float(spec->work)) ||
+                      (epilogue->copies && spec->out == RFI_FLOAT8_E5M2);
     if (elements == 0) {
         for (int64_t i = 0; i < count; i++)
-            rfi_store_bits(out.size, rfi_at(out, i), ending->empty);
+            rfi_store_bits(out.size, rfi_at(out, i), epilogue->empty);
     } else if (is_special) {
         for (int64_t i = 0; i < count; i++)
-            rfi_store_result(spec, ending, rfi_load_bits(size, values + i * size), elements,
+            rfi_store_result(spec, epilogue, rfi_load_bits(size, values + i * size), elements,
                              rfi_at(out, i));
     } else {
-        if (ending->divides && size == 4)
-            divide_tile(RFI_FLOAT32, values, count, elements);
-        else if (ending->divides)
-            divide_tile(RFI_FLOAT64, values, count, elements);
+        if (epilogue->divides && size == 4)
+            divide_chunk(RFI_FLOAT32, values, count, elements);
+        else if (epilogue->divides)
+            divide_chunk(RFI_FLOAT64, values, count, elements);
         rfi_cast_tile(spec->work, rfi_tile_line(spec->work, values), spec->out, out, count);
     }
 }
@@ -56,23 +56,24 @@ static inline void store_positions(rfi_type work, const char *positions, int32_t
         store_positions_as(size, positions, count, start, out.size, out.first, out.step);
 }
 
-/* Zeroes the elements of a tile of floats in the columns that another edge won. `kept` may be the
- * tile. It selects rather than multiplies, so that a NaN cannot leak. */
-RFI_INLINE void keep_won_as(int32_t size, const char *tile, int32_t index_size, const char *winners,
-                            int64_t step, int64_t edge, char *kept, int32_t count) {
+/* Zeroes the elements of a chunk of floats in the columns that another edge won. `kept` may be
+ * the chunk itself. It selects rather than multiplies, so that a NaN cannot leak. */
+RFI_INLINE void keep_won_as(int32_t size, const char *chunk, int32_t index_size,
+                            const char *winners, int64_t step, int64_t edge, char *kept,
+                            int32_t count) {
     for (int64_t i = 0; i < count; i++) {
         uint64_t won = rfi_load_index(index_size, winners + i * step) == edge ? UINT64_MAX : 0;
-        rfi_store_bits(size, kept + i * size, rfi_load_bits(size, tile + i * size) & won);
+        rfi_store_bits(size, kept + i * size, rfi_load_bits(size, chunk + i * size) & won);
     }
 }
 
-static inline void keep_won(rfi_type work, const char *tile, rfi_line winners, int64_t edge,
+static inline void keep_won(rfi_type work, const char *chunk, rfi_line winners, int64_t edge,
                             char *kept, int32_t count) {
     int32_t size = rfi_size_of(work);
     if (size == 4 && winners.size == 4 && winners.step == 4)
-        keep_won_as(4, tile, 4, winners.first, 4, edge, kept, count);
+        keep_won_as(4, chunk, 4, winners.first, 4, edge, kept, count);
     else if (size == 4 && winners.size == 8 && winners.step == 8)
-        keep_won_as(4, tile, 8, winners.first, 8, edge, kept, count);
+        keep_won_as(4, chunk, 8, winners.first, 8, edge, kept, count);
     else
-        keep_won_as(size, tile, winners.size, winners.first, winners.step, edge, kept, count);
+        keep_won_as(size, chunk, winners.size, winners.first, winners.step, edge, kept, count);
 }

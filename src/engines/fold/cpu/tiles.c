@@ -1,9 +1,9 @@
-/* Chooses the loop that folds a tile, by its operator and type. */
+/* This file chooses the loop that folds a chunk of elements, by its operator and type. */
 #include "engines/fold/cpu/tiles.h"
 #include "engines/fold/cpu/across.h"
 #include "engines/fold/cpu/along.h"
 
-/* One of the two folds, so that both go through one dispatch. */
+/* A request is for either of the two folds, so that both go through one dispatch. */
 typedef struct request {
     along_request along;
     rfi_row_batch across;

@@ -6,14 +6,15 @@
 #define rfi_fold_along  RFI_THIS_ISA(rfi_fold_along)
 #define rfi_fold_across RFI_THIS_ISA(rfi_fold_across)
 
-/* Rows of elements that lie side by side, `stride` bytes apart. */
+/* The elements of each row are contiguous, and the rows are `stride` bytes apart. */
 typedef struct rfi_tile_rows {
     const char *first;
     int64_t stride;
     int32_t count, length;
 } rfi_tile_rows;
 
-/* Whether rfi_fold_along takes such a row as it lies. It widens 16-bit floats by whole vectors. */
+/* Returns whether rfi_fold_along takes such a row as it lies. It widens 16-bit floats by whole
+ * vectors. */
 RFI_INLINE bool rfi_folds_in_place(rfi_type type, int64_t step, rfi_type work, int64_t length) {
     enum { MOST_LANES = 16 };
     bool widens = rfi_is_float(type) && rfi_size_of(type) == 2 && work == RFI_FLOAT32;
@@ -25,20 +26,20 @@ RFI_INLINE bool rfi_folds_in_place(rfi_type type, int64_t step, rfi_type work, i
 void rfi_fold_along(rfi_op op, rfi_type type, const rfi_tile_rows *rows, char *values,
                     char *positions);
 
-/* A running fold for each column, and for max and min, optionally, the position of its winner as an
- * integer of the same size. Both arrays have room for whole vectors. */
+/* Each column has an accumulator. For max and min it may also have the position of its winner as
+ * an integer of the same size. Both arrays have room for whole vectors. */
 typedef struct rfi_tile_totals {
     char *values, *positions;
     int32_t width;
-    uint32_t rows_folded; /* the position of the next row */
-    bool fresh;           /* the arrays hold nothing yet */
+    uint32_t rows_folded; /* This is the position of the next row. */
+    bool fresh;           /* The arrays hold nothing yet. */
 } rfi_tile_totals;
 
 typedef struct rfi_row_batch {
     const char *const *rows;
     int32_t count;
-    int64_t onward; /* the bytes from each row to its place in the next batch, or 0 if unknown */
+    int64_t onward; /* The next batch's rows lie this many bytes on, or 0 if that is unknown. */
 } rfi_row_batch;
 
-/* Folds more rows into the totals, column by column. */
+/* Folds more rows into the accumulators, column by column. */
 void rfi_fold_across(rfi_op op, rfi_type work, const rfi_row_batch *batch, rfi_tile_totals *totals);

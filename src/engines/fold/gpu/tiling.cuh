@@ -1,4 +1,5 @@
-/* What the folding kernels share: joining partials across lanes, and the flags of tiling.h. */
+/* The steps that all folding kernels have: joining partials across lanes, and the flags of
+ * tiling.h. */
 #pragma once
 
 #include "core/segments.h"
@@ -15,8 +16,9 @@ RFI_INLINE partial join_with_lane(fold_spec spec, partial mine, uint32_t distanc
     return join_partials(spec, mine, theirs);
 }
 
-/* By a warp: whether no offset lies strictly between `begin` and `end`, and some lie on both sides.
- * It is a search in 31 parts at a time, which most often stops early at an offset in between. */
+/* A whole warp calls this. It returns whether no offset lies strictly between `begin` and `end`,
+ * and some lie on both sides. The search takes 31 parts at a time, and most often stops early at
+ * an offset in between. */
 RFI_INLINE bool lies_in_one_segment(rfi_line offsets, int64_t segments, int64_t begin,
                                     int64_t end) {
     for (int64_t low = 0, high = segments;;) {
@@ -37,10 +39,11 @@ RFI_INLINE bool *slot_flags(const fold_tiling *tiling, const rfi_context *contex
     return (bool *)(context->workspace + tiling->flags_offset) + first_slot(tiling, level);
 }
 
-/* By a warp: whether every unit that its walks would read was made. `walkers` neighbouring lanes
- * share a window. For the window of a segment, only bad offsets make the answer no. */
+/* A whole warp calls this. It returns whether earlier launches folded every unit that its
+ * windows would read. `window_lanes` neighbouring lanes have the same window. For the window of
+ * a segment, only bad offsets make the answer no. */
 RFI_INLINE bool units_were_made(const fold_tiling *tiling, const rfi_context *context,
-                                rfi_window window, int64_t total, uint32_t walkers) {
+                                rfi_window window, int64_t total, uint32_t window_lanes) {
     int64_t at = window.start, end = window.start + window.length;
     bool all_made = true;
     while (at < end) {
@@ -50,38 +53,41 @@ RFI_INLINE bool units_were_made(const fold_tiling *tiling, const rfi_context *co
             continue;
         const bool *made = slot_flags(tiling, context, next.level);
         int64_t stop = units_before(tiling, next.level, next.end);
-        int64_t unit = units_before(tiling, next.level, next.begin) + (threadIdx.x & (walkers - 1));
-        for (; unit < stop; unit += walkers)
+        int64_t unit =
+            units_before(tiling, next.level, next.begin) + (threadIdx.x & (window_lanes - 1));
+        for (; unit < stop; unit += window_lanes)
             all_made &= made[unit];
     }
     return __all_sync(ALL_LANES, all_made);
 }
 
-/* The elements of a tile or group of the level that this launch folds. */
+/* Returns the elements of a tile or supertile, whichever this launch folds. */
 RFI_INLINE rfi_window unit_window(const fold_tiling *tiling, int64_t unit, int64_t total) {
     int64_t start = unit << tiling->bits[tiling->target];
     return rfi_window_of(start, rfi_min(unit_length(tiling, tiling->target), total - start));
 }
 
-/* By a warp: the highest level that its walks may use. */
+/* A whole warp calls this. It returns the highest level that its windows may use. */
 RFI_INLINE int32_t usable_top(const fold_tiling *tiling, const rfi_context *context,
-                              rfi_window window, int64_t total, uint32_t walkers) {
+                              rfi_window window, int64_t total, uint32_t window_lanes) {
     bool may_hold_a_tile =
         window.length >= unit_length(tiling, FOLD_TILES) || window.start + window.length == total;
     if (tiling->top == FOLD_ELEMENTS || !__any_sync(ALL_LANES, may_hold_a_tile))
         return FOLD_ELEMENTS;
-    return units_were_made(tiling, context, window, total, walkers) ? tiling->top : FOLD_ELEMENTS;
+    return units_were_made(tiling, context, window, total, window_lanes) ? tiling->top
+                                                                         : FOLD_ELEMENTS;
 }
 
-/* By a warp: whether a tile or group is to be folded. The one thread that `speaks` flags it so. */
+/* A whole warp calls this. It returns whether a tile or supertile is to be folded, and the
+ * elected thread sets the unit's flag to match. */
 RFI_INLINE bool claim_unit(const fold_tiling *tiling, const rfi_context *context, rfi_line offsets,
-                           int64_t segments, int64_t unit, int64_t total, bool speaks) {
+                           int64_t segments, int64_t unit, int64_t total, bool is_elected) {
     rfi_window window = unit_window(tiling, unit, total);
     bool is_wanted =
         tiling->target == FOLD_TILES
             ? lies_in_one_segment(offsets, segments, window.start, window.start + window.length)
             : units_were_made(tiling, context, window, total, WARP_SIZE);
-    if (speaks)
+    if (is_elected)
         slot_flags(tiling, context, tiling->target)[unit] = is_wanted;
     return is_wanted;
 }

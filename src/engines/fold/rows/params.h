@@ -7,12 +7,12 @@
 
 typedef struct reduce_problem {
     fold_spec spec;
-    fold_ending ending;
+    fold_epilogue epilogue;
     rfi_segments segments;
-    rfi_operand x, mask, out, indices; /* argmax and argmin have no `out` */
+    rfi_operand x, mask, out, indices; /* Argmax and argmin have no `out`. */
 } reduce_problem;
 
-/* Whole rows in one dimension, which a kernel finds with a multiply. */
+/* A plain problem has whole rows in one dimension, which a kernel finds with a multiply. */
 RFI_INLINE bool reduce_is_plain(const reduce_problem *problem) {
     return problem->segments.rows.dims <= 1 && !problem->segments.windowed;
 }
@@ -28,7 +28,7 @@ RFI_INLINE rfi_line reduce_line(bool plain, const reduce_problem *problem,
 
 enum { REDUCE_MAX_THREADS = 512, REDUCE_RAGGED_THREADS = 256 };
 
-/* How a kernel reads a segment: as whole vectors, as vectors between two edges, or by elements. */
+/* A kernel reads a segment as whole vectors, as vectors between two edges, or by elements. */
 enum { REDUCE_READ_ALIGNED, REDUCE_READ_VECTORS, REDUCE_READ_ELEMENTS, REDUCE_READ_MASKED };
 
 RFI_INLINE bool reads_vectors(int32_t read) {
@@ -36,11 +36,11 @@ RFI_INLINE bool reads_vectors(int32_t read) {
 }
 
 enum {
-    REDUCE_FINISH,  /* a team folds a row */
-    REDUCE_PARTS,   /* a team folds a part of a row into the workspace, */
-    REDUCE_JOIN,    /* and in the next launch a team joins them */
-    REDUCE_CLUSTER, /* a block folds a part, and its cluster joins them */
-    REDUCE_JOIN_X,  /* x holds the partials, which another engine has made */
+    REDUCE_FINISH,  /* A team folds a row. */
+    REDUCE_PARTS,   /* A team folds a part of a row into the workspace. */
+    REDUCE_JOIN,    /* In the next launch, a team joins those parts. */
+    REDUCE_CLUSTER, /* A block folds a part, and its cluster joins them. */
+    REDUCE_JOIN_X,  /* A team joins the partials that another engine has left in x. */
 };
 
 RFI_INLINE bool joins_partials(int32_t stage) {
@@ -48,15 +48,15 @@ RFI_INLINE bool joins_partials(int32_t stage) {
 }
 
 typedef struct reduce_rows_settings {
-    uint32_t lanes,
-        lane_bits; /* a team's threads, within a warp or a whole block, and their log2 */
+    /* A team has lanes = 2^lane_bits threads. It lies within a warp, or is a whole block. */
+    uint32_t lanes, lane_bits;
     uint32_t parts, part_length;
 } reduce_rows_settings;
 
 typedef struct reduce_ragged_settings {
     fold_tiling tiling;
-    uint32_t lanes, lane_bits; /* this many lanes take a segment, */
-    uint32_t short_length;     /* unless it is longer than this: then their whole warp does */
-    int64_t units;             /* segments, tiles or groups */
-    int64_t partials_offset;   /* in the workspace, one for each slot */
+    uint32_t lanes, lane_bits; /* This many lanes take a segment. */
+    uint32_t short_length;     /* Their whole warp takes a segment that is longer than this. */
+    int64_t units;             /* The launch folds this many segments, tiles or supertiles. */
+    int64_t partials_offset;   /* The workspace has a partial for each slot here. */
 } reduce_ragged_settings;

@@ -1,5 +1,5 @@
-/* Chooses a reduction's strategy and how its teams are shaped. docs/architecture.md
- * describes them. */
+/* Chooses a reduction's strategy and how its teams are shaped. docs/kernels/fold.md describes
+ * them. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -22,40 +22,35 @@ static const char *const strategies[] = {"rows", "split", "cluster", "ragged", "
 
 /* A load is a vector, or an element where there are no vectors. */
 static const struct {
-    int32_t threads;      /* in a block of teams no larger than a warp */
-    int32_t busy_threads; /* for each multiprocessor; with fewer, teams grow and rows are split */
-    int32_t least_loads;  /* for each lane, or its team is too large */
-    int32_t line_lanes;   /* unless it is too small to read a cache line of vectors at a time */
-    int32_t most_loads;   /* which also keeps a float sum accurate */
-    int32_t part_threads, part_loads;
-    int32_t least_vectors;        /* a shorter row that is not aligned is read by elements */
-    int32_t cluster_bytes;        /* the most in a block's part, */
-    int32_t spread_cluster_bytes; /* or this if the clusters leave few multiprocessors idle */
-
-    int32_t tiny_bytes, tiny_rows; /* so many rows this short are taken several to a thread */
-
-    int32_t ragged_threads;
-    int32_t lane_elements;  /* of a mean segment, for each lane */
-    int32_t short_elements; /* for each lane, before its warp takes over */
-    int32_t tile_bytes, few_tiles;
+    int32_t threads, busy_threads, least_loads, line_lanes, most_loads;
+    int32_t part_threads, part_loads, least_vectors, least_across;
+    int32_t cluster_bytes, spread_cluster_bytes;
+    int32_t tiny_bytes, tiny_rows;
+    int32_t ragged_threads, lane_elements, short_elements, tile_bytes, few_tiles;
 } policy = {
+    /* A block of teams no larger than a warp has this many threads. The GPU starts a block about
+     * every 1.2 ns, so a block must take several very short segments. */
     .threads = 256,
-    .busy_threads = 768,
-    .least_loads = 4,
-    .line_lanes = 8,
-    .most_loads = 64,
+    .busy_threads = 768, /* With fewer for each multiprocessor, teams grow and rows are split. */
+    .least_loads = 4,    /* A team is too large if its lanes have fewer loads each. */
+    .line_lanes = 8,     /* Even so, it should read a cache line of vectors at a time. */
+    .most_loads = 64,    /* This limit on a lane's loads also keeps a float sum accurate. */
     .part_threads = 256,
     .part_loads = 16,
-    .least_vectors = 16,
-    .cluster_bytes = 64 << 10,
-    .spread_cluster_bytes = 192 << 10,
-    .tiny_bytes = 4,
+    .least_vectors = 16, /* A shorter row that is not aligned is read by elements. */
+    .least_across = 16,  /* Lanes take neighbouring rows only if there are this many. */
+
+    .cluster_bytes = 64 << 10,         /* A block of a cluster reads at most this much. */
+    .spread_cluster_bytes = 192 << 10, /* It may read this if few multiprocessors are idle. */
+
+    .tiny_bytes = 4, /* A thread takes several rows this short, if there are tiny_rows of them. */
     .tiny_rows = 1 << 19,
+
     .ragged_threads = 128,
-    .lane_elements = 8,
-    .short_elements = 32,
+    .lane_elements = 8,   /* A lane gets this many elements of a mean segment. */
+    .short_elements = 32, /* Above this many for each lane, the whole warp takes the segment. */
     .tile_bytes = 16 << 10,
-    .few_tiles = 1024,
+    .few_tiles = 1024, /* More tiles than this are joined into supertiles first. */
 };
 
 typedef struct planner {
@@ -64,9 +59,9 @@ typedef struct planner {
     rfi_gpu_plan *plan;
     fold_overrides forced;
     int64_t rows, length, busy_threads;
-    int32_t read;     /* REDUCE_READ_ */
-    int64_t per_load; /* elements */
-    bool is_across;   /* neighbouring rows lie closer than a row's elements, so lanes take rows */
+    int32_t read;     /* This is one of the REDUCE_READ_ values. */
+    int64_t per_load; /* A load has this many elements. */
+    bool is_across;   /* Neighbouring rows lie closer than a row's elements, so lanes take rows. */
 } planner;
 
 static int32_t choose_read(const reduce_problem *problem) {
@@ -89,8 +84,8 @@ static rfi_variant variant_of(const planner *self, const rfi_kernel *kernel, int
         kernel, {spec->op, spec->in, spec->work, spec->out, spec->indexed, read, plain, stage}};
 }
 
-/* Parts are whole vectors, so all of a row's have its alignment. A join reads no x, so it needs no
- * variant for each way to. */
+/* Parts are whole vectors, so each has its row's alignment. A join reads no x, so it needs no
+ * variant for each way of reading. */
 static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int64_t lanes) {
     lanes = rfi_min(lanes, REDUCE_MAX_THREADS);
     int64_t part_length =
@@ -106,7 +101,7 @@ static rfi_step *add_rows(const planner *self, int32_t stage, int64_t parts, int
                         (int32_t)threads, &settings, sizeof settings);
 }
 
-/* For `teams` teams that each make `loads` loads. */
+/* Returns the size of each of `teams` teams that make `loads` loads. */
 static int64_t lanes_for(const planner *self, int64_t teams, int64_t loads, int64_t most) {
     int64_t least_loads = policy.least_loads * (reads_vectors(self->read) ? 1 : 2);
     int64_t lanes = rfi_min(rfi_power_of_two_above(loads / least_loads + 1) / 2, 32);
@@ -125,12 +120,13 @@ static int64_t row_lanes(const planner *self, int64_t parts, int64_t most) {
     return rfi_or_else(self->forced.lanes, lanes);
 }
 
-/* Enough to fill the GPU, and for long rows more, so that the last blocks end together. */
+/* Returns enough parts to fill the GPU, and more for long rows, so that the last blocks end
+ * together. */
 static int64_t split_parts(const planner *self) {
     int64_t lanes = self->is_across ? 1 : policy.part_threads;
     int64_t loads = rfi_divide_up(self->length, self->per_load * lanes);
     int64_t to_fill = rfi_divide_up(2 * self->busy_threads, self->rows * lanes);
-    if (self->is_across && self->rows > self->busy_threads) /* each part needs workspace */
+    if (self->is_across && self->rows > self->busy_threads) /* Each part needs workspace. */
         to_fill = 1;
     int64_t part_loads = self->is_across ? 4 * policy.most_loads : policy.part_loads;
     int64_t least_loads = self->is_across ? policy.part_loads : policy.least_loads / 2;
@@ -221,7 +217,7 @@ static int32_t choose_strategy(const planner *self) {
     if (self->is_across)
         return split_parts(self) > 1 ? SPLIT : ROWS;
     int64_t lanes = row_lanes(self, 1, REDUCE_MAX_THREADS);
-    int64_t waves = self->rows * lanes / self->busy_threads; /* one alone is seldom even */
+    int64_t waves = self->rows * lanes / self->busy_threads; /* A single wave is seldom even. */
     if (loads <=
         lanes * (waves ? rfi_min(waves, 2) * policy.most_loads / 2 : 2 * policy.least_loads))
         return ROWS;
@@ -233,7 +229,7 @@ static int32_t choose_strategy(const planner *self) {
 
 static bool lies_across(const reduce_problem *problem) {
     const rfi_rows *rows = &problem->segments.rows;
-    if (rows->dims == 0 || rows->extent[rows->dims - 1] < 16)
+    if (rows->dims == 0 || rows->extent[rows->dims - 1] < policy.least_across)
         return false;
     int64_t apart = llabs(problem->x.row_stride[rows->dims - 1]);
     return apart > 0 && apart < llabs(problem->x.step);
@@ -293,7 +289,7 @@ static rf_status plan_across_rows(const void *untyped, const rfi_gpu_facts *gpu,
     return RF_OK;
 }
 
-/* Fills in `columns` if so. */
+/* When this returns true, it has filled in `columns`. */
 static bool pays_as_columns(const reduce_problem *problem, columns_problem *columns) {
     bool is_strided = problem->x.step != problem->x.size && !needs_no_elements(problem);
     bool is_tiny = problem->segments.row_length * problem->x.size <= policy.tiny_bytes &&

@@ -1,9 +1,10 @@
-/* Segments cut by offsets. A few lanes take each, as many as suit the mean length. A warp then
- * takes its longer segments one by one, and walks them over the tiles that earlier launches of this
- * kernel have folded (see engines/fold/tiling.h). */
+/* This kernel folds segments that are cut by offsets. A few lanes take each, as many as suit the
+ * mean length. A warp then takes its longer segments one by one, and uses the tiles that earlier
+ * launches of this kernel have folded (see engines/fold/tiling.h). */
 #include "engines/fold/rows/runs.cuh"
 
-/* A warp reads up to this many elements in one round, for less than a walk costs to set up. */
+/* A warp reads up to this many elements in one round, which costs less than finding the
+ * stretches. */
 enum { MEDIUM_LENGTH = ELEMENTS_IN_FLIGHT * WARP_SIZE };
 
 RFI_INLINE partial *slot_partials(const reduce_ragged_settings *settings,
@@ -12,10 +13,10 @@ RFI_INLINE partial *slot_partials(const reduce_ragged_settings *settings,
            first_slot(&settings->tiling, level);
 }
 
-/* By a warp, for one window. Each lane gets its own share. */
-RFI_INLINE partial walk(fold_spec spec, int32_t read, const reduce_problem *problem,
-                        const reduce_ragged_settings *settings, const rfi_context *context,
-                        rfi_window window) {
+/* A whole warp calls this for one window. Each lane gets a partial of its own. */
+RFI_INLINE partial fold_stretches(fold_spec spec, int32_t read, const reduce_problem *problem,
+                                  const reduce_ragged_settings *settings,
+                                  const rfi_context *context, rfi_window window) {
     const fold_tiling *tiling = &settings->tiling;
     int64_t total = problem->segments.row_length, end = window.start + window.length;
     int32_t top = usable_top(tiling, context, window, total, WARP_SIZE);
@@ -85,11 +86,12 @@ reduce_ragged(PARAMETER reduce_problem problem, PARAMETER reduce_ragged_settings
         uint32_t owner = __ffs(left) - 1;
         rfi_window theirs = {__shfl_sync(ALL_LANES, window.start, owner),
                              __shfl_sync(ALL_LANES, window.length, owner)};
-        partial whole = theirs.length <= MEDIUM_LENGTH
-                            ? fold_elements(spec, start_partial(spec),
-                                            open_run(spec, SPEC_READ, true, &problem, 0, theirs, 0),
-                                            place_in_team(WARP_SIZE))
-                            : walk(spec, SPEC_READ, &problem, &settings, &context, theirs);
+        partial whole =
+            theirs.length <= MEDIUM_LENGTH
+                ? fold_elements(spec, start_partial(spec),
+                                open_run(spec, SPEC_READ, true, &problem, 0, theirs, 0),
+                                place_in_team(WARP_SIZE))
+                : fold_stretches(spec, SPEC_READ, &problem, &settings, &context, theirs);
         whole = join_lanes(spec, whole, WARP_SIZE);
         folded = either_partial(spec, lane_index() == owner, whole, folded);
     }

@@ -17,7 +17,7 @@ rf_status rfi_match_reduce(const rf_reduce_args *args, reduce_problem *problem) 
                             .indices = args->indices,
                             .empty = args->empty,
                             .longest = segments->row_length};
-    RFI_TRY(rfi_match_fold(&request, &problem->spec, &problem->ending));
+    RFI_TRY(rfi_match_fold(&request, &problem->spec, &problem->epilogue));
     RFI_TRY(rfi_match_elements("x", args->x, args->x, &problem->x));
     RFI_TRY(rfi_match_elements("mask", args->mask, args->x, &problem->mask));
     RFI_TRY(rfi_match_rows("out", args->out, rows, NULL, &problem->out));
@@ -33,7 +33,7 @@ rf_status rfi_match_reduce(const rf_reduce_args *args, reduce_problem *problem) 
 bool rfi_reduce_as_columns(const reduce_problem *rows, columns_problem *columns) {
     int64_t length = rows->segments.row_length;
     *columns = (columns_problem){.spec = rows->spec,
-                                 .ending = rows->ending,
+                                 .epilogue = rows->epilogue,
                                  .graph = {.destinations = 1, .sources = length, .edges = length},
                                  .weight_type = -1,
                                  .planes = rows->segments.rows,
@@ -48,7 +48,7 @@ bool rfi_reduce_as_columns(const reduce_problem *rows, columns_problem *columns)
 }
 
 static rf_status run_on_cpu(const rfi_call *call, const reduce_problem *problem) {
-    enum { LEAST_WIDTH = 8 }; /* for a vector of columns to pay */
+    enum { LEAST_WIDTH = 8 }; /* A vector of columns pays from this width. */
     columns_problem columns;
     if (!problem->segments.windowed && !problem->mask.size &&
         rfi_reduce_as_columns(problem, &columns) && columns.width >= LEAST_WIDTH)

@@ -4,7 +4,7 @@
 #include "cuda/device/cluster.cuh"
 #include "engines/fold/rows/runs.cuh"
 
-/* The result is in the block's first warp. */
+/* The block's first warp gets the result. */
 RFI_INLINE partial join_warps(fold_spec spec, partial mine, partial *scratch) {
     if (lane_index() == 0)
         scratch[threadIdx.x / WARP_SIZE] = mine;
@@ -27,7 +27,7 @@ RFI_INLINE partial join_blocks(fold_spec spec, partial mine, partial *scratch) {
 typedef struct assignment {
     int64_t row;
     uint32_t part;
-    bool exists; /* the last block may have teams to spare */
+    bool exists; /* The last block may have teams to spare. */
 } assignment;
 
 /* Neighbouring teams take neighbouring rows, which coalesces the loads of a transposed x. */

@@ -7,18 +7,19 @@
 /* Checks how the arguments' shapes and types relate. Each has already been checked alone. */
 rf_status rfi_match_reduce(const rf_reduce_args *args, reduce_problem *problem);
 
-/* The same fold stated across rows, for whole rows with no mask. Returns whether it is quicker so:
- * whether neighbouring rows lie closer together than a row's elements do. */
+/* States the same fold across rows, for whole rows with no mask. It returns whether it is
+ * quicker so: whether neighbouring rows lie closer together than a row's elements do. */
 bool rfi_reduce_as_columns(const reduce_problem *rows, columns_problem *columns);
 
-/* Runs on either device, along or across the rows. */
+/* This runs on either device, along or across the rows. */
 rf_status rfi_fold_rows(const rfi_call *call, const reduce_problem *problem);
 
-/* Finishing whole rows from the partials that another engine's kernel has left in `rows.x`. */
+/* The problem is to finish whole rows from the partials that another engine's kernel has left in
+ * `rows.x`. */
 typedef struct join_problem {
     reduce_problem rows;
-    int64_t parts;       /* for each row, side by side */
-    int64_t part_length; /* a partial counts positions from its own part's start */
+    int64_t parts;       /* Each row has this many partials, side by side. */
+    int64_t part_length; /* A partial counts positions from its own part's start. */
 } join_problem;
 
 rfi_planner rfi_plan_reduce, rfi_plan_join;

@@ -1,5 +1,6 @@
-/* What the kernels that fold along rows share: a team's loops over a run of elements or partials,
- * and storing a result. Each lane takes every `lanes`-th load, and so meets positions in order. */
+/* The steps of the kernels that fold along rows: a team's loops over a run of elements or
+ * partials, and storing a result. Each lane takes every `lanes`-th load, and so meets positions
+ * in order. */
 #pragma once
 
 #include "cuda/device/block.cuh"
@@ -21,8 +22,8 @@ RFI_INLINE team_place place_in_team(uint32_t lanes) {
 
 typedef struct run {
     rfi_line x, mask;
-    uint32_t length;   /* at most FOLD_LONGEST_RUN */
-    uint32_t position; /* of its first element in the segment */
+    uint32_t length;   /* This is at most FOLD_LONGEST_RUN. */
+    uint32_t position; /* The run starts at this position of its segment. */
 } run;
 
 RFI_INLINE run open_run(fold_spec spec, int32_t read, bool plain, const reduce_problem *problem,
@@ -141,7 +142,7 @@ RFI_INLINE void store_partial(fold_spec spec, partial *stored, partial folded) {
         make_ulonglong2(folded.value, spec.indexed || spec.masked ? folded.tag : 0);
 }
 
-/* Partials of equally long runs, which each count positions from their own start. */
+/* These are the partials of equally long runs, which each count positions from their own start. */
 typedef struct stored_partials {
     const partial *first;
     uint32_t count, position, run_length;
@@ -168,7 +169,7 @@ RFI_INLINE partial fold_partials(fold_spec spec, partial so_far, stored_partials
     return so_far;
 }
 
-/* By a warp: each of its teams of `lanes` joins its own partials. */
+/* A whole warp calls this. Each of its teams of `lanes` joins its own partials. */
 RFI_INLINE partial join_lanes(fold_spec spec, partial mine, uint32_t lanes) {
 #pragma unroll
     for (uint32_t distance = 1; distance < WARP_SIZE; distance *= 2) {
@@ -185,7 +186,7 @@ RFI_INLINE void store_segment(fold_spec spec, bool plain, const reduce_problem *
     if (!spec.indexed || problem->out.size)
         rfi_store_bits(rfi_size_of(spec.out),
                        reduce_line(plain, problem, &problem->out, row, 0).first,
-                       fold_result(spec, &problem->ending, whole.value, count));
+                       fold_result(spec, &problem->epilogue, whole.value, count));
     if (spec.indexed)
         rfi_set_index(reduce_line(plain, problem, &problem->indices, row, 0), 0,
                       count ? (int64_t)(uint32_t)whole.tag : -1);

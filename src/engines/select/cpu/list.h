@@ -1,15 +1,16 @@
 /* Selection among keys on the CPU, written once on simd.h.
  *
- * Survivors are kept in order of position, so no step compares positions: ties are settled by where
- * they stand in the list. `width` is the size of a key and of a position, 4 or 8,
- * and a constant. */
+ * The list keeps its survivors in order of position, so no step compares positions: a survivor's
+ * place in the list settles its ties. `width` is the size of a key and of a position. It is a
+ * constant, 4 or 8. */
 #pragma once
 
 #include "cpu/simd.h"
 
 enum {
-    SLACK = 16,         /* entries after a list's last that a whole-vector store may overwrite */
-    MOST_TO_COUNT = 96, /* up to here, comparing all pairs sorts faster than radix passes */
+    /* A whole-vector store may overwrite this many entries after a list's last. */
+    SLACK = 16,
+    MOST_TO_COUNT = 96, /* Up to this length, comparing all pairs sorts faster than a radix sort. */
 };
 
 typedef struct survivors {
@@ -37,7 +38,7 @@ RFI_INLINE void pad_keys(int32_t width, const survivors *list) {
     simd_store(list->keys + list->count * width, simd_splat(width, 0));
 }
 
-/* `bound` is above 0, and the keys are padded. */
+/* `bound` must be above 0, and the keys must be padded. */
 RFI_INLINE int64_t count_at_least(int32_t width, const survivors *list, uint64_t bound) {
     simd bounds = simd_splat(width, bound);
     int64_t count = 0;
@@ -58,7 +59,7 @@ RFI_INLINE uint64_t greatest_key(int32_t width, const survivors *list) {
     return key;
 }
 
-/* A key that `reached` survivors reach and `exceeded` exceed. */
+/* `reached` survivors are at least `key`, and `exceeded` are above it. */
 typedef struct threshold {
     uint64_t key;
     int64_t reached, exceeded;
@@ -150,8 +151,8 @@ RFI_INLINE void move_survivor(int32_t width, const survivors *to, int64_t place,
     set_entry(width, to->positions, place, entry(width, from->positions, index));
 }
 
-/* A stable sort, a byte at a time from the lowest, that skips bytes in which all keys agree. Later
- * positions win ties by the list's being reversed first. Returns the positions, best first. */
+/* This stable LSD radix sort takes a byte at a time, and skips bytes in which all keys agree. If
+ * later positions win ties, it reverses the list first. It returns the positions, best first. */
 RFI_INLINE const char *sort_by_radix(int32_t width, survivors from, survivors to, bool later_wins) {
     int64_t count = from.count;
     for (int64_t i = 0; later_wins && i < count / 2; i++) {

@@ -1,5 +1,5 @@
-/* Top-k on the CPU: checks the index data, then shares the segments among threads. When there are
- * few and long ones, each is scanned in parts whose survivors are then joined. */
+/* Top-k on the CPU: checks the index data, then divides the segments among threads. When there
+ * are few and long ones, each is scanned in parts whose survivors are then joined. */
 #include <stdlib.h>
 
 #include "cpu/pool.h"
@@ -8,10 +8,10 @@
 #include "engines/select/select.h"
 
 enum {
-    TASK_ELEMENTS = 1 << 16, /* enough to be worth waking a thread for */
-    ROW_OVERHEAD = 128,      /* a row's fixed cost, in elements */
+    TASK_ELEMENTS = 1 << 16, /* This much work is worth waking a thread for. */
+    ROW_OVERHEAD = 128,      /* A row has the fixed cost of this many elements. */
     PART_ELEMENTS = 1 << 15,
-    PART_PER_K = 128, /* a shorter part would spend its time on survivors that the join drops */
+    PART_PER_K = 128, /* A shorter part would spend its time on survivors that the join drops. */
     ENOUGH_TASKS = 64,
 };
 
@@ -19,12 +19,13 @@ typedef struct job {
     const topk_problem *problem;
     bool is_plain;
     int32_t width;
-    int64_t longest, k; /* the most that any segment has, and wants */
+    int64_t longest, k; /* No segment is longer than `longest`, or wants more than `k`. */
     int64_t rows_per_task, parts;
-    int64_t capacity;    /* of each of a worker's four arrays */
-    char *worker_arrays; /* a list's keys and positions, then a spare list's */
+    int64_t capacity;    /* Each thread has four arrays of this many entries. */
+    char *worker_arrays; /* They hold a list's keys and positions, then a spare list's. */
 
-    /* With parts: a list for each row, where part p leaves its survivors from entry p * k. */
+    /* If rows are cut into parts, each row has a list, where part p leaves its survivors from
+     * entry p * k. */
     char *row_arrays;
     int64_t *part_counts;
 } job;

@@ -1,7 +1,8 @@
-/* Exact selection, sorted or not, among ranks in shared memory, by one block.
+/* Exact selection, sorted or not, among rank keys in shared memory, by one block.
  *
- * A counting sort puts the ranks in about as many buckets as there are ranks, and each then finds
- * its place by looking only at its own bucket. So the usual cost is linear, with six barriers. */
+ * A counting sort puts the rank keys in about as many buckets as there are rank keys, and each then
+ * finds its place by looking only at its own bucket. So the usual cost is linear, with six
+ * barriers. */
 #pragma once
 
 #include "engines/select/gpu/buckets.cuh"
@@ -9,8 +10,8 @@
 
 /* Above these sizes, comparing all pairs of a bucket costs more than the alternative. */
 enum {
-    CROWDED_LAST_BUCKET = 96, /* which can be divided again */
-    CROWDED_BUCKET = 192,     /* any other, which calls for a merge sort */
+    CROWDED_LAST_BUCKET = 96, /* The last bucket can be divided again. */
+    CROWDED_BUCKET = 192,     /* Any other bucket calls for a merge sort. */
 };
 
 typedef struct select_scratch {
@@ -19,15 +20,16 @@ typedef struct select_scratch {
 } select_scratch;
 
 typedef struct select_memory {
-    rank_list ranks, spare; /* of one capacity */
-    uint32_t *buckets;      /* RFI_BUCKETS_PER_THREAD for each thread, aligned to 16 */
+    rank_list ranks, spare; /* The two lists have the same capacity. */
+    /* Each thread has RFI_BUCKETS_PER_THREAD of these, aligned to 16 bytes. */
+    uint32_t *buckets;
     select_scratch *scratch;
 } select_memory;
 
-/* A thread takes its ranks in batches, so that their trips to shared memory overlap. */
+/* A thread takes its rank keys in batches, so that their trips to shared memory overlap. */
 enum { SELECT_BATCH = 4 };
 
-/* Ranks `first`, `first + blockDim.x`, ...; NO_RANK past the count. */
+/* Loads entries `first`, `first + blockDim.x` and so on, with NO_RANK for those past the count. */
 RFI_INLINE void load_batch(bool wide, rank_list list, uint32_t first, uint32_t count, rank *batch) {
 #pragma unroll
     for (uint32_t i = 0; i < SELECT_BATCH; i++, first += blockDim.x)
@@ -40,7 +42,7 @@ RFI_INLINE rank_range warp_range(bool wide, rank_range range) {
     return folded;
 }
 
-/* Has one barrier. */
+/* The whole block calls this, which has one barrier. */
 RFI_INLINE rank_range find_range(bool wide, rank_list ranks, uint32_t count,
                                  select_scratch *scratch) {
     rank first = load_rank(wide, ranks, 0);
@@ -71,7 +73,7 @@ RFI_INLINE void count_buckets(bool wide, const select_memory *memory, bucketing 
     }
 }
 
-/* Copies the ranks of the buckets up to `last` to the places that their counters hand out. */
+/* Copies the rank keys of the buckets up to `last` to the places that their counters hand out. */
 RFI_INLINE void scatter(bool wide, const select_memory *memory, bucketing buckets, uint32_t count,
                         uint32_t last) {
     RFI_ROLLED
@@ -99,7 +101,7 @@ RFI_INLINE bool is_crowded_before(uint32_t count, uint32_t begin, uint32_t wante
 typedef struct distribution {
     bucketing buckets;
     cut last;
-    bool crowded; /* a bucket before the last is */
+    bool crowded; /* A bucket before the last is crowded. */
 } distribution;
 
 /* Copies the buckets up to the cut into `spare`, in order. Each counter is left at its bucket's
@@ -128,7 +130,8 @@ RFI_INLINE distribution distribute(bool wide, const select_memory *memory, uint3
     return result;
 }
 
-/* Copies the distributed ranks back. Those in [order_begin, order_end) go to their exact places. */
+/* Copies the distributed rank keys back. Those in [order_begin, order_end) go to their exact
+ * places. */
 RFI_INLINE void settle(bool wide, const select_memory *memory, const distribution *spread,
                        uint32_t order_begin, uint32_t order_end) {
     RFI_ROLLED
@@ -145,8 +148,8 @@ RFI_INLINE void settle(bool wide, const select_memory *memory, const distributio
     __syncthreads();
 }
 
-/* Moves the best `wanted` of `count` ranks to the front of memory.ranks; the rest is overwritten.
- * Needs a barrier before, and ends with one if it wrote. */
+/* Moves the best `wanted` of `count` rank keys to the front of memory.ranks; the rest is
+ * overwritten. The caller must pass a barrier first. This ends with one if it wrote. */
 RFI_INLINE void select_best(bool wide, select_memory memory, uint32_t count, uint32_t wanted,
                             bool sorted) {
     while (wanted > 0 && (sorted ? count > 1 : wanted < count)) {

@@ -1,13 +1,13 @@
-/* Histograms over a range of ranks, with four buckets for each thread of the block. Bucket 0 holds
- * the best. The buckets divide the range that is left, not a fixed digit, so a few passes separate
- * any data, however narrow its spread. */
+/* Histograms over a range of rank keys, with four buckets for each thread of the block. Bucket 0
+ * holds the best. The buckets divide the range that is left, not a fixed digit, so a few passes
+ * separate any data, however narrow its spread. */
 #pragma once
 
 #include "engines/select/geometry.h"
 #include "engines/select/gpu/rank.cuh"
 
 typedef struct rank_range {
-    rank worst, best; /* both included */
+    rank worst, best; /* The range includes both. */
 } rank_range;
 
 typedef struct bucketing {
@@ -29,7 +29,7 @@ RFI_INLINE uint32_t bucket_of(bool wide, bucketing buckets, rank value) {
     return (uint32_t)(wide ? distance >> buckets.shift : (uint64_t)distance >> buckets.shift);
 }
 
-/* The part of `range` that a bucket covers. */
+/* Returns the part of `range` that a bucket covers. */
 RFI_INLINE rank_range bucket_range(bool wide, rank_range range, bucketing buckets,
                                    uint32_t bucket) {
     rank best = trimmed(wide, range.best - ((rank)bucket << buckets.shift));
@@ -38,7 +38,8 @@ RFI_INLINE rank_range bucket_range(bool wide, rank_range range, bucketing bucket
     return part;
 }
 
-/* The bucket that holds the last rank wanted, and where it lies in the order of all. */
+/* A cut is the bucket that holds the last rank key wanted. That bucket has places [begin, end)
+ * in the sorted order. */
 typedef struct cut {
     uint32_t bucket, begin, end;
 } cut;
@@ -49,7 +50,7 @@ typedef struct bucket_scratch {
 } bucket_scratch;
 
 /* Takes this thread's four counts and returns where those buckets begin. If there are `wanted`
- * ranks in all, it also sets scratch->found, to be read after the caller's next barrier. */
+ * rank keys in all, it also sets scratch->found, to be read after the caller's next barrier. */
 RFI_INLINE uint4 scan_buckets(uint4 counts, uint32_t wanted, bucket_scratch *scratch,
                               uint32_t *total) {
     scanned sums = block_scan(counts.x + counts.y + counts.z + counts.w, scratch->warp_totals);

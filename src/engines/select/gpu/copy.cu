@@ -1,6 +1,6 @@
-/* k at least the length, in index order or any: every element is a result, so rows are only copied,
- * numbered and padded. A group of threads takes a piece of a row, and loads it
- * all before storing. */
+/* When k is at least the length and the order is by index or any, every element is a result. So
+ * this kernel only copies, numbers and pads the rows. A group of threads takes a piece of a row,
+ * and loads all of it before storing any. */
 #include "engines/select/gpu/results.cuh"
 
 RFI_INLINE void copy_piece(int32_t size, bool plain, const topk_problem *problem,

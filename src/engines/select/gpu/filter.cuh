@@ -1,8 +1,8 @@
-/* Finding the elements of a tile whose rank reaches a threshold: the inner loop of selection.
+/* Finding the elements of a tile whose rank key reaches a threshold: the inner loop of selection.
  *
  * Each lane owns up to 32 elements of the tile and gets a bit for each that passes. Within a tile
  * the tie-break almost always falls on one side of the threshold's, so a key compare is enough, and
- * for the common floats that is one float compare on the raw bits. Whole ranks are built
+ * for the common floats that is one float compare on the raw bits. Whole rank keys are built
  * only for hits. */
 #pragma once
 
@@ -10,18 +10,19 @@
 #include "engines/select/geometry.h"
 #include "engines/select/gpu/rank.cuh"
 
-/* A row whose elements are ranked. */
+/* This holds all that is needed to make the rank keys of a row. */
 typedef struct ranked_row {
     span elements;
     uint64_t flip;
     tie_rule ties;
-    const char *mask; /* of position 0; NULL when all are present */
+    /* This points at position 0's flag, or is NULL when all elements are present. */
+    const char *mask;
     int64_t mask_step;
 } ranked_row;
 
 typedef struct tile {
     const char *slot;
-    uint32_t first; /* in the row's span */
+    uint32_t first; /* The tile starts at this element of the row's span. */
 } tile;
 
 RFI_INLINE uint32_t row_length(const ranked_row *row) {
@@ -49,7 +50,8 @@ RFI_INLINE vector lane_vector(tile at, uint32_t index) {
     return ((const vector *)at.slot)[index * WARP_SIZE + lane_index()];
 }
 
-/* Where in the tile a lane's element lies. Lanes take vectors in turn, free of bank conflicts. */
+/* Returns where in the tile a lane's element lies. Lanes take vectors in turn, free of bank
+ * conflicts. */
 RFI_INLINE uint32_t hit_offset(rfi_type type, uint32_t bit) {
     uint32_t per = per_vector(rfi_size_of(type));
     return lane_index() * per + bit + bit / per * (WARP_SIZE - 1) * per;
@@ -139,7 +141,8 @@ RFI_INLINE uint32_t compare_floats(rfi_type type, bool smallest, tile at, uint32
     return hits;
 }
 
-/* The elements whose key is above the threshold's, or equal if `equal_passes`. */
+/* Returns a bit for each of the elements whose key is above the threshold's, or equal if
+ * `equal_passes`. */
 RFI_INLINE uint32_t compare_keys(rfi_type type, const ranked_row *row, tile at, rank threshold,
                                  bool equal_passes) {
     int32_t size = rfi_size_of(type);
@@ -163,9 +166,9 @@ RFI_INLINE uint32_t compare_keys(rfi_type type, const ranked_row *row, tile at, 
 
 typedef struct filter {
     rank threshold;
-    /* The floats with the threshold's key and the next, repeated to fill a word. */
+    /* These are the floats with the threshold's key and the next key, repeated to fill a word. */
     uint32_t at_key, above_key;
-    bool compares_floats; /* false unless both are numbers */
+    bool compares_floats; /* This is false unless both are numbers. */
 } filter;
 
 RFI_INLINE filter make_filter(rfi_type type, const ranked_row *row, rank threshold) {
@@ -222,7 +225,8 @@ RFI_INLINE uint32_t drop_below(rfi_type type, const ranked_row *row, tile at, ui
     return hits;
 }
 
-/* This lane's elements of the tile that are present and rank at or above the threshold. */
+/* Returns a bit for each of this lane's elements of the tile that are present and rank at or
+ * above the threshold. */
 RFI_INLINE uint32_t find_hits(rfi_type type, const ranked_row *row, tile at, const filter *wanted) {
     const span *elements = &row->elements;
     uint32_t end = at.first + tile_elements(type), tie = tie_of(wanted->threshold);

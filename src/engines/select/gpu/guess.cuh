@@ -1,5 +1,5 @@
-/* Guessing, from a sample, a rank that a few more than the wanted elements reach. A guess decides
- * only how much work is left, never the answer.
+/* Guessing, from a sample, a rank key that a few more than the wanted elements reach. A guess
+ * decides only how much work is left, never the answer.
  *
  * The sample is dealt to groups, and each group keeps only its best. A group's draws lie far apart
  * and neighbours go to different groups, so sorted or smooth rows give as good a guess as noise. */
@@ -7,24 +7,25 @@
 
 #include "engines/select/gpu/filter.cuh"
 
-/* 2^32 over the golden ratio. Its multiples never fall in step with a period in the data. */
+/* This is 2^32 over the golden ratio. Its multiples never fall in step with a period in the
+ * data. */
 static const uint32_t GOLDEN_STEP = 0x9e3779b9;
 
 /* A thread draws one element from each of `draws` stretches of the row. 2^run_bits neighbouring
- * threads share a run of elements, and the runs are spread evenly over each stretch. */
+ * threads draw one run of elements, and the runs are spread evenly over each stretch. */
 typedef struct draw_pattern {
     uint32_t draws, run_bits;
-    uint32_t stretch; /* in runs */
-    uint32_t phase;   /* where in the first stretch, as a fraction of 2^32 */
+    uint32_t stretch; /* A stretch has this many runs. */
+    uint32_t phase;   /* The first draw lies this far into its stretch, as a fraction of 2^32. */
 } draw_pattern;
 
-/* For one of the `blocks` that draw a sample together. */
+/* Returns the pattern of `block`, one of the `blocks` that draw a sample together. */
 RFI_INLINE draw_pattern plan_draws(uint32_t length, uint32_t draws, uint32_t run_bits,
                                    uint32_t block, uint32_t blocks) {
     uint32_t run = (threadIdx.x >> run_bits) * blocks + block;
-    uint32_t share = (UINT32_MAX >> 31 - __clz(blockDim.x >> run_bits)) / blocks;
+    uint32_t spacing = (UINT32_MAX >> 31 - __clz(blockDim.x >> run_bits)) / blocks;
     draw_pattern pattern = {draws, run_bits, (length >> run_bits) / draws,
-                            run * share + __umulhi(run * GOLDEN_STEP, share)};
+                            run * spacing + __umulhi(run * GOLDEN_STEP, spacing)};
     return pattern;
 }
 
@@ -41,7 +42,7 @@ RFI_INLINE rank best_of_draws(rfi_type type, const ranked_row *row, draw_pattern
     uint32_t batch_size = wide ? MOST_IN_FLIGHT / 2 : MOST_IN_FLIGHT;
     const span *elements = &row->elements;
     const char *first = elements->origin + elements->begin * rfi_size_of(type);
-    rank best = NO_RANK; /* with the draw's number, counted from 1, for its tie-break */
+    rank best = NO_RANK; /* Until the end, its tie-break is the draw's number, counted from 1. */
     RFI_ROLLED
     for (uint32_t batch = 0; batch < pattern.draws; batch += batch_size) {
         uint64_t bits[MOST_IN_FLIGHT];
@@ -63,7 +64,8 @@ RFI_INLINE rank best_of_draws(rfi_type type, const ranked_row *row, draw_pattern
     return tie_of(best) > 0 ? make_rank(wide, key_of(wide, best), tie) : NO_RANK;
 }
 
-/* How many of a sample's groups reach the last rank wanted, almost surely. */
+/* Almost surely, the number of sample groups that reach the last rank key wanted lies between
+ * these two. */
 typedef struct group_counts {
     uint32_t fewest, most;
 } group_counts;
@@ -90,8 +92,8 @@ RFI_INLINE uint32_t bisect_word(uint32_t mine, uint32_t top_bit, uint32_t needed
     return found;
 }
 
-/* A rank that `needed` of the block's threads reach, and few more; NO_RANK if there are not so
- * many. Lower words matter only to the threads that are level in the higher ones. */
+/* Returns a rank key that `needed` of the block's threads reach, and few more, or NO_RANK if
+ * there are not so many. A lower word matters only to the threads that tie in the higher ones. */
 RFI_INLINE rank bisect_threads(rfi_type type, rank mine, uint32_t needed) {
     bool wide = is_wide(type), close = false;
     uint32_t top_bit = wide ? 1u << 31 : rfi_sign_bit(type);

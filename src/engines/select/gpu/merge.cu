@@ -1,6 +1,6 @@
-/* Sorts the results of a k too large to sort on chip. The first launch sorts chunks, each later one
- * merges runs in pairs, and the last writes the outputs. A block makes one chunk of its launch's
- * result, so the whole GPU works on even one row. */
+/* This merge sort orders the results of a k too large to sort on chip. The first launch sorts
+ * chunks, each later one merges runs in pairs, and the last writes the outputs. A block makes
+ * one chunk of its launch's result, so the whole GPU works on even one row. */
 #include "engines/select/gpu/best.cuh"
 #include "engines/select/gpu/results.cuh"
 
@@ -19,16 +19,16 @@ RFI_INLINE rank_list merge_chunk(bool wide, rank_list from, uint32_t total, uint
     uint32_t left_count = min(run_length, total - pair);
     uint32_t right_count = min(run_length, total - pair - left_count);
     rank_list left = list_from(from, pair), right = list_from(left, left_count);
-    uint32_t warp = warp_index(), *splits = memory->buckets;
+    uint32_t warp = warp_index(), *crossings = memory->buckets;
     if (warp < 2) {
-        uint32_t split =
-            warp_split_merge(wide, left, left_count, right, right_count, before + warp * count);
+        uint32_t crossing =
+            warp_merge_path(wide, left, left_count, right, right_count, before + warp * count);
         if (lane_index() == 0)
-            splits[warp] = split;
+            crossings[warp] = crossing;
     }
     __syncthreads();
 
-    uint32_t left_begin = splits[0], middle = splits[1] - left_begin;
+    uint32_t left_begin = crossings[0], middle = crossings[1] - left_begin;
     int64_t right_shift = (int64_t)left_count + before - left_begin - middle;
 #pragma unroll
     for (uint32_t run = 0, i = threadIdx.x; run < RFI_MERGE_RUN; run++, i += blockDim.x)

@@ -1,20 +1,22 @@
-/* Merge sort of ranks, best first, by one block in shared memory. Its time does not depend on the
- * data, which makes it the fallback for best.cuh's buckets. */
+/* A merge-path sort of rank keys, best first, by one block in shared memory. Its time does not
+ * depend on the data, which makes it the fallback for best.cuh's buckets. */
 #pragma once
 
 #include "engines/select/geometry.h"
 #include "engines/select/gpu/rank.cuh"
 
-/* Whether the best `count` of two sorted lists include more than `from_left` of the left one. */
+/* Returns whether the best `count` of two sorted lists include more than `from_left` of the left
+ * one. */
 RFI_INLINE bool takes_more_from_left(bool wide, rank_list left, rank_list right, uint32_t count,
                                      uint32_t from_left) {
     return outranks(wide, load_rank(wide, left, from_left),
                     load_rank(wide, right, count - 1 - from_left));
 }
 
-/* How many of the best `count` of two sorted lists come from the left one. */
-RFI_INLINE uint32_t split_merge(bool wide, rank_list left, uint32_t left_count, rank_list right,
-                                uint32_t right_count, uint32_t count) {
+/* Finds where the merge path of two sorted lists crosses diagonal `count`. That is, it returns
+ * how many of their best `count` come from the left one. */
+RFI_INLINE uint32_t merge_path(bool wide, rank_list left, uint32_t left_count, rank_list right,
+                               uint32_t right_count, uint32_t count) {
     uint32_t low = count > right_count ? count - right_count : 0, high = min(count, left_count);
     while (low < high) {
         uint32_t middle = (low + high) / 2;
@@ -26,9 +28,9 @@ RFI_INLINE uint32_t split_merge(bool wide, rank_list left, uint32_t left_count, 
     return low;
 }
 
-/* split_merge by a whole warp, 32 probes at a time, for lists in global memory. */
-RFI_INLINE uint32_t warp_split_merge(bool wide, rank_list left, uint32_t left_count,
-                                     rank_list right, uint32_t right_count, uint32_t count) {
+/* A whole warp does merge_path's search here, 32 probes at a time, for lists in global memory. */
+RFI_INLINE uint32_t warp_merge_path(bool wide, rank_list left, uint32_t left_count, rank_list right,
+                                    uint32_t right_count, uint32_t count) {
     uint32_t low = count > right_count ? count - right_count : 0, high = min(count, left_count);
     while (low < high) {
         uint32_t step = (high - low + WARP_SIZE - 1) / WARP_SIZE, probe = low + lane_index() * step;
@@ -44,7 +46,7 @@ RFI_INLINE uint32_t warp_split_merge(bool wide, rank_list left, uint32_t left_co
  * end). */
 RFI_INLINE void merge_run(bool wide, rank_list to, rank_list from, uint32_t middle, uint32_t end,
                           uint32_t first) {
-    uint32_t left = split_merge(wide, from, middle, list_from(from, middle), end - middle, first);
+    uint32_t left = merge_path(wide, from, middle, list_from(from, middle), end - middle, first);
     uint32_t right = middle + first - left;
     rank left_head = left < middle ? load_rank(wide, from, left) : NO_RANK;
     rank right_head = right < end ? load_rank(wide, from, right) : NO_RANK;
@@ -59,7 +61,8 @@ RFI_INLINE void merge_run(bool wide, rank_list to, rank_list from, uint32_t midd
     }
 }
 
-/* Returns whichever of the two lists holds the result. Needs a barrier before; ends with one. */
+/* Returns whichever of the two lists holds the result. The caller must pass a barrier first, and
+ * this ends with one. */
 RFI_INLINE rank_list sort_ranks(bool wide, rank_list ranks, rank_list spare, uint32_t count) {
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {

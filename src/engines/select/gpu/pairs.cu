@@ -1,8 +1,9 @@
-/* The shortest rows and any k: a thread per element, whose place is the number of better ones in
- * its row. A block takes several rows side by side, so no lane idles however short they are. */
+/* This kernel serves the shortest rows, with any k. A thread holds one element, whose place is
+ * the number of better ones in its row. A block takes several rows side by side, so no lane
+ * idles however short they are. */
 #include "engines/select/gpu/results.cuh"
 
-/* By the whole block. `row` is the row's part of a list in shared memory. */
+/* The whole block calls this. `row` is the row's part of a list in shared memory. */
 RFI_INLINE uint32_t find_place(bool wide, rank_list row, uint32_t length, uint32_t position,
                                rank mine) {
     if (position < length)

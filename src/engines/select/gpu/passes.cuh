@@ -1,4 +1,4 @@
-/* A team's passes over a row: each warp streams its share of the tiles and filters them. */
+/* A team's passes over a row: each warp streams its own tiles and filters them. */
 #pragma once
 
 #include "engines/select/gpu/buckets.cuh"
@@ -7,9 +7,9 @@
 #include "engines/select/gpu/team.cuh"
 
 /* Tiles go round the blocks first, so that a short row still loads them evenly. */
-RFI_INLINE void start_pass(rfi_type type, const team *crew, ring *tiles, const ranked_row *row) {
-    start_ring(rfi_size_of(type), tiles, &row->elements, warp_index() * crew->blocks + crew->block,
-               warp_count() * crew->blocks);
+RFI_INLINE void start_pass(rfi_type type, const team *group, ring *tiles, const ranked_row *row) {
+    start_ring(rfi_size_of(type), tiles, &row->elements,
+               warp_index() * group->blocks + group->block, warp_count() * group->blocks);
 }
 
 RFI_INLINE tile next_tile(rfi_type type, const ring *tiles, const ranked_row *row) {
@@ -17,7 +17,7 @@ RFI_INLINE tile next_tile(rfi_type type, const ring *tiles, const ranked_row *ro
     return next;
 }
 
-/* A list that all of a team appends to. The count goes on past the capacity. */
+/* The whole team appends to this list. The count goes on past the capacity. */
 typedef struct common_list {
     rank_list ranks;
     uint32_t *count;
@@ -65,51 +65,53 @@ RFI_INLINE void count_in_range(rfi_type type, ring *tiles, const ranked_row *row
 }
 
 typedef struct histogram_memory {
-    uint32_t *own, *common; /* the same buckets in the leader of a block or cluster team */
+    uint32_t *own, *common; /* They are the same in a block or cluster team's leader. */
     bucket_scratch *scratch;
 } histogram_memory;
 
-/* One pass, joined over the team. Returns the counts of this thread's buckets. */
-RFI_INLINE uint4 count_as_team(rfi_type type, team *crew, ring *tiles, const ranked_row *row,
+/* Makes one pass, and adds up the team's histograms. It returns the counts of this thread's
+ * buckets. */
+RFI_INLINE uint4 count_as_team(rfi_type type, team *group, ring *tiles, const ranked_row *row,
                                rank_range range, bucketing buckets, histogram_memory memory) {
-    start_pass(type, crew, tiles, row);
+    start_pass(type, group, tiles, row);
     ((uint4 *)memory.own)[threadIdx.x] = make_uint4(0, 0, 0, 0);
-    if (crew->kind == RFI_TEAM_GRID && is_leader(crew))
+    if (group->kind == RFI_TEAM_GRID && is_leader(group))
         ((uint4 *)memory.common)[threadIdx.x] = make_uint4(0, 0, 0, 0);
-    team_sync(crew);
+    team_sync(group);
 
     count_in_range(type, tiles, row, range, buckets, memory.own);
     __syncthreads();
-    if (crew->kind == RFI_TEAM_GRID || !is_leader(crew)) {
+    if (group->kind == RFI_TEAM_GRID || !is_leader(group)) {
         RFI_ROLLED
         for (uint32_t i = threadIdx.x; i < RFI_BUCKETS_PER_THREAD * blockDim.x; i += blockDim.x)
             if (memory.own[i] > 0)
                 atomicAdd(&memory.common[i], memory.own[i]);
     }
-    team_sync(crew);
+    team_sync(group);
 
     uint4 counts = ((const uint4 *)memory.common)[threadIdx.x];
-    team_sync(crew); /* the next pass clears them */
+    team_sync(group); /* The next pass clears the counters. */
     return counts;
 }
 
-/* A range of ranks that holds the last one wanted, and at most `inside` elements. */
+/* The range holds the last rank key wanted. At most `inside` elements lie in it, and `above`
+ * elements are better. */
 typedef struct boundary {
     rank_range range;
     uint32_t above, inside;
 } boundary;
 
-/* One exact pass that narrows a boundary, to one bucket of `window` if it lies there. The window is
- * the boundary's range or a guess within it. If the row has fewer than `wanted` elements, the range
- * ends up below them all. */
-RFI_INLINE boundary narrow_boundary(rfi_type type, team *crew, ring *tiles, const ranked_row *row,
+/* This is one pass of a radix select. It narrows a boundary, to one bucket of `window` if it
+ * lies there. The window is the boundary's range or a guess within it. If the row has fewer than
+ * `wanted` elements, the range ends up below them all. */
+RFI_INLINE boundary narrow_boundary(rfi_type type, team *group, ring *tiles, const ranked_row *row,
                                     boundary edge, rank_range window, uint32_t wanted,
                                     histogram_memory memory) {
     bool wide = is_wide(type);
     rank_range counted = {window.worst, edge.range.best};
     bucketing buckets = divide_range(wide, window);
     uint32_t total;
-    scan_buckets(count_as_team(type, crew, tiles, row, counted, buckets, memory),
+    scan_buckets(count_as_team(type, group, tiles, row, counted, buckets, memory),
                  wanted - edge.above, memory.scratch, &total);
     __syncthreads();
     if (edge.above + total < wanted) {

@@ -1,8 +1,9 @@
-/* A k near the length of long rows: a stable sort of the whole row, by one byte of the keys at a
- * time, the lowest first. A block owns a part of a row. For each byte, one launch counts the parts'
- * digits, and the next moves their elements: from x at first, and at last to the outputs.
+/* This LSD radix sort serves a k near the length of long rows. It sorts the whole row stably, by
+ * one byte of the keys at a time. A block owns a part of a row. For each byte, one launch counts
+ * the parts' digits, and the next scatters their elements. The first byte's launches read x, and
+ * the last byte's write the outputs.
  *
- * A rank here is a key above a plain position, since the sort's stability settles the ties. */
+ * A rank key here is a key above a plain position, since the sort's stability settles the ties. */
 #include "engines/select/gpu/results.cuh"
 
 enum { DIGITS = TOPK_RADIX_DIGITS, WARPS = TOPK_RADIX_THREADS / WARP_SIZE, MOST_ITEMS = 8 };
@@ -12,7 +13,7 @@ typedef struct part {
     const topk_radix_settings *settings;
     topk_segment segment;
     rank_list from, to;
-    uint32_t *counts; /* of the row: [parts, DIGITS] */
+    uint32_t *counts; /* These are the row's counts, of shape [parts, DIGITS]. */
     uint32_t number, begin, end;
 } part;
 
@@ -24,13 +25,13 @@ RFI_INLINE rank_list row_of_ranks(const topk_problem *problem, const rfi_context
         row * length);
 }
 
-/* The best comes first. */
+/* The digit is inverted, so that the best key sorts first. */
 RFI_INLINE uint32_t digit_of(bool wide, const part *mine, rank value) {
     return ~(uint32_t)(key_of(wide, value) >> mine->settings->shift) % DIGITS;
 }
 
-/* A tile's elements, a run for each warp. Those past the part's end get the last digit. When later
- * positions win ties, x is read backwards. */
+/* Loads a tile's elements, a run for each warp. Those past the part's end get the last digit.
+ * When later positions win ties, x is read backwards. */
 RFI_INLINE void load_tile(rfi_type type, bool reads_x, const part *mine, uint32_t first,
                           rank *items) {
     const int32_t count = topk_radix_items(type);
@@ -70,7 +71,7 @@ RFI_INLINE void count_part(rfi_type type, bool reads_x, const part *mine) {
         mine->counts[mine->number * DIGITS + threadIdx.x] = counts[threadIdx.x];
 }
 
-/* Gives thread d the slot of the part's first element with digit d. Has a barrier. */
+/* Gives thread d the slot of the part's first element with digit d. This has a barrier. */
 RFI_INLINE uint32_t first_slot(const part *mine, uint32_t *scratch) {
     uint32_t in_row = 0, in_earlier_parts = 0;
     uint32_t parts = threadIdx.x < DIGITS ? mine->settings->parts : 0;
@@ -83,7 +84,8 @@ RFI_INLINE uint32_t first_slot(const part *mine, uint32_t *scratch) {
     return block_scan(in_row, scratch).before + in_earlier_parts;
 }
 
-/* By a warp: how many elements with this digit it has met before this lane's. */
+/* A whole warp calls this. It returns how many elements with this digit the warp has met before
+ * this lane's. */
 RFI_INLINE uint32_t count_in_warp(uint32_t digit, uint32_t *counts) {
     uint32_t peers = ALL_LANES;
 #pragma unroll
@@ -133,7 +135,7 @@ RFI_INLINE uint32_t sort_tile(rfi_type type, const part *mine, const rank *items
 
 RFI_INLINE void move_part(rfi_type type, bool reads_x, bool is_last, const part *mine) {
     extern __shared__ __align__(16) char shared[];
-    __shared__ topk_output output; /* registers are short */
+    __shared__ topk_output output; /* It waits here, since registers are short. */
     const bool wide = is_wide(type);
     const topk_problem *problem = mine->problem;
     topk_radix_tables *tables = (topk_radix_tables *)shared;

@@ -1,7 +1,8 @@
-/* Ranks: an element's key above a 32-bit tie-break made from its position. Greater is better.
+/* An element's rank key, of the type `rank`, is its order-preserving key above a 32-bit tie-break
+ * made from its position. A greater one is better.
  *
- * The ranks of a row are unique, so every way of selecting finds the same set. They take 96 bits
- * for 64-bit elements (`wide`) and 64 for the rest, whose upper half the compiler drops. */
+ * The rank keys of a row are unique, so every way of selecting finds the same set. They take 96
+ * bits for 64-bit elements (`wide`) and 64 for the rest, whose upper half the compiler drops. */
 #pragma once
 
 #include "core/keys.h"
@@ -9,7 +10,7 @@
 
 typedef unsigned __int128 rank;
 
-/* Below every element's rank. It stands for an absent one. */
+/* This is below every element's rank key, and stands for an absent element. */
 static const rank NO_RANK = 0;
 
 RFI_INLINE bool is_wide(rfi_type type) {
@@ -49,7 +50,7 @@ RFI_INLINE rank worse_rank(bool wide, rank a, rank b) {
 }
 
 /* A tie-break is position * scale + offset. The position sits in its top bits, so that a histogram
- * over a few equal keys spreads them, and its lowest bit is set, so that no rank is NO_RANK. */
+ * over a few equal keys spreads them, and its lowest bit is set, so that no rank key is NO_RANK. */
 typedef struct tie_rule {
     uint32_t scale, offset, shift;
 } tie_rule;
@@ -69,7 +70,7 @@ RFI_INLINE uint32_t position_of(tie_rule rule, rank value) {
     return (tie_of(value) ^ rule.offset) >> rule.shift;
 }
 
-/* Ranks in any memory. Wide ones keep their tie-breaks in a second array. */
+/* A list may lie in any memory. Wide rank keys keep their tie-breaks in a second array. */
 typedef struct rank_list {
     uint64_t *leading;
     uint32_t *ties;
@@ -95,14 +96,14 @@ RFI_INLINE void store_rank(bool wide, rank_list list, uint32_t index, rank value
         list.ties[index] = tie_of(value);
 }
 
-/* By the whole block, with no barrier. */
+/* The whole block calls this, which has no barrier. */
 RFI_INLINE void copy_ranks(bool wide, rank_list to, rank_list from, uint32_t count) {
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
         store_rank(wide, to, i, load_rank(wide, from, i));
 }
 
-/* A predicated add, where the compiler would add and then select. */
+/* The PTX is one predicated add, where the compiler would add and then select. */
 RFI_INLINE uint32_t count_if_better(bool wide, uint32_t count, rank other, rank mine) {
     if (wide)
         return count + (other > mine);
@@ -112,7 +113,7 @@ RFI_INLINE uint32_t count_if_better(bool wide, uint32_t count, rank other, rank 
     return count;
 }
 
-/* How many of list[begin, end) are better than `mine`. */
+/* Returns how many of list[begin, end) are better than `mine`. */
 RFI_INLINE uint32_t count_better(bool wide, rank_list list, uint32_t begin, uint32_t end,
                                  rank mine) {
     uint32_t better = 0;
@@ -131,7 +132,8 @@ RFI_INLINE rank shuffle_rank(bool wide, rank value, uint32_t lane) {
                      tie);
 }
 
-/* RFI_OP_MAX or RFI_OP_MIN over the warp, a word at a time among the lanes still level. */
+/* Folds by RFI_OP_MAX or RFI_OP_MIN over the warp, a word at a time among the lanes that still
+ * tie. */
 RFI_INLINE uint64_t warp_fold_key(bool wide, rfi_op op, uint64_t key) {
     if (!wide)
         return warp_fold(op, (uint32_t)key);

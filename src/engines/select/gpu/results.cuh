@@ -1,4 +1,5 @@
-/* What the top-k kernels share: finding their segments, and turning ranks into results. */
+/* The steps that all top-k kernels have: finding their segments, and turning rank keys into
+ * results. */
 #pragma once
 
 #include "cuda/device/kernel.cuh"
@@ -24,7 +25,7 @@ RFI_INLINE uint64_t *queue_count(const rfi_context *context, bool giant) {
     return (uint64_t *)context->workspace + giant;
 }
 
-/* For one thread. */
+/* Only one thread calls this for each segment. */
 RFI_INLINE void queue_segment(const topk_problem *problem, const topk_routing *routing,
                               const rfi_context *context, const topk_segment *segment) {
     bool giant = segment->length > routing->longest_medium;
@@ -36,7 +37,7 @@ typedef struct result {
     uint32_t position;
 } result;
 
-/* A rank under which the earliest position is the best, for order="index". */
+/* Returns a rank key under which the earliest position is the best, for order="index". */
 RFI_INLINE rank rank_by_position(bool wide, result found) {
     return (rank)~found.position << (wide ? 64 : 32) | found.key;
 }
@@ -52,7 +53,7 @@ RFI_INLINE result result_by_value(bool wide, tie_rule ties, rank value) {
     return found;
 }
 
-/* Decodes a rank from a list in the problem's order. */
+/* Decodes a rank key from a list in the problem's order. */
 RFI_INLINE result result_in_order(bool wide, const topk_problem *problem, tie_rule ties,
                                   rank value) {
     return problem->order == TOPK_BY_INDEX ? result_by_position(wide, value)

@@ -1,14 +1,16 @@
 /* A ring of shared-memory slots through which one warp streams tiles of a row.
  *
- * Each warp has a ring of its own, so streaming needs no block barrier. From sm_90 the slots are
- * filled ahead by bulk copies, which cost one instruction and no registers and complete on an
- * mbarrier. The twin for older chips, and for strided rows, loads a tile when it is asked for.
+ * Each warp is both the producer and the consumer of its own ring, so streaming needs no block
+ * barrier. From sm_90, TMA loads (cp.async.bulk) fill the slots ahead. They cost one instruction
+ * and no registers, and complete on an mbarrier. On older chips, and for strided rows, the warp
+ * loads a tile when it needs it.
  *
  *     for (start_ring(...); ring_has_tile(&tiles, &row); release_tile(...)) {
- *         const char *tile = wait_for_tile(...);   // elements from tiles.first on
+ *         const char *tile = wait_for_tile(...);   // It holds the elements from tiles.first on.
  *     }
  *
- * A slot holds anything outside the row. Every ring that is started must be read to its end. */
+ * Where a tile overhangs the row, its slot holds arbitrary bits. Every ring that is started must be
+ * read to its end. */
 #pragma once
 
 #include "cuda/device/tma.cuh"
@@ -17,15 +19,17 @@
 
 typedef struct ring {
     char *slots;
-    uint64_t *barriers;  /* one per slot */
-    uint32_t tile_bytes; /* a constant multiple of WARP_SIZE vectors */
-    uint32_t stages;     /* a power of two */
-    uint32_t turn;   /* bulk tiles read so far, over all rows: it gives the slot and its phase */
-    uint32_t first;  /* the current tile's first element */
-    uint32_t stride; /* elements from one of this warp's tiles to its next */
+    uint64_t *barriers;  /* Each slot has one mbarrier. */
+    uint32_t tile_bytes; /* This is a constant multiple of WARP_SIZE vectors. */
+    uint32_t stages;     /* This is a power of two. */
+    /* This counts the TMA loads consumed, over all rows. It gives the slot and its phase. */
+    uint32_t turn;
+    uint32_t first;  /* The current tile starts at this element. */
+    uint32_t stride; /* This warp's tiles start this many elements apart. */
 } ring;
 
-/* By a warp. Asks L2 for those of `count` vectors from `first` that lie wholly within the row. */
+/* A whole warp calls this. It asks L2 for those of `count` vectors from `first` that lie wholly
+ * within the row. */
 RFI_INLINE void prefetch_vectors(int32_t size, const span *row, uint32_t first, uint32_t count) {
 #if RFI_ARCH >= 90
     uint32_t begin = max(first, (uint32_t)(row->begin > 0)),
@@ -37,12 +41,12 @@ RFI_INLINE void prefetch_vectors(int32_t size, const span *row, uint32_t first, 
 #endif
 }
 
-RFI_INLINE bool uses_bulk_copies(int32_t size, const span *row) {
+RFI_INLINE bool uses_tma(int32_t size, const span *row) {
     return RFI_ARCH >= 90 && row->step == size;
 }
 
-/* `slots` and `barriers` are the block's: each warp takes `stages` of them. Touches no global
- * memory, so it can run before the previous kernel ends. */
+/* `slots` and `barriers` are the block's: each warp takes `stages` of them. This touches no
+ * global memory, so it can run before the previous kernel ends. */
 RFI_INLINE ring make_ring(char *slots, uint64_t *barriers, uint32_t tile_bytes, uint32_t stages) {
     uint32_t mine = warp_index() * stages;
     ring tiles = {slots + mine * tile_bytes, barriers + mine, tile_bytes, stages, 0, 0, 0};
@@ -53,7 +57,8 @@ RFI_INLINE ring make_ring(char *slots, uint64_t *barriers, uint32_t tile_bytes, 
     return tiles;
 }
 
-/* Starts the copy of the tile `ahead` of the current one: its whole vectors, not its edges. */
+/* Starts the TMA load of the tile `ahead` of the current one. It loads the whole vectors, and
+ * leaves the row's ends to load_edges. */
 RFI_INLINE void request_tile(int32_t size, const ring *tiles, const span *row, uint32_t ahead) {
     uint32_t first = tiles->first + ahead * tiles->stride, per = per_vector(size);
     if (first >= row->end || lane_index() != 0)
@@ -65,13 +70,13 @@ RFI_INLINE void request_tile(int32_t size, const ring *tiles, const span *row, u
               row->origin + (uint64_t)begin * size, (end - begin) * size, &tiles->barriers[slot]);
 }
 
-/* This warp will read tiles `reader`, `reader + readers`, ... If the slots have had another use
- * since the last row, each user must have called fence_async_proxy before a barrier. */
-RFI_INLINE void start_ring(int32_t size, ring *tiles, const span *row, uint32_t reader,
-                           uint32_t readers) {
-    tiles->first = reader * (tiles->tile_bytes / size);
-    tiles->stride = readers * (tiles->tile_bytes / size);
-    if (!uses_bulk_copies(size, row))
+/* This warp will read tiles `consumer`, `consumer + consumers`, ... If the slots have had another
+ * use since the last row, each user must have called fence_async_proxy before a barrier. */
+RFI_INLINE void start_ring(int32_t size, ring *tiles, const span *row, uint32_t consumer,
+                           uint32_t consumers) {
+    tiles->first = consumer * (tiles->tile_bytes / size);
+    tiles->stride = consumers * (tiles->tile_bytes / size);
+    if (!uses_tma(size, row))
         return;
     RFI_ROLLED
     for (uint32_t ahead = 0; ahead < tiles->stages; ahead++)
@@ -82,7 +87,7 @@ RFI_INLINE bool ring_has_tile(const ring *tiles, const span *row) {
     return tiles->first < row->end;
 }
 
-/* The partial vectors at the row's two ends, half a warp for each. */
+/* Loads the partial vectors at the row's two ends, half a warp for each. */
 RFI_INLINE void load_edges(int32_t size, const ring *tiles, const span *row, char *slot) {
     uint32_t per = per_vector(size), offset = lane_index() % 16;
     bool is_head = lane_index() < 16;
@@ -129,7 +134,7 @@ RFI_INLINE void gather_tile(int32_t size, const ring *tiles, const span *row, ch
 RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span *row) {
     uint32_t index = tiles->turn & (tiles->stages - 1);
     char *slot = tiles->slots + index * tiles->tile_bytes;
-    if (!uses_bulk_copies(size, row)) {
+    if (!uses_tma(size, row)) {
         if (row->step == size)
             load_tile(size, tiles, row, slot);
         else
@@ -143,11 +148,11 @@ RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span
     return slot;
 }
 
-/* Every lane's reads and writes of the slot must come before the next bulk copy into it. */
+/* Every lane's reads and writes of the slot must come before the next TMA load into it. */
 RFI_INLINE void release_tile(int32_t size, ring *tiles, const span *row) {
     fence_async_proxy();
     __syncwarp();
-    if (uses_bulk_copies(size, row)) {
+    if (uses_tma(size, row)) {
         request_tile(size, tiles, row, tiles->stages);
         tiles->turn++;
     }

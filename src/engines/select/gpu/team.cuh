@@ -7,12 +7,13 @@
 #include "engines/select/geometry.h"
 
 typedef struct team {
-    int32_t kind;       /* a constant */
-    uint32_t blocks;    /* in this team */
-    uint32_t block;     /* this one, from 0 */
-    uint32_t index;     /* of the team in the grid */
-    uint32_t count;     /* of teams */
-    uint32_t *arrivals; /* grid teams: a counter for each, which starts at zero and only grows */
+    int32_t kind;    /* This is a constant. */
+    uint32_t blocks; /* The team has this many blocks. */
+    uint32_t block;  /* This block has this number among them. */
+    uint32_t index;  /* The team has this number in the grid. */
+    uint32_t count;  /* The grid has this many teams. */
+    /* Each grid team has a counter here, which starts at zero and only grows. */
+    uint32_t *arrivals;
     uint32_t awaited;
 } team;
 
@@ -31,43 +32,49 @@ RFI_INLINE team join_team(int32_t kind, uint32_t grid_blocks, uint32_t *counters
     return joined;
 }
 
-RFI_INLINE bool is_leader(const team *crew) {
-    return crew->block == 0;
+RFI_INLINE bool is_leader(const team *group) {
+    return group->block == 0;
 }
 
-/* The team's common copy of something: the leader's in shared memory, or else the one in global. */
-RFI_INLINE void *common_memory(const team *crew, void *shared, void *global) {
-    if (crew->kind == RFI_TEAM_GRID)
+/* Returns the team's common copy of something. That is the one in the leader's shared memory, or
+ * for a grid team the one in global memory. */
+RFI_INLINE void *common_memory(const team *group, void *shared, void *global) {
+    if (group->kind == RFI_TEAM_GRID)
         return global;
-    return crew->kind == RFI_TEAM_CLUSTER ? in_block(0, shared) : shared;
+    return group->kind == RFI_TEAM_CLUSTER ? in_block(0, shared) : shared;
 }
 
-/* The same shared-memory address in any block of a block or cluster team. */
-RFI_INLINE void *in_member(const team *crew, uint32_t block, void *shared) {
-    return crew->kind == RFI_TEAM_CLUSTER ? in_block(block, shared) : shared;
+/* Returns the same shared-memory address in any block of a block or cluster team. */
+RFI_INLINE void *in_member(const team *group, uint32_t block, void *shared) {
+    return group->kind == RFI_TEAM_CLUSTER ? in_block(block, shared) : shared;
 }
 
-/* The two halves of a barrier, which must alternate. Work between them overlaps the wait. One warp
- * publishes the whole block's writes, which is quicker than a fence in each. */
-RFI_INLINE void team_arrive(team *crew) {
-    if (crew->kind == RFI_TEAM_BLOCK)
+RFI_INLINE void increment_releasing(uint32_t *global) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(global) : "memory");
+}
+
+/* team_arrive and team_wait are the two halves of a barrier, and must alternate. Work between
+ * them overlaps the wait. One warp publishes the whole block's writes, which is quicker than a
+ * fence in each. */
+RFI_INLINE void team_arrive(team *group) {
+    if (group->kind == RFI_TEAM_BLOCK)
         return;
     __syncthreads();
-    if (crew->kind == RFI_TEAM_CLUSTER)
+    if (group->kind == RFI_TEAM_CLUSTER)
         return warp_index() == 0 ? cluster_arrive() : cluster_arrive_relaxed();
-    crew->awaited += crew->blocks;
+    group->awaited += group->blocks;
     if (threadIdx.x == 0)
-        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(crew->arrivals + crew->index)
-                     : "memory");
+        increment_releasing(group->arrivals + group->index);
 }
 
-/* team_arrive for a block that, since the last barrier, has neither touched another's memory nor
- * done anything that another must see. It does not wait for the block's own stores to land. */
-RFI_INLINE void team_arrive_relaxed(team *crew) {
-    if (crew->kind == RFI_TEAM_CLUSTER)
+/* This replaces team_arrive for a block that, since the last barrier, has neither touched
+ * another's memory nor done anything that another must see. It does not wait for the block's own
+ * stores to land. */
+RFI_INLINE void team_arrive_relaxed(team *group) {
+    if (group->kind == RFI_TEAM_CLUSTER)
         cluster_arrive_relaxed();
     else
-        team_arrive(crew);
+        team_arrive(group);
 }
 
 RFI_INLINE uint32_t load_acquiring(const uint32_t *global) {
@@ -76,18 +83,19 @@ RFI_INLINE uint32_t load_acquiring(const uint32_t *global) {
     return value;
 }
 
-/* Also orders the block's own work since it arrived. Without that last barrier, compute-sanitizer's
- * racecheck also loses track of a cluster barrier that another arrival follows. */
-RFI_INLINE void team_wait(const team *crew) {
-    if (crew->kind == RFI_TEAM_CLUSTER)
+/* This also orders the block's own work since it arrived. Without that last barrier,
+ * compute-sanitizer's racecheck also loses track of a cluster barrier that another arrival
+ * follows. */
+RFI_INLINE void team_wait(const team *group) {
+    if (group->kind == RFI_TEAM_CLUSTER)
         cluster_wait();
-    if (crew->kind == RFI_TEAM_GRID && threadIdx.x == 0)
-        while ((int32_t)(load_acquiring(crew->arrivals + crew->index) - crew->awaited) < 0) {
+    if (group->kind == RFI_TEAM_GRID && threadIdx.x == 0)
+        while ((int32_t)(load_acquiring(group->arrivals + group->index) - group->awaited) < 0) {
         }
     __syncthreads();
 }
 
-RFI_INLINE void team_sync(team *crew) {
-    team_arrive(crew);
-    team_wait(crew);
+RFI_INLINE void team_sync(team *group) {
+    team_arrive(group);
+    team_wait(group);
 }

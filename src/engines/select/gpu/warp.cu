@@ -1,8 +1,10 @@
-/* Short rows and k up to 32: one warp per row, with no block barrier.
+/* This kernel serves short rows, with k up to 32. A warp takes a row, and needs no block
+ * barrier.
  *
  * The k-th greatest of the lanes' maxima is a bound that k elements reach, and usually few more.
- * Only those few are ranked, by comparing all pairs, and lane i ends up with the i-th best. A row
- * of one chunk stays in registers throughout; a longer one is read a second time, from the cache.
+ * Only those few are ranked, by comparing all pairs, and lane i ends up with the i-th best. A
+ * row of one chunk stays in registers throughout; a longer one is read a second time, from the
+ * cache.
  *
  * When later positions win ties the row is read backwards. So what is read later always loses a
  * tie, and the filter needs no more than keys. */
@@ -13,8 +15,9 @@ RFI_INLINE bool has_quick_key(rfi_type type) {
     return type == RFI_FLOAT32 || type == RFI_BFLOAT16 || type == RFI_FLOAT16;
 }
 
-/* Orders as rfi_key does, in half the instructions for the floats that widen to float32, but cannot
- * be undone. Adding zero turns -0 into +0 and every NaN into the greatest one. */
+/* This key orders as rfi_key does, in half the instructions for the floats that widen to
+ * float32, but cannot be undone. Adding zero turns -0 into +0 and every NaN into the greatest
+ * one. */
 RFI_INLINE uint64_t quick_key(rfi_type type, uint64_t bits, uint64_t flip) {
     if (!has_quick_key(type))
         return rfi_key(type, bits, flip);
@@ -31,13 +34,13 @@ RFI_INLINE bool reaches(bool wide, uint64_t key, uint64_t bound) {
     return wide ? key >= bound : (uint32_t)key >= (uint32_t)bound;
 }
 
-/* A lane's share of WARP_SIZE * items elements in reading order: every 32nd, from
- * its own number. */
+/* A chunk is WARP_SIZE * items elements in reading order. A lane holds every 32nd of them, from
+ * its own number on. */
 typedef struct chunk {
-    int32_t items; /* a constant */
+    int32_t items; /* This is a constant. */
     uint64_t *keys;
     uint32_t first;
-    uint32_t present; /* a bit for each key */
+    uint32_t present; /* Each key has a bit here. */
 } chunk;
 
 RFI_INLINE uint32_t position_read(const topk_problem *problem, const topk_segment *row,
@@ -101,7 +104,7 @@ RFI_INLINE uint64_t greatest_key(bool wide, const chunk *part) {
     return greatest;
 }
 
-/* The `wanted`-th greatest distinct key among the lanes, or 0. */
+/* Returns the `wanted`-th greatest distinct key among the lanes, or 0. */
 RFI_INLINE uint64_t bound_from_lanes(bool wide, uint64_t mine, uint32_t wanted) {
     uint64_t greatest = warp_fold_key(wide, RFI_OP_MAX, mine);
 #pragma unroll
@@ -133,10 +136,11 @@ RFI_INLINE rank take_batch(bool wide, rank_list batch, uint32_t count) {
     return lane_index() < count ? load_rank(wide, batch, lane_index()) : NO_RANK;
 }
 
-/* Sorts the first 32 of a list's `count` ranks, and needs room for 32. Lane i has taken its i-th,
- * and gets the i-th best. */
+/* Sorts the first 32 of a list's `count` rank keys, and needs room for 32. Lane i has taken its
+ * i-th, and gets the i-th best. */
 RFI_INLINE rank sort_batch(bool wide, rank_list batch, uint32_t count, rank mine) {
-    store_rank(wide, batch, lane_index(), mine); /* pads the list, so the loop needs no tail */
+    /* This pads the list, so the loop needs no tail. */
+    store_rank(wide, batch, lane_index(), mine);
     __syncwarp();
     uint32_t place = 0;
     RFI_ROLLED
@@ -151,8 +155,8 @@ RFI_INLINE rank sort_batch(bool wide, rank_list batch, uint32_t count, rank mine
     return load_rank(wide, batch, lane_index());
 }
 
-/* The best 32 of two sorted sets. Each lane's better of one and the other reversed is a bitonic
- * sequence of exactly those, which five exchanges sort. */
+/* Returns the best 32 of two sorted sets. Each lane's better of one and the other reversed is a
+ * bitonic sequence of exactly those, which five exchanges sort. */
 RFI_INLINE rank merge_lanes(bool wide, rank first, rank second) {
     rank mine = better_rank(wide, first, shuffle_rank(wide, second, WARP_SIZE - 1 - lane_index()));
     RFI_ROLLED
@@ -199,7 +203,7 @@ RFI_INLINE rank best_of_words(rfi_type type, const chunk *part, uint32_t wanted)
     return mine | ~TIE_MASK;
 }
 
-/* Of a row that has every element. Only the tie-break of the result counts. */
+/* The chunk must hold the whole row. Only the tie-break of the result has a meaning. */
 RFI_INLINE rank best_of_chunk(rfi_type type, const chunk *part, uint32_t wanted, rank_list list) {
     bool wide = is_wide(type);
     if (rfi_size_of(type) <= 2)
@@ -210,7 +214,8 @@ RFI_INLINE rank best_of_chunk(rfi_type type, const chunk *part, uint32_t wanted,
 
 RFI_INLINE rank best_of_short_row(rfi_type type, const topk_problem *problem,
                                   const topk_segment *row, chunk *part, rank_list list) {
-    if (is_solid_chunk(type, problem, row, part)) { /* apart, so that `present` is a constant */
+    /* This case is apart so that its `present` is a constant. */
+    if (is_solid_chunk(type, problem, row, part)) {
         load_solid_chunk(type, problem, row, part);
         return best_of_chunk(type, part, row->wanted, list);
     }
@@ -225,7 +230,8 @@ RFI_INLINE uint64_t bound_from_row(rfi_type type, const topk_problem *problem,
     enum { PREFETCHED = 8192 };
     uint32_t size = part->items * WARP_SIZE;
     uint64_t greatest = 0;
-    if (row->x.step == rfi_size_of(type) && row->length > size) /* loads are a chunk at a time */
+    /* The loads ask for only one chunk at a time. */
+    if (row->x.step == rfi_size_of(type) && row->length > size)
         prefetch_lines(row->x.first, min(row->length, PREFETCHED) * rfi_size_of(type));
     part->first = (row->length + size - 1) / size * size;
     RFI_ROLLED
@@ -237,7 +243,7 @@ RFI_INLINE uint64_t bound_from_row(rfi_type type, const topk_problem *problem,
     return bound_from_lanes(wide, greatest, row->wanted);
 }
 
-/* When ties or a weak bound fill the list, it is cut back to the ranks wanted and
+/* When ties or a weak bound fill the list, it is cut back to the rank keys wanted and
  * the bound rises. */
 RFI_INLINE rank best_of_long_row(rfi_type type, const topk_problem *problem,
                                  const topk_segment *row, chunk *part, rank_list list) {
@@ -253,7 +259,8 @@ RFI_INLINE rank best_of_long_row(rfi_type type, const topk_problem *problem,
 
         rank best = best_of_list(wide, list, count, row->wanted);
         bound = key_of(wide, shuffle_rank(wide, best, row->wanted - 1)) + 1;
-        if (part->first >= row->length || reaches(wide, 0, bound)) /* or no later key can win */
+        /* The second test finds that no later key can win. */
+        if (part->first >= row->length || reaches(wide, 0, bound))
             return best;
         store_rank(wide, list, lane_index(), best);
         __syncwarp();
@@ -261,7 +268,7 @@ RFI_INLINE rank best_of_long_row(rfi_type type, const topk_problem *problem,
     }
 }
 
-/* Values are read again, from the cache. */
+/* This reads the values again, from the cache. */
 RFI_INLINE void write_row(int32_t size, bool plain, const topk_problem *problem,
                           const topk_segment *segment, rank best) {
     uint32_t slot = lane_index();

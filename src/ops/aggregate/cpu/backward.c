@@ -12,7 +12,7 @@ typedef struct job {
     int64_t edges_per_task;
 } job;
 
-/* A slice of one edge's columns. An ignored edge has the destination -1. */
+/* A piece is a slice of one edge's columns. An ignored edge has the destination -1. */
 typedef struct piece {
     int64_t edge, destination, source, degree;
     int64_t plane, column;
@@ -29,10 +29,10 @@ static rfi_line line_of(const edges_problem *problem, const fold_matrix *matrix,
                       matrix->column_step, matrix->planes.size};
 }
 
-static void keep_own_columns(const edges_problem *problem, const piece *at, buffer *tile) {
+static void keep_own_columns(const edges_problem *problem, const piece *at, buffer *chunk) {
     if (problem->winners.planes.size)
-        keep_won(problem->work, tile->bytes,
-                 line_of(problem, &problem->winners, at->destination, at), at->edge, tile->bytes,
+        keep_won(problem->work, chunk->bytes,
+                 line_of(problem, &problem->winners, at->destination, at), at->edge, chunk->bytes,
                  at->width);
 }
 
@@ -51,8 +51,8 @@ static void write_grad_x(const edges_problem *problem, const piece *at, const ch
                   line_of(problem, &problem->grad_x, at->edge, at), at->width);
 }
 
-RFI_INLINE void multiply_tiles(rfi_type work, const char *a, const char *b, char *products,
-                               int32_t count) {
+RFI_INLINE void multiply_chunks(rfi_type work, const char *a, const char *b, char *products,
+                                int32_t count) {
     int32_t size = rfi_size_of(work);
     for (int64_t i = 0; i < count; i++)
         rfi_store_bits(size, products + i * size,
@@ -66,9 +66,9 @@ static double dot_with_x(const edges_problem *problem, const piece *at, const ch
     const char *x = rfi_read_tile(problem->x_type, line_of(problem, &problem->x, at->source, at),
                                   work, at->width, products.bytes);
     if (work == RFI_FLOAT32)
-        multiply_tiles(RFI_FLOAT32, x, gradient, products.bytes, at->width);
+        multiply_chunks(RFI_FLOAT32, x, gradient, products.bytes, at->width);
     else
-        multiply_tiles(RFI_FLOAT64, x, gradient, products.bytes, at->width);
+        multiply_chunks(RFI_FLOAT64, x, gradient, products.bytes, at->width);
     keep_own_columns(problem, at, &products);
     uint64_t sum;
     rfi_fold_along(RFI_OP_SUM, work, &(rfi_tile_rows){products.bytes, 0, 1, at->width},
@@ -79,7 +79,7 @@ static double dot_with_x(const edges_problem *problem, const piece *at, const ch
 static void differentiate_edge(const edges_problem *problem, piece at) {
     rfi_type work = problem->work;
     bool counts = at.destination >= 0 && in_range(at.source, problem->graph.sources);
-    double dot = 0; /* a running float32 total would stall on a very wide row */
+    double dot = 0; /* A float32 accumulator would stall on a very wide row. */
     for (at.plane = 0; at.plane < problem->planes.count; at.plane++) {
         for (at.column = 0; at.column < problem->width; at.column += SLICE) {
             at.width = (int32_t)rfi_min(SLICE, problem->width - at.column);

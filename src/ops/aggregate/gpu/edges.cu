@@ -1,12 +1,12 @@
 /* The gradients that belong to one edge each. A warp takes 32 edges, so heavy rows cost no more
- * than light ones: each lane looks up one edge, and then groups of lanes take the edges in turn and
- * share out their columns. */
+ * than light ones: each lane looks up one edge, and then groups of lanes take the edges in turn
+ * and divide their columns among the lanes. */
 #include "engines/fold/gpu/tiling.cuh"
 #include "ops/aggregate/params.h"
 
 enum { IN_FLIGHT = 4 };
 
-/* All constants. A tensor that is not used has the type -1, or the size 0. */
+/* Every field is a constant. A tensor that is not used has the type -1, or the size 0. */
 typedef struct edges_form {
     rfi_type work, grad_out;
     int32_t winner_size;
@@ -15,7 +15,7 @@ typedef struct edges_form {
 
 typedef struct edge_job {
     int64_t edge;
-    int64_t destination; /* -1 for an edge that is ignored, or has a bad source */
+    int64_t destination; /* This is -1 for an edge that is ignored, or has a bad source. */
     int64_t source;
     uint64_t factor;
 } edge_job;
@@ -26,8 +26,8 @@ RFI_INLINE uint64_t load_as(rfi_type type, rfi_type work, const fold_matrix *mat
                     rfi_load_bits(rfi_size_of(type), row + column * matrix->column_step));
 }
 
-/* Writes the lane's columns of the edge's grad_x, and returns their share of the dot product. That
- * is a double, since a running float32 total would stall on a very wide row. */
+/* Writes the lane's columns of the edge's grad_x, and returns their part of the dot product.
+ * That is a double, since a float32 accumulator would stall on a very wide row. */
 RFI_INLINE double differentiate_plane(edges_form form, const edges_problem *problem, edge_job job,
                                       int64_t plane, uint32_t lane, uint32_t lanes) {
     double dot = 0;
@@ -70,7 +70,7 @@ RFI_INLINE double differentiate_plane(edges_form form, const edges_problem *prob
     return dot;
 }
 
-/* Also checks row `number` of row_ptr, which the search alone would pass over. */
+/* This also checks row `number` of row_ptr, which the search alone would pass over. */
 RFI_INLINE edge_job look_up_edge(edges_form form, const edges_problem *problem,
                                  const rfi_context *context, int64_t number, int64_t *degree) {
     const fold_graph *graph = &problem->graph;
@@ -118,12 +118,12 @@ aggregate_edges(PARAMETER backward_problem whole, PARAMETER edges_settings setti
                         __shfl_sync(ALL_LANES, mine.destination, turn, lanes),
                         __shfl_sync(ALL_LANES, mine.source, turn, lanes),
                         __shfl_sync(ALL_LANES, mine.factor, turn, lanes)};
-        double share = 0;
+        double lane_dot = 0;
         RFI_ROLLED
         for (int64_t plane = 0; job.edge < problem->graph.edges && plane < problem->planes.count;
              plane++)
-            share += differentiate_plane(form, problem, job, plane, lane, lanes);
-        uint64_t dot = rfi_cast(RFI_FLOAT64, form.work, rfi_double_bits(share));
+            lane_dot += differentiate_plane(form, problem, job, plane, lane, lanes);
+        uint64_t dot = rfi_cast(RFI_FLOAT64, form.work, rfi_double_bits(lane_dot));
         RFI_ROLLED
         for (uint32_t distance = 1; form.x >= 0 && distance < lanes; distance *= 2)
             dot = rfi_combine(RFI_OP_SUM, form.work, dot, swap_with_lane(wide, dot, distance));

@@ -1,6 +1,6 @@
-/* What follows the sort in a transposition, a thread for each entry. The first launch finds where
- * each source starts among the sorted sources, and the second overwrites those
- * with destinations. */
+/* This kernel follows the sort in a transposition, with a thread for each entry. The first
+ * launch finds where each source starts among the sorted sources, and the second overwrites
+ * those with destinations. */
 #include "cuda/device/kernel.cuh"
 #include "ops/aggregate/transpose_params.h"
 
