@@ -43,7 +43,7 @@ set(cpu_kernels ${sources})
 list(FILTER cpu_kernels INCLUDE REGEX "/src/(engines|ops)/.*/cpu(/[a-z_]+)?\\.c$|/src/cpu/[a-z]+_chunk\\.c$")
 list(REMOVE_ITEM sources ${cpu_kernels})
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS src/*.cu src/*.cuh src/*.h)
-list(FILTER device_files EXCLUDE REGEX "/cpu/[^/]*$|/src/cpu/")
+list(FILTER device_files EXCLUDE REGEX "/src/cpu/|/src/(engines|ops)/.*/cpu/")
 
 rowfold_embed_device_files(${PROJECT_BINARY_DIR}/embedded.c ${PROJECT_SOURCE_DIR}/src ${device_files})
 rowfold_cpu_kernels(cpu_objects ${cpu_kernels})

@@ -1,7 +1,7 @@
 /* These loops cast and scale a chunk. With constant types and steps, the compiler vectorises the
  * loops. */
+#include "cpu/chunks.h"
 #include "cpu/prefetch.h"
-#include "cpu/tiles.h"
 
 RFI_INLINE void cast_elements(rfi_type from, const char *restrict source, int64_t source_step,
                               rfi_type to, char *restrict destination, int64_t destination_step,
@@ -43,8 +43,8 @@ RFI_INLINE void cast_as(rfi_type from, rfi_line source, rfi_type to, rfi_line de
         cast_as(RFI_##from, source, RFI_##to, destination, count);                                 \
         break
 
-void rfi_cast_tile(rfi_type from, rfi_line source, rfi_type to, rfi_line destination,
-                   int32_t count) {
+void rfi_cast_chunk(rfi_type from, rfi_line source, rfi_type to, rfi_line destination,
+                    int32_t count) {
     if (from == to || !rfi_is_float(to)) { /* then a sign matters only where it is extended */
         from = rfi_size_of(from) < rfi_size_of(to) ? from : rfi_unsigned_of_size(rfi_size_of(from));
         to = rfi_unsigned_of_size(rfi_size_of(to));
@@ -91,8 +91,8 @@ RFI_INLINE void scale_as(rfi_type work, const char *chunk, uint64_t factor, char
                        rfi_multiply(work, rfi_load_bits(size, chunk + i * size), factor));
 }
 
-void rfi_scale_tile(rfi_type work, const char *chunk, uint64_t factor, char *scaled,
-                    int32_t count) {
+void rfi_scale_chunk(rfi_type work, const char *chunk, uint64_t factor, char *scaled,
+                     int32_t count) {
     if (work == RFI_FLOAT32)
         scale_as(RFI_FLOAT32, chunk, factor, scaled, count);
     else if (work == RFI_FLOAT64)

@@ -1,5 +1,5 @@
 /* The instruction set is chosen at run time. The build compiles the CPU kernels once per set: each
- * cpu.c or cpu/ folder of an engine or operation, and the *_tile.c files here. It does so with
+ * cpu.c or cpu/ folder of an engine or operation, and the *_chunk.c files here. It does so with
  * RFI_ISA defined as the set's name. */
 #pragma once
 

@@ -1,6 +1,6 @@
 /* These loops do arithmetic on chunks of float32 or float64. */
+#include "cpu/chunks.h"
 #include "cpu/lanes.h"
-#include "cpu/tiles.h"
 
 RFI_INLINE lanes add_squares(rfi_type work, lanes sum, lanes values) {
     return work == RFI_FLOAT32 ? (lanes){.f32 = sum.f32 + values.f32 * values.f32}
@@ -43,7 +43,7 @@ RFI_INLINE void combine_as(bool adds, rfi_type work, const char *a, uint64_t fac
     }
 }
 
-void rfi_add_tiles(rfi_type work, const char *a, const char *b, char *sums, int32_t count) {
+void rfi_add_chunks(rfi_type work, const char *a, const char *b, char *sums, int32_t count) {
     if (work == RFI_FLOAT32)
         combine_as(true, RFI_FLOAT32, a, 0, b, sums, count);
     else
@@ -53,7 +53,7 @@ void rfi_add_tiles(rfi_type work, const char *a, const char *b, char *sums, int3
 void rfi_apply_weights(rfi_type work, const char *chunk, uint64_t factor, const char *weights,
                        char *out, int32_t count) {
     if (!weights)
-        rfi_scale_tile(work, chunk, factor, out, count);
+        rfi_scale_chunk(work, chunk, factor, out, count);
     else if (work == RFI_FLOAT32)
         combine_as(false, RFI_FLOAT32, chunk, factor, weights, out, count);
     else

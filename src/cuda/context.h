@@ -23,25 +23,25 @@ typedef struct rfi_context {
 } rfi_context;
 
 enum { RFI_STATIC_SHARED_BYTES = 2560 }; /* at most, in any kernel */
-enum { RFI_MAX_MAPS = 2 };
+enum { RFI_MAX_TENSOR_MAPS = 2 };
 
 /* This says whether a TMA tensor map can describe a dimension of `extent` entries that lie `inner`
  * bytes apart, inside one whose entries lie `stride` apart. A box's coordinates must fit int32,
  * even past the end. */
-RFI_INLINE bool rfi_can_map_dimension(int64_t extent, int64_t inner, int64_t stride) {
+RFI_INLINE bool rfi_tma_can_map_dimension(int64_t extent, int64_t inner, int64_t stride) {
     return extent > 0 && extent <= INT32_MAX / 2 && stride % 16 == 0 && stride < (int64_t)1 << 40 &&
            stride / inner >= extent;
 }
 
 /* This is a TMA tensor map in the driver's own form, a CUtensorMap. */
-typedef struct rfi_encoded_map {
+typedef struct rfi_encoded_tensor_map {
 #ifdef __CUDACC_RTC__
     alignas(128) uint64_t words[16];
 #else
     _Alignas(128) uint64_t words[16];
 #endif
-} rfi_encoded_map;
+} rfi_encoded_tensor_map;
 
-typedef struct rfi_encoded_maps {
-    rfi_encoded_map of[RFI_MAX_MAPS];
-} rfi_encoded_maps;
+typedef struct rfi_encoded_tensor_maps {
+    rfi_encoded_tensor_map of[RFI_MAX_TENSOR_MAPS];
+} rfi_encoded_tensor_maps;

@@ -15,7 +15,7 @@ typedef struct launch {
     const void *problem;
     rfi_gpu_facts facts;
     rfi_gpu_plan plan;
-    rfi_encoded_maps maps;
+    rfi_encoded_tensor_maps maps;
     int32_t mapped_part; /* whose maps those are */
     rfi_found_kernel kernels[RFI_MAX_STEPS];
 } launch;
@@ -44,7 +44,7 @@ static void log_launch(const launch *job) {
     rfi_log_call(job->call, how.chars);
 }
 
-static rf_status encode_tensor_map(const rfi_tensor_map *map, rfi_encoded_map *encoded) {
+static rf_status encode_tensor_map(const rfi_tensor_map *map, rfi_encoded_tensor_map *encoded) {
     return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16,
                       map->extents[3] ? 4 : 3, map->first, map->extents, map->strides, map->box,
                       (uint32_t[]){1, 1, 1, 1}, 0, RFI_CU_TENSOR_MAP_SWIZZLE_128B,

@@ -60,15 +60,15 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
     return step;
 }
 
-bool rfi_can_map(const rfi_tensor_map *map) {
+bool rfi_tma_can_map(const rfi_tensor_map *map) {
     return (uintptr_t)map->first % 16 == 0 &&
-           rfi_can_map_dimension(map->extents[0], 2, map->strides[0]) &&
-           rfi_can_map_dimension(map->extents[1], map->strides[0], map->strides[1]) &&
-           rfi_can_map_dimension(map->extents[2], 16, 16 * map->extents[2]);
+           rfi_tma_can_map_dimension(map->extents[0], 2, map->strides[0]) &&
+           rfi_tma_can_map_dimension(map->extents[1], map->strides[0], map->strides[1]) &&
+           rfi_tma_can_map_dimension(map->extents[2], 16, 16 * map->extents[2]);
 }
 
-void rfi_set_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
-                 int32_t box_rows) {
+void rfi_set_tensor_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
+                        int32_t box_rows) {
     rfi_plan_part *part = &plan->parts[plan->part];
     memcpy(map.box, (int32_t[]){box_width, box_rows, 1, 1}, sizeof map.box);
     part->maps[index] = map;

@@ -26,7 +26,8 @@ enum { RFI_MAX_PARTS = 12, RFI_MAX_ZEROED = 12, RFI_MAX_PROBLEM_BYTES = 16 << 10
 enum { RFI_MAX_PARAMETER_BYTES = 4096 }; /* of a kernel, before CUDA 12.1 */
 
 /* A kernel's parameters are its planner's problem struct, its step's settings, rfi_context, and
- * if it wants them, rfi_encoded_maps. Its source gets the constants by including "constants.h". */
+ * if it wants them, rfi_encoded_tensor_maps. Its source gets the constants by including
+ * "constants.h". */
 typedef struct rfi_kernel {
     const char *name;
     const char *source;
@@ -68,7 +69,7 @@ typedef struct rfi_plan_part {
     const void *problem;
     int64_t workspace_base;
     int32_t map_count;
-    rfi_tensor_map maps[RFI_MAX_MAPS];
+    rfi_tensor_map maps[RFI_MAX_TENSOR_MAPS];
 } rfi_plan_part;
 
 typedef struct rfi_byte_range {
@@ -109,11 +110,11 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
                        const void *settings, size_t settings_bytes);
 
 /* This says whether TMA can take the address, extents and strides of a map of three dimensions. */
-bool rfi_can_map(const rfi_tensor_map *map);
+bool rfi_tma_can_map(const rfi_tensor_map *map);
 
 /* This sets one of the current planner's tensor maps. Those before it must be set too. */
-void rfi_set_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
-                 int32_t box_rows);
+void rfi_set_tensor_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
+                        int32_t box_rows);
 
 /* These append `bytes` to the workspace, and return their offset from the current planner's base.
  * The first offset is 0, unless the planner has already added an operand or a sub-plan. Zeroed

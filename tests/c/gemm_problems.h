@@ -10,7 +10,7 @@ typedef enum { LINEAR, LINEAR_ARGMAX, STACKED, LISTED, GEMM_CALLS } gemm_call;
 typedef struct gemm_case {
     gemm_call call;
     rfi_type a, b, bias, out;
-    int64_t rows, columns, depth, groups;
+    int64_t rows, columns, k, groups;
     const char *strategy;
 } gemm_case;
 
@@ -22,14 +22,14 @@ static inline gemm_case random_gemm_case(void) {
     test.out = random_below(2) ? test.a : random_float();
     test.rows = random_size(12);
     test.columns = random_size(18);
-    test.depth = random_size(10) << (random_below(5) ? 4 : 0);
+    test.k = random_size(10) << (random_below(5) ? 4 : 0);
     test.groups = random_size(8);
     return test;
 }
 
 static inline rf_status match_gemm_case(gemm_case test, gemm_job *job) {
-    int64_t a_shape[] = {test.rows, test.depth}, out_shape[] = {test.rows, test.columns};
-    int64_t b_shape[] = {test.groups, test.columns, test.depth}, cuts = test.groups + 1;
+    int64_t a_shape[] = {test.rows, test.k}, out_shape[] = {test.rows, test.columns};
+    int64_t b_shape[] = {test.groups, test.columns, test.k}, cuts = test.groups + 1;
     rf_device gpu = rf_cuda(0);
     rf_tensor a = rf_tensor_of(NULL, gpu, dtype_of(test.a), 2, a_shape),
               b = rf_tensor_of(NULL, gpu, dtype_of(test.b), 3, b_shape),
@@ -57,8 +57,8 @@ static inline rf_status match_gemm_case(gemm_case test, gemm_job *job) {
     job->problem.spec.form = GEMM_LISTS;
     job->problem.groups = rfi_min(test.groups, GEMM_MOST_LISTED);
     for (int64_t group = 0; group < job->problem.groups; group++) {
-        job->listed[GEMM_A][group] = (gemm_entry){NULL, test.rows, test.depth, test.depth, 1};
-        job->listed[GEMM_B][group] = (gemm_entry){NULL, test.columns, test.depth, test.depth, 1};
+        job->listed[GEMM_A][group] = (gemm_entry){NULL, test.rows, test.k, test.k, 1};
+        job->listed[GEMM_B][group] = (gemm_entry){NULL, test.columns, test.k, test.k, 1};
         job->listed[GEMM_OUT][group] = (gemm_entry){NULL, test.rows, test.columns, test.columns, 1};
     }
     return RF_OK;

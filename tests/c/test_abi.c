@@ -65,7 +65,7 @@ SAME_CONSTANT(CU_GET_PROC_ADDRESS_LEGACY_STREAM);
 SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_UINT16);
 SAME_CONSTANT(CU_TENSOR_MAP_SWIZZLE_128B);
 SAME_CONSTANT(CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
-SAME_SIZE(rfi_encoded_map, CUtensorMap);
+SAME_SIZE(rfi_encoded_tensor_map, CUtensorMap);
 
 /* Fails to compile if a function is not in the headers. */
 #define IS_DECLARED(name, parameters) typedef __typeof__(name) name##_type;

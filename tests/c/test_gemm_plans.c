@@ -13,17 +13,16 @@ static void test_every_plan_fits_its_chip(void) {
             CHECK(step_fits(&plan.steps[step], gpu));
         CHECK(plan.step_count > 0 &&
               (plan.parts[plan.steps[0].part].map_count == 0 || gpu->arch == 90));
-        if (test.call == STACKED || (test.call == LISTED && test.depth % 8 == 0))
+        if (test.call == STACKED || (test.call == LISTED && test.k % 8 == 0))
             CHECK(plan.step_count == 1 && plan.workspace_bytes <= (test.call == LISTED) << 20);
         if (test.call == LINEAR)
             CHECK(plan.workspace_bytes <= 18 << 20);
     }
 }
 
-static void expect_strategy(int64_t rows, int64_t depth, int32_t arch, const char *strategy) {
+static void expect_strategy(int64_t rows, int64_t k, int32_t arch, const char *strategy) {
     rfi_gpu_facts gpu = chip(arch);
-    gemm_case test = {LINEAR, RFI_BFLOAT16, RFI_BFLOAT16, -1, RFI_BFLOAT16,
-                      rows,   4096,         depth,        1,  NULL};
+    gemm_case test = {LINEAR, RFI_BFLOAT16, RFI_BFLOAT16, -1, RFI_BFLOAT16, rows, 4096, k, 1, NULL};
     EXPECT_OK(plan_gemm_case(test, &gpu, &plan));
     CHECK(strcmp(plan.strategy, strategy) == 0);
 }

@@ -5,7 +5,7 @@
 #include "cuda/device/mbarrier.cuh"
 
 /* An unwanted vector's address may be anything. */
-RFI_INLINE void copy_vector_or_zeros(void *shared, const void *global, bool is_wanted) {
+RFI_INLINE void cp_async_or_zeros(void *shared, const void *global, bool is_wanted) {
 #if RFI_ARCH >= 80
     asm volatile(
         "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
@@ -17,23 +17,23 @@ RFI_INLINE void copy_vector_or_zeros(void *shared, const void *global, bool is_w
 }
 
 #if RFI_ARCH >= 80
-#define COPIES_ASM(instruction) asm volatile(instruction ::: "memory")
+#define CP_ASYNC_ASM(instruction) asm volatile(instruction ::: "memory")
 #else
-#define COPIES_ASM(instruction) ((void)0)
+#define CP_ASYNC_ASM(instruction) ((void)0)
 #endif
 
-RFI_INLINE void commit_copies(void) {
-    COPIES_ASM("cp.async.commit_group;");
+RFI_INLINE void cp_async_commit(void) {
+    CP_ASYNC_ASM("cp.async.commit_group;");
 }
 
 /* Waits until no more than the last `running` groups, at most 3, are still running. */
-RFI_INLINE void wait_for_copies(int32_t running) {
+RFI_INLINE void cp_async_wait(int32_t running) {
     if (running == 0)
-        COPIES_ASM("cp.async.wait_group 0;");
+        CP_ASYNC_ASM("cp.async.wait_group 0;");
     else if (running == 1)
-        COPIES_ASM("cp.async.wait_group 1;");
+        CP_ASYNC_ASM("cp.async.wait_group 1;");
     else if (running == 2)
-        COPIES_ASM("cp.async.wait_group 2;");
+        CP_ASYNC_ASM("cp.async.wait_group 2;");
     else
-        COPIES_ASM("cp.async.wait_group 3;");
+        CP_ASYNC_ASM("cp.async.wait_group 3;");
 }

@@ -6,8 +6,8 @@
  * lower. */
 #pragma once
 
-#include "cuda/device/reals.cuh"
 #include "cuda/device/mbarrier.cuh"
+#include "cuda/device/reals.cuh"
 
 RFI_INLINE uint32_t row_in_block(void) {
     return lane_index() / 4;
@@ -17,7 +17,8 @@ RFI_INLINE uint32_t pair_in_row(void) {
     return lane_index() % 4;
 }
 
-#define FRAGMENT "+f"(accumulators[0]), "+f"(accumulators[1]), "+f"(accumulators[2]), "+f"(accumulators[3])
+#define FRAGMENT                                                                                   \
+    "+f"(accumulators[0]), "+f"(accumulators[1]), "+f"(accumulators[2]), "+f"(accumulators[3])
 #define MMA_16(types)                                                                              \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." types                                             \
         ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                     \
@@ -29,8 +30,9 @@ RFI_INLINE uint32_t pair_in_row(void) {
         : FRAGMENT                                                                                 \
         : "r"(upper), "r"(lower), "r"(right))
 
-/* Computes accumulators[16, 8] += a[16, 16] b[8, 16]^T. The blocks of a go down, and then across. */
-RFI_INLINE void multiply_in_warp(rfi_type type, uint4 a, uint2 b, float *accumulators) {
+/* Computes accumulators[16, 8] += a[16, 16] b[8, 16]^T. The blocks of a go down, and then across.
+ */
+RFI_INLINE void mma(rfi_type type, uint4 a, uint2 b, float *accumulators) {
 #if RFI_ARCH >= 80
     if (type == RFI_FLOAT16)
         MMA_16("f16.f16");
@@ -42,19 +44,19 @@ RFI_INLINE void multiply_in_warp(rfi_type type, uint4 a, uint2 b, float *accumul
 #endif
 }
 
-#define LDMATRIX(transpose)                                                                          \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" transpose ".shared.b16 {%0, %1, %2, %3}, [%4];"        \
+#define LDMATRIX(transpose)                                                                        \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" transpose ".shared.b16 {%0, %1, %2, %3}, [%4];"   \
                  : "=r"(blocks.x), "=r"(blocks.y), "=r"(blocks.z), "=r"(blocks.w)                  \
                  : "r"(shared_address(address))                                                    \
                  : "memory")
-#define STMATRIX(transpose)                                                                         \
-    BULK_ASM("stmatrix.sync.aligned.m8n8.x4" transpose                                                  \
+#define STMATRIX(transpose)                                                                        \
+    SM90_ASM("stmatrix.sync.aligned.m8n8.x4" transpose                                             \
              ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(address)),                 \
              "r"(blocks.x), "r"(blocks.y), "r"(blocks.z), "r"(blocks.w))
 
 /* Loads four blocks from shared memory. Lane 8 * b + r gives the address, aligned to 16 bytes, of
  * row r of block b, or if they are transposed, of its column r. */
-RFI_INLINE uint4 load_blocks_at(const char *address, bool is_transposed) {
+RFI_INLINE uint4 ldmatrix(const char *address, bool is_transposed) {
     uint4 blocks;
     if (is_transposed)
         LDMATRIX(".trans");
@@ -64,7 +66,7 @@ RFI_INLINE uint4 load_blocks_at(const char *address, bool is_transposed) {
 }
 
 /* Stores four blocks in the same way. It needs sm_90. */
-RFI_INLINE void store_blocks_at(char *address, uint4 blocks, bool is_transposed) {
+RFI_INLINE void stmatrix(char *address, uint4 blocks, bool is_transposed) {
     if (is_transposed)
         STMATRIX(".trans");
     else
@@ -72,8 +74,8 @@ RFI_INLINE void store_blocks_at(char *address, uint4 blocks, bool is_transposed)
 }
 
 /* Loads the four blocks of a 16 x 16 matrix. */
-RFI_INLINE uint4 load_blocks(const char *first, uint32_t stride) {
-    return load_blocks_at(first + lane_index() % 16 * stride + lane_index() / 16 * 16, false);
+RFI_INLINE uint4 ldmatrix_16x16(const char *first, uint32_t stride) {
+    return ldmatrix(first + lane_index() % 16 * stride + lane_index() / 16 * 16, false);
 }
 
 RFI_INLINE uint32_t widen_e4m3_pair(uint16_t pair) {

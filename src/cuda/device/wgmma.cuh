@@ -10,15 +10,15 @@
 
 /* Describes a matrix whose rows are 128 bytes, swizzled as a TMA load leaves them. `address` may
  * point into its first row, which is aligned to 1024. */
-RFI_INLINE uint64_t swizzled_matrix(uint32_t address) {
+RFI_INLINE uint64_t matrix_descriptor(uint32_t address) {
     const uint64_t swizzle_128 = 1, eight_rows = 8 * 128;
     return swizzle_128 << 62 | eight_rows / 16 << 32 | 1 << 16 | address % (1 << 18) / 16;
 }
 
 /* Describes several such matrices of `rows` rows, which lie one after another, as one matrix that
  * has them side by side. It is for an operand that wgmma transposes. */
-RFI_INLINE uint64_t swizzled_columns(uint32_t address, uint32_t rows) {
-    return swizzled_matrix(address) + (rows * 128 / 16 - 1 << 16);
+RFI_INLINE uint64_t transposed_descriptor(uint32_t address, uint32_t rows) {
+    return matrix_descriptor(address) + (rows * 128 / 16 - 1 << 16);
 }
 
 /* Returns where such a matrix keeps one of a row's eight vectors. */
@@ -74,8 +74,11 @@ RFI_INLINE void wgmma_wait(int32_t running) {
              ", %112, %113, %114, %115, %116, %117, %118, %119"                                    \
              ", %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define ACCUMULATORS_4(at)   "+f"(accumulators[at]), "+f"(accumulators[at + 1]), "+f"(accumulators[at + 2]), "+f"(accumulators[at + 3])
-#define ACCUMULATORS_16(at)  ACCUMULATORS_4(at), ACCUMULATORS_4(at + 4), ACCUMULATORS_4(at + 8), ACCUMULATORS_4(at + 12)
+#define ACCUMULATORS_4(at)                                                                         \
+    "+f"(accumulators[at]), "+f"(accumulators[at + 1]), "+f"(accumulators[at + 2]),                \
+        "+f"(accumulators[at + 3])
+#define ACCUMULATORS_16(at)                                                                        \
+    ACCUMULATORS_4(at), ACCUMULATORS_4(at + 4), ACCUMULATORS_4(at + 8), ACCUMULATORS_4(at + 12)
 #define ACCUMULATORS_32(at)  ACCUMULATORS_16(at), ACCUMULATORS_16(at + 16)
 #define ACCUMULATORS_64(at)  ACCUMULATORS_32(at), ACCUMULATORS_32(at + 32)
 #define ACCUMULATORS_128(at) ACCUMULATORS_64(at), ACCUMULATORS_64(at + 64)
@@ -83,7 +86,7 @@ RFI_INLINE void wgmma_wait(int32_t running) {
 #define WGMMA_OF(types, width, count, operands, ...)                                               \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" NAMES_##count    \
                  "}, " operands ";"                                                                \
-                 : ACCUMULATORS_##count(0)                                                                 \
+                 : ACCUMULATORS_##count(0)                                                         \
                  : __VA_ARGS__)
 #define WGMMA(width, count, ...)                                                                   \
     if (columns == width && type == RFI_FLOAT16)                                                   \
@@ -99,8 +102,8 @@ RFI_INLINE void wgmma_wait(int32_t running) {
     WGMMA(width, count, names ", 1, 1, 1, 1", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
 
 /* Adds a[64, 16] b[columns, 16]^T to accumulators[64, columns], or replaces them with it. */
-RFI_INLINE void multiply_in_warpgroup(rfi_type type, int32_t columns, uint64_t a, uint64_t b,
-                                      bool adds, float *accumulators) {
+RFI_INLINE void wgmma(rfi_type type, int32_t columns, uint64_t a, uint64_t b, bool adds,
+                      float *accumulators) {
     if (adds) {
         FROM_SHARED("1");
     } else {
@@ -110,8 +113,8 @@ RFI_INLINE void multiply_in_warpgroup(rfi_type type, int32_t columns, uint64_t a
 
 /* Computes accumulators[64, columns] += a[64, 16] b[16, columns]. Each warp has its rows of a as
  * mma.cuh's blocks, and must leave them alone until the product is done. */
-RFI_INLINE void multiply_fragments(rfi_type type, int32_t columns, uint4 a, uint64_t b,
-                                   float *accumulators) {
+RFI_INLINE void wgmma_from_registers(rfi_type type, int32_t columns, uint4 a, uint64_t b,
+                                     float *accumulators) {
     FROM_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36");
     FROM_REGISTERS(128, 64, "{%64, %65, %66, %67}, %68");
     FROM_REGISTERS(256, 128, "{%128, %129, %130, %131}, %132");

@@ -1,5 +1,5 @@
-/* Finding a group's matrices, and checking the index data that says where they are. For host and
- * device. */
+/* Finds a group's matrices, and checks the index data that says where they are, on host and device.
+ */
 #pragma once
 
 #include "engines/gemm/params.h"
@@ -12,15 +12,15 @@ RFI_INLINE gemm_group gemm_batch_group(const gemm_problem *problem, int64_t numb
     return group;
 }
 
-/* The offsets, with 0 before them and the number of rows after. */
+/* The boundaries are the offsets, with 0 before them and the number of rows after. */
 RFI_INLINE int64_t gemm_boundary(const gemm_problem *problem, int64_t number) {
     if (number == 0 || number == problem->groups)
         return number ? problem->whole.rows : 0;
     return rfi_index_at(problem->offsets, number - 1);
 }
 
-/* Rows outside the segments make groups of no depth, whose sums are zeros. So do the rows from a
- * good offset to the next good one, if there are bad ones between: every row gets written. */
+/* Rows outside the segments make groups with K = 0, whose results are zeros. So do the rows from a
+ * good offset to the next good one, if there are bad ones between. Thus every row gets written. */
 RFI_INLINE gemm_group gemm_offsets_group(const gemm_problem *problem, int64_t number,
                                          rfi_fault *fault) {
     gemm_group group = problem->whole;
@@ -40,7 +40,7 @@ RFI_INLINE gemm_group gemm_offsets_group(const gemm_problem *problem, int64_t nu
     bool is_segment = number > 0 && next == number + 1 && next < problem->groups;
     group.first_row = start;
     group.rows = rfi_max(end - start, 0);
-    group.depth = is_segment ? group.depth : 0;
+    group.k = is_segment ? group.k : 0;
     group.a.first += start * group.a.row_stride;
     group.b.first += is_segment ? (number - 1) * problem->b_stride : 0;
     group.out.first += start * group.out.row_stride;
@@ -52,7 +52,7 @@ RFI_INLINE gemm_entry gemm_entry_at(const gemm_job *job, int32_t side, int64_t n
     return table ? table[number] : job->listed[side][number];
 }
 
-/* The products may wrap, since a stride that is never applied may be anything. */
+/* The strides in bytes may wrap, since a stride that is never applied may be anything. */
 RFI_INLINE gemm_matrix gemm_matrix_of(rfi_type type, gemm_entry entry) {
     gemm_matrix matrix = {entry.data, (int64_t)((uint64_t)entry.row_stride * rfi_size_of(type)),
                           (int64_t)((uint64_t)entry.column_stride * rfi_size_of(type))};

@@ -1,5 +1,8 @@
 /* The problem of matrix products, and its kernels' settings, for host and device. Every operation
- * is some number of groups, each one product of plain matrices. */
+ * is some number of groups, each one product of plain matrices.
+ *
+ * A product has three parts: the format of the weight b, a main loop over K, and an epilogue. Each
+ * back end keeps its formats in formats/ and its epilogues in epilogues/, a small file each. */
 #pragma once
 
 #include "core/real.h"
@@ -14,11 +17,16 @@ enum {
     GEMM_LISTS,
 };
 
-/* A kernel makes all of it constant. An absent tensor has the type -1. */
+/* What becomes of the accumulators once the main loop has ended. */
+enum {
+    GEMM_EPILOGUE_STORE,  /* adds the bias, and stores them in `out` */
+    GEMM_EPILOGUE_ARGMAX, /* keeps each row's greatest, and has no `out` */
+};
+
+/* A kernel makes all of this constant. An absent tensor has the type -1. */
 typedef struct gemm_spec {
-    int32_t form;
-    rfi_type a, b, bias, work;
-    rfi_type out; /* without one, each row's sums are ranked */
+    int16_t form, epilogue;
+    rfi_type a, b, bias, work, out;
 } gemm_spec;
 
 /* Strides are in bytes. */
@@ -27,14 +35,14 @@ typedef struct gemm_matrix {
     int64_t row_stride, step;
 } gemm_matrix;
 
-/* out[rows, columns] = a[rows, depth] times b[columns, depth] */
+/* out[rows, columns] = a[rows, K] b[columns, K]^T. The rows and columns are a GEMM's M and N. */
 typedef struct gemm_group {
     gemm_matrix a, b, out;
-    int64_t rows, columns, depth;
+    int64_t rows, columns, k;
     int64_t first_row; /* among all of a's; 0 for lists */
 } gemm_group;
 
-/* The same layout as rf_matrix. */
+/* This has the same layout as rf_matrix. */
 typedef struct gemm_entry {
     char *data;
     int64_t rows, columns, row_stride, column_stride;
@@ -57,7 +65,7 @@ typedef struct gemm_problem {
     const gemm_entry *tables[GEMM_SIDES]; /* NULL for one that is in gemm_job */
     int64_t first_listed;                 /* this launch's place in the caller's lists */
 
-    partial *winners; /* on a GPU, if sums are ranked: [all of a's rows, fragments across] */
+    partial *winners; /* of the argmax epilogue on a GPU: [all of a's rows, fragments across] */
 } gemm_problem;
 
 /* A kernel that needs only the problem declares only that, and is quicker to launch. */
@@ -65,17 +73,14 @@ typedef struct gemm_job {
     gemm_problem problem;
     union {
         gemm_entry listed[GEMM_SIDES][GEMM_MOST_LISTED];
-        reduce_problem ranking; /* the argmax of the sums, as if they had been stored */
+        reduce_problem ranking; /* the argmax of the product, as if it had been stored */
     };
 } gemm_job;
 
-RFI_INLINE bool gemm_ranks(gemm_spec spec) {
-    return spec.out < 0;
-}
-
-/* Whether it is known, without reading index data, to have no result. */
+/* Tells whether the problem is known, without reading index data, to have no result. */
 RFI_INLINE bool gemm_is_empty(const gemm_problem *problem) {
-    bool has_results = problem->whole.rows && (problem->whole.columns || gemm_ranks(problem->spec));
+    bool has_results = problem->whole.rows &&
+                       (problem->whole.columns || problem->spec.epilogue == GEMM_EPILOGUE_ARGMAX);
     return problem->groups == 0 || (problem->spec.form == GEMM_BATCH && !has_results);
 }
 
@@ -90,22 +95,22 @@ RFI_INLINE rfi_line gemm_row(rfi_type type, gemm_matrix matrix, int64_t row, int
     return line;
 }
 
-/* Whether its rows can be read 16 bytes at a time. */
+/* Tells whether the matrix's rows can be read 16 bytes at a time. */
 RFI_INLINE bool gemm_is_aligned(rfi_type type, gemm_matrix matrix) {
     return matrix.step == rfi_size_of(type) &&
            ((uintptr_t)matrix.first | (uint64_t)matrix.row_stride) % 16 == 0;
 }
 
-RFI_INLINE bool gemm_can_map_matrix(gemm_matrix matrix, int64_t rows, int64_t depth) {
+RFI_INLINE bool gemm_tma_can_load_matrix(gemm_matrix matrix, int64_t rows, int64_t k) {
     return gemm_is_aligned(RFI_FLOAT16, matrix) &&
-           rfi_can_map_dimension(depth, 2, matrix.row_stride) && rows <= INT32_MAX / 2;
+           rfi_tma_can_map_dimension(k, 2, matrix.row_stride) && rows <= INT32_MAX / 2;
 }
 
-/* Whether bulk copies can read all that a listed group of 16-bit matrices needs. */
-RFI_INLINE bool gemm_can_map(const gemm_group *group) {
-    return !group->rows || !group->columns || !group->depth ||
-           (gemm_can_map_matrix(group->a, group->rows, group->depth) &&
-            gemm_can_map_matrix(group->b, group->columns, group->depth));
+/* Tells whether TMA can load all that a listed group of 16-bit matrices needs. */
+RFI_INLINE bool gemm_tma_can_load(const gemm_group *group) {
+    return !group->rows || !group->columns || !group->k ||
+           (gemm_tma_can_load_matrix(group->a, group->rows, group->k) &&
+            gemm_tma_can_load_matrix(group->b, group->columns, group->k));
 }
 
 /* Tensor cores take only what they can multiply exactly: every fp8 is a float16 and a bfloat16. */
@@ -115,13 +120,14 @@ RFI_INLINE bool gemm_fits_tensor_cores(gemm_spec spec, int32_t arch) {
            (spec.b == spec.a || rfi_size_of(spec.b) == 1);
 }
 
-/* Every GPU kernel holds its sums in fragments of this many columns and rows of the result. */
+/* Every GPU kernel holds its accumulators in fragments of this many columns and rows of the result.
+ */
 enum { GEMM_FRAGMENT_COLUMNS = 16, GEMM_FRAGMENT_ROWS = 8, GEMM_FRAGMENT_BYTES = 512 };
 
 enum { GEMM_STREAM_MOST_WARPS = 16 };
 
-/* The elements that a lane loads together: 16 bytes of b, if registers allow as many of a, and as
- * many once they are widened. */
+/* Returns how many elements a lane loads together: 16 bytes of b, if registers allow as many of a,
+ * and as many once they are widened. */
 RFI_INLINE int32_t gemm_stream_run(gemm_spec spec, bool aligned) {
     int64_t most = rfi_min(32 / rfi_size_of(spec.a), 64 / rfi_size_of(spec.work));
     return aligned ? (int32_t)rfi_min(16 / rfi_size_of(spec.b), most) : 1;
@@ -129,33 +135,34 @@ RFI_INLINE int32_t gemm_stream_run(gemm_spec spec, bool aligned) {
 
 enum { GEMM_TILE_COLUMNS = 128, GEMM_TILE_ROWS = 64, GEMM_TILE_THREADS = 256 };
 
-/* Of a row in shared memory. The padding puts neighbouring rows in different banks. */
-enum { GEMM_TILE_SLICE_BYTES = 128, GEMM_TILE_STRIDE = GEMM_TILE_SLICE_BYTES + 16 };
+/* A K block is this many bytes of a row in shared memory. The padding puts neighbouring rows in
+ * different banks. */
+enum { GEMM_TILE_BLOCK_K_BYTES = 128, GEMM_TILE_STRIDE = GEMM_TILE_BLOCK_K_BYTES + 16 };
 
 enum {
     GEMM_BULK_COLUMNS = 128,
-    GEMM_BULK_DEPTH = 64, /* of a stage: 128 bytes, the widest swizzle */
+    GEMM_BULK_BLOCK_K = 64, /* of a stage: 128 bytes, the widest swizzle */
     GEMM_BULK_THREADS = 384,
     GEMM_BULK_MOST_STAGES = 8,
-    GEMM_BULK_OUTLET_BYTES = 32 << 10, /* through which results are turned into rows */
-    GEMM_BULK_MAP_SLOTS = 2 * GEMM_BULK_MOST_STAGES, /* so that no copy still uses the next one */
+    GEMM_BULK_EPILOGUE_BYTES = 32 << 10, /* in which the epilogue transposes its results */
+    GEMM_BULK_MAP_SLOTS = 2 * GEMM_BULK_MOST_STAGES, /* so that no load still uses the next one */
 };
 
 RFI_INLINE int32_t gemm_bulk_stage_bytes(int32_t rows) {
-    return (GEMM_BULK_COLUMNS + rows) * GEMM_BULK_DEPTH * 2;
+    return (GEMM_BULK_COLUMNS + rows) * GEMM_BULK_BLOCK_K * 2;
 }
 
-/* Which of the listed groups a kernel takes. */
-enum { GEMM_TAKES_ALL, GEMM_TAKES_MAPPED, GEMM_TAKES_UNMAPPED };
+/* A kernel takes all the listed groups, those that TMA can load, or the rest. */
+enum { GEMM_TAKES_ALL, GEMM_TAKES_TMA, GEMM_TAKES_REST };
 
 typedef struct gemm_settings {
-    /* For streaming. These quotients would take the kernel longer than its launch. */
+    /* These are for `stream`, whose kernel would take longer over the quotients than its launch. */
     int64_t down, across; /* blocks in a group */
-    int64_t share;        /* of the depth, for each warp */
-    int32_t columns;      /* of a block */
+    int64_t k_per_warp;
+    int32_t columns; /* of a block */
 
     int32_t takes; /* GEMM_TAKES_ */
     int32_t stages;
-    int32_t splits;      /* blocks that share a tile's depth */
-    int64_t sums_offset; /* in the workspace, of their fragments */
+    int32_t split_k;        /* blocks among which a tile's K is split */
+    int64_t split_k_offset; /* of their accumulators, in the workspace */
 } gemm_settings;

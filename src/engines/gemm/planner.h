@@ -1,15 +1,16 @@
-/* What the two files of the matrix products' planner share. */
+/* What plan.c and plan_bulk.c offer each other. */
 #pragma once
 
 #include "engines/gemm/gemm.h"
 
-#define GEMM_CONSTANTS "SPEC_FORM", "SPEC_A", "SPEC_B", "SPEC_BIAS", "SPEC_WORK", "SPEC_OUT"
+#define GEMM_CONSTANTS                                                                             \
+    "SPEC_FORM", "SPEC_EPILOGUE", "SPEC_A", "SPEC_B", "SPEC_BIAS", "SPEC_WORK", "SPEC_OUT"
 
-enum { GEMM_MOST_SPLITS = 16 };
+enum { GEMM_MOST_SPLIT_K = 16 };
 
-/* 0 leaves the policy's value. */
+/* A 0 leaves the policy's value. */
 typedef struct overrides {
-    int32_t warps, columns, rows, cluster, splits;
+    int32_t warps, columns, rows, cluster, split_k;
 } overrides;
 
 typedef struct planner {
@@ -17,10 +18,10 @@ typedef struct planner {
     const rfi_gpu_facts *gpu;
     rfi_gpu_plan *plan;
     overrides forced;
-    int64_t fragments_across;
 } planner;
 
-/* A kernel's own constants. SPEC_RESIDENT is how many of its largest blocks must find registers. */
+/* These follow GEMM_CONSTANTS, and differ by kernel. SPEC_RESIDENT is how many of a kernel's
+ * largest blocks must find registers on one multiprocessor. */
 typedef struct constants {
     int64_t of[4];
 } constants;
@@ -28,7 +29,7 @@ typedef struct constants {
 rfi_step *rfi_add_gemm_step(const planner *self, const rfi_kernel *kernel, constants own,
                             int64_t blocks, int64_t threads, gemm_settings settings);
 
-/* A bound on their number, where only the GPU knows it. */
+/* Returns the number of tiles, or a bound on it where only the GPU knows the groups. */
 int64_t rfi_count_gemm_tiles(const gemm_problem *problem, int64_t rows, int64_t columns);
 
 void rfi_plan_gemm_tiles(const planner *self, int32_t takes);

@@ -1,6 +1,6 @@
 /* This is the heads engine on the CPU. A task takes a run of heads, and computes each token's
  * angles once. */
-#include "cpu/tiles.h"
+#include "cpu/chunks.h"
 #include "engines/heads/heads.h"
 
 enum { HEAD_OVERHEAD = 128 /* in elements */ };
@@ -73,7 +73,7 @@ static void normalise_head(const head_buffers *self, const char *weights, int32_
     uint64_t mean = rfi_norm_mean(work, rule, sum_squares(self, dim));
     if (rfi_needs_scaling(work, mean)) {
         rfi_norm_scaling scaling = rfi_choose_scaling(work, rule, mean);
-        rfi_scale_tile(work, self->values, scaling.scale, self->values, dim);
+        rfi_scale_chunk(work, self->values, scaling.scale, self->values, dim);
         mean = rfi_scaled_mean(work, rule, scaling, sum_squares(self, dim));
     }
     rfi_apply_weights(work, self->values, rfi_norm_factor(work, mean), weights, self->values, dim);
@@ -86,11 +86,11 @@ static void transform_head(const head_buffers *self, const heads_part *part, rfi
     const char *weights = self->weights[part - problem->parts];
     rfi_type work = self->work;
     int32_t changed = weights ? part->dim : 2 * part->pairs;
-    rfi_cast_tile(problem->spec.type, in, work, rfi_tile_line(work, self->values), changed);
+    rfi_cast_chunk(problem->spec.type, in, work, rfi_chunk_line(work, self->values), changed);
     if (weights)
         normalise_head(self, weights, changed);
     rotate_head(self, part->pairs);
-    rfi_write_tile(work, self->values, problem->spec.type, out, changed);
+    rfi_write_chunk(work, self->values, problem->spec.type, out, changed);
     if (changed < part->dim && out.first != in.first)
         rfi_copy_line(rfi_line_from(in, changed), rfi_line_from(out, changed), part->dim - changed);
 }
@@ -103,9 +103,9 @@ static void write_to_cache(const head_buffers *self, const heads_part *part, rfi
         rfi_copy_line(head, cached, part->dim);
         return;
     }
-    rfi_scale_tile(work, rfi_read_tile(spec->type, head, work, part->dim, self->values),
-                   part->cache_factor, self->values, part->dim);
-    rfi_write_tile(work, self->values, spec->cache, cached, part->dim);
+    rfi_scale_chunk(work, rfi_read_chunk(spec->type, head, work, part->dim, self->values),
+                    part->cache_factor, self->values, part->dim);
+    rfi_write_chunk(work, self->values, spec->cache, cached, part->dim);
 }
 
 /* `head` counts through all the parts. */
@@ -139,8 +139,8 @@ static void prepare_heads(const void *context, int64_t task, char *scratch) {
     for (int32_t i = 0; i < HEADS_MOST_PARTS; i++)
         if (problem->parts[i].weight.size)
             self.weights[i] =
-                rfi_read_tile(problem->spec.weight, problem->parts[i].weight, self.work,
-                              problem->parts[i].dim, scratch + (WEIGHTS + i) * work->array_bytes);
+                rfi_read_chunk(problem->spec.weight, problem->parts[i].weight, self.work,
+                               problem->parts[i].dim, scratch + (WEIGHTS + i) * work->array_bytes);
     int64_t at = task * work->heads_per_task;
     int64_t end = rfi_min(at + work->heads_per_task, problem->tokens * problem->heads);
     for (int64_t token = at / problem->heads; at < end; token++) {

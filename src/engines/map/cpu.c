@@ -1,6 +1,6 @@
 /* This is the map engine on the CPU. A task takes a run of pieces of rows. Arithmetic goes a chunk
  * at a time through the working type, and straight from and to memory that has this type. */
-#include "cpu/tiles.h"
+#include "cpu/chunks.h"
 #include "engines/map/map.h"
 
 enum { CHUNK = 512 };
@@ -43,22 +43,22 @@ static void compute_piece(const map_problem *problem, rfi_line a, rfi_line b, rf
     rfi_type work = spec->work;
     buffer left, right;
     if (spec->b < 0)
-        rfi_cast_tile(work, (rfi_line){(char *)&problem->number, 0, rfi_size_of(work)}, work,
-                      rfi_tile_line(work, right.bytes), (int32_t)rfi_min(length, CHUNK));
+        rfi_cast_chunk(work, (rfi_line){(char *)&problem->number, 0, rfi_size_of(work)}, work,
+                       rfi_chunk_line(work, right.bytes), (int32_t)rfi_min(length, CHUNK));
     for (int32_t at = 0; at < length; at += CHUNK) {
         int32_t count = (int32_t)rfi_min(CHUNK, length - at);
-        const char *first = rfi_read_tile(spec->a, rfi_line_from(a, at), work, count, left.bytes);
+        const char *first = rfi_read_chunk(spec->a, rfi_line_from(a, at), work, count, left.bytes);
         const char *second =
             spec->b < 0 ? right.bytes
-                        : rfi_read_tile(spec->b, rfi_line_from(b, at), work, count, right.bytes);
-        char *results = rfi_tile_for(spec->out, rfi_line_from(out, at), work, left.bytes);
+                        : rfi_read_chunk(spec->b, rfi_line_from(b, at), work, count, right.bytes);
+        char *results = rfi_chunk_for(spec->out, rfi_line_from(out, at), work, left.bytes);
         if (work == RFI_FLOAT32)
             map_reals(RFI_FLOAT32, spec->op, first, second, results, count);
         else if (work == RFI_FLOAT64)
             map_reals(RFI_FLOAT64, spec->op, first, second, results, count);
         else
             map_chunk_as(MAP_ADD, RFI_UINT64, first, second, results, count);
-        rfi_write_tile(work, results, spec->out, rfi_line_from(out, at), count);
+        rfi_write_chunk(work, results, spec->out, rfi_line_from(out, at), count);
     }
 }
 

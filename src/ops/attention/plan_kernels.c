@@ -183,8 +183,8 @@ static int32_t add_maps(const planner *self) {
         rows /= 2;
     if (rows < 8 || rfi_size_of(problem->spec.k) != 2 || !k.extents[0] || !v.extents[0])
         return 0;
-    rfi_set_map(self->plan, 0, k, ATTENTION_COLUMN_BYTES / 2, rows);
-    rfi_set_map(self->plan, 1, v, ATTENTION_COLUMN_BYTES / 2, rows);
+    rfi_set_tensor_map(self->plan, 0, k, ATTENTION_COLUMN_BYTES / 2, rows);
+    rfi_set_tensor_map(self->plan, 1, v, ATTENTION_COLUMN_BYTES / 2, rows);
     return rows;
 }
 

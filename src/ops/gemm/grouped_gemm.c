@@ -23,13 +23,18 @@ RFI_DEFINE_OPERATION(grouped_gemm_lists, list_fields);
 
 _Static_assert(sizeof(gemm_entry) == sizeof(rf_matrix), "a kernel reads the caller's tables");
 
-static gemm_spec spec_of(int32_t form, const rf_tensor *a, const rf_tensor *b,
+static gemm_spec spec_of(int16_t form, const rf_tensor *a, const rf_tensor *b,
                          const rf_tensor *out) {
-    return (gemm_spec){
-        form, rfi_type_in(a), rfi_type_in(b), -1, rfi_real_work_type(a, b, out), rfi_type_in(out)};
+    return (gemm_spec){.form = form,
+                       .epilogue = GEMM_EPILOGUE_STORE,
+                       .a = rfi_type_in(a),
+                       .b = rfi_type_in(b),
+                       .bias = -1,
+                       .work = rfi_real_work_type(a, b, out),
+                       .out = rfi_type_in(out)};
 }
 
-/* Of its last two dimensions. */
+/* Returns the matrix of the tensor's last two dimensions. */
 static gemm_matrix matrix_in(const rf_tensor *tensor) {
     rfi_operand operand = rfi_operand_of(tensor, tensor->ndim - 1);
     return (gemm_matrix){operand.data, operand.row_stride[tensor->ndim - 2], operand.step};
@@ -39,14 +44,18 @@ rf_status rfi_match_grouped_gemm(const rf_grouped_gemm_args *args, gemm_job *job
     const rf_tensor *a = args->a, *b = args->b, *out = args->out;
     RFI_TRY(rfi_check_dimensions("a", a, 2, 2));
     RFI_TRY(rfi_check_dimensions("b", b, 3, 3));
-    int64_t segments = b->shape[0], rows = a->shape[0], columns = b->shape[1], depth = a->shape[1];
-    RFI_TRY(rfi_check_shape("b", b, 3, (int64_t[]){segments, columns, depth}));
+    int64_t segments = b->shape[0], rows = a->shape[0], columns = b->shape[1], k = a->shape[1];
+    RFI_TRY(rfi_check_shape("b", b, 3, (int64_t[]){segments, columns, k}));
     RFI_TRY(rfi_check_shape("out", out, 2, (int64_t[]){rows, columns}));
-    job->problem = (gemm_problem){
-        .spec = spec_of(GEMM_OFFSETS, a, b, out),
-        .groups = segments + 2,
-        .whole = {matrix_in(a), matrix_in(b), matrix_in(out), rows, columns, depth, 0},
-        .b_stride = rfi_stride(b, 0) * rfi_element_size(b)};
+    job->problem = (gemm_problem){.spec = spec_of(GEMM_OFFSETS, a, b, out),
+                                  .groups = segments + 2,
+                                  .whole = {.a = matrix_in(a),
+                                            .b = matrix_in(b),
+                                            .out = matrix_in(out),
+                                            .rows = rows,
+                                            .columns = columns,
+                                            .k = k},
+                                  .b_stride = rfi_stride(b, 0) * rfi_element_size(b)};
     return rfi_match_line("offsets", args->offsets, segments + 1, &job->problem.offsets);
 }
 

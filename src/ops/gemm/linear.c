@@ -37,24 +37,29 @@ static void split_batch(gemm_problem *problem) {
     batch->dims = inner < 0 ? 0 : inner;
 }
 
-/* `out` may be NULL here. */
+/* rf_linear_argmax passes no `out`. */
 rf_status rfi_match_linear(const rf_linear_args *args, gemm_job *job) {
     const rf_tensor *x = args->x, *weight = args->weight;
     RFI_TRY(rfi_check_dimensions("x", x, 1, RF_MAX_DIMS));
     RFI_TRY(rfi_check_dimensions("weight", weight, 2, 2));
-    int64_t columns = weight->shape[0], depth = x->shape[x->ndim - 1];
-    RFI_TRY(rfi_check_shape("weight", weight, 2, (int64_t[]){columns, depth}));
+    int64_t columns = weight->shape[0], k = x->shape[x->ndim - 1];
+    RFI_TRY(rfi_check_shape("weight", weight, 2, (int64_t[]){columns, k}));
     rfi_operand b = rfi_operand_of(weight, 1);
     gemm_problem *problem = &job->problem;
     *problem = (gemm_problem){
-        .spec = {GEMM_BATCH, rfi_type_in(x), rfi_type_in(weight), rfi_type_in(args->bias),
-                 rfi_real_work_type(x, weight, args->out), rfi_type_in(args->out)},
-        .whole = {.b = {b.data, b.row_stride[0], b.step}, .columns = columns, .depth = depth},
+        .spec = {.form = GEMM_BATCH,
+                 .epilogue = args->out ? GEMM_EPILOGUE_STORE : GEMM_EPILOGUE_ARGMAX,
+                 .a = rfi_type_in(x),
+                 .b = rfi_type_in(weight),
+                 .bias = rfi_type_in(args->bias),
+                 .work = rfi_real_work_type(x, weight, args->out),
+                 .out = rfi_type_in(args->out)},
+        .whole = {.b = {b.data, b.row_stride[0], b.step}, .columns = columns, .k = k},
         .batch = rfi_rows_of(x->ndim - 1, x->shape),
         .a_batch = rfi_operand_of(x, x->ndim - 1)};
     RFI_TRY(rfi_match_line("bias", args->bias, columns, &problem->bias));
     RFI_TRY(rfi_match_rows("out", args->out, &problem->batch, &columns, &problem->out_batch));
-    if (!args->out) /* never used, but a group's address is still counted from it */
+    if (!args->out) /* It is never used, but a group's address is still counted from it. */
         problem->out_batch.data = problem->a_batch.data;
     split_batch(problem);
     return RF_OK;
@@ -72,11 +77,11 @@ rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *j
     int64_t shape[RF_MAX_DIMS];
     memcpy(shape, x->shape, (size_t)x->ndim * sizeof *shape);
     shape[x->ndim - 1] = columns;
-    rf_tensor sums = rf_tensor_of(NULL, x->device, args->values->dtype, x->ndim, shape);
-    RFI_TRY(rfi_check_view("x @ weight.T", &sums, 0));
+    rf_tensor product = rf_tensor_of(NULL, x->device, args->values->dtype, x->ndim, shape);
+    RFI_TRY(rfi_check_view("x @ weight.T", &product, 0));
     return rfi_match_reduce(
         &(rf_reduce_args){
-            .x = &sums, .op = RF_OP_MAX, .out = args->values, .indices = args->indices},
+            .x = &product, .op = RF_OP_MAX, .out = args->values, .indices = args->indices},
         &job->ranking);
 }
 

@@ -1,6 +1,6 @@
 /* This is RMSNorm on the CPU. One worker takes a whole row. A row that fits one chunk, the usual
  * kind, is read once. */
-#include "cpu/tiles.h"
+#include "cpu/chunks.h"
 #include "ops/norm/norm.h"
 
 enum { CHUNK = 1 << 14, ROW_OVERHEAD = 64 /* in elements */ };
@@ -22,14 +22,14 @@ static rfi_line line_of(const norm_problem *problem, const rfi_operand *operand,
 static const char *read_values(const norm_problem *problem, int64_t row, int64_t first,
                                int32_t count, buffers memory) {
     const norm_spec *spec = &problem->spec;
-    const char *x = rfi_read_tile(spec->x, line_of(problem, &problem->x, row, first), spec->work,
-                                  count, memory.values);
+    const char *x = rfi_read_chunk(spec->x, line_of(problem, &problem->x, row, first), spec->work,
+                                   count, memory.values);
     if (spec->residual < 0)
         return x;
     const char *residual =
-        rfi_read_tile(spec->residual, line_of(problem, &problem->residual, row, first), spec->work,
-                      count, memory.spare);
-    rfi_add_tiles(spec->work, x, residual, memory.values, count);
+        rfi_read_chunk(spec->residual, line_of(problem, &problem->residual, row, first), spec->work,
+                       count, memory.spare);
+    rfi_add_chunks(spec->work, x, residual, memory.values, count);
     return memory.values;
 }
 
@@ -37,8 +37,8 @@ static const char *read_weights(const norm_problem *problem, int64_t first, int3
                                 buffers memory) {
     if (problem->spec.weight < 0)
         return NULL;
-    return rfi_read_tile(problem->spec.weight, rfi_line_from(problem->weight, first),
-                         problem->spec.work, count, memory.weights);
+    return rfi_read_chunk(problem->spec.weight, rfi_line_from(problem->weight, first),
+                          problem->spec.work, count, memory.weights);
 }
 
 RFI_INLINE int32_t chunk_length(const norm_problem *problem, int64_t first) {
@@ -55,17 +55,17 @@ static void write_results(const norm_problem *problem, int64_t row, int64_t firs
                           buffers memory) {
     const norm_spec *spec = &problem->spec;
     rfi_line out = line_of(problem, &problem->out, row, first);
-    char *results = rfi_tile_for(spec->out, out, spec->work, memory.spare);
+    char *results = rfi_chunk_for(spec->out, out, spec->work, memory.spare);
     rfi_apply_weights(spec->work, values, factor, weights, results, chunk_length(problem, first));
-    rfi_write_tile(spec->work, results, spec->out, out, chunk_length(problem, first));
+    rfi_write_chunk(spec->work, results, spec->out, out, chunk_length(problem, first));
 }
 
 static void write_sums(const norm_problem *problem, int64_t row, int64_t first, const char *sums) {
     const norm_spec *spec = &problem->spec;
     if (spec->residual >= 0)
-        rfi_write_tile(spec->work, sums, spec->residual,
-                       line_of(problem, &problem->residual_out, row, first),
-                       chunk_length(problem, first));
+        rfi_write_chunk(spec->work, sums, spec->residual,
+                        line_of(problem, &problem->residual_out, row, first),
+                        chunk_length(problem, first));
 }
 
 /* This leaves the scaled values in `memory.spare`, and the plain ones in `memory.values`. */
@@ -73,15 +73,15 @@ static void read_scaled(const norm_problem *problem, int64_t row, int64_t first,
                         buffers memory) {
     const norm_spec *spec = &problem->spec;
     int32_t count = chunk_length(problem, first), size = rfi_size_of(spec->work);
-    const char *x = rfi_read_tile(spec->x, line_of(problem, &problem->x, row, first), spec->work,
-                                  count, memory.values);
+    const char *x = rfi_read_chunk(spec->x, line_of(problem, &problem->x, row, first), spec->work,
+                                   count, memory.values);
     if (spec->residual < 0) {
-        rfi_scale_tile(spec->work, x, scale, memory.spare, count);
+        rfi_scale_chunk(spec->work, x, scale, memory.spare, count);
         return;
     }
     const char *residual =
-        rfi_read_tile(spec->residual, line_of(problem, &problem->residual, row, first), spec->work,
-                      count, memory.spare);
+        rfi_read_chunk(spec->residual, line_of(problem, &problem->residual, row, first), spec->work,
+                       count, memory.spare);
     for (int64_t at = 0; at < (int64_t)count * size; at += size) {
         uint64_t a = rfi_load_bits(size, x + at), b = rfi_load_bits(size, residual + at);
         rfi_store_bits(size, memory.values + at, rfi_add(spec->work, a, b));

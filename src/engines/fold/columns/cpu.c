@@ -93,7 +93,7 @@ static const char *scale_row(const columns_problem *problem, const strip *at, in
         uint64_t factor = weight_of(problem->weight_type, work, problem->weights, number);
         if (problem->mean_row_ptr.size)
             factor = rfi_divide(work, factor, degree_of(problem->mean_row_ptr, source));
-        rfi_scale_tile(work, row, factor, spare, at->width);
+        rfi_scale_chunk(work, row, factor, spare, at->width);
         row = spare;
     }
     if (!at->winners)
@@ -109,8 +109,8 @@ RFI_INLINE const char *read_edge(const columns_problem *problem, const strip *at
     int64_t source = source_of(&problem->graph, edge);
     if (!in_range(source, problem->graph.sources))
         return NULL;
-    const char *row = rfi_read_tile(problem->spec.in, row_of(&problem->x, at->x, source),
-                                    problem->spec.work, at->width, spare);
+    const char *row = rfi_read_chunk(problem->spec.in, row_of(&problem->x, at->x, source),
+                                     problem->spec.work, at->width, spare);
     if (problem->weights.size || problem->mean_row_ptr.size || at->winners)
         return scale_row(problem, at, edge, source, row, spare);
     return row;
@@ -121,8 +121,8 @@ RFI_INLINE const char *read_edge(const columns_problem *problem, const strip *at
 static void fold_edges(const columns_problem *problem, const strip *at, int64_t start,
                        rfi_window part) {
     const fold_spec *spec = &problem->spec;
-    rfi_tile_totals totals = {at->values, spec->indexed ? at->positions : NULL, at->width,
-                              (uint32_t)part.start, true};
+    rfi_column_accumulators totals = {at->values, spec->indexed ? at->positions : NULL, at->width,
+                                      (uint32_t)part.start, true};
     const char *rows[BATCH];
     for (int64_t edge = start + part.start, end = edge + part.length; edge < end;) {
         int32_t count = 0;
@@ -165,8 +165,8 @@ static void store_bit_counts(const job *work, const strip *at) {
     if (work->totals)
         work->totals[at->number] = total;
     else
-        rfi_cast_tile(RFI_INT32, rfi_tile_line(RFI_INT32, counts), spec->out,
-                      row_of(&work->problem->out, at->out, 0), at->width);
+        rfi_cast_chunk(RFI_INT32, rfi_chunk_line(RFI_INT32, counts), spec->out,
+                       row_of(&work->problem->out, at->out, 0), at->width);
 }
 
 static void store_row(const job *work, const strip *at, int64_t destination, rfi_window edges) {
@@ -230,7 +230,8 @@ static void join_batch(const job *work, const strip *at, int64_t slot, int32_t c
     const char *rows[BATCH];
     for (int32_t i = 0; i < count; i++)
         rows[i] = part_of(work, at, slot + i * stride);
-    rfi_tile_totals totals = {at->values, spec->indexed ? at->positions : NULL, at->width, 0, true};
+    rfi_column_accumulators totals = {at->values, spec->indexed ? at->positions : NULL, at->width,
+                                      0, true};
     rfi_fold_across(spec->op, spec->work, &(rfi_row_batch){rows, count, 0}, &totals);
     int32_t size = rfi_size_of(spec->work);
     for (int64_t i = 0; spec->indexed && i < at->width; i++) {

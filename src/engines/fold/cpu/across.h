@@ -27,7 +27,7 @@ RFI_INLINE bool pick_from_columns(rfi_op op, rfi_type work, const char *const *r
 /* Folds one vector of columns. The rows are folded among themselves first, which makes a sum a
  * blocked one. */
 RFI_INLINE void fold_columns(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
-                             rfi_tile_totals totals, int64_t offset, int32_t columns) {
+                             rfi_column_accumulators totals, int64_t offset, int32_t columns) {
     lanes total;
     bool picks = rfi_selects(op) && rfi_is_float(work);
     if (!picks || !pick_from_columns(op, work, rows, count, offset, columns, &total)) {
@@ -41,7 +41,7 @@ RFI_INLINE void fold_columns(rfi_op op, rfi_type work, const char *const *rows, 
 }
 
 RFI_INLINE void race_columns(rfi_op op, rfi_type work, const char *const *rows, int32_t count,
-                             rfi_tile_totals totals, int64_t offset, int32_t columns) {
+                             rfi_column_accumulators totals, int64_t offset, int32_t columns) {
     lanes best = lanes_splat(work, rfi_identity(op, work));
     lanes position = lanes_splat(work, totals.rows_folded);
     if (!totals.fresh)
@@ -67,7 +67,8 @@ RFI_INLINE void prefetch_columns(rfi_row_batch batch, int32_t row_bytes, int32_t
         rfi_prefetch_to_l1(batch.rows[row], ahead);
 }
 
-RFI_INLINE void fold_across(rfi_op op, rfi_type work, rfi_row_batch batch, rfi_tile_totals totals) {
+RFI_INLINE void fold_across(rfi_op op, rfi_type work, rfi_row_batch batch,
+                            rfi_column_accumulators totals) {
     const char *const *rows = batch.rows;
     int32_t count = batch.count, size = rfi_size_of(work), per = simd_lanes(size);
     bool prefetches = batch.onward != 0 && totals.width * size > RFI_CACHE_LINE;

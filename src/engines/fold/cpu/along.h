@@ -16,7 +16,7 @@ enum {
 };
 
 typedef struct along_request {
-    rfi_tile_rows rows;
+    rfi_chunk_rows rows;
     char *values, *positions;
 } along_request;
 
@@ -169,7 +169,7 @@ RFI_INLINE int32_t find_in_row(along_form form, const char *row, int32_t length,
  * stored nothing, for fear of a lost NaN. */
 RFI_INLINE bool fold_rows(along_form form, const along_request *job, int64_t number,
                           int64_t apart) {
-    rfi_tile_rows rows = job->rows;
+    rfi_chunk_rows rows = job->rows;
     int32_t size = rfi_size_of(form.work);
     along_totals totals;
     if (!fold_in_step(form, rows.first + number * rows.stride, apart * rows.stride, rows.length,
@@ -189,7 +189,7 @@ RFI_INLINE bool fold_rows(along_form form, const along_request *job, int64_t num
 }
 
 RFI_INLINE void fold_short_rows(along_form form, const along_request *job) {
-    rfi_tile_rows rows = job->rows;
+    rfi_chunk_rows rows = job->rows;
     rfi_type work = form.work;
     int32_t size = rfi_size_of(work);
     lanes identity = lanes_splat(work, rfi_identity(form.op, work));

@@ -1,7 +1,7 @@
 /* Turning a chunk of finished folds into results on the CPU. */
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/chunks.h"
 #include "engines/fold/columns/schedule.h"
 
 RFI_INLINE void divide_chunk(rfi_type work, char *values, int32_t count, int64_t divisor) {
@@ -29,7 +29,7 @@ static inline void store_results(const fold_spec *spec, const fold_epilogue *epi
             divide_chunk(RFI_FLOAT32, values, count, elements);
         else if (epilogue->divides)
             divide_chunk(RFI_FLOAT64, values, count, elements);
-        rfi_cast_tile(spec->work, rfi_tile_line(spec->work, values), spec->out, out, count);
+        rfi_cast_chunk(spec->work, rfi_chunk_line(spec->work, values), spec->out, out, count);
     }
 }
 

@@ -7,7 +7,7 @@
 typedef struct request {
     along_request along;
     rfi_row_batch across;
-    const rfi_tile_totals *totals;
+    const rfi_column_accumulators *totals;
 } request;
 
 RFI_INLINE void serve(rfi_op op, rfi_type work, const request *job) {
@@ -52,13 +52,13 @@ RFI_INLINE void serve_any(rfi_op op, rfi_type type, const request *job) {
         serve_any_type(RFI_OP_XOR, type, job);
 }
 
-void rfi_fold_along(rfi_op op, rfi_type type, const rfi_tile_rows *rows, char *values,
+void rfi_fold_along(rfi_op op, rfi_type type, const rfi_chunk_rows *rows, char *values,
                     char *positions) {
     serve_any(op, type, &(request){.along = {*rows, values, positions}});
 }
 
 void rfi_fold_across(rfi_op op, rfi_type work, const rfi_row_batch *batch,
-                     rfi_tile_totals *totals) {
+                     rfi_column_accumulators *totals) {
     serve_any(op, work, &(request){.across = *batch, .totals = totals});
     totals->rows_folded += (uint32_t)batch->count;
     totals->fresh = false;

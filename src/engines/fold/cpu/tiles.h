@@ -1,17 +1,17 @@
 /* The inner loops of the folds on the CPU. Each instruction set has its own copy of them. */
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/chunks.h"
 
 #define rfi_fold_along  RFI_THIS_ISA(rfi_fold_along)
 #define rfi_fold_across RFI_THIS_ISA(rfi_fold_across)
 
 /* The elements of each row are contiguous, and the rows are `stride` bytes apart. */
-typedef struct rfi_tile_rows {
+typedef struct rfi_chunk_rows {
     const char *first;
     int64_t stride;
     int32_t count, length;
-} rfi_tile_rows;
+} rfi_chunk_rows;
 
 /* Returns whether rfi_fold_along takes such a row as it lies. It widens 16-bit floats by whole
  * vectors. */
@@ -23,17 +23,17 @@ RFI_INLINE bool rfi_folds_in_place(rfi_type type, int64_t step, rfi_type work, i
 
 /* Folds each row to a working element. `positions`, unless it is NULL, gets each row's first winner
  * as an integer of the same size. Rows are read fastest when many are given at once. */
-void rfi_fold_along(rfi_op op, rfi_type type, const rfi_tile_rows *rows, char *values,
+void rfi_fold_along(rfi_op op, rfi_type type, const rfi_chunk_rows *rows, char *values,
                     char *positions);
 
 /* Each column has an accumulator. For max and min it may also have the position of its winner as
  * an integer of the same size. Both arrays have room for whole vectors. */
-typedef struct rfi_tile_totals {
+typedef struct rfi_column_accumulators {
     char *values, *positions;
     int32_t width;
     uint32_t rows_folded; /* This is the position of the next row. */
     bool fresh;           /* The arrays hold nothing yet. */
-} rfi_tile_totals;
+} rfi_column_accumulators;
 
 typedef struct rfi_row_batch {
     const char *const *rows;
@@ -42,4 +42,5 @@ typedef struct rfi_row_batch {
 } rfi_row_batch;
 
 /* Folds more rows into the accumulators, column by column. */
-void rfi_fold_across(rfi_op op, rfi_type work, const rfi_row_batch *batch, rfi_tile_totals *totals);
+void rfi_fold_across(rfi_op op, rfi_type work, const rfi_row_batch *batch,
+                     rfi_column_accumulators *totals);

@@ -59,13 +59,13 @@ RFI_INLINE partial fold_chunk(const fold_spec *spec, partial so_far, rfi_line x,
                               int32_t count, int64_t position, buffer *spare) {
     bool in_place = !mask.first && rfi_folds_in_place(spec->in, x.step, spec->work, count);
     const char *chunk =
-        in_place ? x.first : rfi_read_tile(spec->in, x, spec->work, count, spare->bytes);
+        in_place ? x.first : rfi_read_chunk(spec->in, x, spec->work, count, spare->bytes);
     int32_t present = mask.first ? mask_absent(spec, chunk, mask, spare->bytes, count) : count;
     if (present == 0)
         return so_far;
     uint64_t folded, place;
     rfi_fold_along(spec->op, in_place ? spec->in : spec->work,
-                   &(rfi_tile_rows){mask.first ? spare->bytes : chunk, 0, 1, count},
+                   &(rfi_chunk_rows){mask.first ? spare->bytes : chunk, 0, 1, count},
                    (char *)&folded, spec->indexed ? (char *)&place : NULL);
     uint64_t value = rfi_load_bits(rfi_size_of(spec->work), &folded);
     if (!spec->indexed)
@@ -83,7 +83,7 @@ RFI_INLINE partial fold_chunk(const fold_spec *spec, partial so_far, rfi_line x,
 static partial fold_whole_chunks(const fold_spec *spec, rfi_line x, int32_t chunks,
                                  int64_t position, buffer *spare) {
     int32_t size = rfi_size_of(spec->work);
-    rfi_fold_along(spec->op, spec->in, &(rfi_tile_rows){x.first, CHUNK * x.step, chunks, CHUNK},
+    rfi_fold_along(spec->op, spec->in, &(rfi_chunk_rows){x.first, CHUNK * x.step, chunks, CHUNK},
                    spare->bytes, NULL);
     partial whole = start_partial(*spec);
     for (int64_t chunk = 0; chunk < chunks; chunk++)
@@ -142,17 +142,17 @@ static rfi_line down_rows(const rfi_operand *operand, int64_t row) {
 }
 
 /* Casts as many of the rows as a chunk holds to the working type. */
-static rfi_tile_rows cast_rows(const reduce_problem *problem, int64_t row, int32_t count,
-                               buffer *spare) {
+static rfi_chunk_rows cast_rows(const reduce_problem *problem, int64_t row, int32_t count,
+                                buffer *spare) {
     const fold_spec *spec = &problem->spec;
     int32_t length = (int32_t)problem->segments.row_length, size = rfi_size_of(spec->work);
     count = (int32_t)rfi_min(count, CHUNK / length);
     int32_t runs = problem->x.row_stride[0] == length * problem->x.step ? 1 : count;
     for (int64_t run = 0; run < runs; run++)
-        rfi_cast_tile(spec->in, reduce_line(true, problem, &problem->x, row + run, 0), spec->work,
-                      rfi_tile_line(spec->work, spare->bytes + run * length * size),
-                      count / runs * length);
-    return (rfi_tile_rows){spare->bytes, length * size, count, length};
+        rfi_cast_chunk(spec->in, reduce_line(true, problem, &problem->x, row + run, 0), spec->work,
+                       rfi_chunk_line(spec->work, spare->bytes + run * length * size),
+                       count / runs * length);
+    return (rfi_chunk_rows){spare->bytes, length * size, count, length};
 }
 
 static void fold_in_batches(const job *work, int64_t row, int64_t end, buffer *spare) {
@@ -160,9 +160,9 @@ static void fold_in_batches(const job *work, int64_t row, int64_t end, buffer *s
     const fold_spec *spec = &problem->spec;
     _Alignas(64) char values[BATCH * 8], positions[BATCH * 8];
     while (row < end) {
-        rfi_tile_rows rows = {down_rows(&problem->x, row).first, problem->x.row_stride[0],
-                              (int32_t)rfi_min(end - row, BATCH),
-                              (int32_t)problem->segments.row_length};
+        rfi_chunk_rows rows = {down_rows(&problem->x, row).first, problem->x.row_stride[0],
+                               (int32_t)rfi_min(end - row, BATCH),
+                               (int32_t)problem->segments.row_length};
         if (!work->reads_in_place)
             rows = cast_rows(problem, row, rows.count, spare);
         rfi_fold_along(spec->op, work->reads_in_place ? spec->in : spec->work, &rows, values,

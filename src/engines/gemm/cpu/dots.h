@@ -4,19 +4,20 @@
 #include "cpu/lanes.h"
 #include "cpu/prefetch.h"
 
-/* As many as leave registers for the operands: 32 with AVX-512, and otherwise 16. */
+/* These are as many as leave registers for the operands, out of 32 with AVX-512 and otherwise 16.
+ */
 enum { DOT_ROWS = sizeof(simd) == 64 ? 4 : 3, DOT_COLUMNS = sizeof(simd) == 64 ? 6 : 4 };
 
-/* Whole vectors of `length` elements. a's are of the working type. */
+/* Each row is whole vectors that cover `length` elements. a's are of the working type. */
 typedef struct dot_operands {
     const char *a[DOT_ROWS], *b[DOT_COLUMNS];
     int32_t length;
     int64_t onward; /* the bytes from each of b's rows to its place in the next call */
 } dot_operands;
 
-/* Adds to the `rows` x DOT_COLUMNS sums at `sums`, whose rows are `stride` bytes apart. */
+/* Adds to `rows` x DOT_COLUMNS accumulators, whose rows are `stride` bytes apart. */
 RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
-                            char *sums, int64_t stride) {
+                            char *accumulators, int64_t stride) {
     int32_t size = rfi_size_of(work);
     lanes dots[DOT_ROWS][DOT_COLUMNS];
 #pragma GCC unroll 24
@@ -30,7 +31,7 @@ RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const 
 #pragma GCC unroll 6
         for (int32_t column = 0; column < DOT_COLUMNS; column++) {
             const char *address = from->b[column] + at * rfi_size_of(b_type);
-            if (b_type != work) /* 16 bits: float32 is read faster without it */
+            if (b_type != work) /* A float32 weight is read faster without the prefetch. */
                 rfi_prefetch_to_l2(address, from->onward);
             lanes b = lanes_load_widened(b_type, address);
 #pragma GCC unroll 4
@@ -42,28 +43,28 @@ RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const 
     for (int32_t i = 0; i < rows * DOT_COLUMNS; i++) {
         int32_t row = i / DOT_COLUMNS, column = i % DOT_COLUMNS;
         uint64_t dot = lanes_first(work, lanes_fold(RFI_OP_SUM, work, dots[row][column]));
-        char *sum = sums + row * stride + column * size;
+        char *sum = accumulators + row * stride + column * size;
         rfi_store_bits(size, sum, rfi_combine(RFI_OP_SUM, work, rfi_load_bits(size, sum), dot));
     }
 }
 
 RFI_INLINE void add_dots_of(rfi_type work, rfi_type b_type, bool is_one_row,
-                            const dot_operands *from, char *sums, int64_t stride) {
+                            const dot_operands *from, char *accumulators, int64_t stride) {
     if (is_one_row)
-        add_dots_as(work, b_type, 1, from, sums, stride);
+        add_dots_as(work, b_type, 1, from, accumulators, stride);
     else
-        add_dots_as(work, b_type, DOT_ROWS, from, sums, stride);
+        add_dots_as(work, b_type, DOT_ROWS, from, accumulators, stride);
 }
 
-/* `b_type` is the working type, or a 16-bit one with float32 sums. */
-static void add_dots(rfi_type b_type, bool is_one_row, const dot_operands *from, char *sums,
+/* `b_type` is the working type, or a 16-bit one with float32 accumulators. */
+static void add_dots(rfi_type b_type, bool is_one_row, const dot_operands *from, char *accumulators,
                      int64_t stride) {
     if (b_type == RFI_FLOAT32)
-        add_dots_of(RFI_FLOAT32, RFI_FLOAT32, is_one_row, from, sums, stride);
+        add_dots_of(RFI_FLOAT32, RFI_FLOAT32, is_one_row, from, accumulators, stride);
     else if (b_type == RFI_BFLOAT16)
-        add_dots_of(RFI_FLOAT32, RFI_BFLOAT16, is_one_row, from, sums, stride);
+        add_dots_of(RFI_FLOAT32, RFI_BFLOAT16, is_one_row, from, accumulators, stride);
     else if (b_type == RFI_FLOAT16)
-        add_dots_of(RFI_FLOAT32, RFI_FLOAT16, is_one_row, from, sums, stride);
+        add_dots_of(RFI_FLOAT32, RFI_FLOAT16, is_one_row, from, accumulators, stride);
     else
-        add_dots_of(RFI_FLOAT64, RFI_FLOAT64, is_one_row, from, sums, stride);
+        add_dots_of(RFI_FLOAT64, RFI_FLOAT64, is_one_row, from, accumulators, stride);
 }

@@ -1,201 +1,167 @@
-/* 16-bit matrices on sm_90. One warp feeds a pipeline with bulk copies, running ahead into the next
- * tile, and two warpgroups each multiply 64 of the tile's columns by all its rows. The blocks of a
- * cluster take tiles side by side, and each copies a part of their rows of a to all of them.
+/* The main loop for plain 16-bit matrices on sm_90. A producer warp fills a pipeline with TMA
+ * loads, running ahead into the next tile, and two consumer warpgroups each multiply 64 of the
+ * tile's columns by all its rows with wgmma. The blocks of a cluster take tiles side by side, and
+ * each multicasts a part of their rows of a.
  *
- * A box may overhang its group, into a's next rows. Those reach only sums that are not stored. */
+ * A box may overhang its group, into a's next rows. Those reach only accumulators that are dropped.
+ */
 #include "cuda/device/pipeline.cuh"
 #include "cuda/device/wgmma.cuh"
+#include "engines/gemm/gpu/epilogue.cuh"
+#include "engines/gemm/gpu/epilogues/store_rows.cuh"
+#include "engines/gemm/gpu/split_k.cuh"
 #include "engines/gemm/gpu/tile_scheduler.cuh"
 
-enum {
-    WARPGROUP = 4 * WARP_SIZE,
-    READING_WARPS = 8,
-    ROW_BYTES = 2 * GEMM_BULK_DEPTH,
-    MY_COLUMNS = GEMM_BULK_COLUMNS / 2,
-    OUTLET_ROWS = GEMM_BULK_OUTLET_BYTES / 2 / ROW_BYTES, /* for each warpgroup */
-};
+enum { CONSUMER_WARPS = 8, ROW_BYTES = 2 * GEMM_BULK_BLOCK_K };
 
-typedef struct worker {
+/* Each thread has its own copy of this. The producer and the consumers step theirs alike. */
+typedef struct bulk_block {
     gemm_spec spec;
     int32_t rows, blocks; /* constants: of a tile, and in a cluster */
     const gemm_problem *problem;
     const gemm_settings *settings;
     const rfi_context *context;
-    char *outlets, *stages;
+    char *scratch, *stages;
     pipeline place;
-    tile_walk walk;
-    int64_t number;
-} worker;
+    tile_scheduler scheduler;
+    int64_t next_item;
+} bulk_block;
 
-typedef struct assignment {
+/* A work item is a tile, and one range of its K blocks. */
+typedef struct work_item {
     tile part;
-    int32_t split, first_slice, end_slice;
-} assignment;
+    int32_t split, first_k_block, end_k_block;
+} work_item;
 
-RFI_INLINE int32_t count_splits(const worker *self) {
-    return self->spec.form == GEMM_BATCH ? self->settings->splits : 1;
+RFI_INLINE int32_t split_k_of(const bulk_block *self) {
+    return self->spec.form == GEMM_BATCH ? self->settings->split_k : 1;
 }
 
-RFI_INLINE bool take_assignment(worker *self, assignment *mine) {
-    int64_t number = self->number;
-    self->number += gridDim.x / self->blocks;
-    int32_t splits = count_splits(self);
-    mine->split = (int32_t)divmod(&number, splits);
-    tile_shape shape = {self->rows, self->blocks * GEMM_BULK_COLUMNS, GEMM_TAKES_MAPPED};
-    if (!find_tile(self->spec, self->problem, shape, number, &self->walk, &mine->part,
+RFI_INLINE bool next_work_item(bulk_block *self, work_item *item) {
+    int64_t number = self->next_item;
+    self->next_item += gridDim.x / self->blocks;
+    int32_t split_k = split_k_of(self);
+    item->split = (int32_t)divmod(&number, split_k);
+    tile_shape shape = {self->rows, self->blocks * GEMM_BULK_COLUMNS, GEMM_TAKES_TMA};
+    if (!find_tile(self->spec, self->problem, shape, number, &self->scheduler, &item->part,
                    self->context))
         return false;
-    mine->part.column += blockIdx.x % self->blocks * GEMM_BULK_COLUMNS;
-    uint32_t slices = (uint32_t)rfi_divide_up(mine->part.group.depth, GEMM_BULK_DEPTH);
-    mine->first_slice = slices * mine->split / splits;
-    mine->end_slice = slices * (mine->split + 1) / splits;
+    item->part.column += blockIdx.x % self->blocks * GEMM_BULK_COLUMNS;
+    uint32_t k_blocks = (uint32_t)rfi_divide_up(item->part.group.k, GEMM_BULK_BLOCK_K);
+    item->first_k_block = k_blocks * item->split / split_k;
+    item->end_k_block = k_blocks * (item->split + 1) / split_k;
     return true;
 }
 
-/* b's rows, and then a's. */
-RFI_INLINE char *current_stage(const worker *self) {
+/* A stage holds a K block of b's rows, and then of a's. */
+RFI_INLINE char *current_stage(const bulk_block *self) {
     return self->stages + self->place.stage * gemm_bulk_stage_bytes(self->rows);
 }
 
-/* A listed group has its own maps, which a block makes in its next slot of the workspace. */
-RFI_INLINE const rfi_encoded_maps *map_group(const worker *self, const rfi_encoded_maps *models,
-                                             const gemm_group *group, uint32_t turn) {
-    __shared__ rfi_encoded_map draft;
+/* A listed group has its own tensor maps, which a block makes in its next slot of the workspace. */
+RFI_INLINE const rfi_encoded_tensor_maps *make_tensor_maps(const bulk_block *self,
+                                                           const rfi_encoded_tensor_maps *models,
+                                                           const gemm_group *group, uint32_t slot) {
+    __shared__ rfi_encoded_tensor_map draft;
     char *workspace = self->context->workspace;
-    rfi_encoded_maps *maps =
-        (rfi_encoded_maps *)(workspace + -(uintptr_t)workspace % alignof(rfi_encoded_maps));
-    maps += blockIdx.x * GEMM_BULK_MAP_SLOTS + turn % GEMM_BULK_MAP_SLOTS;
-    remap(&models->of[GEMM_A], group->a.first, group->rows, group->depth, group->a.row_stride,
-          &draft, &maps->of[GEMM_A]);
-    remap(&models->of[GEMM_B], group->b.first, group->columns, group->depth, group->b.row_stride,
-          &draft, &maps->of[GEMM_B]);
+    rfi_encoded_tensor_maps *maps =
+        (rfi_encoded_tensor_maps *)(workspace +
+                                    -(uintptr_t)workspace % alignof(rfi_encoded_tensor_maps));
+    maps += blockIdx.x * GEMM_BULK_MAP_SLOTS + slot % GEMM_BULK_MAP_SLOTS;
+    edit_tensor_map(&models->of[GEMM_A], group->a.first, group->rows, group->k, group->a.row_stride,
+                    &draft, &maps->of[GEMM_A]);
+    edit_tensor_map(&models->of[GEMM_B], group->b.first, group->columns, group->k,
+                    group->b.row_stride, &draft, &maps->of[GEMM_B]);
     return maps;
 }
 
-RFI_INLINE void feed(worker *self, const rfi_encoded_maps *given) {
-    const rfi_encoded_maps *maps = given;
-    uint32_t turn = 0;
+RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) {
+    const rfi_encoded_tensor_maps *maps = given;
+    uint32_t slot = 0;
     uint32_t skipped = blockIdx.x % self->blocks * (self->rows / self->blocks);
-    for (assignment mine; take_assignment(self, &mine);) {
-        const tile *part = &mine.part;
-        if (self->spec.form == GEMM_LISTS && part->group.depth > 0)
-            maps = map_group(self, given, &part->group, turn++);
+    for (work_item item; next_work_item(self, &item);) {
+        const tile *part = &item.part;
+        if (self->spec.form == GEMM_LISTS && part->group.k > 0)
+            maps = make_tensor_maps(self, given, &part->group, slot++);
         int32_t row = (int32_t)(part->group.first_row + part->row) + skipped;
         int32_t matrix = self->spec.form == GEMM_OFFSETS ? (int32_t)part->group_number - 1 : 0;
         RFI_ROLLED
-        for (int32_t slice = mine.first_slice; slice < mine.end_slice; slice++) {
-            wait_until_free(&self->place);
+        for (int32_t k_block = item.first_k_block; k_block < item.end_k_block; k_block++) {
+            producer_acquire(&self->place);
             if (lane_index() == 0) {
                 char *stage = current_stage(self);
-                int32_t at = slice * GEMM_BULK_DEPTH;
-                uint64_t *filled = start_filling(&self->place, gemm_bulk_stage_bytes(self->rows));
-                tma_load(stage, &maps->of[GEMM_B], {at, (int32_t)part->column, matrix}, filled, 1);
+                int32_t at = k_block * GEMM_BULK_BLOCK_K;
+                uint64_t *full =
+                    producer_expect_bytes(&self->place, gemm_bulk_stage_bytes(self->rows));
+                tma_load(stage, &maps->of[GEMM_B], {at, (int32_t)part->column, matrix}, full, 1);
                 tma_load(stage + (GEMM_BULK_COLUMNS + skipped) * ROW_BYTES, &maps->of[GEMM_A],
-                         {at, row, 0}, filled, self->blocks);
+                         {at, row, 0}, full, self->blocks);
             }
             __syncwarp();
             next_stage(&self->place);
         }
     }
-    close_pipeline(&self->place);
+    producer_tail(&self->place);
 }
 
-/* A stage is released once the products of the next have been started. */
-RFI_INLINE void sum_slices(worker *self, uint32_t half, int32_t slices, float *sums) {
+/* Computes C += A B^T over `k_blocks` stages. A stage is released once the wgmma of the next have
+ * been started. */
+RFI_INLINE void main_loop(bulk_block *self, uint32_t half, int32_t k_blocks, float *accumulators) {
     uint32_t previous = 0;
-    fence_accumulators(self->rows, sums);
+    fence_accumulators(self->rows, accumulators);
     RFI_ROLLED
-    for (int32_t slice = 0; slice < slices; slice++) {
+    for (int32_t k_block = 0; k_block < k_blocks; k_block++) {
         uint32_t stage = shared_address(current_stage(self));
-        uint64_t b = swizzled_matrix(stage + half * MY_COLUMNS * ROW_BYTES);
-        uint64_t a = swizzled_matrix(stage + GEMM_BULK_COLUMNS * ROW_BYTES);
-        wait_until_filled(&self->place);
+        uint64_t b = matrix_descriptor(stage + half * HALF_COLUMNS * ROW_BYTES);
+        uint64_t a = matrix_descriptor(stage + GEMM_BULK_COLUMNS * ROW_BYTES);
+        consumer_wait(&self->place);
         wgmma_fence();
 #pragma unroll
         for (int32_t vector = 0; vector < ROW_BYTES / VECTOR_BYTES; vector += 2)
-            multiply_in_warpgroup(self->spec.a, self->rows, b + vector, a + vector, true, sums);
+            wgmma(self->spec.a, self->rows, b + vector, a + vector, true, accumulators);
         wgmma_commit();
         wgmma_wait(1);
-        if (slice > 0)
-            release_stage(&self->place, previous);
+        if (k_block > 0)
+            consumer_release(&self->place, previous);
         previous = self->place.stage;
         next_stage(&self->place);
     }
     wgmma_wait(0);
-    fence_accumulators(self->rows, sums);
-    if (slices > 0)
-        release_stage(&self->place, previous);
+    fence_accumulators(self->rows, accumulators);
+    if (k_blocks > 0)
+        consumer_release(&self->place, previous);
 }
 
-RFI_INLINE uint32_t result_pair(gemm_spec spec, const outlet *to, const float *sums, int32_t half) {
-    fragment held = fragment_of(sums);
-    return narrow_pair(spec.out, rfi_as_float(biased_sum(spec, to, &held, 2 * half)),
-                       rfi_as_float(biased_sum(spec, to, &held, 2 * half + 1)));
-}
-
-/* Turns 16-bit results round in shared memory, so that eight lanes write 128 bytes of a row. */
-RFI_INLINE void store_as_rows(const worker *self, const tile *part, uint32_t half, const outlet *to,
-                              const float *sums) {
+RFI_INLINE void finish_work_item(const bulk_block *self, const work_item *item, uint32_t half,
+                                 const float *accumulators) {
     const gemm_spec spec = self->spec;
-    const int32_t at_once = (int32_t)rfi_min(self->rows, OUTLET_ROWS);
-    char *turned = self->outlets + half * OUTLET_ROWS * ROW_BYTES;
-    uint32_t block = lane_index() / 8, vector = threadIdx.x % 8, row = threadIdx.x % WARPGROUP / 8;
-    char *put = turned + swizzled_offset(block / 2 * 8 + vector, warp_index() % 4 * 2 + block % 2);
-    int64_t column = part->column + half * MY_COLUMNS + 8 * vector;
-    int32_t rows = column < part->group.columns
-                       ? (int32_t)rfi_min(part->group.rows - part->row, self->rows)
-                       : 0;
-    char *out = gemm_row(spec.out, part->group.out, part->row + row, column).first;
-#pragma unroll
-    for (int32_t first = 0; first < self->rows; first += at_once) {
-        sync_warpgroup(half + 1);
-#pragma unroll
-        for (int32_t i = 0; i < at_once; i += 16) {
-            const float *two = sums + (first + i) / 2;
-            store_blocks_at(put + i * ROW_BYTES,
-                            {result_pair(spec, to, two, 0), result_pair(spec, to, two, 1),
-                             result_pair(spec, to, two + 4, 0), result_pair(spec, to, two + 4, 1)},
-                            true);
-        }
-        sync_warpgroup(half + 1);
-#pragma unroll
-        for (int32_t i = 0; i < at_once; i += 16) {
-            uint4 results = *(const uint4 *)(turned + swizzled_offset(row, vector) + i * ROW_BYTES);
-            if (first + i + (int32_t)row < rows)
-                *(uint4 *)(out + (first + i) * part->group.out.row_stride) = results;
-        }
-    }
-}
-
-RFI_INLINE void finish_tile(const worker *self, const assignment *mine, uint32_t half,
-                            const float *sums) {
-    const gemm_spec spec = self->spec;
-    const tile *part = &mine->part;
+    const tile *part = &item->part;
     const gemm_group *group = &part->group;
     int64_t column = part->column + (warp_index() - 4) * GEMM_FRAGMENT_COLUMNS;
-    if (count_splits(self) > 1) {
+    if (split_k_of(self) > 1) {
 #pragma unroll
-        for (int32_t row = 0; row < self->rows; row += GEMM_FRAGMENT_ROWS, sums += 4)
+        for (int32_t row = 0; row < self->rows; row += GEMM_FRAGMENT_ROWS, accumulators += 4)
             if (part->row + row < group->rows && column < group->columns)
-                *split_sums(group, self->settings, part->row + row, column, mine->split,
-                            self->context) = {sums[0], sums[1], sums[2], sums[3]};
+                *split_k_slot(group, self->settings, part->row + row, column, item->split,
+                              self->context) = {accumulators[0], accumulators[1], accumulators[2],
+                                                accumulators[3]};
         return;
     }
-    outlet to = open_outlet(spec, self->problem, group, column);
-    if (!gemm_ranks(spec) && rfi_size_of(spec.out) == 2 && gemm_is_aligned(spec.out, group->out) &&
-        group->columns % 8 == 0)
-        return store_as_rows(self, part, half, &to, sums);
+    epilogue to = begin_epilogue(spec, self->problem, group, column);
+    if (can_store_rows(spec, group))
+        return store_rows(spec, part, self->rows, half, &to, accumulators, self->scratch);
 #pragma unroll
-    for (int32_t row = 0; row < self->rows; row += GEMM_FRAGMENT_ROWS, sums += 4)
+    for (int32_t row = 0; row < self->rows; row += GEMM_FRAGMENT_ROWS, accumulators += 4)
         if (part->row + row < group->rows)
-            finish_fragment(spec, self->problem, group, &to, part->row + row, fragment_of(sums));
+            run_epilogue(spec, self->problem, group, &to, part->row + row,
+                         fragment_of(accumulators));
 }
 
-RFI_INLINE void multiply(worker *self, uint32_t half) {
-    for (assignment mine; take_assignment(self, &mine);) {
-        float sums[128] = {};
-        sum_slices(self, half, mine.end_slice - mine.first_slice, sums);
-        finish_tile(self, &mine, half, sums);
+RFI_INLINE void consume(bulk_block *self, uint32_t half) {
+    for (work_item item; next_work_item(self, &item);) {
+        float accumulators[128] = {};
+        main_loop(self, half, item.end_k_block - item.first_k_block, accumulators);
+        finish_work_item(self, &item, half, accumulators);
     }
 }
 
@@ -203,32 +169,26 @@ RFI_INLINE void multiply(worker *self, uint32_t half) {
 
 KERNEL(GEMM_BULK_THREADS, 1)
 gemm_bulk(PARAMETER gemm_job job, PARAMETER gemm_settings settings, PARAMETER rfi_context context,
-          PARAMETER rfi_encoded_maps maps) {
-    extern __shared__ __align__(1024) char memory[]; /* as swizzled matrices must be */
+          PARAMETER rfi_encoded_tensor_maps maps) {
+    extern __shared__ __align__(1024) char memory[]; /* Swizzled matrices need this alignment. */
     __shared__ stage_barriers barriers[GEMM_BULK_MOST_STAGES];
     if (threadIdx.x == 0) {
-        prefetch_map(&maps.of[GEMM_A]);
-        prefetch_map(&maps.of[GEMM_B]);
+        prefetch_tensor_map(&maps.of[GEMM_A]);
+        prefetch_tensor_map(&maps.of[GEMM_B]);
     }
-    worker self = {GEMM_SPEC,
-                   SPEC_ROWS,
-                   SPEC_CLUSTER,
-                   &job.problem,
-                   &settings,
-                   &context,
-                   memory,
-                   memory + GEMM_BULK_OUTLET_BYTES,
-                   open_pipeline(barriers, settings.stages, 1, READING_WARPS, SPEC_CLUSTER),
-                   {},
-                   blockIdx.x / SPEC_CLUSTER};
+    bulk_block self = {GEMM_SPEC, SPEC_ROWS, SPEC_CLUSTER, &job.problem, &settings, &context};
+    self.scratch = memory;
+    self.stages = memory + GEMM_BULK_EPILOGUE_BYTES;
+    self.place = open_pipeline(barriers, settings.stages, 1, CONSUMER_WARPS, SPEC_CLUSTER);
+    self.next_item = blockIdx.x / SPEC_CLUSTER;
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (warp_index() < 4) {
         give_up_registers(false);
         if (warp_index() == 0)
-            feed(&self, &maps);
+            produce(&self, &maps);
     } else {
         take_up_registers(false);
-        multiply(&self, warp_index() / 4 - 1);
+        consume(&self, warp_index() / 4 - 1);
     }
 }

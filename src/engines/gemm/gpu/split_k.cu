@@ -1,5 +1,7 @@
-/* A warp adds up one fragment's sums over the splits of the depth, in order, and finishes it. */
+/* The second launch of split-K. A warp adds up one fragment's accumulators over the ranges of K, in
+ * order, and runs the epilogue. */
 #include "engines/gemm/gpu/epilogue.cuh"
+#include "engines/gemm/gpu/split_k.cuh"
 
 #include "constants.h"
 
@@ -16,12 +18,13 @@ gemm_join(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     let_next_kernel_start();
     if (row >= group->rows)
         return;
-    outlet to = open_outlet(spec, &problem, group, column);
-    float sums[4] = {};
+    epilogue to = begin_epilogue(spec, &problem, group, column);
+    float accumulators[4] = {};
 #pragma unroll 4
-    for (int32_t split = 0; split < settings.splits; split++) {
-        float4 part = *split_sums(group, &settings, row, column, split, &context);
-        sums[0] += part.x, sums[1] += part.y, sums[2] += part.z, sums[3] += part.w;
+    for (int32_t split = 0; split < settings.split_k; split++) {
+        float4 part = *split_k_slot(group, &settings, row, column, split, &context);
+        accumulators[0] += part.x, accumulators[1] += part.y, accumulators[2] += part.z,
+            accumulators[3] += part.w;
     }
-    finish_fragment(spec, &problem, group, &to, row, fragment_of(sums));
+    run_epilogue(spec, &problem, group, &to, row, fragment_of(accumulators));
 }

@@ -1,18 +1,20 @@
-/* How a persistent kernel finds its tiles. They are numbered through the groups, whose sizes only
- * the GPU may know, so a warp counts those of 32 groups at a time as its number rises. */
+/* The tile scheduler of the persistent kernels. Tiles are numbered through the groups, whose sizes
+ * only the GPU may know, so a warp counts those of 32 groups at a time as its number rises. */
 #pragma once
 
-#include "engines/gemm/gpu/epilogue.cuh"
+#include "cuda/device/kernel.cuh"
+#include "cuda/device/warp.cuh"
+#include "engines/gemm/groups.h"
 
 typedef struct tile_shape {
     int32_t rows, columns;
     int32_t takes;
 } tile_shape;
 
-typedef struct tile_walk {
+typedef struct tile_scheduler {
     int64_t groups_counted;
     int64_t begin, end; /* the tiles of this lane's group, of the last 32 */
-} tile_walk;
+} tile_scheduler;
 
 typedef struct tile {
     gemm_group group;
@@ -24,13 +26,13 @@ RFI_INLINE int64_t tiles_in(const gemm_group *group, tile_shape shape) {
 }
 
 RFI_INLINE void count_more_groups(gemm_spec spec, const gemm_problem *problem, tile_shape shape,
-                                  tile_walk *walk, const rfi_context *context) {
-    int64_t number = walk->groups_counted + lane_index(), count = 0;
+                                  tile_scheduler *scheduler, const rfi_context *context) {
+    int64_t number = scheduler->groups_counted + lane_index(), count = 0;
     if (number < problem->groups) {
         rfi_fault fault = {};
         gemm_group group = gemm_find_group(spec, problem, number, &fault);
         bool is_mine = spec.form != GEMM_LISTS || shape.takes == GEMM_TAKES_ALL ||
-                       gemm_can_map(&group) == (shape.takes == GEMM_TAKES_MAPPED);
+                       gemm_tma_can_load(&group) == (shape.takes == GEMM_TAKES_TMA);
         count = is_mine ? tiles_in(&group, shape) : 0;
         if (fault.rule && blockIdx.x == 0 && threadIdx.x < WARP_SIZE)
             report_fault(context, fault);
@@ -41,21 +43,22 @@ RFI_INLINE void count_more_groups(gemm_spec spec, const gemm_problem *problem, t
         int64_t earlier = __shfl_up_sync(ALL_LANES, so_far, distance);
         so_far += lane_index() >= distance ? earlier : 0;
     }
-    walk->end = __shfl_sync(ALL_LANES, walk->end, WARP_SIZE - 1) + so_far;
-    walk->begin = walk->end - count;
-    walk->groups_counted += WARP_SIZE;
+    scheduler->end = __shfl_sync(ALL_LANES, scheduler->end, WARP_SIZE - 1) + so_far;
+    scheduler->begin = scheduler->end - count;
+    scheduler->groups_counted += WARP_SIZE;
 }
 
-/* Down a band of rows and then across, so that the tiles in progress share what L2 holds. */
+/* Tiles go down a band of rows and then across, so that those in progress reuse what L2 holds. */
 RFI_INLINE void place_tile(tile_shape shape, int64_t number, tile *found) {
-    const int64_t band = 2048 / shape.rows;
+    enum { BAND_ROWS = 2048 };
+    const int64_t band = BAND_ROWS / shape.rows;
     int64_t within = divmod(&number, band * rfi_divide_up(found->group.columns, shape.columns));
     int64_t height = rfi_min(band, rfi_divide_up(found->group.rows, shape.rows) - number * band);
     found->row = (number * band + divmod(&within, height)) * shape.rows;
     found->column = within * shape.columns;
 }
 
-/* By a warp: whether a good segment has any of these rows. */
+/* The warp finds out whether a good segment has any of these rows. */
 RFI_INLINE bool is_claimed(const gemm_problem *problem, int64_t begin, int64_t end) {
     bool claims = false;
     RFI_ROLLED
@@ -89,9 +92,10 @@ RFI_INLINE void spare_segments(gemm_spec spec, const gemm_problem *problem, tile
     group->rows = 0;
 }
 
-/* By a warp, from a zeroed walk, with numbers that never fall. Returns whether the tile exists. */
+/* A whole warp calls this, starting from a zeroed scheduler, with numbers that never fall. It
+ * returns whether the tile exists. */
 RFI_INLINE bool find_tile(gemm_spec spec, const gemm_problem *problem, tile_shape shape,
-                          int64_t number, tile_walk *walk, tile *found,
+                          int64_t number, tile_scheduler *scheduler, tile *found,
                           const rfi_context *context) {
     int64_t group = number;
     if (spec.form == GEMM_BATCH) {
@@ -100,19 +104,19 @@ RFI_INLINE bool find_tile(gemm_spec spec, const gemm_problem *problem, tile_shap
             return false;
     } else {
         uint32_t passed;
-        while ((passed = __popc(__ballot_sync(ALL_LANES, walk->end <= number))) == WARP_SIZE) {
-            if (walk->groups_counted >= problem->groups)
+        while ((passed = __popc(__ballot_sync(ALL_LANES, scheduler->end <= number))) == WARP_SIZE) {
+            if (scheduler->groups_counted >= problem->groups)
                 return false;
-            count_more_groups(spec, problem, shape, walk, context);
+            count_more_groups(spec, problem, shape, scheduler, context);
         }
-        group = walk->groups_counted - WARP_SIZE + passed;
-        number -= __shfl_sync(ALL_LANES, walk->begin, passed);
+        group = scheduler->groups_counted - WARP_SIZE + passed;
+        number -= __shfl_sync(ALL_LANES, scheduler->begin, passed);
     }
     rfi_fault reported = {};
     found->group = gemm_find_group(spec, problem, group, &reported);
     found->group_number = group;
     place_tile(shape, number, found);
-    if (spec.form == GEMM_OFFSETS && found->group.depth < problem->whole.depth)
+    if (spec.form == GEMM_OFFSETS && found->group.k < problem->whole.k)
         spare_segments(spec, problem, shape, found);
     return true;
 }

@@ -1,11 +1,13 @@
-/* The general kernel, for any types, views and groups. A block stages slices of its tile's rows in
- * shared memory, in the type in which they are multiplied, while the next slice is on its way to
- * registers. Each warp sums 32 x 32 of the tile: on the tensor cores, if the types allow. */
+/* The general main loop, for any types, views and groups. A block stages a K block of its tile's
+ * rows in shared memory, in the type in which they are multiplied, while the next is on its way to
+ * registers. Each warp accumulates 32 x 32 of the tile, on the tensor cores if the types allow. */
+#include "engines/gemm/gpu/epilogue.cuh"
+#include "engines/gemm/gpu/formats/plain.cuh"
 #include "engines/gemm/gpu/tile_scheduler.cuh"
 
 enum {
-    SLICE_VECTORS = GEMM_TILE_SLICE_BYTES / VECTOR_BYTES,
-    ROWS_AT_ONCE = GEMM_TILE_THREADS / SLICE_VECTORS,
+    K_VECTORS = GEMM_TILE_BLOCK_K_BYTES / VECTOR_BYTES,
+    ROWS_AT_ONCE = GEMM_TILE_THREADS / K_VECTORS,
     A_LOADS = GEMM_TILE_ROWS / ROWS_AT_ONCE,
     B_LOADS = GEMM_TILE_COLUMNS / ROWS_AT_ONCE,
     WARP_SIDE = 32,
@@ -14,7 +16,7 @@ enum {
     DOWN = WARP_SIDE / GEMM_FRAGMENT_ROWS,
 };
 
-/* The rows of a or b that a thread loads from: ROWS_AT_ONCE apart, while `rows` are left. */
+/* A thread loads from rows of a or b that are ROWS_AT_ONCE apart, while `rows` are left. */
 typedef struct source {
     const gemm_matrix *matrix;
     char *first;
@@ -22,15 +24,15 @@ typedef struct source {
 } source;
 
 RFI_INLINE source open_source(const gemm_matrix *matrix, int64_t row, int64_t rows) {
-    row += threadIdx.x / SLICE_VECTORS;
+    row += threadIdx.x / K_VECTORS;
     return {matrix, matrix->first + row * matrix->row_stride,
             (int32_t)rfi_min(rows - row, GEMM_TILE_COLUMNS)};
 }
 
-/* `count` elements from `at` in each of its rows, and zeros outside the matrix. */
-RFI_INLINE void load_slice(rfi_type type, int32_t count, const source *from, int64_t at,
-                           int64_t depth, int32_t loads, pack *into) {
-    int32_t size = rfi_size_of(type), present = (int32_t)rfi_clamp(depth - at, 0, count);
+/* Loads `count` elements from `at` in each of the source's rows, with zeros outside the matrix. */
+RFI_INLINE void load_k_block(rfi_type type, int32_t count, const source *from, int64_t at,
+                             int64_t k, int32_t loads, pack *into) {
+    int32_t size = rfi_size_of(type), present = (int32_t)rfi_clamp(k - at, 0, count);
     const char *first = from->first + at * from->matrix->step;
     int64_t apart = ROWS_AT_ONCE * from->matrix->row_stride;
     bool is_whole = gemm_is_aligned(type, *from->matrix) && present == count;
@@ -56,51 +58,54 @@ RFI_INLINE void load_slice(rfi_type type, int32_t count, const source *from, int
     }
 }
 
-RFI_INLINE void stage_slice(rfi_type type, rfi_type staged, int32_t loads, const pack *from,
-                            char *rows) {
+/* Converts what was loaded of a, or of the weight, and stores it in shared memory. */
+RFI_INLINE void stage_k_block(gemm_spec spec, bool is_weight, rfi_type staged, int32_t loads,
+                              const pack *from, char *rows) {
     int32_t size = rfi_size_of(staged), count = per_vector(size);
-    rows +=
-        threadIdx.x / SLICE_VECTORS * GEMM_TILE_STRIDE + threadIdx.x % SLICE_VECTORS * VECTOR_BYTES;
+    rows += threadIdx.x / K_VECTORS * GEMM_TILE_STRIDE + threadIdx.x % K_VECTORS * VECTOR_BYTES;
 #pragma unroll
     for (int32_t i = 0; i < loads; i++) {
         pack cast = {};
 #pragma unroll
         for (int32_t at = 0; at < (size == 2 ? count / 2 : count); at++) {
             if (size == 2)
-                cast.words[at] = pair_as(type, staged, &from[i], at);
+                cast.words[at] = is_weight ? weight_pair(spec, &from[i], at) : from[i].words[at];
             else
-                put_in_words(size, cast.words, at, real_in(type, staged, &from[i], at));
+                put_in_words(size, cast.words, at,
+                             is_weight ? weight_real(spec, &from[i], at)
+                                       : real_in(spec.a, spec.work, &from[i], at));
         }
         store_pack(size, count, rows + i * ROWS_AT_ONCE * GEMM_TILE_STRIDE, &cast);
     }
 }
 
-RFI_INLINE void sum_on_tensor_cores(rfi_type type, const char *a, const char *b,
-                                    float (*sums)[DOWN][4]) {
+RFI_INLINE void multiply_on_tensor_cores(rfi_type type, const char *a, const char *b,
+                                         float (*accumulators)[DOWN][4]) {
 #pragma unroll
-    for (int32_t offset = 0; offset < GEMM_TILE_SLICE_BYTES; offset += 2 * VECTOR_BYTES) {
+    for (int32_t offset = 0; offset < GEMM_TILE_BLOCK_K_BYTES; offset += 2 * VECTOR_BYTES) {
         uint4 tall[ACROSS];
 #pragma unroll
         for (int32_t i = 0; i < ACROSS; i++)
-            tall[i] = load_blocks(b + 16 * i * GEMM_TILE_STRIDE + offset, GEMM_TILE_STRIDE);
+            tall[i] = ldmatrix_16x16(b + 16 * i * GEMM_TILE_STRIDE + offset, GEMM_TILE_STRIDE);
 #pragma unroll
         for (int32_t down = 0; down < DOWN; down += 2) {
-            uint4 two = load_blocks(a + 8 * down * GEMM_TILE_STRIDE + offset, GEMM_TILE_STRIDE);
+            uint4 two = ldmatrix_16x16(a + 8 * down * GEMM_TILE_STRIDE + offset, GEMM_TILE_STRIDE);
 #pragma unroll
             for (int32_t i = 0; i < ACROSS; i++) {
-                multiply_in_warp(type, tall[i], {two.x, two.z}, sums[i][down]);
-                multiply_in_warp(type, tall[i], {two.y, two.w}, sums[i][down + 1]);
+                mma(type, tall[i], {two.x, two.z}, accumulators[i][down]);
+                mma(type, tall[i], {two.y, two.w}, accumulators[i][down + 1]);
             }
         }
     }
 }
 
-RFI_INLINE void sum_in_lanes(rfi_type work, const char *a, const char *b, fragment (*sums)[DOWN]) {
+RFI_INLINE void multiply_in_lanes(rfi_type work, const char *a, const char *b,
+                                  fragment (*accumulators)[DOWN]) {
     int32_t size = rfi_size_of(work);
     a += 2 * pair_in_row() * GEMM_TILE_STRIDE;
     b += row_in_block() * GEMM_TILE_STRIDE;
     RFI_ROLLED
-    for (int32_t offset = 0; offset < GEMM_TILE_SLICE_BYTES; offset += VECTOR_BYTES) {
+    for (int32_t offset = 0; offset < GEMM_TILE_BLOCK_K_BYTES; offset += VECTOR_BYTES) {
         vector columns[2 * ACROSS];
 #pragma unroll
         for (int32_t i = 0; i < 2 * ACROSS; i++)
@@ -112,7 +117,8 @@ RFI_INLINE void sum_in_lanes(rfi_type work, const char *a, const char *b, fragme
 #pragma unroll
             for (int32_t i = 0; i < 2 * ACROSS * (int32_t)per_vector(size); i++) {
                 int32_t column = i % (2 * ACROSS), at = i / (2 * ACROSS);
-                uint64_t *sum = &sums[column / 2][row / 2].sums[column % 2 * 2 + row % 2];
+                uint64_t *sum =
+                    &accumulators[column / 2][row / 2].accumulators[column % 2 * 2 + row % 2];
                 *sum = rfi_multiply_add(work, vector_element(size, &mine, at),
                                         vector_element(size, &columns[column], at), *sum);
             }
@@ -125,7 +131,7 @@ RFI_INLINE void multiply_tile(gemm_spec spec, const gemm_problem *problem, const
     char *a_rows = staged_rows, *b_rows = staged_rows + GEMM_TILE_ROWS * GEMM_TILE_STRIDE;
     const bool on_tensor_cores = gemm_fits_tensor_cores(spec, RFI_ARCH);
     const rfi_type staged = on_tensor_cores ? spec.a : spec.work;
-    const int32_t count = per_vector(rfi_size_of(staged)), slice = SLICE_VECTORS * count;
+    const int32_t count = per_vector(rfi_size_of(staged)), block_k = K_VECTORS * count;
     const gemm_group *group = &part->group;
     source a = open_source(&group->a, part->row, group->rows);
     source b = open_source(&group->b, part->column, group->columns);
@@ -136,29 +142,29 @@ RFI_INLINE void multiply_tile(gemm_spec spec, const gemm_problem *problem, const
     float of_cores[ACROSS][DOWN][4] = {};
     fragment of_lanes[ACROSS][DOWN] = {};
     RFI_ROLLED
-    for (int64_t start = 0; start < group->depth + slice; start += slice) {
+    for (int64_t start = 0; start < group->k + block_k; start += block_k) {
         pack a_loaded[A_LOADS], b_loaded[B_LOADS];
-        int64_t at = start + threadIdx.x % SLICE_VECTORS * count;
-        load_slice(spec.a, count, &a, at, group->depth, A_LOADS, a_loaded);
-        load_slice(spec.b, count, &b, at, group->depth, B_LOADS, b_loaded);
+        int64_t at = start + threadIdx.x % K_VECTORS * count;
+        load_k_block(spec.a, count, &a, at, group->k, A_LOADS, a_loaded);
+        load_k_block(spec.b, count, &b, at, group->k, B_LOADS, b_loaded);
         __syncthreads();
         if (start > 0 && on_tensor_cores)
-            sum_on_tensor_cores(staged, my_a, my_b, of_cores);
+            multiply_on_tensor_cores(staged, my_a, my_b, of_cores);
         else if (start > 0)
-            sum_in_lanes(staged, my_a, my_b, of_lanes);
+            multiply_in_lanes(staged, my_a, my_b, of_lanes);
         __syncthreads();
-        stage_slice(spec.a, staged, A_LOADS, a_loaded, a_rows);
-        stage_slice(spec.b, staged, B_LOADS, b_loaded, b_rows);
+        stage_k_block(spec, false, staged, A_LOADS, a_loaded, a_rows);
+        stage_k_block(spec, true, staged, B_LOADS, b_loaded, b_rows);
     }
 #pragma unroll
     for (int32_t across = 0; across < ACROSS; across++) {
-        outlet to = open_outlet(spec, problem, group,
-                                part->column + column + across * GEMM_FRAGMENT_COLUMNS);
+        epilogue to = begin_epilogue(spec, problem, group,
+                                     part->column + column + across * GEMM_FRAGMENT_COLUMNS);
 #pragma unroll
         for (int32_t down = 0; down < DOWN; down++)
-            finish_fragment(spec, problem, group, &to, part->row + row + down * GEMM_FRAGMENT_ROWS,
-                            on_tensor_cores ? fragment_of(of_cores[across][down])
-                                            : of_lanes[across][down]);
+            run_epilogue(spec, problem, group, &to, part->row + row + down * GEMM_FRAGMENT_ROWS,
+                         on_tensor_cores ? fragment_of(of_cores[across][down])
+                                         : of_lanes[across][down]);
     }
 }
 
@@ -169,18 +175,18 @@ gemm_tiles(PARAMETER gemm_job job, PARAMETER gemm_settings settings,
            PARAMETER rfi_context context) {
     const gemm_spec spec = GEMM_SPEC;
     const tile_shape shape = {GEMM_TILE_ROWS, GEMM_TILE_COLUMNS, settings.takes};
-    __shared__ tile current; /* which would take too many registers */
-    __shared__ tile_walk walks[WARP_SIZE];
+    __shared__ tile current; /* It would take too many registers. */
+    __shared__ tile_scheduler schedulers[WARP_SIZE];
     __shared__ bool exists;
     if (warp_index() == 0)
-        walks[lane_index()] = {};
+        schedulers[lane_index()] = {};
     wait_for_previous_kernel();
     let_next_kernel_start();
     for (uint32_t round = 0;; round++) {
         if (warp_index() == 0) {
             int64_t number = (int64_t)round * gridDim.x + blockIdx.x;
             tile found;
-            bool is_found = find_tile(spec, &job.problem, shape, number, &walks[lane_index()],
+            bool is_found = find_tile(spec, &job.problem, shape, number, &schedulers[lane_index()],
                                       &found, &context);
             if (lane_index() == 0)
                 current = found, exists = is_found;

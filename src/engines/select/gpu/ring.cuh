@@ -51,7 +51,7 @@ RFI_INLINE ring make_ring(char *slots, uint64_t *barriers, uint32_t tile_bytes, 
     uint32_t mine = warp_index() * stages;
     ring tiles = {slots + mine * tile_bytes, barriers + mine, tile_bytes, stages, 0, 0, 0};
     if (lane_index() < stages)
-        init_barrier(&tiles.barriers[lane_index()], 1);
+        mbarrier_init(&tiles.barriers[lane_index()], 1);
     fence_async_proxy();
     __syncwarp();
     return tiles;
@@ -66,8 +66,8 @@ RFI_INLINE void request_tile(int32_t size, const ring *tiles, const span *row, u
     uint32_t slot = (tiles->turn + ahead) & (tiles->stages - 1);
     uint32_t begin = first < row->begin ? per : first;
     uint32_t end = max(begin, min(first + tiles->tile_bytes / size, row->end / per * per));
-    bulk_copy(tiles->slots + slot * tiles->tile_bytes + (begin - first) * size,
-              row->origin + (uint64_t)begin * size, (end - begin) * size, &tiles->barriers[slot]);
+    tma_load_1d(tiles->slots + slot * tiles->tile_bytes + (begin - first) * size,
+                row->origin + (uint64_t)begin * size, (end - begin) * size, &tiles->barriers[slot]);
 }
 
 /* This warp will read tiles `consumer`, `consumer + consumers`, ... If the slots have had another
@@ -144,7 +144,7 @@ RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span
     }
     if (!is_solid(size, row, tiles->first, tiles->tile_bytes / size))
         load_edges(size, tiles, row, slot);
-    wait_for_phase(&tiles->barriers[index], (tiles->turn & tiles->stages) != 0);
+    mbarrier_wait(&tiles->barriers[index], (tiles->turn & tiles->stages) != 0);
     return slot;
 }
 

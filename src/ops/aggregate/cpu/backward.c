@@ -42,13 +42,13 @@ static void write_grad_x(const edges_problem *problem, const piece *at, const ch
     if (gradient) {
         uint64_t factor = weight_of(problem->weight_type, work, problem->weights, at->edge);
         factor = problem->divides ? rfi_divide(work, factor, at->degree) : factor;
-        rfi_scale_tile(work, gradient, factor, scaled.bytes, at->width);
+        rfi_scale_chunk(work, gradient, factor, scaled.bytes, at->width);
         keep_own_columns(problem, at, &scaled);
     } else {
         memset(scaled.bytes, 0, (size_t)at->width * (size_t)rfi_size_of(work));
     }
-    rfi_cast_tile(work, rfi_tile_line(work, scaled.bytes), problem->grad_x_type,
-                  line_of(problem, &problem->grad_x, at->edge, at), at->width);
+    rfi_cast_chunk(work, rfi_chunk_line(work, scaled.bytes), problem->grad_x_type,
+                   line_of(problem, &problem->grad_x, at->edge, at), at->width);
 }
 
 RFI_INLINE void multiply_chunks(rfi_type work, const char *a, const char *b, char *products,
@@ -63,15 +63,15 @@ RFI_INLINE void multiply_chunks(rfi_type work, const char *a, const char *b, cha
 static double dot_with_x(const edges_problem *problem, const piece *at, const char *gradient) {
     rfi_type work = problem->work;
     buffer products;
-    const char *x = rfi_read_tile(problem->x_type, line_of(problem, &problem->x, at->source, at),
-                                  work, at->width, products.bytes);
+    const char *x = rfi_read_chunk(problem->x_type, line_of(problem, &problem->x, at->source, at),
+                                   work, at->width, products.bytes);
     if (work == RFI_FLOAT32)
         multiply_chunks(RFI_FLOAT32, x, gradient, products.bytes, at->width);
     else
         multiply_chunks(RFI_FLOAT64, x, gradient, products.bytes, at->width);
     keep_own_columns(problem, at, &products);
     uint64_t sum;
-    rfi_fold_along(RFI_OP_SUM, work, &(rfi_tile_rows){products.bytes, 0, 1, at->width},
+    rfi_fold_along(RFI_OP_SUM, work, &(rfi_chunk_rows){products.bytes, 0, 1, at->width},
                    (char *)&sum, NULL);
     return rfi_to_double(work, rfi_load_bits(rfi_size_of(work), &sum));
 }
@@ -86,9 +86,9 @@ static void differentiate_edge(const edges_problem *problem, piece at) {
             buffer spare;
             const char *gradient = NULL;
             if (counts)
-                gradient = rfi_read_tile(problem->grad_out_type,
-                                         line_of(problem, &problem->grad_out, at.destination, &at),
-                                         work, at.width, spare.bytes);
+                gradient = rfi_read_chunk(problem->grad_out_type,
+                                          line_of(problem, &problem->grad_out, at.destination, &at),
+                                          work, at.width, spare.bytes);
             if (problem->grad_x_type >= 0)
                 write_grad_x(problem, &at, gradient);
             if (problem->grad_weight_type >= 0 && counts)

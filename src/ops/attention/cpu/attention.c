@@ -91,8 +91,8 @@ static void join_rows(void *context, int64_t task, int32_t worker) {
         row_parts parts = {.count = split->parts,
                            .type = type,
                            .max_type = RFI_FLOAT64,
-                           .accumulators = rfi_tile_line(type, work->partial_accumulators +
-                                                                   slot * partial_bytes(problem)),
+                           .accumulators = rfi_chunk_line(type, work->partial_accumulators +
+                                                                    slot * partial_bytes(problem)),
                            .part_stride = partial_bytes(problem),
                            .row_maxes = {(char *)&masses->row_max, sizeof(mass), sizeof(double)},
                            .totals = {(char *)&masses->total, sizeof(mass), sizeof(double)}};

@@ -1,7 +1,7 @@
 /* These functions join a row's results over disjoint sets of keys, and write the row. */
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/chunks.h"
 #include "ops/attention/cpu/reals.h"
 #include "ops/attention/params.h"
 
@@ -62,7 +62,7 @@ static mass join_parts(rfi_type work, const row_parts *parts, int64_t start, int
         lanes spare[JOINED_VECTORS];
         rfi_line line = rfi_line_from(parts->accumulators, start);
         line.first += part * parts->part_stride;
-        const char *widened = rfi_read_tile(parts->type, line, work, count, (char *)spare);
+        const char *widened = rfi_read_chunk(parts->type, line, work, count, (char *)spare);
         if (work == RFI_FLOAT32)
             add_weighted(RFI_FLOAT32, widened, weight, (char *)accumulators, count);
         else
@@ -79,7 +79,7 @@ static void write_mean(rfi_type work, lanes *accumulators, int32_t count, double
         accumulators[i] =
             total == 0 ? divisor
                        : lanes_multiply(work, lanes_divide(work, accumulators[i], divisor), factor);
-    rfi_write_tile(work, (const char *)accumulators, type, out, count);
+    rfi_write_chunk(work, (const char *)accumulators, type, out, count);
 }
 
 static void write_lse(mass keys, char *lse) {

@@ -2,7 +2,7 @@
  * read. */
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/chunks.h"
 #include "ops/attention/cpu/tasks.h"
 
 /* These pointers address the first head of each key and of its value. The last key is repeated to
@@ -59,7 +59,7 @@ static void widen_head(const attention_problem *problem, rfi_type type, rfi_line
                        int32_t vectors, lanes *row) {
     rfi_type work = problem->spec.work;
     row[vectors - 1] = row[rfi_max(vectors - 2, 0)] = lanes_splat(work, 0);
-    rfi_cast_tile(type, head, work, rfi_tile_line(work, row), problem->dim);
+    rfi_cast_chunk(type, head, work, rfi_chunk_line(work, row), problem->dim);
 }
 
 static void clear_rows(row_buffer rows, int64_t first, int64_t end) {

@@ -19,16 +19,16 @@ typedef struct consumer_state {
 /* Starts S = Q K^T on the ring's next stage, which must be filled, and returns that stage. */
 RFI_INLINE uint32_t start_qk(bulk_block *self, consumer_state *consumer) {
     uint64_t queries =
-        swizzled_matrix(shared_address(queries_from(self, consumer->warpgroup * 64).first));
-    uint64_t keys = swizzled_matrix(shared_address(keys_in(self, self->ring.stage, 0).first));
+        matrix_descriptor(shared_address(queries_from(self, consumer->warpgroup * 64).first));
+    uint64_t keys = matrix_descriptor(shared_address(keys_in(self, self->ring.stage, 0).first));
     uint32_t stage = self->ring.stage;
     fence_accumulators(self->keys, consumer->scores);
     wgmma_fence();
 #pragma unroll
     for (int32_t vector = 0; vector < self->spec.dim / 8; vector += 2) {
         int32_t column = vector / COLUMN_VECTORS * COLUMN_VECTORS, within = vector - column;
-        multiply_in_warpgroup(self->spec.q, self->keys, queries + column * BULK_ROWS + within,
-                              keys + column * self->keys + within, vector > 0, consumer->scores);
+        wgmma(self->spec.q, self->keys, queries + column * BULK_ROWS + within,
+              keys + column * self->keys + within, vector > 0, consumer->scores);
     }
     wgmma_commit();
     next_stage(&self->ring);
@@ -38,15 +38,15 @@ RFI_INLINE uint32_t start_qk(bulk_block *self, consumer_state *consumer) {
 /* Waits for the ring's next stage, starts O += P V on it, and returns that stage. */
 RFI_INLINE uint32_t start_pv(bulk_block *self, consumer_state *consumer) {
     uint64_t values =
-        swizzled_columns(shared_address(keys_in(self, self->ring.stage, 0).first), self->keys);
+        transposed_descriptor(shared_address(keys_in(self, self->ring.stage, 0).first), self->keys);
     uint32_t stage = self->ring.stage;
-    wait_until_filled(&self->ring);
+    consumer_wait(&self->ring);
     fence_accumulators(self->spec.dim, consumer->accumulators);
     wgmma_fence();
 #pragma unroll
     for (int32_t key = 0; key < self->keys; key += 16)
-        multiply_fragments(self->spec.q, self->spec.dim, consumer->weights[key / 16],
-                           values + key * COLUMN_VECTORS, consumer->accumulators);
+        wgmma_from_registers(self->spec.q, self->spec.dim, consumer->weights[key / 16],
+                             values + key * COLUMN_VECTORS, consumer->accumulators);
     wgmma_commit();
     next_stage(&self->ring);
     return stage;
@@ -60,14 +60,14 @@ RFI_INLINE void update_softmax(const bulk_block *self, consumer_state *consumer,
         cap_scores(self->call.settings, self->keys, consumer->scores);
     mask_scores(&consumer->softmax, self->keys, first_key, self->mail->unread[stage],
                 consumer->scores);
-    release_stage(&self->ring, stage);
+    consumer_release(&self->ring, stage);
     exponentiate_scores(self->call.settings, &consumer->softmax, self->keys, consumer->scores);
 }
 
 RFI_INLINE void finish_pv(const bulk_block *self, consumer_state *consumer, uint32_t stage) {
     wgmma_wait(0);
     fence_accumulators(self->spec.dim, consumer->accumulators);
-    release_stage(&self->ring, stage);
+    consumer_release(&self->ring, stage);
 }
 
 RFI_INLINE void pack_weights(const bulk_block *self, consumer_state *consumer) {
@@ -83,14 +83,14 @@ RFI_INLINE void pack_weights(const bulk_block *self, consumer_state *consumer) {
  * only after that sum has finished, because its P was measured from the earlier row maximum. */
 RFI_INLINE void attend(bulk_block *self, consumer_state *consumer, int32_t first_key,
                        int32_t key_tiles) {
-    wait_until_filled(&self->ring);
+    consumer_wait(&self->ring);
     uint32_t key_stage = start_qk(self, consumer);
     wgmma_wait(0);
     update_softmax(self, consumer, key_stage, first_key);
     pack_weights(self, consumer);
     RFI_ROLLED
     for (int32_t key_tile = 1; key_tile < key_tiles; key_tile++) {
-        wait_until_filled(&self->ring);
+        consumer_wait(&self->ring);
         wait_for_other_warpgroup(TURN_BARRIERS + consumer->warpgroup);
         key_stage = start_qk(self, consumer);
         uint32_t value_stage = start_pv(self, consumer);
@@ -113,8 +113,8 @@ RFI_INLINE void store_results(const bulk_block *self, const work_item *item, int
     strip staging = queries_from(self, first_row);
 #pragma unroll
     for (int32_t at = 0; at < self->spec.dim; at += 16)
-        store_blocks_at(blocks_in(staging, lane, 0, at / 16),
-                        narrow_weights(self->spec.q, results + at / 2), false);
+        stmatrix(blocks_in(staging, lane, 0, at / 16),
+                 narrow_weights(self->spec.q, results + at / 2), false);
     __syncwarp();
     write_rows(staging, 16, row_in(self->call, &problem->out, 2, item, first_row + lane % 16).first,
                2 * problem->dim);
@@ -159,7 +159,7 @@ RFI_INLINE void consume(bulk_block *self, uint32_t warpgroup) {
         signal_other_warpgroup(TURN_BARRIERS);
     RFI_ROLLED
     for (;; next_stage(&self->queries)) {
-        wait_until_filled(&self->queries);
+        consumer_wait(&self->queries);
         const work_item *item = &self->mail->items[self->queries.stage];
         if (__all_sync(ALL_LANES, item->rows == 0))
             break;
@@ -168,7 +168,7 @@ RFI_INLINE void consume(bulk_block *self, uint32_t warpgroup) {
         if (key_tiles > 0)
             attend(self, &consumer, first_key_of(item), key_tiles);
         run_epilogue(self, item, first_row, &consumer);
-        finish_reading(&self->queries);
+        consumer_release_by_thread(&self->queries);
     }
     if (warpgroup == 0)
         wait_for_other_warpgroup(TURN_BARRIERS);
@@ -178,12 +178,12 @@ RFI_INLINE void consume(bulk_block *self, uint32_t warpgroup) {
 
 KERNEL(BULK_THREADS, 1)
 attention_bulk(PARAMETER attention_problem problem, PARAMETER attention_settings settings,
-               PARAMETER rfi_context context, PARAMETER rfi_encoded_maps maps) {
+               PARAMETER rfi_context context, PARAMETER rfi_encoded_tensor_maps maps) {
     /* Swizzled matrices need this alignment. */
     extern __shared__ __align__(1024) char memory[];
     __shared__ mailbox mail;
     if (threadIdx.x < 2 && settings.tma_box_rows)
-        prefetch_map(&maps.of[threadIdx.x]);
+        prefetch_tensor_map(&maps.of[threadIdx.x]);
     bulk_block self = {{SPEC_Q, SPEC_KV, SPEC_DIM, SPEC_CAPPED},
                        bulk_keys(SPEC_DIM),
                        {&problem, &settings, &context},

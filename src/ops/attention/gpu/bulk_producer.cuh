@@ -12,18 +12,18 @@ RFI_INLINE void finish_row_copies(bulk_block *self, int32_t running) {
     const int32_t count = self->keys / PRODUCER_WARPS;
     if (self->pending_stage < 0)
         return;
-    wait_for_copies(running);
+    cp_async_wait(running);
     __syncwarp();
     if (is_fp8(self->spec))
         widen_rows(self->spec, keys_in(self, self->pending_stage, self->warp * count), count);
-    finish_filling(&self->ring, self->pending_stage);
+    producer_commit(&self->ring, self->pending_stage);
     self->pending_stage = -1;
 }
 
 RFI_INLINE void start_queries(bulk_block *self, const work_item *item) {
     const attention_problem *problem = self->call.problem;
     finish_row_copies(self, 0);
-    wait_until_free(&self->queries);
+    producer_acquire(&self->queries);
     if (threadIdx.x == 0)
         self->mail->items[self->queries.stage] = *item;
     if (item->rows > 0)
@@ -32,21 +32,21 @@ RFI_INLINE void start_queries(bulk_block *self, const work_item *item) {
             row_in(self->call, &problem->q, 2, item, self->warp * WARP_SIZE + lane_index_here())
                 .first,
             2 * problem->dim);
-    commit_copies();
+    cp_async_commit();
 }
 
 RFI_INLINE void finish_queries(bulk_block *self) {
-    wait_for_copies(0);
-    finish_filling(&self->queries, self->queries.stage);
+    cp_async_wait(0);
+    producer_commit(&self->queries, self->queries.stage);
     next_stage(&self->queries);
 }
 
-RFI_INLINE void start_tma_loads(const bulk_block *self, const rfi_encoded_map *map, strip to,
+RFI_INLINE void start_tma_loads(const bulk_block *self, const rfi_encoded_tensor_map *map, strip to,
                                 int32_t kv_head, key_place place) {
     const int32_t count = self->keys / PRODUCER_WARPS;
     __syncwarp();
     if (is_elected())
-        start_filling_for_warp(&self->ring, count * to.columns * ATTENTION_COLUMN_BYTES);
+        producer_expect_bytes_for_warp(&self->ring, count * to.columns * ATTENTION_COLUMN_BYTES);
     RFI_ROLLED
     for (int32_t row = 0; row < count; row += self->call.settings->tma_box_rows) {
         int4 corner = {0, __shfl_sync(ALL_LANES, (int32_t)place.token, row), kv_head,
@@ -56,24 +56,25 @@ RFI_INLINE void start_tma_loads(const bulk_block *self, const rfi_encoded_map *m
             for (int32_t column = 0; column < to.columns;
                  column++, corner.x += ATTENTION_COLUMN_BYTES / 2)
                 tma_load_4d(to.first + (column * to.height + row) * ATTENTION_COLUMN_BYTES, map,
-                            corner, filled_barrier(&self->ring));
+                            corner, full_barrier(&self->ring));
     }
 }
 
 /* Loads this warp's quarter of a key tile or a value tile into the ring's next stage. */
 RFI_INLINE void load_kv_tile(bulk_block *self, const attention_view *view,
-                             const rfi_encoded_map *map, const work_item *item, key_place place) {
+                             const rfi_encoded_tensor_map *map, const work_item *item,
+                             key_place place) {
     const int32_t count = self->keys / PRODUCER_WARPS, dim = self->call.problem->dim;
     strip to = keys_in(self, self->ring.stage, self->warp * count);
     uint32_t unread = __ballot_sync(ALL_LANES, place.outer < 0);
-    wait_until_free(&self->ring);
+    producer_acquire(&self->ring);
     if (lane_index() == 0)
         rfi_store_bits(count / 8, &self->mail->unread[self->ring.stage][self->warp * count / 16],
                        unread);
     if (is_fp8(self->spec) || unread || !self->call.settings->tma_box_rows) {
         copy_rows(strip_of(to.first, self->spec.kv, self->keys, self->spec.dim, 0), count,
                   key_address(view, item, place), dim * rfi_size_of(self->spec.kv));
-        commit_copies();
+        cp_async_commit();
         finish_row_copies(self, 1);
         self->pending_stage = self->ring.stage;
     } else {
@@ -95,7 +96,7 @@ RFI_INLINE uint32_t advance_tile_counter(const bulk_block *self) {
  * With short work items the consumers wait for the producer. So the queries travel while it asks
  * for the second key tile, which needs a ring of at least three stages, and it advances the tile
  * counter while it asks for the last. That is 5% faster at 1024 keys. */
-RFI_INLINE uint32_t load_work_item(bulk_block *self, const rfi_encoded_maps *maps,
+RFI_INLINE uint32_t load_work_item(bulk_block *self, const rfi_encoded_tensor_maps *maps,
                                    const work_item *item) {
     const attention_problem *problem = self->call.problem;
     const int32_t count = self->keys / PRODUCER_WARPS;
@@ -135,7 +136,7 @@ RFI_INLINE uint32_t next_number(const bulk_block *self, uint32_t last, uint32_t 
     return __shfl_sync(ALL_LANES, self->mail->claimed, 0);
 }
 
-RFI_INLINE void produce(bulk_block *self, const rfi_encoded_maps *maps) {
+RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *maps) {
     tile_scheduler scheduler = start_scheduler(self->call);
     RFI_ROLLED
     for (uint32_t number = blockIdx.x, claimed;; number = next_number(self, number, claimed)) {

@@ -72,8 +72,8 @@ RFI_INLINE void copy_rows(strip to, int32_t count, const char *address, uint32_t
 #pragma unroll
         for (int32_t column = 0; column < to.columns; column++) {
             uint32_t offset = (column * COLUMN_VECTORS + mine.vector) * VECTOR_BYTES;
-            copy_vector_or_zeros(vector_in(to, mine.row, column, mine.vector), mine.global + offset,
-                                 mine.global && offset < row_bytes);
+            cp_async_or_zeros(vector_in(to, mine.row, column, mine.vector), mine.global + offset,
+                              mine.global && offset < row_bytes);
         }
     }
 }

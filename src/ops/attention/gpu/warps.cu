@@ -72,7 +72,7 @@ RFI_INLINE void copy_keys(const warps_block *self, uint32_t stage, key_place pla
 RFI_INLINE uint4 load_queries(const warps_block *self, int32_t step) {
     strip queries = queries_of(self);
     if (!is_fp8(self->spec))
-        return load_blocks_at(blocks_in(queries, lane_index(), 0, step), false);
+        return ldmatrix(blocks_in(queries, lane_index(), 0, step), false);
     char *four = vector_in(queries, row_in_block(), step / 4, step % 4 * 2 + pair_in_row() / 2) +
                  pair_in_row() % 2 * 8;
     uint2 upper = *(const uint2 *)four, lower = *(const uint2 *)(four + 8 * ATTENTION_COLUMN_BYTES);
@@ -88,16 +88,16 @@ RFI_INLINE void multiply_qk(const warps_block *self, strip keys, float *scores) 
             next = load_queries(self, 2 * pair + 1);
 #pragma unroll
         for (int32_t key = 0; key < self->keys; key += 16) {
-            uint4 blocks = load_blocks_at(blocks_in(keys, lane_index(), key, pair), false);
+            uint4 blocks = ldmatrix(blocks_in(keys, lane_index(), key, pair), false);
             float *two = scores + key / 2;
             if (is_fp8(self->spec)) {
-                multiply_in_warp(spec.q, queries, widen_four(self->spec, blocks.x), two);
-                multiply_in_warp(spec.q, queries, widen_four(self->spec, blocks.y), two + 4);
-                multiply_in_warp(spec.q, next, widen_four(self->spec, blocks.z), two);
-                multiply_in_warp(spec.q, next, widen_four(self->spec, blocks.w), two + 4);
+                mma(spec.q, queries, widen_four(self->spec, blocks.x), two);
+                mma(spec.q, queries, widen_four(self->spec, blocks.y), two + 4);
+                mma(spec.q, next, widen_four(self->spec, blocks.z), two);
+                mma(spec.q, next, widen_four(self->spec, blocks.w), two + 4);
             } else {
-                multiply_in_warp(spec.q, queries, {blocks.x, blocks.z}, two);
-                multiply_in_warp(spec.q, queries, {blocks.y, blocks.w}, two + 4);
+                mma(spec.q, queries, {blocks.x, blocks.z}, two);
+                mma(spec.q, queries, {blocks.y, blocks.w}, two + 4);
             }
         }
     }
@@ -108,11 +108,11 @@ RFI_INLINE void multiply_qk(const warps_block *self, strip keys, float *scores) 
 RFI_INLINE void accumulate_pv_vector(const warps_block *self, uint4 weights, uint2 values,
                                      float *accumulators) {
     if (!is_fp8(self->spec))
-        return multiply_in_warp(self->spec.q, weights, values, accumulators);
+        return mma(self->spec.q, weights, values, accumulators);
     uint2 upper = widen_four(self->spec, __byte_perm(values.x, 0, 0x3120));
     uint2 lower = widen_four(self->spec, __byte_perm(values.y, 0, 0x3120));
-    multiply_in_warp(self->spec.q, weights, {upper.x, lower.x}, accumulators);
-    multiply_in_warp(self->spec.q, weights, {upper.y, lower.y}, accumulators + 4);
+    mma(self->spec.q, weights, {upper.x, lower.x}, accumulators);
+    mma(self->spec.q, weights, {upper.y, lower.y}, accumulators + 4);
 }
 
 RFI_INLINE void accumulate_pv(const warps_block *self, strip values, const float *scores,
@@ -123,8 +123,7 @@ RFI_INLINE void accumulate_pv(const warps_block *self, strip values, const float
         uint4 weights = narrow_weights(self->spec.q, scores + key / 2);
 #pragma unroll
         for (int32_t at = 0; at < self->spec.dim; at += 2 * features) {
-            uint4 blocks =
-                load_blocks_at(blocks_in(values, lane_index(), key, at / features / 2), true);
+            uint4 blocks = ldmatrix(blocks_in(values, lane_index(), key, at / features / 2), true);
             accumulate_pv_vector(self, weights, {blocks.x, blocks.y}, accumulators + at / 2);
             accumulate_pv_vector(self, weights, {blocks.z, blocks.w},
                                  accumulators + (at + features) / 2);
@@ -159,18 +158,18 @@ RFI_INLINE void attend(const warps_block *self, online_softmax *softmax, float *
     for (int32_t turn = -1; turn < key_tiles + ahead; turn++) {
         if (turn >= 0 && turn < key_tiles)
             copy_keys(self, stage, place);
-        commit_copies();
+        cp_async_commit();
         if (turn + 1 < key_tiles)
             place = locate_in_key_tile(self, turn + 1);
         stage = turn < 0 || stage == ahead ? 0 : stage + 1;
         if (turn < ahead)
             continue;
-        wait_for_copies(ahead);
+        cp_async_wait(ahead);
         __syncthreads();
         attend_to_key_tile(self, turn - ahead, stage, softmax, accumulators);
         __syncthreads();
     }
-    wait_for_copies(0);
+    cp_async_wait(0);
     __syncthreads();
 }
 

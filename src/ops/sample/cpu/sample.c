@@ -41,7 +41,7 @@ RFI_INLINE token_list apply_top_k(int32_t width, const sample_problem *problem, 
                                   uint32_t k, char *const *arrays) {
     rfi_type type = problem->type, work = work_of_width(width);
     if (k == problem->length)
-        return (token_list){rfi_read_tile(type, row, work, (int32_t)k, arrays[LOGITS]), NULL, k};
+        return (token_list){rfi_read_chunk(type, row, work, (int32_t)k, arrays[LOGITS]), NULL, k};
 
     survivors best = {arrays[KEYS], arrays[POSITIONS], 0};
     scan_source source = {.type = type, .x = row, .wanted = k};
@@ -51,7 +51,7 @@ RFI_INLINE token_list apply_top_k(int32_t width, const sample_problem *problem, 
     for (int64_t i = 0; i < k; i++)
         set_entry(width, best.keys, i, rfi_key_bits(type, entry(width, best.keys, i), 0));
     rfi_line narrow = {best.keys, width, row.size};
-    rfi_cast_tile(type, narrow, work, rfi_tile_line(work, arrays[LOGITS]), (int32_t)k);
+    rfi_cast_chunk(type, narrow, work, rfi_chunk_line(work, arrays[LOGITS]), (int32_t)k);
     return (token_list){arrays[LOGITS], best.positions, k};
 }
 
@@ -70,7 +70,7 @@ RFI_INLINE uint64_t sum_raw_weights(int32_t width, const sample_problem *problem
                                     uint64_t best, char *const *arrays) {
     rfi_type work = work_of_width(width);
     const char *logits =
-        rfi_read_tile(problem->type, row, work, (int32_t)problem->length, arrays[LOGITS]);
+        rfi_read_chunk(problem->type, row, work, (int32_t)problem->length, arrays[LOGITS]);
     exponentiate_all(width, make_exp_scale(work, best, 1), logits, arrays[WEIGHTS],
                      problem->length);
     return sum_weights(width, arrays[WEIGHTS], problem->length, NULL, 0);
@@ -88,7 +88,7 @@ RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t
     rfi_line row = {rfi_row_address(&problem->rows, logits, number), logits->step, logits->size};
     token_list tokens = apply_top_k(width, problem, row, rule.top_k, arrays);
     uint64_t folded;
-    rfi_fold_along(RFI_OP_MAX, work, &(rfi_tile_rows){tokens.logits, 0, 1, (int32_t)tokens.count},
+    rfi_fold_along(RFI_OP_MAX, work, &(rfi_chunk_rows){tokens.logits, 0, 1, (int32_t)tokens.count},
                    (char *)&folded, NULL);
     uint64_t best = rfi_load_bits(width, &folded);
     if (!can_draw(work, best))

@@ -1,0 +1,46 @@
+/* A CPU task's tile of the result, and the buffers in which it is made. */
+#pragma once
+
+#include "cpu/chunks.h"
+#include "engines/gemm/cpu/dots.h"
+#include "engines/gemm/gemm.h"
+
+/* These are multiples of DOT_ROWS and DOT_COLUMNS on every instruction set. */
+enum { TILE_ROWS = 72, TILE_COLUMNS = 192, FEW_ROWS = 12, FEW_ROWS_COLUMNS = 24 };
+
+/* A K block of DOT_COLUMNS rows stays in L1. The padding keeps rows out of each other's sets. */
+enum { BLOCK_K_BYTES = 4096, FEW_ROWS_BLOCK_K_BYTES = 16384, PADDING = 64 };
+enum { ACCUMULATORS_STRIDE = TILE_COLUMNS * 8 };
+
+typedef struct buffers {
+    char a[TILE_ROWS * (BLOCK_K_BYTES + PADDING)];
+    char b[DOT_COLUMNS * (FEW_ROWS_BLOCK_K_BYTES + PADDING)];
+    char accumulators[TILE_ROWS][ACCUMULATORS_STRIDE], bias[ACCUMULATORS_STRIDE];
+} buffers;
+_Static_assert(FEW_ROWS *(FEW_ROWS_BLOCK_K_BYTES + PADDING) <= sizeof((buffers *)0)->a,
+               "a's K block fits");
+
+typedef struct tile {
+    gemm_group group;
+    int64_t row, column;
+    int32_t rows, columns;
+} tile;
+
+static bool has_few_rows(const gemm_group *group) {
+    return group->rows <= FEW_ROWS;
+}
+
+static int32_t tile_columns(const gemm_group *group) {
+    return has_few_rows(group) ? FEW_ROWS_COLUMNS : TILE_COLUMNS;
+}
+
+static int64_t tiles_across(const gemm_group *group) {
+    return rfi_divide_up(group->columns, tile_columns(group));
+}
+
+/* Casts a row to the working type, and pads it with zeros to whole vectors. */
+static const char *widen_row(rfi_type type, rfi_line row, rfi_type work, int32_t count, char *to) {
+    simd_store(to + count * rfi_size_of(work) / sizeof(simd) * sizeof(simd), simd_splat(4, 0));
+    rfi_cast_chunk(type, row, work, rfi_chunk_line(work, to), count);
+    return to;
+}
