@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.results import Cell, Results, Row, fastest, judge, ratio
 
 LEGEND = (
-    "Times are microseconds a call. On CUDA, floors and fixed targets are H100 figures. "
+    "Times are microseconds a call. On CUDA, fixed targets are H100 figures on any card. "
     "/target is time over target, gain is the best peer's time over rowfold's, and space is the "
     "workspace as a share of its limit. A peer marked * cannot be captured in a CUDA graph, and is "
     "timed by events."

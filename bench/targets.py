@@ -7,8 +7,9 @@ from bench.read_rate import read_rate
 from bench.results import Row, fastest
 from bench.timing import copy_rate
 
-H100_READ_RATE = 3100  # GB/s, measured
-H100_BF16_RATE = 790  # TFLOP/s, the peak of a product
+H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
+READ_RATES = {H100: 3100, H200: 4800}  # GB/s: the H100's as measured, and the H200's rated peak
+BF16_RATE = 790  # TFLOP/s, the peak of a product on both
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,11 @@ class Target:
     baseline: str | None = None  # a workload that must run first
 
 
-def floor_us(bytes_moved: int, flops: int = 0) -> float:
-    return max(bytes_moved / H100_READ_RATE / 1e3, flops / H100_BF16_RATE / 1e6)
+def floor_us(bytes_moved: int | None, flops: int, card: str) -> float | None:
+    """There is no floor on a card whose rates are not known."""
+    if not bytes_moved or card not in READ_RATES:
+        return None
+    return max(bytes_moved / READ_RATES[card] / 1e3, flops / BF16_RATE / 1e6)
 
 
 def at_most(microseconds: float) -> Target:

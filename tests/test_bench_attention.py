@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend
 from bench.measure import measure
 from bench.peers import attention as peer
 from bench.references.attention import Sample, Scoring
-from bench.targets import floor_us
+from bench.targets import H100, floor_us
 from bench.workload import Settings, WrongResultError
 from bench.workloads import attention
 from bench_rows import assert_last_answer_is_spoiled, rows_of, run_once, shrunk_rows
@@ -85,8 +85,8 @@ def test_a_peer_that_cannot_run_costs_only_its_own_cell(small_row, monkeypatch):
 
 def test_the_floor_counts_only_what_queries_see():
     rows = attention.WITHOUT_TARGETS
-    assert round(floor_us(attention.PREFILL.bytes_moved, attention.PREFILL.flops)) == 348
-    assert round(floor_us(attention.DECODE.bytes_moved, attention.DECODE.flops)) == 347
+    assert round(floor_us(attention.PREFILL.bytes_moved, attention.PREFILL.flops, H100)) == 348
+    assert round(floor_us(attention.DECODE.bytes_moved, attention.DECODE.flops, H100)) == 347
     assert rows["window-decode"].bytes_moved == replace(attention.DECODE, keys=1024).bytes_moved
     assert rows["window-prefill"].flops == 4 * 2 * 32 * 128 * (1024 * 1025 // 2 + 3072 * 1024)
     assert rows["one-long"].bytes_moved == 4 * 128 * (64 * 32 + (32768 + 63 * 512) * 8)

@@ -9,7 +9,7 @@ pytest.importorskip("torch")
 import torch
 
 from bench.references.gemm import SPLIT_ERROR, TENSOR_CORE_ERROR, Product
-from bench.targets import floor_us
+from bench.targets import H100, H200, floor_us
 from bench.workload import WrongResultError
 from bench.workloads import gemm
 from bench_rows import assert_last_answer_is_spoiled, rows_of, run_once, shrunk_rows
@@ -51,8 +51,11 @@ def test_the_weights_of_an_empty_group_are_not_counted(small_row):
 
 
 def test_the_floor_is_the_greater_of_memory_time_and_arithmetic_time():
-    assert round(floor_us(403_000_000, 2 * 8192 * 4096 * 4096)) == 348
-    assert round(floor_us(1_040_000_000, 2 * 32768 * 1536 * 2048)) == 335
+    assert round(floor_us(403_000_000, 2 * 8192 * 4096 * 4096, H100)) == 348
+    assert round(floor_us(1_040_000_000, 2 * 32768 * 1536 * 2048, H100)) == 335
+    assert round(floor_us(1_040_000_000, 2 * 32768 * 1536 * 2048, H200)) == 261
+    assert round(floor_us(1_040_000_000, 0, H200)) == 217
+    assert floor_us(1_040_000_000, 0, "another card") is None
 
 
 @pytest.mark.parametrize("error", [TENSOR_CORE_ERROR, SPLIT_ERROR])
