@@ -1,13 +1,11 @@
-"""Draw saved results as an SVG chart: python -m bench.chart FILE.json CHART.svg."""
+"""The published figures as an SVG chart."""
 
-import argparse
 import math
 import statistics
 from collections.abc import Iterator, Sequence
 from html import escape
-from pathlib import Path
 
-from bench.results import Results
+from bench.published import Published
 
 WIDTH, LEFT, RIGHT, TOP, LINE = 880, 220, 130, 56, 30  # in pixels
 LEAST, MOST = 0.25, 64  # a gain beyond these is drawn at the edge
@@ -40,30 +38,20 @@ def _strip(title: str, gains: Sequence[float], y: int) -> Iterator[str]:
     yield _text(WIDTH - RIGHT + 14, y + 4, summary, "start")
 
 
-def svg(results: Results) -> Iterator[str]:
-    """A dot for each row that has a peer, and beside each table their geometric mean."""
-    tables = {title: [r.gain for r in rows if r.gain] for title, rows in results.tables().items()}
-    tables = {title: gains for title, gains in tables.items() if gains}
-    bottom = TOP + LINE * len(tables)
+def svg(published: Published) -> Iterator[str]:
+    """A dot for each row that has a peer, and beside each family their geometric mean."""
+    strips: dict[str, list[float]] = {}
+    for figure in sorted(published.figures, key=lambda f: published.runs[f.run].device == "cpu"):
+        if figure.gain:
+            device = "CPU" if published.runs[figure.run].device == "cpu" else "GPU"
+            strips.setdefault(f"{figure.name.partition('/')[0]}, {device}", []).append(figure.gain)
+    bottom = TOP + LINE * len(strips)
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 12}" '
         'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>'
     )
-    device = results.machine.get("cuda", results.machine["cpu"])["name"]
-    yield _text(WIDTH / 2, 20, f"The fastest peer's time over rowfold's, for each row ({device})")
+    yield _text(WIDTH / 2, 20, "The strongest peer's time over rowfold's, for each row")
     yield from _axis(bottom)
-    for number, (title, gains) in enumerate(tables.items()):
+    for number, (title, gains) in enumerate(strips.items()):
         yield from _strip(title, gains, TOP + LINE * number + LINE // 2)
     yield "</svg>"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.chart", description=__doc__)
-    parser.add_argument("results", type=Path, metavar="FILE.json")
-    parser.add_argument("chart", type=Path, metavar="CHART.svg")
-    arguments = parser.parse_args()
-    arguments.chart.write_text("\n".join(svg(Results.load(arguments.results))) + "\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -31,7 +31,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--device", choices=["cpu", "cuda"], help="default: all present")
     add("--list", action="store_true", help="name the workloads and run nothing")
     add("--no-peers", action="store_true", help="time rowfold alone")
-    add("--json", type=Path, metavar="FILE", help="save the results, for python -m bench.report")
+    add(
+        "--json",
+        type=Path,
+        metavar="FILE",
+        help="save the results, for bench.report or bench.publish",
+    )
     add("--logits", type=Path, metavar="FILE.npy", help="from python -m bench.logits")
     add("--cub", type=Path, metavar="FILE.so", help="from python -m bench.peers.cub")
     add("--shapes", type=int, default=0, metavar="N", help="add N random shapes an operation")
