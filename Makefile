@@ -49,8 +49,8 @@ test-torch: test-torch-oldest test-torch-newest
 test-torch-%: build
 	test -x $(BUILD)/torch-$*/bin/python || $(PYTHON) -m venv $(BUILD)/torch-$*
 	$(BUILD)/torch-$*/bin/python -m pip install --quiet -r requirements/torch-$*.txt
-	ROWFOLD_BUILD_DIR=$(BUILD) $(BUILD)/torch-$*/bin/python -m pytest -q tests/test_torch*.py \
-		tests/test_flags.py $(ARGS)
+	ROWFOLD_BUILD_DIR=$(BUILD) $(BUILD)/torch-$*/bin/python -m pytest -q tests/frameworks/test_torch*.py \
+		tests/frameworks/test_flags.py $(ARGS)
 
 # The driver cannot start under a sanitizer, so the GPUs are hidden.
 sanitize: sanitize-address,undefined sanitize-thread
@@ -83,7 +83,7 @@ install: library
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 packaging: .venv/packaging-packages
-	$(venv_python) -m pytest --noconftest tests/check_packaging.py $(ARGS)
+	$(venv_python) -m pytest --noconftest tests/packaging/check_packaging.py $(ARGS)
 
 clean:
 	rm -rf $(BUILD)

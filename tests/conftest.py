@@ -19,7 +19,7 @@ os.environ.setdefault("ROWFOLD_CACHE_DIR", str(BUILD / "kernel-cache"))
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or the workers' idle threads spin
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # or Inductor compiles a probe for each set
 
-from backends import UNFORCED, Backend, fixture_over, require_gpu  # noqa: E402
+from tests.support.backends import UNFORCED, Backend, fixture_over, require_gpu  # noqa: E402
 
 settings.register_profile(
     "seeded",

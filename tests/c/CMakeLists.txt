@@ -8,7 +8,7 @@ endforeach()
 target_link_libraries(test_npy PRIVATE rowfold_npy)
 
 # The packaging tests build this themselves. clang-tidy needs a target, to have its compile command.
-add_library(stub_driver OBJECT EXCLUDE_FROM_ALL ../stub_driver.c)
+add_library(stub_driver OBJECT EXCLUDE_FROM_ALL ../packaging/stub_driver.c)
 target_link_libraries(stub_driver PRIVATE rowfold_internal)
 # These make the library's calls to the C runtime fail.
 set(heap malloc calloc realloc aligned_alloc posix_memalign strdup free)

@@ -1,5 +1,5 @@
 /* The .npy reader and writer. Files are parsed from heap blocks of their exact size, so that a
- * sanitizer sees any read past the end. tests/test_cli.py checks them against NumPy itself. */
+ * sanitizer sees any read past the end. tests/cli/test_cli.py checks them against NumPy itself. */
 #include <stdlib.h>
 #include <string.h>
 
