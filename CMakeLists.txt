@@ -27,7 +27,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes)
 # RFI_INDEPENDENT only allows a loop to be vectorised, but Clang warns of each one that is not.
 add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 if(ROWFOLD_SANITIZE)
-  add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  # Without optimisation RFI_INLINE forces nothing, so a kernel is compiled once and not for each
+  # type. That saves far more time than the tests then lose.
+  add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g1 -O0)
   add_link_options(-fsanitize=${ROWFOLD_SANITIZE})
 endif()
 
@@ -70,8 +72,10 @@ endif()
 if(SKBUILD)
   install(TARGETS rowfold_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()
-  foreach(example decode_step neighbour_max topk)
-    add_executable(example_${example} examples/${example}.c)
+  file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+  foreach(source ${examples})
+    get_filename_component(example ${source} NAME_WE)
+    add_executable(example_${example} ${source})
     target_link_libraries(example_${example} PRIVATE rowfold)
   endforeach()
   include(cmake/Install.cmake)

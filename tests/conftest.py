@@ -19,7 +19,7 @@ os.environ.setdefault("ROWFOLD_CACHE_DIR", str(BUILD / "kernel-cache"))
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or the workers' idle threads spin
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # or Inductor compiles a probe for each set
 
-from tests.support.backends import UNFORCED, Backend, fixture_over, require_gpu  # noqa: E402
+from tests.support.backends import FORCED_CALLS, UNFORCED, Backend, fixture_over, require_gpu  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -29,6 +29,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with FORCED_CALLS.skipping_if_refused():
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rowfold
-from tests.reduce.checks import ARGMAX, MIN, SUM, check_aggregate, each_fold_on, folds_for
+from tests.aggregate.checks import AGGREGATE_BACKENDS, check_aggregate
+from tests.reduce.checks import ARGMAX, MIN, SUM, each_fold_on, folds_for
 from tests.support import data
-from tests.support.backends import AGGREGATE_BACKENDS, fixture_over, guarded
+from tests.support.backends import fixture_over, guarded
 from tests.support.checks import assert_call_repeats, assert_refused, run
 from tests.support.data import floats
 

@@ -5,7 +5,7 @@ Bad index data gives what a GPU must: a sequence without queries or keys, or a s
 import ml_dtypes
 import numpy as np
 
-from tests.rope.reference import Near, working_type
+from tests.support.bounds import Near, working_type
 
 #: A tensor core may truncate each addition, and each term as it aligns them.
 EPS_PER_ADDITION = 2

@@ -1,4 +1,9 @@
-# Labels: `host` tests also run under the sanitizers, `gpu` ones need a GPU, `nvrtc` ones only NVRTC.
+# A program's name says how it runs:
+#   test_<family>_kernels   on the CPU, and on a GPU alone and under compute-sanitizer
+#   test_gpu_<name>         on a GPU
+#   test_<name>             on the CPU
+# Tests with the label `host` also run under the sanitizers. `gpu` ones need a GPU, `nvrtc` ones only
+# NVRTC, and `sweep` ones are left to `make test-all`.
 file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
 list(TRANSFORM programs REPLACE "\\.c$" "")
 foreach(program ${programs})
@@ -15,6 +20,7 @@ set(heap malloc calloc realloc aligned_alloc posix_memalign strdup free)
 list(TRANSFORM heap PREPEND LINKER:--wrap=)
 target_link_options(test_allocations PRIVATE ${heap} LINKER:--wrap=pthread_create)
 target_link_options(test_driver_faults PRIVATE ${heap} LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=dlclose)
+target_link_options(compile_kernels PRIVATE LINKER:--wrap=rfi_launch)
 
 function(rowfold_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
@@ -22,30 +28,29 @@ function(rowfold_test name label)
     ENVIRONMENT "ROWFOLD_THREADS=4;ROWFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
-foreach(name abi api attention_plans bad_arguments bad_utility_arguments cache cast extreme_arguments
-             fold_plans gemm_plans layer_plans npy overlap pool quota sample_plans
-             sample_weights subplans topk_plans)
-  rowfold_test(${name} host test_${name})
-endforeach()
 # The sanitizer may hang where there is no GPU. It tracks a barrier for each thread of a block.
 find_program(COMPUTE_SANITIZER compute-sanitizer HINTS $ENV{CUDA_HOME}/bin /usr/local/cuda/bin)
 set(gpu_tools "")
 if(COMPUTE_SANITIZER AND EXISTS /dev/nvidiactl)
   set(gpu_tools memcheck racecheck initcheck synccheck)
 endif()
-foreach(family attention block fold gemm layer sample topk)
-  rowfold_test(cpu_${family}_kernels host test_${family}_kernels cpu)
-  rowfold_test(gpu_${family}_kernels gpu test_${family}_kernels cuda)
-  foreach(tool ${gpu_tools})
-    rowfold_test(${tool}_${family} gpu ${COMPUTE_SANITIZER} --tool ${tool} --error-exitcode 1
-                 --num-cuda-barriers 1100 $<TARGET_FILE:test_${family}_kernels> cuda)
-  endforeach()
+list(FILTER programs INCLUDE REGEX "^test_")
+list(TRANSFORM programs REPLACE "^test_" "" OUTPUT_VARIABLE names)
+foreach(name ${names})
+  if(name MATCHES "^gpu_")
+    rowfold_test(${name} gpu test_${name})
+  elseif(name MATCHES "^(.+)_kernels$")
+    set(family ${CMAKE_MATCH_1})
+    rowfold_test(cpu_${name} host test_${name} cpu)
+    rowfold_test(gpu_${name} gpu test_${name} cuda)
+    foreach(tool ${gpu_tools})
+      rowfold_test(${tool}_${family} gpu ${COMPUTE_SANITIZER} --tool ${tool} --error-exitcode 1
+                   --num-cuda-barriers 1100 $<TARGET_FILE:test_${name}> cuda)
+    endforeach()
+  else()
+    rowfold_test(${name} host test_${name})
+  endif()
 endforeach()
-rowfold_test(allocations host test_allocations)
-rowfold_test(driver_faults host test_driver_faults)
-rowfold_test(gpu_api gpu test_gpu_api)
-rowfold_test(constants gpu test_constants)
-rowfold_test(device_blocks gpu test_device_blocks)
 
 # Every variant for the tuned chip, or a quarter of them, and for the others every kernel once and a
 # sample of the rest.

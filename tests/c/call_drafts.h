@@ -28,6 +28,7 @@ typedef struct draft_field {
     int64_t shape[MOST_DIMS], strides[MOST_DIMS];
     int64_t count; /* of a list */
     address_flaw flaw;
+    bool may_be_large; /* otherwise a large tensor gets no memory, and its call only plans */
 
     bool ascends;
     int64_t limit; /* of index data */
@@ -120,12 +121,27 @@ static inline draft draft_of(const example *given, const int64_t *sizes) {
     for (int32_t index = 0; index < MOST_FIELDS; index++)
         call.fields[index] =
             (draft_field){.dtype = RF_INT32, .device = rf_cpu(), .count = size_named('N', sizes)};
-    for (const char *word = given->fields; *word; word += strspn(word, " ")) {
+    for (const char *word = given->fields; *word && *word != '|'; word += strspn(word, " ")) {
         size_t length = strcspn(word, "=");
         int32_t index = field_named(call.operation, word, length);
         CHECK(index >= 0);
         read_value(word + length + 1, sizes, &call.fields[index]);
         word += strcspn(word, " ");
     }
+    return call;
+}
+
+static inline bool has_large_sizes(const example *given) {
+    return strchr(given->fields, '|') != NULL;
+}
+
+static inline draft large_draft_of(const example *given) {
+    int64_t sizes[LETTERS];
+    memcpy(sizes, example_sizes, sizeof sizes);
+    for (const char *sign = strchr(given->fields, '|'); (sign = strchr(sign + 1, '='));)
+        sizes[sign[-1] - 'A'] = strtoll(sign + 1, NULL, 10);
+    draft call = draft_of(given, sizes);
+    for (int32_t index = 0; index < MOST_FIELDS; index++)
+        call.fields[index].may_be_large = true;
     return call;
 }

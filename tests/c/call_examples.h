@@ -1,11 +1,13 @@
-/* Small valid calls of every operation, as text. A word gives one field:
+/* The one table of example calls, from which the allocation, bad-argument and compile tests draw.
+ * Every operation needs an entry. A call is small and valid, and each of its words gives one field:
  *
  *   k=K  op=2  eps=0.5   a number, which a letter takes from the sizes below
  *   x=float32[RL]        a tensor, with a letter for each size; lower case is one more
  *   ids=int32[T]<R       whose entries lie under a size
  *   offsets=int64[r]^L   whose entries ascend from 0 to a size
  *
- * A list has N such tensors. Fields left out are zero. */
+ * A list has N such tensors. Fields left out are zero. After a bar come sizes for a second, large
+ * call, where the CPU cuts a long input into parts that need memory and threads of their own. */
 #pragma once
 
 #include <stdint.h>
@@ -36,38 +38,42 @@ typedef struct example {
     const char *operation, *fields;
 } example;
 
-#define WINDOWS "x=float32[BRL] starts=int32[BR]<K lengths=int64[BR]<K mask=bool[BRL] "
-#define CUTS    "x=int16[L] offsets=int64[r]^L "
-#define GRAPH   "row_ptr=int64[r]^E col_idx=int32[E]<S "
-#define HEADS   "q=float32[THD] k=float32[TGD] q_out=float32[THD] k_out=float32[TGD] "
+#define IN_WINDOWS "x=float32[BRL] starts=int32[BR]<K lengths=int64[BR]<K mask=bool[BRL] "
+#define BY_OFFSETS "x=int16[L] offsets=int64[r]^L "
+#define ON_A_GRAPH "row_ptr=int64[r]^E col_idx=int32[E]<S "
+#define OF_HEADS   "q=float32[THD] k=float32[TGD] q_out=float32[THD] k_out=float32[TGD] "
 
 static const example examples[] = {
-    {"topk", "x=bfloat16[RL] k=K values=bfloat16[RK] indices=int32[RK] smallest=1 ties=1"},
-    {"topk", WINDOWS "k=K values=float32[BRK] indices=int64[BRK] row_k=int32[BR]<K "
-                     "ids=int32[BRL]<L"},
-    {"topk", CUTS "k=K values=int16[RK] indices=int64[RK] order=1"},
+    {"topk",
+     "x=bfloat16[RL] k=K values=bfloat16[RK] indices=int32[RK] smallest=1 ties=1 | R=1 L=524288"},
+    {"topk", IN_WINDOWS "k=K values=float32[BRK] indices=int64[BRK] row_k=int32[BR]<K "
+                        "ids=int32[BRL]<L"},
+    {"topk", BY_OFFSETS "k=K values=int16[RK] indices=int64[RK] order=1"},
     {"reduce", "x=float32[RL] op=2 out=float32[R]"},
-    {"reduce", WINDOWS "out=float32[BR] indices=int32[BR] empty=0.5"},
-    {"reduce", CUTS "op=3 out=float64[R]"},
-    {"argmax", "x=float16[CL] out=int64[C]"},
-    {"argmax", WINDOWS "out=int32[BR]"},
-    {"argmin", CUTS "out=int64[R]"},
+    {"reduce", IN_WINDOWS "out=float32[BR] indices=int32[BR] empty=0.5"},
+    {"reduce", BY_OFFSETS "op=3 out=float64[R] | L=524288"},
+    {"argmax", "x=float16[CL] out=int64[C] | C=2 L=262144"},
+    {"argmax", IN_WINDOWS "out=int32[BR]"},
+    {"argmin", BY_OFFSETS "out=int64[R] | L=524288"},
     {"popcount", "bitmaps=int32[BRL] out=int64[BL]"},
-    {"popcount", "bitmaps=uint8[BRL] op=1 total=1 out=float32[B]"},
-    {"aggregate", GRAPH "x=float32[SBC] out=float32[RBC] indices=int64[RBC] weights=float32[E]"},
+    {"popcount", "bitmaps=uint8[BRL] op=1 total=1 out=float32[B] | B=1 R=32768 L=64"},
+    {"aggregate", ON_A_GRAPH
+     "x=float32[SBC] out=float32[RBC] indices=int64[RBC] weights=float32[E] | R=2 E=32768 S=100"},
     {"aggregate", "row_ptr=int32[r]^E x=int32[EC] op=2 out=int64[RC] empty=7"},
     {"aggregate_backward",
-     GRAPH "x=float32[SC] indices=int64[RC]<E weights=float32[E] grad_out=float32[RC] "
-           "source_ptr=int64[s]^E destinations=int32[E]<R edges=int32[E]<E grad_x=float32[SC] "
-           "grad_weights=float32[E]"},
-    {"aggregate_backward", GRAPH "op=3 grad_out=float16[RC] source_ptr=int32[s]^E "
-                                 "destinations=int32[E]<R edges=int64[E]<E grad_x=float16[SC]"},
+     ON_A_GRAPH "x=float32[SC] indices=int64[RC]<E weights=float32[E] grad_out=float32[RC] "
+                "source_ptr=int64[s]^E destinations=int32[E]<R edges=int32[E]<E grad_x=float32[SC] "
+                "grad_weights=float32[E]"},
+    {"aggregate_backward",
+     ON_A_GRAPH "op=3 grad_out=float16[RC] source_ptr=int32[s]^E "
+                "destinations=int32[E]<R edges=int64[E]<E grad_x=float16[SC]"},
     {"aggregate_backward", "row_ptr=int32[r]^E op=3 grad_out=float64[RC] grad_x=float64[EC]"},
-    {"transpose_graph", GRAPH "source_ptr=int64[s] destinations=int32[E] edges=int64[E]"},
+    {"transpose_graph",
+     ON_A_GRAPH "source_ptr=int64[s] destinations=int32[E] edges=int64[E] | E=200 S=100"},
     {"transpose_graph", "col_idx=int64[E]<S source_ptr=int32[s] destinations=int64[E] "
                         "edges=int32[E]"},
     {"sample", "logits=float32[RL] uniform=0.5 out=int64[R] temperature=0.7 top_k=K top_p=0.9 "
-               "min_p=0.1"},
+               "min_p=0.1 | R=8 L=5000"},
     {"sample", "logits=bfloat16[BRL] uniform=float32[BR] out=int32[BR] logprobs=float32[BR] "
                "temperature=float16[] top_k=int32[BR]<L top_p=float32[BR] min_p=float64[BR]"},
     {"gather_rows", "table=float16[RBC] ids=int32[BT]<R out=float16[BTBC]"},
@@ -85,20 +91,23 @@ static const example examples[] = {
     {"rms_norm", "x=bfloat16[RL] out=float64[RL]"},
     {"rope", "x=float32[THD] positions=int32[T]<L inv_freq=float32[F] out=float32[THD]"},
     {"rope", "x=float16[THD] positions=7 inv_freq=float64[F] out=float16[THD] interleaved=1"},
-    {"qkv_prepare", HEADS "v=float32[TGC] positions=int64[]<L inv_freq=float32[F] "
-                          "q_weight=float32[D] k_weight=float32[D] k_cache=bfloat16[PZGD] "
-                          "v_cache=bfloat16[PZGC] slots=int32[T]<T v_scale=2.0"},
-    {"qkv_prepare", HEADS "k_weight=float16[D]"},
-    {"linear", "x=float32[BRL] weight=bfloat16[CL] bias=float32[C] out=float32[BRC]"},
-    {"linear_argmax", "x=float16[BRL] weight=float16[CL] values=float32[BR] indices=int64[BR]"},
-    {"grouped_gemm", "a=float32[TL] b=float32[RCL] offsets=int32[r]^T out=float32[TC]"},
-    {"grouped_gemm_lists", "a=float32[TL] b=float16[CL] out=float32[TC]"},
+    {"qkv_prepare", OF_HEADS "v=float32[TGC] positions=int64[]<L inv_freq=float32[F] "
+                             "q_weight=float32[D] k_weight=float32[D] k_cache=bfloat16[PZGD] "
+                             "v_cache=bfloat16[PZGC] slots=int32[T]<T v_scale=2.0"},
+    {"qkv_prepare", OF_HEADS "k_weight=float16[D]"},
+    {"linear",
+     "x=float32[BRL] weight=bfloat16[CL] bias=float32[C] out=float32[BRC] | R=10 L=64 C=200"},
+    {"linear_argmax",
+     "x=float16[BRL] weight=float16[CL] values=float32[BR] indices=int64[BR] | L=64 C=900"},
+    {"grouped_gemm",
+     "a=float32[TL] b=float32[RCL] offsets=int32[r]^T out=float32[TC] | T=20 L=64 C=100"},
+    {"grouped_gemm_lists", "a=float32[TL] b=float16[CL] out=float32[TC] | T=20 L=64 C=100"},
     {"attention", "q=float32[BTHD] k=float32[BLGD] v=float32[BLGD] out=float32[BTHD] "
                   "lse=float32[BTH] causal=1 window=4 softcap=5.0 kv_lengths=int32[B]<L"},
     {"attention", "q=float16[THD] k=float16[LGD] v=float16[LGD] out=float16[THD] scale=0.3 "
                   "q_offsets=int32[b]^T kv_offsets=int64[b]^L"},
     {"attention", "q=bfloat16[BIHD] k=float8_e4m3fn[PZGD] v=float8_e4m3fn[PZGD] "
-                  "out=bfloat16[BIHD] page_table=int32[BM]<P k_scale=0.5 split_size=2"},
+                  "out=bfloat16[BIHD] page_table=int32[BM]<P k_scale=0.5 split_size=2 | M=64 Z=16"},
     {"attention", "q=float64[THD] k=float64[PZGD] v=float64[PZGD] out=float64[THD] causal=1 "
                   "q_offsets=int64[b]^T page_table=int64[BM]<P kv_lengths=int64[B]<D"},
     {"attention_merge", "outs=float32[PBRD] lses=float32[PBR] out=float32[BRD] lse=float32[BR]"},

@@ -14,17 +14,17 @@ enum { MOST_BLOCKS = 128, MOST_LISTED = 8, MOST_ELEMENTS = 1 << 13, MOST_BYTES =
 /* INPUTS is all that a call may only read, its structs included. */
 typedef enum block_role { INPUTS, OUTPUTS, PLAN } block_role;
 
-typedef struct block {
+typedef struct call_block {
     char *bytes;
     size_t size;
     block_role role;
-} block;
+} call_block;
 
 typedef struct built_call {
     void *args;
     rf_exec *exec;
     bool is_malformed; /* in a way that no operation may accept */
-    block blocks[MOST_BLOCKS];
+    call_block blocks[MOST_BLOCKS];
     int32_t block_count;
 } built_call;
 
@@ -38,7 +38,7 @@ typedef struct reach {
 static inline void *new_block(built_call *call, const void *contents, size_t size) {
     char *bytes = malloc(size ? size : 1);
     CHECK(bytes && call->block_count < MOST_BLOCKS);
-    call->blocks[call->block_count++] = (block){bytes, size, INPUTS};
+    call->blocks[call->block_count++] = (call_block){bytes, size, INPUTS};
     return contents ? memcpy(bytes, contents, size) : memset(bytes, 0, size);
 }
 
@@ -49,7 +49,7 @@ static inline void free_call(built_call *call) {
 
 static inline uint64_t checksum(const built_call *call, block_role role) {
     uint64_t sum = 0;
-    for (const block *at = call->blocks; at < call->blocks + call->block_count; at++)
+    for (const call_block *at = call->blocks; at < call->blocks + call->block_count; at++)
         for (size_t i = 0; at->role == role && i < at->size; i++)
             sum = sum * 0x100000001b3 + (unsigned char)at->bytes[i];
     return sum;
@@ -73,7 +73,8 @@ static inline reach reach_of(const draft_field *field) {
     }
     found.is_impossible |= !found.is_empty && before + after > 0x1p63;
     found.elements = elements;
-    found.is_huge = elements > MOST_ELEMENTS || (!found.is_empty && before + after > MOST_BYTES);
+    found.is_huge = !field->may_be_large &&
+                    (elements > MOST_ELEMENTS || (!found.is_empty && before + after > MOST_BYTES));
     if (!found.is_empty && !found.is_huge && !found.is_impossible)
         found.before = (int64_t)before, found.after = (int64_t)after;
     return found;

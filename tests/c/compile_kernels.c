@@ -1,4 +1,5 @@
-/* Compiles, with no GPU, every kernel variant that the planners ask for over a spread of problems.
+/* Compiles, with no GPU, every kernel variant that the planners ask for over a spread of problems
+ * and the example calls.
  *
  *     compile_kernels ARCH SHARD SHARDS [FOLDER]
  *
@@ -8,6 +9,7 @@
 #include <elf.h>
 
 #include "attention_problems.h"
+#include "call_memory.h"
 #include "check.h"
 #include "cuda/compile.h"
 #include "cuda/nvrtc.h"
@@ -118,6 +120,31 @@ static void find_sample_variants(const rfi_gpu_facts *gpu) {
     }
 }
 
+static const rfi_gpu_facts *planned_gpu;
+
+/* The linker sends every launch here, so a public function needs no GPU to show its plan. */
+rf_status __wrap_rfi_launch(const rfi_call *call, rfi_planner *planner, const void *problem) {
+    return rfi_make_plan(&plan, planner, problem, planned_gpu, call->exec->strategy, NULL);
+}
+
+static void find_example_variants(const rfi_gpu_facts *gpu) {
+    planned_gpu = gpu;
+    for (const example *given = examples; given < examples + RFI_COUNT(examples); given++) {
+        draft sketch = draft_of(given, example_sizes);
+        if (sketch.operation == &copy_operation) /* which asks the driver before it plans */
+            continue;
+        for (int32_t index = 0; index < MOST_FIELDS; index++)
+            sketch.fields[index].device = rf_cuda(0);
+        built_call call;
+        build_call(&sketch, &call);
+        plan.step_count = 0;
+        EXPECT_OK(sketch.operation->call(call.args, call.exec));
+        CHECK(plan.step_count > 0);
+        remember_new_pairs();
+        free_call(&call);
+    }
+}
+
 static void find_variants(const rfi_gpu_facts *gpu) {
     find_topk_variants(gpu);
     find_fold_variants(gpu);
@@ -135,6 +162,7 @@ static void find_variants(const rfi_gpu_facts *gpu) {
                      : plan_random_merge(gpu, &plan)) == RF_OK);
         remember_new_pairs();
     }
+    find_example_variants(gpu);
 }
 
 static void save_cubin(const char *folder, const char *label, rfi_blob cubin) {

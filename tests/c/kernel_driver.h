@@ -2,7 +2,9 @@
  *
  *     test_<family>_kernels cpu|cuda [CASE]
  *
- * CASE is a row of the program's table, where its usage line offers one. */
+ * CASE is a row of the program's table, where its usage line offers one. If the GPU lacks
+ * what a case's strategy needs, the other cases still run, and the program then exits as skipped.
+ */
 #pragma once
 
 #include "expect.h"
@@ -10,6 +12,7 @@
 static rf_device device;
 static rf_device_info device_info;
 static const char *chosen_case; /* NULL for all */
+static bool has_skipped;
 
 static void test_kernels(void);
 
@@ -25,10 +28,24 @@ static inline bool is_chosen(int32_t index) {
     return !chosen_case || index == strtol(chosen_case, NULL, 10);
 }
 
-/* A CPU ignores the strategy, which may be NULL. */
-static inline bool lacks_clusters_for(const char *strategy) {
-    return on_gpu() && strategy && strstr(strategy, "cluster") &&
-           strtol(device_info.instruction_set + strlen("sm_"), NULL, 10) < 90;
+/* Returns `lacks`, and if that is true notes the skip. A CPU ignores strategies, so it skips none.
+ */
+static inline bool skips_if(bool lacks, const char *strategy) {
+    if (!on_gpu() || !lacks)
+        return false;
+    printf("skipped: strategy %s cannot run on %s\n", strategy, device_info.instruction_set);
+    has_skipped = true;
+    return true;
+}
+
+/* Whether the strategy, which may be NULL, needs clusters or wgmma that this GPU lacks. */
+static inline bool skips(const char *strategy) {
+    if (!on_gpu() || !strategy)
+        return false;
+    long arch = strtol(device_info.instruction_set + strlen("sm_"), NULL, 10);
+    return skips_if((strstr(strategy, "cluster") && arch < 90) ||
+                        (strstr(strategy, "bulk") && arch != 90),
+                    strategy);
 }
 
 /* Another instruction set than the CPU's best, unless that is the portable one. */
@@ -44,5 +61,5 @@ int main(int count, char **words) {
     EXPECT_OK(rf_query_device(device, &device_info));
     chosen_case = count == 3 ? words[2] : NULL;
     test_kernels();
-    return 0;
+    return has_skipped ? SKIPPED : 0;
 }

@@ -176,7 +176,11 @@ static void test_kernels(void) {
         {RFI_BFLOAT16, RFI_FLOAT8_E5M2, 64, 5, {23, 23, 23}, "bulk,blocks=2"},
         {RFI_FLOAT32, RFI_FLOAT16, 77, 3, {1, 40, 7}, "general"},
     };
-    bool is_hopper = device_is("sm_90");
-    for (int32_t i = 0; i < RFI_COUNT(cases); i++)
-        test_kernel(cases[i], &(rf_exec){.strategy = is_hopper ? cases[i].strategy : NULL});
+    /* A case that is skipped still checks the kernel that this GPU chooses for it. */
+    for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
+        const char *strategy = cases[i].strategy;
+        bool lacks_type = cases[i].q == RFI_BFLOAT16 && device_is("sm_75");
+        bool is_skipped = skips(strategy) || skips_if(lacks_type, strategy);
+        test_kernel(cases[i], &(rf_exec){.strategy = on_gpu() && !is_skipped ? strategy : NULL});
+    }
 }

@@ -147,7 +147,7 @@ static void test_case(const fold_case *test, const char *instruction_set) {
 
 static void test_kernels(void) {
     for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
-        if (!is_chosen(i) || lacks_clusters_for(cases[i].strategy))
+        if (!is_chosen(i) || skips(cases[i].strategy))
             continue;
         test_case(&cases[i], NULL);
         if (device_is("avx512"))

@@ -162,13 +162,13 @@ static void test_kernels(void) {
         {RFI_BFLOAT16, RFI_BFLOAT16, ROWS, DEPTH, "bulk,rows=256,cluster=2"},
         {RFI_FLOAT16, RFI_FLOAT16, ROWS, DEPTH, "bulk,rows=32,cluster=1,splits=2"},
     };
-    bool has_bulk = device_is("sm_90");
     for (int32_t i = 0; i < RFI_COUNT(b_numbers); i++)
         a_numbers[i % RFI_COUNT(a_numbers)] = (int8_t)(random_below(7) - 3),
                       b_numbers[i] = (int8_t)(random_below(7) - 3);
 
     for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
-        bool is_forced = on_gpu() && (has_bulk || cases[i].strategy[0] != 'b');
+        /* A case that is skipped still checks the kernel that this GPU chooses for it. */
+        bool is_forced = on_gpu() && !skips(cases[i].strategy);
         rf_exec exec = {.strategy = is_forced ? cases[i].strategy : NULL};
         test_linear_and_its_argmax(cases[i], &exec);
         if (cases[i].rows == ROWS)

@@ -142,7 +142,7 @@ static void test_scenario(const scenario *test) {
     if (!on_gpu()) {
         compare_on(NULL, test, host);
         compare_on(lesser_cpu_set(), test, host);
-    } else if (!lacks_clusters_for(test->strategy)) {
+    } else if (!skips(test->strategy)) {
         compare_on(test->gpu_features, test, host);
     }
     release(host, TENSORS);

@@ -1,14 +1,18 @@
-"""Runs element-wise arithmetic and movement on a back end, into guarded outputs, and compares each
-with what NumPy makes of the same rules."""
+"""Runs element-wise arithmetic on a back end, into guarded outputs, and compares it with what NumPy
+makes of the same rules."""
 
 import numpy as np
 import pytest
 
 import rowfold
-from tests.reduce.reference import Expected, rounded
-from tests.support.backends import POISON, guarded, owner_of
-from tests.support.checks import assert_within, describe, run
+from tests.support.backends import UNFORCED, forced
+from tests.support.bounds import Expected, rounded
+from tests.support.checks import assert_within, describe, output_for, run
 from tests.support.data import INTEGERS, bits_of
+
+# Unforced, a thread takes one pack of a small input, and several only of a large one.
+MAP_BACKENDS = [*UNFORCED, *forced("rows,turns=4", "rows,turns=2,threads=32")]
+
 
 #: In units of the working type's epsilon: 2 each for an exponential and a quotient that are not
 #: correctly rounded, and a half each for a sum and two products.
@@ -41,10 +45,6 @@ def assert_same(found, expected, case):
             f"{wrong.sum()} of {wrong.size} values are wrong. The first, at {at}, is "
             f"{found[at]!r}, not {expected[at]!r}: {case}"
         )
-
-
-def output_for(like, dtype, out):
-    return guarded(like.shape, like.dtype if dtype is None else dtype) if out is None else out
 
 
 def check_convert(backend, x, dtype=None, *, out=None, **options):
@@ -95,38 +95,3 @@ def check_silu_mul(backend, gate, up, dtype=None, *, out=None):
     run(backend, rowfold.silu_mul, gate, up, out=out)
     assert_within(out, expected, f"silu_mul({describe(gate, up, out=out)})")
     return out
-
-
-def assert_same_bytes(found, expected, case):
-    found, expected = (np.frombuffer(x.tobytes(), np.uint8) for x in (found, expected))
-    if not np.array_equal(found, expected):
-        np.testing.assert_array_equal(found, expected, err_msg=case)
-
-
-def check_gather_rows(backend, table, ids, *, out=None, fault=None):
-    """An id that names no row gives zeros, unless the call is refused."""
-    padded = np.zeros((len(table) + 1, *table.shape[1:]), table.dtype)
-    padded[:-1] = table
-    expected = padded[np.where((ids >= 0) & (ids < len(table)), ids, -1), ...]
-    out = output_for(expected, None, out)
-    if run(backend, rowfold.gather_rows, table, ids, out=out, fault=fault):
-        assert_same_bytes(out, expected, f"gather_rows({describe(table, ids, out=out)})")
-    return out
-
-
-def copy_blocks(sources, out):
-    """With the destinations where a back end looks for outputs."""
-    rowfold.copy_blocks(sources, out)
-
-
-def check_copy_blocks(backend, sources, destinations):
-    """The destinations are views of `guarded` arrays, of which no other byte may change."""
-    owners = [*{id(owner_of(view)): owner_of(view) for view in destinations}.values()]
-    for source, destination in zip(sources, destinations, strict=True):
-        destination[...] = source
-    expected = np.concatenate(owners)
-    for owner in owners:
-        owner[...] = POISON
-    backend.call(copy_blocks, [*sources], out=(*destinations,))
-    case = f"copy_blocks of {len(sources)} x ({describe(sources[0], destinations[0])})"
-    assert_same_bytes(np.concatenate(owners), expected, case)

@@ -7,15 +7,10 @@ import numpy as np
 import pytest
 
 import rowfold
-from tests.elementwise.checks import (
-    check_add,
-    check_convert,
-    check_copy_blocks,
-    check_gather_rows,
-    check_silu_mul,
-)
+from tests.elementwise.checks import MAP_BACKENDS, check_add, check_convert, check_silu_mul
+from tests.move.checks import check_copy_blocks, check_gather_rows
 from tests.support import data
-from tests.support.backends import MAP_BACKENDS, fixture_over, guarded, guarded_copy
+from tests.support.backends import fixture_over, guarded, guarded_copy
 from tests.support.checks import assert_refused
 
 backend = fixture_over(MAP_BACKENDS)

@@ -1,31 +1,32 @@
 """A flag is a Python or NumPy bool, and no other value is taken for its truth."""
 
 import inspect
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import rowfold
+from tests.call_examples import CALLS
 from tests.frameworks.test_torch import compiles_numpy_scalars
 from tests.frameworks.test_torch_compile import without_traces
+from tests.support.calls import SIZES, arguments, numpy_arguments
 
 
-def calls(to):
-    """Each function that has a flag, and arguments for it."""
-    x = to(np.arange(24, dtype=np.float32).reshape(1, 3, 2, 4) % 7)
-    heads, inv_freq, ids = x[0], x[0, 0, 0, :2], to(np.arange(3))
-    return {
-        "topk": (rowfold.topk, x, 1),
-        "reduce": (rowfold.reduce, x, "max"),
-        "aggregate": (rowfold.aggregate, ids, None, heads),
-        "Graph.aggregate": (rowfold.Graph(ids, ids, 3).aggregate, heads),
-        "popcount": (rowfold.popcount, ids[None]),
-        "sample": (rowfold.sample, x, 0.5),
-        "rope": (rowfold.rope, heads, 1, inv_freq),
-        "qkv_prepare": (rowfold.qkv_prepare, heads, heads, None, 1, inv_freq),
-        "attention": (rowfold.attention, x, x, x),
-    }
+def call_of(name, library):
+    """The function with the arguments that its first example passes, less `out`."""
+    entry, _, method = name.partition(".")
+    owner, attribute = (getattr(rowfold, entry), method) if method else (rowfold, entry)
+    step = next(iter(CALLS[entry].forms.values()))
+    sizes = SIZES[0]
+    given = numpy_arguments(step, sizes) if library == "numpy" else arguments(step, sizes, "cpu")
+    with mock.patch.object(owner, attribute, autospec=True) as spy:
+        step(*given)
+    args, options = spy.call_args
+    options.pop("out", None)
+    return partial(getattr(owner, attribute), *args, **options)
 
 
 PUBLIC = {name: getattr(rowfold, name) for name in rowfold.__all__} | {
@@ -41,25 +42,25 @@ FLAGS = [
 
 
 @pytest.mark.parametrize(("name", "flag"), FLAGS)
-@pytest.mark.parametrize("to", [np.array, torch.tensor], ids=["numpy", "torch"])
-def test_a_flag_is_a_python_or_numpy_bool(to, name, flag):
-    function, *given = calls(to)[name]
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_flag_is_a_python_or_numpy_bool(library, name, flag):
+    function = call_of(name, library)
     for value in (False, True):
-        found, expected = (function(*given, **{flag: v}) for v in (np.bool_(value), value))
+        found, expected = (function(**{flag: v}) for v in (np.bool_(value), value))
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
     for value in (None, "false", 0, 1, 1.0, [], np.int8(1), np.array([True]), torch.tensor(True)):
         with pytest.raises(TypeError, match=f"^{name.split('.')[-1]}: {flag} must be a bool, got"):
-            function(*given, **{flag: value})
+            function(**{flag: value})
 
 
 @pytest.mark.parametrize(("name", "flag"), [("topk", "largest"), ("attention", "causal")])
 @compiles_numpy_scalars
 @without_traces
 def test_compiled_code_takes_the_same_flags(name, flag):
-    function, *given = calls(torch.tensor)[name]
+    function = call_of(name, "torch")
 
     def step(value):
-        return function(*given, **{flag: value})
+        return function(**{flag: value})
 
     torch.compiler.reset()
     compiled = torch.compile(step, backend="eager")

@@ -1,6 +1,5 @@
 """Every function under torch.compile, and the operator that carries it."""
 
-import inspect
 import logging
 import sys
 from unittest import mock
@@ -13,14 +12,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rowfold
-from tests.frameworks.compile_forms import FORMS, SIZES, arguments
+from tests.call_examples import CALLS
+from tests.support.calls import SIZES, arguments
 
 each_form = pytest.mark.parametrize(
     "step",
     [
-        pytest.param(FORMS[name][form], id=f"{name}-{form}")
-        for name in FORMS
-        for form in FORMS[name]
+        pytest.param(step, id=f"{name}-{form}")
+        for name, calls in CALLS.items()
+        for form, step in calls.forms.items()
     ],
 )
 
@@ -61,11 +61,6 @@ def assert_compiles_once(step, device, backend="aot_eager"):
         found = effects(compiled, arguments(step, sizes, device))
         expected = effects(step, arguments(step, sizes, device))
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
-
-
-def test_every_operation_has_forms():
-    functions = {name for name in rowfold.__all__ if inspect.isfunction(getattr(rowfold, name))}
-    assert set(FORMS) == functions - {"check", "device_info", "options", "plan"} | {"Graph"}
 
 
 @each_form

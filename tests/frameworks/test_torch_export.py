@@ -11,7 +11,7 @@ import torch
 from torch.export import Dim
 
 import rowfold
-from tests.frameworks.compile_forms import FORMS, SIZES, arguments
+from tests.call_examples import CALLS
 from tests.frameworks.test_torch import normal
 from tests.frameworks.test_torch_compile import effects, without_traces
 from tests.frameworks.test_torch_transforms import (
@@ -22,6 +22,7 @@ from tests.frameworks.test_torch_transforms import (
     folds,
     loss_of,
 )
+from tests.support.calls import SIZES, arguments
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -123,7 +124,7 @@ def test_writing_a_saved_tensor_is_noticed_by_autograd():
 
 @pytest.mark.parametrize("name", ["topk", "reduce", "aggregate"])
 def test_every_argument_of_a_differentiable_call_is_kept(device, name):
-    for step in FORMS[name].values():
+    for step in CALLS[name].forms.values():
         module = exported(step, *arguments(step, SIZES[0], device)).module()
         found, expected = (effects(f, arguments(step, SIZES[0], device)) for f in (module, step))
         torch.testing.assert_close(found, expected, rtol=0, atol=0)

@@ -3,11 +3,11 @@
 import numpy as np
 
 import rowfold
-from tests.rope.checks import LAYOUTS
-from tests.rope.reference import Near, working_type
 from tests.support import data
 from tests.support.backends import OLDER_GPUS, UNFORCED, assert_untouched_around, forced, guarded
+from tests.support.bounds import Near, working_type
 from tests.support.checks import assert_within, describe, run
+from tests.support.layers import LAYOUTS
 
 F32, BF16, F16, F64, E4M3, E5M2 = data.FLOATS
 

@@ -4,14 +4,10 @@ import numpy as np
 import pytest
 
 import rowfold
-from tests.elementwise.checks import (
-    assert_same_bytes,
-    check_copy_blocks,
-    check_gather_rows,
-    copy_blocks,
-)
+from tests.elementwise.checks import MAP_BACKENDS
+from tests.move.checks import assert_same_bytes, check_copy_blocks, check_gather_rows, copy_blocks
 from tests.support import data
-from tests.support.backends import MAP_BACKENDS, fixture_over, guarded
+from tests.support.backends import fixture_over, guarded
 from tests.support.checks import assert_refused
 from tests.support.data import BFLOAT16, TYPES
 

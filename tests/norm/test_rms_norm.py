@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import rowfold
-from tests.rope.checks import (
+from tests.norm.checks import NORM_BACKENDS, check_rms_norm
+from tests.support import data
+from tests.support.backends import fixture_over, guarded
+from tests.support.checks import assert_repeats
+from tests.support.layers import (
     BF16,
     E4M3,
     E5M2,
@@ -13,17 +17,12 @@ from tests.rope.checks import (
     F32,
     F64,
     LAYOUTS,
-    NORM_BACKENDS,
     assert_refused,
     assert_same_bits,
-    check_rms_norm,
     every_magnitude,
     normal,
     run,
 )
-from tests.support import data
-from tests.support.backends import fixture_over, guarded
-from tests.support.checks import assert_repeats
 
 backend = fixture_over(NORM_BACKENDS)
 chip = fixture_over(EVERY_CHIP)

@@ -8,9 +8,19 @@ import pytest
 
 import rowfold
 from tests.reduce import reference
-from tests.support.backends import OLDER_GPUS, each_of, guarded
+from tests.support.backends import OLDER_GPUS, UNFORCED, each_of, forced, guarded
 from tests.support.checks import assert_within, describe, run
 from tests.support.data import FLOATS
+
+# Tiny tiles and fanouts give small inputs the many parts and levels that large ones have.
+REDUCE_BACKENDS = [
+    *UNFORCED,
+    *forced("rows", "rows,lanes=1", "rows,lanes=4", "rows,lanes=128"),
+    *forced("split,parts=3", "cluster,parts=3"),
+    *forced("ragged,tile=8,fanout=4", "ragged,lanes=4"),
+    *forced("columns", "columns,tile=8,fanout=4"),
+    *OLDER_GPUS,
+]
 
 
 class Fold(NamedTuple):
@@ -56,11 +66,11 @@ def every_fold(dtype):
 
 
 def check_fold(
-    backend, name, inputs, op, *, return_indices=False, index_dtype=np.int64, out=None, fault=None,
+    backend, model, inputs, op, *, return_indices=False, index_dtype=np.int64, out=None, fault=None,
     **options,
 ):  # fmt: skip
-    """`inputs` end in x."""
-    expected = getattr(reference, name)(*inputs, op, **options)
+    """`model` is the reference function, named as the operation is. `inputs` end in x."""
+    name, expected = model.__name__, model(*inputs, op, **options)
     dtype = reference.result_type(inputs[-1], op, options.get("dtype"))
     if out is None:
         out = guarded(expected.low.shape, dtype)
@@ -78,11 +88,7 @@ def check_fold(
 
 def check_reduce(backend, x, op, **options):
     """Asserts that the back end agrees with the reference, and returns what it wrote."""
-    return check_fold(backend, "reduce", (x,), op, **options)
-
-
-def check_aggregate(backend, row_ptr, col_idx, x, op, **options):
-    return check_fold(backend, "aggregate", (row_ptr, col_idx, x), op, **options)
+    return check_fold(backend, reference.reduce, (x,), op, **options)
 
 
 def check_arg(backend, x, op, *, index_dtype=np.int64, fault=None, **options):

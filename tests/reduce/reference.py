@@ -1,12 +1,10 @@
-"""What reduce, aggregate and popcount must return, worked out with NumPy.
+"""What reduce and popcount must return, worked out with NumPy.
 
-Bad index data gives what a GPU must: an empty segment, or a skipped edge."""
+Bad index data gives what a GPU must: an empty segment."""
 
-from typing import NamedTuple
-
-import ml_dtypes
 import numpy as np
 
+from tests.support.bounds import MOST_ROUNDINGS, Expected, rounded
 from tests.support.data import FLOATS, INTEGERS, bits_of, limits
 
 UFUNCS = {
@@ -19,37 +17,11 @@ UFUNCS = {
     "xor": np.bitwise_xor,
 }
 
-#: Adding n terms in any order errs by at most n - 1 roundings of the sum of their magnitudes. A
-#: blocked sum must stay within this many, however long it is.
-MOST_ROUNDINGS = 32
-
-
-class Expected(NamedTuple):
-    """A value is right if it lies from `low` to `high`, or if it and they are NaN."""
-
-    low: np.ndarray
-    high: np.ndarray
-    indices: np.ndarray
-
-    def reshape(self, shape):
-        return Expected(*(array.reshape(shape) for array in self))
-
 
 def result_type(x, op, dtype=None):
     if dtype is None and x.dtype in INTEGERS:
         dtype = {"sum": np.int64, "mean": np.float64}.get(op)
     return x.dtype if dtype is None else np.dtype(dtype)
-
-
-def rounded(values, dtype):
-    """Stored in a float type and read back as float64. NumPy's own casts may round twice."""
-    facts = ml_dtypes.finfo(dtype)
-    largest = float(facts.max)
-    last_place = np.maximum(np.frexp(values)[1] - 1, facts.minexp) - facts.nmant
-    values = np.ldexp(np.rint(np.ldexp(values, -last_place)), last_place)
-    if dtype.itemsize == 1:
-        return np.clip(values, -largest, largest).astype(np.float64)
-    return np.where(abs(values) > largest, np.copysign(np.inf, values), values).astype(np.float64)
 
 
 def empty_value(op, x_dtype, dtype, empty):
@@ -141,19 +113,6 @@ def reduce(
         x.ravel()[places, None], positions, counts, op, result_type(x, op, dtype), empty
     )
     return expected.reshape(starts.shape)
-
-
-def aggregate(row_ptr, col_idx, x, op, *, weights=None, empty=None, dtype=None):
-    col_idx = np.arange(len(x)) if col_idx is None else col_idx
-    owners, positions = expand(row_ptr[:-1], row_ptr[1:], len(col_idx))
-    edges = row_ptr[owners] + positions
-    in_range = (col_idx[edges] >= 0) & (col_idx[edges] < len(x))
-    owners, edges = owners[in_range], edges[in_range]
-    counts = np.bincount(owners, minlength=len(row_ptr) - 1)
-    elements = x[col_idx[edges]].reshape(len(edges), int(np.prod(x.shape[1:])))
-    weights = None if weights is None else weights[edges]
-    expected = fold(elements, edges, counts, op, result_type(x, op, dtype), empty, weights)
-    return expected.reshape((len(counts), *x.shape[1:]))
 
 
 def popcount(bitmaps, op, *, total=False, dtype=np.int64):

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import rowfold
+from tests.aggregate.checks import AGGREGATE_BACKENDS
 from tests.reduce.checks import check_popcount
 from tests.support import data
-from tests.support.backends import AGGREGATE_BACKENDS, OLDER_GPUS, fixture_over, guarded
+from tests.support.backends import OLDER_GPUS, fixture_over, guarded
 from tests.support.checks import assert_refused
 
 backend = fixture_over(AGGREGATE_BACKENDS)

@@ -8,9 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rowfold
-from tests.reduce.checks import ARGMAX, MIN, SUM, check_arg, check_reduce, each_fold_on, folds_for
+from tests.reduce.checks import (
+    ARGMAX,
+    MIN,
+    REDUCE_BACKENDS,
+    SUM,
+    check_arg,
+    check_reduce,
+    each_fold_on,
+    folds_for,
+)
 from tests.support import data
-from tests.support.backends import REDUCE_BACKENDS, fixture_over, guarded
+from tests.support.backends import fixture_over, guarded
 from tests.support.checks import assert_call_repeats, assert_refused, run
 from tests.support.data import floats
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import rowfold
-from tests.reduce.checks import check_aggregate, check_reduce, every_fold
+from tests.aggregate.checks import check_aggregate
+from tests.reduce.checks import check_reduce, every_fold
 from tests.support import data
 from tests.support.backends import OLDER_GPUS, fixture_over, guarded
 from tests.support.checks import assert_refused

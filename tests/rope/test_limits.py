@@ -5,10 +5,11 @@ import pytest
 import torch
 
 import rowfold
-from tests.rope import reference
-from tests.rope.checks import BF16, frequencies
+from tests.norm import reference
+from tests.rope.checks import frequencies
 from tests.support.backends import require_gpu_memory
 from tests.support.checks import assert_within
+from tests.support.layers import BF16
 
 
 def unwritten(device, count, dtype=torch.bfloat16):

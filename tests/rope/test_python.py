@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import rowfold
-from tests.rope.checks import F32, frequencies, normal
+from tests.rope.checks import frequencies
 from tests.support import libraries
 from tests.support.backends import each_of
+from tests.support.layers import F32, normal
 
 arrays = libraries.arrays
 

@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 import rowfold
-from tests.rope.checks import (
+from tests.move.checks import HEADS_BACKENDS, check_kv_cache_write, head_major_caches, paged_caches
+from tests.rope.checks import check_qkv_prepare, check_rope, each_pairing, frequencies
+from tests.support import data
+from tests.support.backends import fixture_over, guarded
+from tests.support.checks import assert_repeats
+from tests.support.layers import (
     BF16,
     E4M3,
     E5M2,
@@ -12,23 +17,12 @@ from tests.rope.checks import (
     F16,
     F32,
     F64,
-    HEADS_BACKENDS,
     LAYOUTS,
     assert_refused,
     assert_same_bits,
-    check_kv_cache_write,
-    check_qkv_prepare,
-    check_rope,
-    each_pairing,
     every_magnitude,
-    frequencies,
-    head_major_caches,
     normal,
-    paged_caches,
 )
-from tests.support import data
-from tests.support.backends import fixture_over, guarded
-from tests.support.checks import assert_repeats
 
 backend = fixture_over(HEADS_BACKENDS)
 chip = fixture_over(EVERY_CHIP)

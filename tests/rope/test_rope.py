@@ -4,25 +4,23 @@ import numpy as np
 import pytest
 
 import rowfold
-from tests.rope.checks import (
+from tests.move.checks import HEADS_BACKENDS
+from tests.rope.checks import check_rope, each_pairing, frequencies
+from tests.support import data
+from tests.support.backends import fixture_over, guarded
+from tests.support.checks import assert_repeats
+from tests.support.layers import (
     BF16,
     E4M3,
     EVERY_CHIP,
     F16,
     F32,
     F64,
-    HEADS_BACKENDS,
     LAYOUTS,
     assert_refused,
     assert_same_bits,
-    check_rope,
-    each_pairing,
-    frequencies,
     normal,
 )
-from tests.support import data
-from tests.support.backends import fixture_over, guarded
-from tests.support.checks import assert_repeats
 
 backend = fixture_over(HEADS_BACKENDS)
 chip = fixture_over(EVERY_CHIP)

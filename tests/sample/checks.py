@@ -9,8 +9,17 @@ import pytest
 import rowfold
 from tests.sample.reference import DEFAULTS, TOLERANCE, Filtered, Row
 from tests.support import data
-from tests.support.backends import OLDER_GPUS, UNFORCED, Backend, guarded
+from tests.support.backends import OLDER_GPUS, UNFORCED, Backend, forced, guarded
 from tests.support.checks import describe, run
+
+# Tiny lists overflow, which sends ordinary rows down the paths that heavy ties take.
+SAMPLE_BACKENDS = [
+    *UNFORCED,
+    *forced("block", "cluster,blocks=3"),
+    *forced("block,threads=128,capacity=32", "cluster,blocks=2,threads=128,capacity=64"),
+    *OLDER_GPUS,
+]
+
 
 PORTABLE = Backend("cpu", "portable")
 VOCABULARY, LONGEST = 151936, 2**20

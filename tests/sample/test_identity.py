@@ -11,6 +11,7 @@ from tests.sample.checks import (
     KINDS,
     LONGEST,
     PORTABLE,
+    SAMPLE_BACKENDS,
     VOCABULARY,
     as_arrays,
     assert_same_tokens,
@@ -21,7 +22,7 @@ from tests.sample.checks import (
     rules_for,
 )
 from tests.sample.reference import Filtered, Row
-from tests.support.backends import SAMPLE_BACKENDS, fixture_over
+from tests.support.backends import fixture_over
 from tests.support.data import FLOATS
 
 backend = fixture_over(SAMPLE_BACKENDS)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.sample.checks import (
     KINDS,
     LONGEST,
+    SAMPLE_BACKENDS,
     VOCABULARY,
     as_arrays,
     check,
@@ -23,7 +24,7 @@ from tests.sample.checks import (
     types_for,
 )
 from tests.support import data
-from tests.support.backends import SAMPLE_BACKENDS, fixture_over, guarded
+from tests.support.backends import fixture_over, guarded
 
 backend = fixture_over(SAMPLE_BACKENDS)
 each_type = each_type_on(SAMPLE_BACKENDS)

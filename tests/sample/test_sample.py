@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from tests.sample.checks import (
+    SAMPLE_BACKENDS,
     VOCABULARY,
     as_arrays,
     check,
@@ -17,7 +18,7 @@ from tests.sample.checks import (
     tokens_at,
 )
 from tests.sample.reference import TOLERANCE, Filtered, Row
-from tests.support.backends import SAMPLE_BACKENDS, fixture_over
+from tests.support.backends import fixture_over
 from tests.support.data import floats
 
 backend = fixture_over(SAMPLE_BACKENDS)

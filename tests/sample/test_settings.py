@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 
 import rowfold
-from tests.sample.checks import LONGEST, check, draw, make_rows, reachable, repeated, tokens_at
+from tests.sample.checks import (
+    LONGEST,
+    SAMPLE_BACKENDS,
+    check,
+    draw,
+    make_rows,
+    reachable,
+    repeated,
+    tokens_at,
+)
 from tests.support import data
-from tests.support.backends import SAMPLE_BACKENDS, fixture_over, guarded
+from tests.support.backends import fixture_over, guarded
 from tests.support.checks import assert_refused
 
 backend = fixture_over(SAMPLE_BACKENDS)

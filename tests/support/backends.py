@@ -98,6 +98,29 @@ class Mirror:
         self.host[:] = self.memory.cpu().numpy()
 
 
+class ForcedCalls:
+    """Counts one test's calls with a forced strategy, and makes it a skip if any was refused.
+
+    The skip waits until the test has passed, so that a loop keeps its later cases. Until then the
+    default strategy stands in for the refused one, since the test goes on to read the outputs."""
+
+    def __init__(self):
+        self.accepted, self.refusals = 0, []
+
+    @contextlib.contextmanager
+    def skipping_if_refused(self):
+        self.accepted, self.refusals = 0, []
+        yield
+        if self.refusals:
+            pytest.skip(
+                f"{len(self.refusals)} forced calls were refused and {self.accepted} passed. "
+                f"{self.refusals[0]}"
+            )
+
+
+FORCED_CALLS = ForcedCalls()
+
+
 @dataclass(frozen=True)
 class Backend:
     device: str
@@ -123,7 +146,7 @@ class Backend:
             pytest.skip("this GPU has no clusters")
 
     def call(self, function, *args, out, **kwargs):
-        """Writes `out`. A forced strategy that cannot serve the call gives way to the default."""
+        """Writes `out`. If the forced strategy is refused, see `ForcedCalls`."""
         if self.device == "cpu":
             with rowfold.options(instruction_set=self.instruction_set):
                 function(*args, out=out, **kwargs)
@@ -165,8 +188,10 @@ class Backend:
         except ValueError as error:
             if f"strategy {name} needs" not in str(error):
                 raise
+            FORCED_CALLS.refusals.append(str(error))
             return contextlib.nullcontext()
         assert planned in (name, "none")
+        FORCED_CALLS.accepted += 1
         return rowfold.options(strategy=self.strategy)
 
 
@@ -176,43 +201,6 @@ def forced(*strategies, chip=None):
 
 UNFORCED = [*(Backend("cpu", name) for name in ("portable", "avx2", "avx512")), Backend("cuda")]
 OLDER_GPUS = [Backend("cuda", "sm_80"), Backend("cuda", "sm_75")]
-
-TOPK_BACKENDS = [
-    *UNFORCED,
-    *forced("warp", "block", "cluster", "grid", "ragged", "copy", "pairs", "radix,blocks=2"),
-    *forced("block", "grid", chip="sm_80"),
-    *OLDER_GPUS,
-]
-
-# Tiny tiles and fanouts give small inputs the many parts and levels that large ones have.
-REDUCE_BACKENDS = [
-    *UNFORCED,
-    *forced("rows", "rows,lanes=1", "rows,lanes=4", "rows,lanes=128"),
-    *forced("split,parts=3", "cluster,parts=3"),
-    *forced("ragged,tile=8,fanout=4", "ragged,lanes=4"),
-    *forced("columns", "columns,tile=8,fanout=4"),
-    *OLDER_GPUS,
-]
-
-#: popcount has the same strategies.
-AGGREGATE_BACKENDS = [
-    *UNFORCED,
-    *forced("whole", "whole,team=128", "whole,team=4,heavy=2"),
-    *forced("tiled,tile=8,fanout=4,heavy=1"),  # the block walks the tiles of nearly every row
-    *forced("tiled,tile=8,fanout=4", "tiled,lanes=2,team=8,tile=16,heavy=2"),
-    *OLDER_GPUS,
-]
-
-# Tiny lists overflow, which sends ordinary rows down the paths that heavy ties take.
-SAMPLE_BACKENDS = [
-    *UNFORCED,
-    *forced("block", "cluster,blocks=3"),
-    *forced("block,threads=128,capacity=32", "cluster,blocks=2,threads=128,capacity=64"),
-    *OLDER_GPUS,
-]
-
-# Unforced, a thread takes one pack of a small input, and several only of a large one.
-MAP_BACKENDS = [*UNFORCED, *forced("rows,turns=4", "rows,turns=2,threads=32")]
 
 
 def fixture_over(backends):

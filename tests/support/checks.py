@@ -67,3 +67,7 @@ def assert_call_repeats(backend, function, *args, shape, dtype, **options):
         return [out]
 
     assert_repeats(backend, compute, describe(*args, **options))
+
+
+def output_for(like, dtype, out):
+    return guarded(like.shape, like.dtype if dtype is None else dtype) if out is None else out

@@ -146,3 +146,8 @@ def power_law_offsets(rng, segments, giants, start=0):
     places = [middle + run, *rng.choice(np.arange(3, middle), len(giants) - 1, replace=False)]
     lengths[places] = giants
     return np.cumsum([start, *lengths])
+
+
+def raw(array):
+    """A view whose elements, of any size, are copied and compared as bytes."""
+    return array.view(f"V{array.itemsize}")

@@ -3,9 +3,16 @@
 import numpy as np
 
 import rowfold
-from tests.support.backends import assert_untouched_around, guarded
+from tests.support.backends import OLDER_GPUS, UNFORCED, assert_untouched_around, forced, guarded
 from tests.support.data import bits_of
 from tests.topk.reference import reference
+
+TOPK_BACKENDS = [
+    *UNFORCED,
+    *forced("warp", "block", "cluster", "grid", "ragged", "copy", "pairs", "radix,blocks=2"),
+    *forced("block", "grid", chip="sm_80"),
+    *OLDER_GPUS,
+]
 
 
 def in_index_order(values, indices):

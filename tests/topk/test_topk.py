@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import data
-from tests.support.backends import TOPK_BACKENDS, Backend, fixture_over, guarded
+from tests.support.backends import Backend, fixture_over, guarded
 from tests.support.data import floats
-from tests.topk.checks import check, run
+from tests.topk.checks import TOPK_BACKENDS, check, run
 
 backend = fixture_over(TOPK_BACKENDS)
 

@@ -1,0 +1,38 @@
+"""The one table of example calls. The tests of limits, flags, torch.compile and torch.export draw
+from it, and every public function that computes needs an entry."""
+
+from tests.aggregate import calls as aggregate
+from tests.attention import calls as attention
+from tests.elementwise import calls as elementwise
+from tests.gemm import calls as gemm
+from tests.move import calls as move
+from tests.norm import calls as norm
+from tests.reduce import calls as reduce
+from tests.rope import calls as rope
+from tests.sample import calls as sample
+from tests.topk import calls as topk
+
+CALLS = {
+    "topk": topk.TOPK,
+    "reduce": reduce.REDUCE,
+    "argmax": reduce.ARGMAX,
+    "argmin": reduce.ARGMIN,
+    "popcount": reduce.POPCOUNT,
+    "aggregate": aggregate.AGGREGATE,
+    "Graph": aggregate.GRAPH,
+    "sample": sample.SAMPLE,
+    "gather_rows": move.GATHER_ROWS,
+    "kv_cache_write": move.KV_CACHE_WRITE,
+    "copy_blocks": move.COPY_BLOCKS,
+    "convert": elementwise.CONVERT,
+    "add": elementwise.ADD,
+    "silu_mul": elementwise.SILU_MUL,
+    "rms_norm": norm.RMS_NORM,
+    "rope": rope.ROPE,
+    "qkv_prepare": rope.QKV_PREPARE,
+    "linear": gemm.LINEAR,
+    "linear_argmax": gemm.LINEAR_ARGMAX,
+    "grouped_gemm": gemm.GROUPED_GEMM,
+    "attention": attention.ATTENTION,
+    "attention_merge": attention.ATTENTION_MERGE,
+}

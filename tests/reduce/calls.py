@@ -1,0 +1,91 @@
+"""This family's entries in the table of example calls."""
+
+import torch
+
+import rowfold as rf
+from tests.support.calls import ROWS, WIDTH, Calls
+
+
+def _winners(function):
+    return {
+        "rows": lambda x, starts, lengths, mask: (
+            function(x, axis=0, index_dtype="int32"),
+            function(x, starts=starts, lengths=lengths, mask=mask),
+        ),
+        "offsets-out": lambda per_edge, offsets, counts: function(
+            per_edge, offsets=offsets, out=counts
+        ),
+    }
+
+
+def reduce(new):
+    rf.reduce(new("rn", 5, 64), "sum", out=new("r", 5))
+
+
+def reduce_gradient(new):
+    x = new("rn", 5, 64).detach().requires_grad_()
+    return torch.autograd.grad(rf.reduce(x, "max"), x, new("r", 5))
+
+
+def dense_reduce(new):
+    x = new("rw", ROWS, WIDTH)
+    return rf.reduce(x, "sum"), rf.argmax(x)
+
+
+def argmax(new):
+    rf.argmax(new("rn", 5, 64), out=new("r", 5, dtype=torch.int64))
+
+
+def argmin(new):
+    rf.argmin(new("rn", 5, 64), out=new("r", 5, dtype=torch.int64))
+
+
+def popcount(new):
+    bitmaps = new("prw", 3, 5, 64, dtype=torch.int16, most=30000)
+    rf.popcount(bitmaps, "xor", out=new("pw", 3, 64, dtype=torch.int16))
+    return [rf.popcount(bitmaps, "xor", total=True)]
+
+
+def dense_popcount(new):
+    bitmaps = new("r__", ROWS, 2, WIDTH // 2, dtype=torch.int16, most=30000)
+    return [rf.popcount(bitmaps, "xor", dtype="int16")]
+
+
+# fmt: off
+REDUCE = Calls(
+    forms={
+        "out": lambda x, lengths, per_row, counts: rf.reduce(
+            x, "min", lengths=lengths, empty=x.shape[1], return_indices=True,
+            out=(per_row, counts)),
+        "types": lambda words: rf.reduce(words, "mean", axis=0),
+        "gradient-max": lambda x_leaf, starts, mask: rf.reduce(
+            x_leaf, "max", starts=starts, mask=mask, empty=-1.5, return_indices=True),
+        "gradient-mean": lambda x_leaf, lengths, mask: (
+            rf.reduce(x_leaf, "mean", axis=0, dtype="float64"),
+            rf.reduce(x_leaf, "mean", lengths=lengths, mask=mask)),
+        "gradient-offsets": lambda per_edge_leaf, offsets, number: rf.reduce(
+            per_edge_leaf, "mean", offsets=offsets, empty=number),
+    },
+    far={reduce: "rn", reduce_gradient: "r"},
+    dense={dense_reduce: 5},
+)
+
+ARGMAX = Calls(
+    forms=_winners(rf.argmax),
+    far={argmax: "rn"},
+)
+
+ARGMIN = Calls(
+    forms=_winners(rf.argmin),
+    far={argmin: "rn"},
+)
+
+POPCOUNT = Calls(
+    forms={
+        "words": lambda words: rf.popcount(words, "xor", dtype="float32"),
+        "total-out": lambda words, scalar: rf.popcount(words, total=True, out=scalar),
+    },
+    far={popcount: "prw"},
+    dense={dense_popcount: 7},
+)
+# fmt: on

@@ -1,0 +1,28 @@
+"""This family's entries in the table of example calls."""
+
+import torch
+
+import rowfold as rf
+from tests.support.calls import Calls
+
+
+def topk(new):
+    out = new("r_", 5, 8), new("r_", 5, 8, dtype=torch.int64)
+    rf.topk(new("rn", 5, 100, most=100), 8, out=out)
+
+
+# fmt: off
+TOPK = Calls(
+    forms={
+        "k-from-a-shape": lambda x, mask: rf.topk(
+            x, x.shape[0] // 2, axis=0, largest=False, ties="last", mask=mask, index_dtype="int32"),
+        "k-given": lambda x, number, starts, lengths, counts, words: rf.topk(
+            x, number, order="index", starts=starts, lengths=lengths, row_k=counts, ids=words),
+        "out": lambda x, y, words: rf.topk(x, 3, out=(y[:, :3], words[:, 1:4])),
+        "gradient": lambda x_leaf, number: rf.topk(x_leaf, number, axis=0),
+        "gradient-offsets-ids": lambda per_edge_leaf, offsets, col_idx: rf.topk(
+            per_edge_leaf, 3, offsets=offsets, ids=col_idx),
+    },
+    far={topk: "rn"},
+)
+# fmt: on
