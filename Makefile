@@ -1,7 +1,8 @@
 # make run     builds the library and runs top-k on the best device present
-# make test    also builds the Python package, and runs every test; QUICK=ON compiles fewer GPU kernels
+# make test    also builds the Python package, and runs the tests
+# make test-all also runs the long sweeps, which compile every GPU kernel's variants
 # make test-torch runs the PyTorch tests on the oldest and newest releases supported; it downloads them
-# make lint    the formatters' checks, the linters and the type checker
+# make lint    the formatters' checks, the include rule, the linters and the type checker
 # make fuzz    fuzzes the .npy reader for FUZZ_SECONDS; needs Clang with libFuzzer
 # make bench   the benchmark; pass its options in ARGS
 # make install into PREFIX
@@ -11,7 +12,6 @@ BUILD ?= build
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 PYTHON ?= python3
-QUICK ?= OFF
 CLANG ?= clang
 FUZZ_SECONDS ?= 240
 MAKEFLAGS += --no-print-directory
@@ -25,7 +25,10 @@ test_packages := $(if $(filter $(venv_python),$(test_python)),.venv/test-package
 
 c_files = $(shell find src include cli python tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
-.PHONY: run library build test test-torch sanitize fuzz lint bench install packaging clean
+stage = $(CURDIR)/tools/stage
+ctest = ctest -j $(JOBS) --output-on-failure
+
+.PHONY: run library build test test-all test-torch sanitize fuzz lint lint-c lint-python bench install packaging clean
 
 run: library
 	@$(BUILD)/bin/rowfold info
@@ -36,13 +39,13 @@ library:
 	@cmake --build $(BUILD) -j $(JOBS)
 
 build: $(test_packages)
-	cmake -S . -B $(BUILD) -DROWFOLD_PYTHON=ON -DROWFOLD_TESTS=ON -DPython_EXECUTABLE=$(test_python) \
-		-DROWFOLD_QUICK_COMPILES=$(QUICK)
-	cmake --build $(BUILD) -j $(JOBS)
+	cmake -S . -B $(BUILD) -DROWFOLD_PYTHON=ON -DROWFOLD_TESTS=ON -DPython_EXECUTABLE=$(test_python)
+	$(stage) build cmake --build $(BUILD) -j $(JOBS)
 
-test: build sanitize
-	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure
-	ROWFOLD_BUILD_DIR=$(BUILD) $(test_python) -m pytest -q -n $(JOBS)
+test: ctest_options = -LE sweep
+test test-all: build sanitize
+	cd $(BUILD) && $(stage) "C tests" $(ctest) $(ctest_options)
+	ROWFOLD_BUILD_DIR=$(BUILD) $(stage) "Python tests" $(test_python) -m pytest -q -n $(JOBS) --dist worksteal
 
 # Each release has an environment of its own. The extension is the same for all.
 test-torch: test-torch-oldest test-torch-newest
@@ -52,12 +55,15 @@ test-torch-%: build
 	ROWFOLD_BUILD_DIR=$(BUILD) $(BUILD)/torch-$*/bin/python -m pytest -q tests/frameworks/test_torch*.py \
 		tests/frameworks/test_flags.py $(ARGS)
 
-# The driver cannot start under a sanitizer, so the GPUs are hidden.
+# The driver cannot start under a sanitizer, so the GPUs are hidden. The tests of plans and the other
+# long ones named here start no thread, so they cannot race.
 sanitize: sanitize-address,undefined sanitize-thread
+sanitize-thread: excluded = -E '_plans$$|^(cast|overlap|sample_weights)$$'
 sanitize-%:
-	cmake -S . -B $(BUILD)/$(subst $(comma),-,$@) -DROWFOLD_TESTS=ON -DROWFOLD_SANITIZE=$*
-	cmake --build $(BUILD)/$(subst $(comma),-,$@) -j $(JOBS)
-	cd $(BUILD)/$(subst $(comma),-,$@) && CUDA_VISIBLE_DEVICES= ctest -L host -j $(JOBS) --output-on-failure
+	cmake -S . -B $(sanitized) -DROWFOLD_TESTS=ON -DROWFOLD_SANITIZE=$*
+	$(stage) "$* build" cmake --build $(sanitized) -j $(JOBS)
+	cd $(sanitized) && CUDA_VISIBLE_DEVICES= $(stage) "$* tests" $(ctest) -L host $(excluded)
+sanitized = $(BUILD)/$(subst $(comma),-,$@)
 comma = ,
 
 # The corpus is kept from run to run, and an input that fails is saved beside it.
@@ -69,12 +75,20 @@ fuzz:
 	$(BUILD)/fuzz/tests/fuzz/fuzz_npy $(BUILD)/fuzz/corpus tests/fuzz/seeds -dict=tests/fuzz/npy.dict \
 		-max_len=512 -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(BUILD)/fuzz/
 
+# mypy takes one core, so it runs beside clang-tidy.
 lint: build .venv/lint-packages
-	.venv/bin/clang-format --dry-run --Werror $(c_files)
+	$(stage) lint $(MAKE) -j 2 lint-python lint-c
+
+lint-python:
 	.venv/bin/ruff format --check .
 	.venv/bin/ruff check .
-	.venv/bin/mypy --python-executable $(test_python)
-	printf '%s\n' $(filter %.c,$(c_files)) | xargs -P $(JOBS) -n 1 .venv/bin/clang-tidy --quiet -p $(BUILD)
+	$(stage) mypy .venv/bin/mypy --python-executable $(test_python)
+
+lint-c:
+	@$(stage) clang-format .venv/bin/clang-format --dry-run --Werror $(c_files)
+	$(PYTHON) tools/check_includes.py src
+	@printf '%s\n' $(filter %.c,$(c_files)) | \
+		$(stage) clang-tidy xargs -P $(JOBS) -n 1 .venv/bin/clang-tidy --quiet -p $(BUILD)
 
 bench: build
 	PYTHONPATH=$(BUILD)/python $(test_python) -m bench $(ARGS)
@@ -90,5 +104,5 @@ clean:
 
 .venv/%-packages: requirements/%.txt
 	test -x $(venv_python) || $(PYTHON) -m venv .venv
-	$(venv_python) -m pip install --quiet -r $<
+	$(stage) "install of $<" $(venv_python) -m pip install --quiet -r $<
 	touch $@

@@ -1,5 +1,6 @@
 """Fixtures: the build under test, and every back end present."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 os.environ.setdefault("ROWFOLD_CACHE_DIR", str(BUILD / "kernel-cache"))
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or the workers' idle threads spin
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # the same for PyTorch's
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # or Inductor compiles a probe for each set
 
 from tests.support.backends import FORCED_CALLS, UNFORCED, Backend, fixture_over, require_gpu  # noqa: E402
@@ -29,6 +31,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and tests that it makes last to the end, so the garbage collector skips them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

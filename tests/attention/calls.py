@@ -58,11 +58,11 @@ def dense_attention_merge(new):
 # fmt: off
 ATTENTION = Calls(
     forms={
+        "ragged": lambda q, k, v, q_offsets: rf.attention(
+            q, k, v, q_offsets=q_offsets, kv_offsets=q_offsets),
         "dense": lambda queries, k_cache, v_cache, number: rf.attention(
             queries, k_cache, v_cache, causal=True, window=number, softcap=5.0,
             scale=queries.shape[-1] ** -0.5, return_lse=True),
-        "ragged": lambda q, k, v, q_offsets: rf.attention(
-            q, k, v, q_offsets=q_offsets, kv_offsets=q_offsets),
         "paged-out": lambda q, k_cache, v_cache, q_offsets, kv_lengths, page_table, lses: (
             rf.attention(
                 q, k_cache, v_cache, q_offsets=q_offsets, kv_lengths=kv_lengths,

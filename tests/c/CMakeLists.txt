@@ -22,9 +22,9 @@ target_link_options(test_allocations PRIVATE ${heap} LINKER:--wrap=pthread_creat
 target_link_options(test_driver_faults PRIVATE ${heap} LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=dlclose)
 target_link_options(compile_kernels PRIVATE LINKER:--wrap=rfi_launch)
 
-function(rowfold_test name label)
+function(rowfold_test name labels)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77 TIMEOUT 600
     ENVIRONMENT "ROWFOLD_THREADS=4;ROWFOLD_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
@@ -52,19 +52,23 @@ foreach(name ${names})
   endif()
 endforeach()
 
-# Every variant for the tuned chip, or a quarter of them, and for the others every kernel once and a
-# sample of the rest.
-option(ROWFOLD_QUICK_COMPILES "Compile only a quarter of the tuned chip's kernels in the tests" OFF)
-set(shards 0 5)
-if(NOT ROWFOLD_QUICK_COMPILES)
-  list(APPEND shards 1 2 3 4 6 7)
-endif()
-foreach(shard ${shards})
-  rowfold_test(compile_sm_90_${shard} nvrtc compile_kernels 90 ${shard} 8)
+# A variant takes about a second to compile, so `make test` takes a sample: every kernel once for the
+# tuned chip and the oldest, an eighth of the tuned chip's variants, and a few for each other chip.
+# The sweeps add the tuned chip's other variants, and every kernel once for the other chips.
+foreach(shard RANGE 15)
+  set(labels nvrtc)
+  if(NOT shard MATCHES "^(0|5)$")
+    list(APPEND labels sweep)
+  endif()
+  rowfold_test(compile_sm_90_${shard} "${labels}" compile_kernels 90 ${shard} 16)
 endforeach()
-foreach(arch 75 80 89 100 120)
-  rowfold_test(compile_sm_${arch} nvrtc compile_kernels ${arch} 0 41)
+rowfold_test(compile_sm_75 nvrtc compile_kernels 75 0 41)
+foreach(arch 80 89 100 120)
+  rowfold_test(compile_sm_${arch}_sample nvrtc compile_kernels ${arch} ${arch} 121)
+  rowfold_test(compile_sm_${arch} "nvrtc;sweep" compile_kernels ${arch} 0 41)
 endforeach()
+# CTest starts the costliest first, so that none is left to run alone at the end.
+set_tests_properties(compile_sm_90_0 compile_sm_90_5 compile_sm_75 PROPERTIES COST 60)
 
 # The makers' headers, from a CUDA toolkit or from the wheels that PyTorch installs.
 find_package(Python QUIET COMPONENTS Interpreter)

@@ -458,13 +458,22 @@ def test_copies_stay_fused_and_pygs_own_layer_is_untouched():
         theirs(x, as_kind("Graph", edges))
 
 
+class OneLayer(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, edge_index):
+        return self.layer(x, edge_index)
+
+
 def test_it_works_in_heterogeneous_models_with_lazy_sizes():
     edges = {("a", "to", "b"): edge_list(NODES, 7), ("b", "to", "a"): edge_list(7, NODES)}
     x = {"a": normal(NODES, WIDTH), "b": normal(7, 2)}
     results = []
     for layer in (SAGEConv, pyg.SAGEConv):
         torch.manual_seed(0)
-        model = pyg.Sequential("x, edge_index", [(layer((-1, -1), 3), "x, edge_index -> x")])
+        model = OneLayer(layer((-1, -1), 3))
         results.append(pyg.to_hetero(model, ([*x], [*edges]))(x, edges))
     torch.testing.assert_close(*results)
 

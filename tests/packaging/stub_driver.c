@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "c/fake_answers.h"
+#include "../c/fake_answers.h"
 
 static int give_handle(void **handle) {
     static char object;
