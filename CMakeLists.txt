@@ -27,10 +27,15 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes)
 # RFI_INDEPENDENT only allows a loop to be vectorised, but Clang warns of each one that is not.
 add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 if(ROWFOLD_SANITIZE)
-  # Without optimisation RFI_INLINE forces nothing, so a kernel is compiled once and not for each
-  # type. That saves far more time than the tests then lose.
-  add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g1 -O0)
+  # The levels at which the build and the tests together are fastest. Optimising the kernels with
+  # ASan's checks in them takes longer than it saves.
+  set(level -O1)
+  if(ROWFOLD_SANITIZE MATCHES address AND NOT ROWFOLD_SANITIZE MATCHES fuzzer)
+    set(level -O0)
+  endif()
+  add_compile_options(-fsanitize=${ROWFOLD_SANITIZE} -fno-sanitize-recover=all -g1 ${level})
   add_link_options(-fsanitize=${ROWFOLD_SANITIZE})
+  add_compile_definitions(RFI_SANITIZED)
 endif()
 
 # What code needs to include src/. Kernels read elements of every type as integers, so no strict
