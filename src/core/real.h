@@ -48,3 +48,17 @@ RFI_INLINE float rfi_exp_to_one(float x) {
     return (1 + (rest + rest * rest * series)) * power * 0x1p-64F;
 #endif
 }
+
+#if RFI_ARCH
+/* These take one instruction each. They are within 2 units in the last place, and they take
+ * subnormals for 0. */
+RFI_INLINE float rfi_rough_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+RFI_INLINE float rfi_rough_inverse(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+#endif

@@ -4,7 +4,6 @@
 #include "core/real.h"
 #include "core/rows.h"
 #include "cuda/device/pack.cuh"
-#include "cuda/device/rough.cuh"
 #include "cuda/device/warp.cuh"
 
 enum { MOST_REALS = 8 }; /* in a pack */
@@ -63,7 +62,8 @@ RFI_INLINE uint64_t sum_over_warp(rfi_type work, uint64_t value) {
     return value;
 }
 
-/* Returns the address of element `at`. Packs of several elements come only from a contiguous line. */
+/* Returns the address of element `at`. Packs of several elements come only from a contiguous line.
+ */
 RFI_INLINE char *pack_in(rfi_type type, int32_t count, rfi_line line, int64_t at) {
     return line.first + at * (count > 1 ? rfi_size_of(type) : line.step);
 }

@@ -9,9 +9,6 @@
 #include "core/real.h"
 #include "core/rows.h"
 #include "engines/map/faults.h"
-#if RFI_ARCH
-#include "cuda/device/rough.cuh"
-#endif
 
 enum { MAP_COPY, MAP_SCALE, MAP_ADD, MAP_SILU_MUL };
 enum { MAP_DIRECT, MAP_GATHER, MAP_BLOCKS };
@@ -105,7 +102,8 @@ RFI_INLINE uint64_t silu_of(rfi_type work, uint64_t bits) {
     float gate = rfi_as_float(bits), finite = gate < -200 ? -200 : gate;
     float small = rfi_exp_to_one(-fabsf(gate)), numerator = gate < 0 ? finite * small : gate;
 #if RFI_ARCH
-    return rfi_float_bits(numerator * rough_inverse(1 + small)); /* the divisor lies from 1 to 2 */
+    return rfi_float_bits(numerator *
+                          rfi_rough_inverse(1 + small)); /* the divisor lies from 1 to 2 */
 #else
     return rfi_float_bits(numerator / (1 + small));
 #endif

@@ -36,7 +36,7 @@ RFI_INLINE void cap_scores(const attention_settings *settings, int32_t keys, flo
     float factor = 2 * LOG2_E * settings->cap_scale;
 #pragma unroll
     for (int32_t i = 0; i < keys / 2; i++)
-        scores[i] = fmaf(rough_inverse(rough_exp2(scores[i] * factor) + 1), -2, 1);
+        scores[i] = fmaf(rfi_rough_inverse(rfi_rough_exp2(scores[i] * factor) + 1), -2, 1);
 }
 
 RFI_INLINE uint32_t bits_below(int32_t count) {
@@ -88,7 +88,8 @@ RFI_INLINE void update_row_max(online_softmax *softmax, float factor, int32_t ke
         float row_max = fmaxf(softmax->row_max[row], fmaxf(chains[2 * row], chains[2 * row + 1]));
         row_max = fmaxf(row_max, __shfl_xor_sync(ALL_LANES, row_max, 1));
         row_max = fmaxf(row_max, __shfl_xor_sync(ALL_LANES, row_max, 2));
-        softmax->rescale[row] = rough_exp2((softmax->row_max[row] - origin_of(row_max)) * factor);
+        softmax->rescale[row] =
+            rfi_rough_exp2((softmax->row_max[row] - origin_of(row_max)) * factor);
         softmax->row_max[row] = row_max;
     }
 }
@@ -115,7 +116,7 @@ RFI_INLINE void exponentiate_scores(const attention_settings *settings, online_s
     softmax->sum[1] *= softmax->rescale[1];
 #pragma unroll
     for (int32_t i = 0; i < keys / 2; i++) {
-        scores[i] = rough_exp2(fmaf(scores[i], factor, offsets[row_of_element(i)]));
+        scores[i] = rfi_rough_exp2(fmaf(scores[i], factor, offsets[row_of_element(i)]));
         softmax->sum[row_of_element(i)] += scores[i];
     }
 }
@@ -143,7 +144,7 @@ RFI_INLINE float total_weight(const online_softmax *softmax, int32_t row) {
 
 /* Returns the factor that turns a row's accumulators into its results. */
 RFI_INLINE float result_factor(const attention_settings *settings, float total) {
-    return settings->v_scale * rough_inverse(total);
+    return settings->v_scale * rfi_rough_inverse(total);
 }
 
 /* A row without weight may still have NaN in its accumulators, from values that its neighbours

@@ -61,8 +61,8 @@ RFI_INLINE partial_result join_partials(const epilogue *self, int32_t most, int3
 #pragma unroll
     for (int32_t i = 0; i < most; i++) {
         float4 accumulators = i < count ? parts[i].accumulators : float4{};
-        float weight = rough_exp2((parts[i].row_max - origin_of(all.row_max)) *
-                                  (self->call.settings->scale * LOG2_E));
+        float weight = rfi_rough_exp2((parts[i].row_max - origin_of(all.row_max)) *
+                                      (self->call.settings->scale * LOG2_E));
         all.total = fmaf(weight, i < count ? parts[i].total : 0, all.total);
         all.accumulators = {fmaf(weight, accumulators.x, all.accumulators.x),
                             fmaf(weight, accumulators.y, all.accumulators.y),

@@ -6,7 +6,7 @@
  * limbs. */
 #pragma once
 
-#include "cuda/device/rough.cuh"
+#include "core/real.h"
 #include "ops/sample/gpu/state.cuh"
 
 #define GREATEST_FLOAT 0x1.fffffep127F
@@ -109,7 +109,7 @@ RFI_INLINE row_summary count_logits(rfi_type type, bool counts, sample_block *se
                 if (!counts)
                     continue;
                 float below = scale.top - rfi_to_float(work, logit);
-                mass += rough_exp2(below * rate);
+                mass += rfi_rough_exp2(below * rate);
                 /* A subnormal's bits count its steps, so the product needs no conversion. */
                 float bucket = saturate(below * per_extent) * rfi_as_float(last_bucket());
                 atomicAdd((uint32_t *)self->shared + rfi_float_bits(bucket), 1);
@@ -183,7 +183,7 @@ RFI_INLINE uint32_t count_in(const sample_block *self, uint32_t bucket) {
 
 RFI_INLINE float rough_weight(const sample_block *self, histogram counted, uint32_t bucket) {
     float below = counted.best - logit_at_bucket(counted.scale, bucket);
-    return saturate(rough_exp2(-below * halvings_per_logit(self))) * BEST_WEIGHT;
+    return saturate(rfi_rough_exp2(-below * halvings_per_logit(self))) * BEST_WEIGHT;
 }
 
 RFI_INLINE uint64_t weight_in(const sample_block *self, histogram counted, uint32_t bucket) {
@@ -203,7 +203,7 @@ RFI_INLINE bucket_run total_buckets(const sample_block *self, histogram *counted
     }
     mine.above = block_scan(mine.count, self->state->scratch.scan.narrow[0]).before;
     wide_scan others = block_scan_wide(mine.weight, self->state->scratch.scan.wide);
-    mass *= rough_exp2((counted->scale.top - counted->best) * halvings_per_logit(self));
+    mass *= rfi_rough_exp2((counted->scale.top - counted->best) * halvings_per_logit(self));
     counted->first_weight = fminf(fmaxf(mass * BEST_WEIGHT - (float)others.total, BEST_WEIGHT),
                                   max(count_in(self, 0), 1) * BEST_WEIGHT);
     uint64_t first = (uint64_t)counted->first_weight;
