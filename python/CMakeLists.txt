@@ -21,9 +21,15 @@ if(SKBUILD)
   install(TARGETS rowfold_python DESTINATION rowfold)
 else()
   # Completes the package in the build tree, where the tests import it from.
-  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/rowfold)
-  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rowfold/*.py)
+  file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rowfold/*.py)
+  # The link to a module that has since moved would otherwise stay behind.
+  file(GLOB_RECURSE old_links ${CMAKE_CURRENT_BINARY_DIR}/rowfold/*.py)
+  if(old_links)
+    file(REMOVE ${old_links})
+  endif()
   foreach(module IN LISTS modules)
+    get_filename_component(folder ${module} DIRECTORY)
+    file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
          SYMBOLIC)
   endforeach()

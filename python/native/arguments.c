@@ -7,8 +7,26 @@
 typedef struct argument {
     const char *function;
     const rf_field *field;
+    PyObject *function_name, *field_name; /* the same names, for calls into Python */
     PyObject *value;
 } argument;
+
+static argument item_of(const argument *list, Py_ssize_t position) {
+    argument item = *list;
+    item.value = PyTuple_GetItem(list->value, position);
+    return item;
+}
+
+/* Calls `framework.method(function, field, value, flag)`. `*name` keeps the interned method name.
+ */
+static PyObject *ask_framework(PyObject *framework, const char *method, PyObject **name,
+                               const argument *given, bool flag) {
+    *name = *name ? *name : PyUnicode_InternFromString(method);
+    if (!*name)
+        return NULL;
+    return PyObject_CallMethodObjArgs(framework, *name, given->function_name, given->field_name,
+                                      given->value, flag ? Py_True : Py_False, NULL);
+}
 
 /* Raises "topk: k must <rule>, got <repr of got>". */
 static fill_result refuse(PyObject *kind, const argument *given, const char *rule, PyObject *got) {
@@ -70,11 +88,10 @@ static fill_result read_layout(const argument *given, held_array *array, PyObjec
     return result;
 }
 
-/* See Framework.export in rowfold/_framework.py. */
+/* See Framework.export in rowfold/_frameworks/base.py. */
 static fill_result read_exported(const argument *given, held_array *array, PyObject *framework) {
-    PyObject *exported =
-        PyObject_CallMethod(framework, "export", "ssOO", given->function, given->field->name,
-                            given->value, given->field->types ? Py_False : Py_True);
+    static PyObject *name;
+    PyObject *exported = ask_framework(framework, "export", &name, given, !given->field->types);
     if (!exported)
         return FAILED;
     unsigned char code, bits;
@@ -204,7 +221,7 @@ static const char *difference(const rf_tensor *a, const rf_tensor *b) {
 static fill_result read_address(const argument *given, Py_ssize_t position,
                                 const array_source *source, const rf_tensor *like, void **address) {
     held_array array;
-    argument item = {given->function, given->field, PyTuple_GetItem(given->value, position)};
+    argument item = item_of(given, position);
     fill_result result = read_array(&item, &array, source);
     const char *differing = result == FILLED ? difference(&array.view, like) : NULL;
     if (result == FILLED)
@@ -228,7 +245,7 @@ static fill_result read_views(const argument *given, arguments *call, const arra
     member->addresses = addresses;
     held_array *like = &call->arrays[call->array_count++];
     member->like = &like->view;
-    argument first = {given->function, given->field, PyTuple_GetItem(given->value, 0)};
+    argument first = item_of(given, 0);
     fill_result result = read_array(&first, like, source);
     for (Py_ssize_t i = 0; result == FILLED && i < member->count; i++)
         result = read_address(given, i, source, member->like, &addresses[i]);
@@ -271,7 +288,7 @@ static fill_result read_matrices(const argument *given, arguments *call, const a
     fill_result result = FILLED;
     for (Py_ssize_t i = 0; result == FILLED && i < member->count; i++) {
         held_array array;
-        argument item = {given->function, given->field, PyTuple_GetItem(given->value, i)};
+        argument item = item_of(given, i);
         result = read_array(&item, &array, source);
         if (result == FILLED)
             result = set_matrix(given, i, &array.view, member, &table[i]);
@@ -302,16 +319,16 @@ static fill_result read_whole_number(const argument *given, PyObject *number, rf
     return refuse(PyExc_ValueError, given, "fit in 64 bits", number);
 }
 
-/* See Framework.scalar in rowfold/_framework.py, which Python's own numbers do not need. */
+/* See Framework.scalar in rowfold/_frameworks/base.py, which Python's own numbers do not need. */
 static fill_result read_scalar(const argument *given, arguments *call, const array_source *source,
                                rf_scalar *member) {
     if (given->value == Py_None)
         return FILLED;
-    PyObject *value = PyLong_CheckExact(given->value) || PyFloat_CheckExact(given->value)
-                          ? Py_NewRef(given->value)
-                          : PyObject_CallMethod(source->framework, "scalar", "ssOO",
-                                                given->function, given->field->name, given->value,
-                                                given->field->types ? Py_True : Py_False);
+    static PyObject *name;
+    PyObject *value =
+        PyLong_CheckExact(given->value) || PyFloat_CheckExact(given->value)
+            ? Py_NewRef(given->value)
+            : ask_framework(source->framework, "scalar", &name, given, given->field->types != 0);
     if (!value)
         return FAILED;
     fill_result result = FILLED;
@@ -367,14 +384,61 @@ static fill_result read_argument(const argument *given, arguments *call,
     return truth < 0 ? FAILED : FILLED;
 }
 
-fill_result fill_arguments(arguments *call, const rf_operation *operation, PyObject *values,
+/* Returns the field's index, or -1 with an exception set. A literal in Python is interned, and
+ * callers mostly keep the table's order, so the first comparison from `guess` on usually finds it.
+ */
+static int32_t find_field(const named_operation *named, PyObject *name, int32_t guess) {
+    int32_t count = named->operation->field_count;
+    for (int32_t i = guess; i < count; i++)
+        if (named->field_names[i] == name)
+            return i;
+    for (int32_t i = 0; i < guess; i++)
+        if (named->field_names[i] == name)
+            return i;
+    for (int32_t i = 0; PyUnicode_Check(name) && i < count; i++)
+        if (PyUnicode_Compare(named->field_names[i], name) == 0)
+            return i;
+    PyErr_Format(PyExc_TypeError, "%U: there is no field %R", named->name, name);
+    return -1;
+}
+
+/* Puts each value at its field's index in `values`, and NULL at the others. */
+static bool match_names(const named_operation *named, PyObject *fields, PyObject **values) {
+    Py_ssize_t length = PyTuple_Size(fields);
+    if (length < 0 || length % 2 != 0) {
+        PyErr_Format(PyExc_TypeError, "%U: fields must be a tuple with a value after each name",
+                     named->name);
+        return false;
+    }
+    for (int32_t i = 0; i < named->operation->field_count; i++)
+        values[i] = NULL;
+    int32_t index = -1;
+    for (Py_ssize_t at = 0; at < length; at += 2) {
+        index = find_field(named, PyTuple_GetItem(fields, at), index + 1);
+        if (index < 0)
+            return false;
+        values[index] = PyTuple_GetItem(fields, at + 1);
+    }
+    return true;
+}
+
+/* The fields are read in the table's order, so the caller's order never decides which is refused.
+ */
+fill_result fill_arguments(arguments *call, const named_operation *named, PyObject *fields,
                            const array_source *source) {
+    const rf_operation *operation = named->operation;
     call->array_count = call->table_count = 0;
     memset(call->args, 0, operation->args_bytes);
-    fill_result result = FILLED;
+    PyObject *values[MAX_FIELDS];
+    fill_result result = match_names(named, fields, values) ? FILLED : FAILED;
     for (int32_t i = 0; result == FILLED && i < operation->field_count; i++) {
-        argument given = {operation->name, &operation->fields[i], PyTuple_GetItem(values, i)};
-        result = given.value ? read_argument(&given, call, source) : FAILED;
+        argument given = {.function = operation->name,
+                          .field = &operation->fields[i],
+                          .function_name = named->name,
+                          .field_name = named->field_names[i],
+                          .value = values[i]};
+        if (given.value)
+            result = read_argument(&given, call, source);
     }
     return result;
 }

@@ -5,7 +5,15 @@
 
 #include "exchange.h"
 
-enum { MAX_FIELDS = 32, MAX_ARGS_BYTES = 1024 };
+/* A call's arguments lie on the stack. The module refuses to load if an operation needs more. */
+enum { MAX_FIELDS = 48, MAX_ARGS_BYTES = 2048 };
+
+/* An operation with its names as interned Python strings, so that no call has to make or hash one.
+ */
+typedef struct named_operation {
+    const rf_operation *operation;
+    PyObject *name, *field_names[MAX_FIELDS];
+} named_operation;
 
 /* Where arrays come from. Those of exactly `fast_type` are read through `exchange`. Without one,
  * the Python object's `export` describes each. */
@@ -30,7 +38,9 @@ typedef struct arguments {
 
 typedef enum { FILLED, FAILED, NOT_FAST } fill_result; /* FAILED has set an exception */
 
-/* `values` has one item for each field, in the table's order. Always release afterwards. */
-fill_result fill_arguments(arguments *call, const rf_operation *operation, PyObject *values,
+/* `fields` is a tuple in which each field's name is followed by its value. A field that it leaves
+ * out is zero, as in C, and a name that is no field's raises TypeError. Always release afterwards.
+ */
+fill_result fill_arguments(arguments *call, const named_operation *named, PyObject *fields,
                            const array_source *source);
 void release_arguments(arguments *call);

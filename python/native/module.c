@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* Without the "rf_" that C's function names have. */
+/* The message lacks the "rf_" that C's function names have. */
 static const char *last_error(void) {
     return rf_last_error() + strlen("rf_");
 }
@@ -37,14 +37,12 @@ static bool collect_faults(void) {
 }
 
 /* Whether this is a time to raise is decided in Python, which is asked only if there is a fault. */
-static bool raise_pending_fault(void) {
+static bool raise_pending_fault(PyObject *framework) {
     if (!collect_faults())
         return false;
     if (PyList_Size(faults) == 0)
         return true;
-    PyObject *module = PyImport_ImportModule("rowfold._faults");
-    PyObject *none = module ? PyObject_CallMethod(module, "raise_pending", NULL) : NULL;
-    Py_XDECREF(module);
+    PyObject *none = PyObject_CallMethod(framework, "raise_pending_fault", NULL);
     Py_XDECREF(none);
     return none != NULL;
 }
@@ -88,7 +86,8 @@ static bool read_options(PyObject *options, rf_exec *exec, rf_plan *plan) {
     return true;
 }
 
-/* Of the first array or list of matrices. The library checks that the rest agree. */
+/* A call runs where its first array or list of matrices is. The library checks that the rest agree.
+ */
 static rf_device device_of(const rf_operation *operation, const arguments *call) {
     const rf_field *first = &operation->fields[0];
     if (first->kind == RF_FIELD_MATRICES)
@@ -103,7 +102,7 @@ static PyObject *run_filled(const rf_operation *operation, const arguments *call
     rf_exec exec = {.allocate = allocate_workspace, .allocate_context = &scratch};
     rf_plan plan;
     if (!read_options(options, &exec, &plan) || !find_stream(source, device, &exec.stream) ||
-        !raise_pending_fault())
+        !raise_pending_fault(source->framework))
         return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
@@ -123,13 +122,15 @@ static PyObject *run_filled(const rf_operation *operation, const arguments *call
     Py_RETURN_TRUE;
 }
 
-static const rf_operation *find_operation(PyObject *name) {
-    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
-    const rf_operation *operation;
-    for (int32_t index = 0; text && (operation = rf_operation_at(index)); index++)
-        if (strcmp(operation->name, text) == 0)
-            return operation;
-    PyErr_Format(PyExc_ValueError, "there is no operation %R", name);
+/* This dict maps each operation's name to a capsule of its named_operation. It is never freed. */
+static PyObject *operations;
+
+static const named_operation *find_operation(PyObject *name) {
+    PyObject *capsule = PyDict_GetItemWithError(operations, name);
+    if (capsule)
+        return PyCapsule_GetPointer(capsule, NULL);
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "there is no operation %R", name);
     return NULL;
 }
 
@@ -146,18 +147,18 @@ static PyObject *call_operation(PyObject *module, PyObject *const *given, Py_ssi
     (void)module;
     if (count != 5)
         return PyErr_Format(PyExc_TypeError, "call takes 5 arguments, got %zd", count);
-    const rf_operation *operation = find_operation(given[0]);
+    const named_operation *named = find_operation(given[0]);
     array_source source = {.framework = given[2]};
-    if (!operation || !find_exchange(given[3], &source))
+    if (!named || !find_exchange(given[3], &source))
         return NULL;
     if (source.exchange && (source.exchange->major_version != 1 || !source.exchange->view_of))
         Py_RETURN_FALSE;
 
     arguments call;
-    fill_result filled = fill_arguments(&call, operation, given[1], &source);
+    fill_result filled = fill_arguments(&call, named, given[1], &source);
     PyObject *result = filled == NOT_FAST ? Py_NewRef(Py_False) : NULL;
     if (filled == FILLED)
-        result = run_filled(operation, &call, &source, given[4]);
+        result = run_filled(named->operation, &call, &source, given[4]);
     release_arguments(&call);
     return result;
 }
@@ -223,9 +224,7 @@ static PyObject *describe_operations(void) {
     PyObject *all = PyDict_New();
     const rf_operation *operation;
     for (int32_t index = 0; all && (operation = rf_operation_at(index)); index++) {
-        if (operation->field_count > MAX_FIELDS || operation->args_bytes > MAX_ARGS_BYTES)
-            PyErr_Format(PyExc_ImportError, "%s has too many arguments", operation->name);
-        PyObject *fields = PyErr_Occurred() ? NULL : PyTuple_New(operation->field_count);
+        PyObject *fields = PyTuple_New(operation->field_count);
         for (int32_t i = 0; fields && i < operation->field_count; i++)
             PyTuple_SetItem(fields, i, describe_field(&operation->fields[i]));
         if (PyErr_Occurred() || PyDict_SetItemString(all, operation->name, fields) < 0)
@@ -233,6 +232,37 @@ static PyObject *describe_operations(void) {
         Py_XDECREF(fields);
     }
     return all;
+}
+
+static bool add_operation(const rf_operation *operation) {
+    if (operation->field_count > MAX_FIELDS || operation->args_bytes > MAX_ARGS_BYTES) {
+        PyErr_Format(PyExc_ImportError, "%s has too many arguments", operation->name);
+        return false;
+    }
+    named_operation *named = PyMem_Malloc(sizeof *named);
+    if (!named) {
+        PyErr_NoMemory();
+        return false;
+    }
+    named->operation = operation;
+    named->name = PyUnicode_InternFromString(operation->name);
+    for (int32_t i = 0; !PyErr_Occurred() && i < operation->field_count; i++)
+        named->field_names[i] = PyUnicode_InternFromString(operation->fields[i].name);
+    PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(named, NULL, NULL);
+    bool is_added = capsule && PyDict_SetItem(operations, named->name, capsule) == 0;
+    Py_XDECREF(capsule);
+    if (!is_added)
+        PyMem_Free(named);
+    return is_added;
+}
+
+static bool index_operations(void) {
+    operations = PyDict_New();
+    const rf_operation *operation;
+    for (int32_t index = 0; operations && (operation = rf_operation_at(index)); index++)
+        if (!add_operation(operation))
+            Py_CLEAR(operations);
+    return operations != NULL;
 }
 
 static PyMethodDef functions[] = {
@@ -247,7 +277,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rowfold._nati
                                  .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
-    PyObject *module = PyModule_Create(&definition);
+    PyObject *module = operations || index_operations() ? PyModule_Create(&definition) : NULL;
     PyObject *fields = module ? describe_operations() : NULL;
     faults = faults ? faults : PyList_New(0);
     if (!fields || PyModule_AddObjectRef(module, "FIELDS", fields) < 0 ||

@@ -1,23 +1,27 @@
 """Exact, deterministic kernels over rows and segments, for NumPy, PyTorch and CuPy arrays."""
 
-from . import distributed
-from ._aggregate import aggregate
-from ._attention import Attended, attention, attention_merge
+from . import _forking, distributed  # noqa: F401 (_forking registers a handler)
+from ._attention import Attended
 from ._device import DeviceInfo, device_info
-from ._elementwise import add, convert, silu_mul
 from ._faults import check
 from ._fold import Reduced
-from ._gemm import grouped_gemm, linear, linear_argmax
 from ._graph import Graph
-from ._move import copy_blocks, gather_rows, kv_cache_write
 from ._native import VERSION as __version__
-from ._norm import Normed, rms_norm
+from ._norm import Normed
+from ._ops.aggregate import aggregate
+from ._ops.attention import attention, attention_merge
+from ._ops.elementwise import add, convert, silu_mul
+from ._ops.gemm import grouped_gemm, linear, linear_argmax
+from ._ops.move import copy_blocks, gather_rows, kv_cache_write
+from ._ops.norm import rms_norm
+from ._ops.reduce import argmax, argmin, popcount, reduce
+from ._ops.rope import qkv_prepare, rope
+from ._ops.sample import sample
+from ._ops.topk import topk
 from ._options import Plan, options, plan
-from ._popcount import popcount
-from ._reduce import argmax, argmin, reduce
-from ._rope import Prepared, qkv_prepare, rope
-from ._sample import Sampled, sample
-from ._topk import TopK, topk
+from ._rope import Prepared
+from ._sample import Sampled
+from ._topk import TopK
 
 __all__ = [
     "Attended",

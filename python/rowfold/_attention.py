@@ -1,91 +1,10 @@
-"""Softmax attention over dense, ragged and paged sequences, and the merge of its parts."""
+"""The result of `attention`. A pickle names the module of its class, so this must not move."""
 
 from typing import NamedTuple
 
-from ._arguments import as_flag, output_like, output_pair, run_into
-from ._framework import Array, framework_of
+from ._arrays import Array
 
 
 class Attended(NamedTuple):
     out: Array
     lse: Array
-
-
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    *,
-    causal: bool = False,
-    scale: float | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    q_offsets: Array | None = None,
-    kv_offsets: Array | None = None,
-    kv_lengths: Array | None = None,
-    page_table: Array | None = None,
-    k_scale: float = 1.0,
-    v_scale: float = 1.0,
-    split_size: int | None = None,
-    return_lse: bool = False,
-    out: Array | tuple[Array, Array] | None = None,
-) -> Array:
-    """Return softmax(scale * q @ k.T) @ v for each sequence and head, in q's shape and type.
-
-    A query that sees no key, or lies outside `q_offsets`, gives zeros and an lse of -inf.
-
-    q: [batch, q_len, heads, dim], or with `q_offsets` [tokens, heads, dim]. dim is at most 256.
-    k, v: [batch, max_len, kv_heads, dim]; or with `kv_offsets` [tokens, kv_heads, dim]; or with
-        `page_table` [pages, page_size, kv_heads, dim]. Of any float types. kv_heads divides heads.
-    causal: query i stands at position kv_len - q_len + i, and sees no later key.
-    scale: by default dim ** -0.5.
-    window: with `causal`, a query sees only this many keys, its own the last.
-    softcap: c maps a scaled score s to c * tanh(s / c).
-    q_offsets, kv_offsets: [batch + 1].
-    kv_lengths: [batch], the keys in use. What lies past them may hold anything.
-    page_table: [batch, max_pages].
-    k_scale, v_scale: multiply k and v, as given to `kv_cache_write`.
-    split_size: how many keys make each part of a one-token sequence, whose bits then do not depend
-        on the rest of the batch.
-    return_lse: returns Attended(out, lse), with the float32 natural log of each softmax's divisor.
-    out: an array, or with `return_lse` a pair.
-    """
-    arrays = framework_of("attention", "q", q)
-    if type(causal) is not bool:
-        causal = as_flag("attention", "causal", causal)
-    if type(return_lse) is not bool:
-        return_lse = as_flag("attention", "return_lse", return_lse)
-    arrays.refuse_gradient("attention", q=q, k=k, v=v)
-    if not return_lse:
-        attended, lse = output_like("attention", q, None, out, arrays), None
-    elif out is None:
-        (attended,) = arrays.empty(q, [*q.shape], q.dtype)
-        (lse,) = arrays.empty(q, [*q.shape][:-1], arrays.dtype_from("float32"))
-    else:
-        attended, lse = output_pair("attention", out, Attended._fields, arrays)
-    fields = (q, k, v, attended, lse, causal, scale, window, softcap, q_offsets, kv_offsets,
-              kv_lengths, page_table, k_scale, v_scale, split_size)  # fmt: skip
-    run_into("attention", fields, out, arrays)
-    return Attended(attended, lse) if return_lse else attended
-
-
-def attention_merge(
-    outs: Array, lses: Array, *, out: tuple[Array, Array] | None = None
-) -> Attended:
-    """Return attention over all the keys, from attention over each of some disjoint sets of them.
-
-    A part whose lse is -inf is ignored, whatever it holds. The merged lse is float32.
-
-    outs: [parts, ..., dim].
-    lses: [parts, ...].
-    out: a pair of out and lse.
-    """
-    arrays = framework_of("attention_merge", "outs", outs)
-    arrays.refuse_gradient("attention_merge", outs=outs, lses=lses)
-    if out is None:
-        (merged,) = arrays.empty(outs, [*outs.shape][1:], outs.dtype)
-        (lse,) = arrays.empty(outs, [*outs.shape][1:-1], arrays.dtype_from("float32"))
-    else:
-        merged, lse = output_pair("attention_merge", out, Attended._fields, arrays)
-    run_into("attention_merge", (outs, lses, merged, lse), out, arrays)
-    return Attended(merged, lse)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from . import _native
-from ._framework import CPU, CUDA
+from ._frameworks.base import CPU, CUDA
 
 
 class DeviceInfo(NamedTuple):

@@ -42,7 +42,7 @@ def raise_pending() -> None:
 
 @contextmanager
 def deferring_faults() -> Iterator[None]:
-    """For the later steps of one call, which must not raise once it has enqueued work."""
+    """Hold faults back, because a call must not raise one once it has enqueued work."""
     if is_compiling():
         yield
         return
@@ -64,7 +64,7 @@ def _take() -> str | None:
 
 
 def _is_capturing() -> bool:
-    """Asks each library that is in use, since a call on any array may be inside its capture."""
+    """Ask each library that is in use, since a call on any array may be inside its capture."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return True

@@ -1,13 +1,19 @@
-"""A graph that is prepared once and aggregated over many times."""
+"""A graph that is prepared once and aggregated over many times.
+
+A pickle names this module, the class and its attributes, so they must keep their names.
+"""
 
 from typing import Self
 
-from ._aggregate import fold_neighbours
-from ._arguments import as_integer
+from ._arrays import Array, outputs_like
 from ._faults import deferring_faults
 from ._fold import Op
-from ._framework import Array, Framework, framework_of
-from ._transpose import Transpose, blame_edge_list, sparse_rows, transposed
+from ._frameworks.base import Framework
+from ._frameworks.lookup import framework_of
+from ._ops.aggregate import fold_neighbours
+from ._ops.arguments import as_integer
+from ._ops.transpose import blame_edge_list, sparse_rows, transposed
+from ._transpose import Transpose
 
 
 class Graph:
@@ -163,6 +169,6 @@ def _require_alike(
 
 
 def _copied(array: Array) -> Array:
-    (duplicate,) = framework_of("Graph", "array", array).empty(array, [*array.shape], array.dtype)
+    (duplicate,) = framework_of("Graph", "array", array).empty(array, outputs_like(array))
     duplicate[...] = array
     return duplicate

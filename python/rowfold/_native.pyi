@@ -1,8 +1,5 @@
 from typing import Any, Literal, TypeAlias
 
-from ._framework import Framework
-from ._options import Options
-
 VERSION: str
 
 _Kind: TypeAlias = Literal[
@@ -25,13 +22,15 @@ FAULTS: list[str]
 
 def call(
     operation: str,
-    values: tuple[Any, ...],
-    framework: Framework,
+    fields: tuple[Any, ...],
+    framework: object,
     fast: tuple[type, object] | None,
-    options: Options | None,
+    options: tuple[object, ...] | None,
     /,
 ) -> bool:
-    """Run an operation on one value for each field.
+    """Run an operation on its fields, each a name and then a value. The other fields are zero.
+
+    `framework` is a Framework of _frameworks/base.py, and `options` an Options of _options.py.
 
     `fast` is an array type and its DLPack exchange capsule. If it is given and an array is not a
     plain one of exactly that type, nothing runs and the result is False.

@@ -40,7 +40,7 @@ def is_compiling() -> bool:
 
 
 def plan_no_work() -> None:
-    """For a call on empty lists, which has no array to say which library would run it."""
+    """Record the plan of a call on empty lists, which has no array to say who would run it."""
     chosen = None if is_compiling() else current_options.get()
     if chosen is not None and chosen.plans is not None:
         chosen.plans.append(("none", 0, 0))

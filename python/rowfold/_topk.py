@@ -1,105 +1,10 @@
-"""The k best elements of each row or segment."""
+"""The result of `topk`. A pickle names the module of its class, so this must not move."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ._arguments import (
-    along_last,
-    as_flag,
-    as_integer,
-    axis_of,
-    index_type,
-    refuse_out,
-    segment_count,
-    values_and_indices,
-)
-from ._faults import deferring_faults
-from ._framework import Array, framework_of
-from ._selected import look_up, with_gradient
+from ._arrays import Array
 
 
 class TopK(NamedTuple):
     values: Array
     indices: Array
-
-
-def topk(
-    x: Array,
-    k: int,
-    *,
-    axis: int = -1,
-    largest: bool = True,
-    order: Literal["value", "index", "any"] = "value",
-    ties: Literal["first", "last"] = "first",
-    offsets: Array | None = None,
-    starts: Array | None = None,
-    lengths: Array | None = None,
-    mask: Array | None = None,
-    row_k: Array | None = None,
-    ids: Array | None = None,
-    index_dtype: object = None,
-    out: tuple[Array, Array] | None = None,
-) -> TopK:
-    """Return the k best elements of each segment of x, and their positions in the segment.
-
-    NaN of either sign ranks above +inf, and -0 equals +0. Slots that a segment cannot fill come
-    last, with index -1 and the type's worst value. The result has the same bits on every device.
-
-    x: any float or integer type. Each row along `axis` is a segment, unless `offsets` is given.
-    order: "value" is best first, "index" is by position, and "any" is the fastest.
-    ties: whether the "first" or the "last" of equal elements ranks higher.
-    offsets: S + 1 entries that cut a 1-D x into S segments.
-    starts, lengths: a window of each row; either may be left out.
-    mask: booleans shaped like x. An element is absent where it is false.
-    row_k: takes min(k, row_k[i]) from segment i.
-    ids: shaped like x, and returned in place of the positions.
-    index_dtype: "int64", the default, or "int32".
-    out: arrays for the values and indices.
-    """
-    arrays = framework_of("topk", "x", x)
-    if type(k) is not int or k >= 2**63:
-        k = as_integer("topk", "k", k)
-    if axis != -1:
-        axis = axis_of("topk", x, axis)
-    if type(largest) is not bool:
-        largest = as_flag("topk", "largest", largest)
-    records_gradient = arrays.records_gradient(x)
-    if records_gradient and out is not None:
-        refuse_out("topk", out, arrays, x=x)
-        records_gradient = False
-    elif records_gradient and arrays.is_postponed():
-        later = (x, k, axis, largest, order, ties, offsets, starts, lengths, mask, row_k, ids)
-        return TopK(*arrays.call_later("topk", *later, index_type("topk", index_dtype, arrays)))
-
-    if out is not None:
-        values, indices = values_and_indices("topk", out, index_dtype, arrays)
-    else:
-        shape = [*x.shape]
-        if offsets is not None:
-            shape = [segment_count("topk", "offsets", offsets, arrays), 0]
-        if shape:
-            shape[axis if offsets is None else -1] = k if k > 0 else 0
-        values, indices = arrays.empty(x, shape, x.dtype, index_type("topk", index_dtype, arrays))
-    result = TopK(values, indices)
-
-    if axis != -1:
-        named = {"x": x, "values": values, "indices": indices, "mask": mask, "ids": ids}
-        x, values, indices, mask, ids = [
-            along_last("topk", name, array, x.ndim, axis, arrays) for name, array in named.items()
-        ]
-    fields = (x, k, values, indices, not largest, order, ties,
-              offsets, starts, lengths, mask, row_k, ids)  # fmt: skip
-    arrays.run("topk", fields)
-    if out is not None:
-        arrays.mark_written(result)
-    if not records_gradient:
-        return result
-
-    positions = indices
-    if ids is not None:  # "any" may differ between the two calls, so the ids are looked up again
-        positions = indices.new_empty(indices.shape)
-        with deferring_faults():
-            arrays.run("topk", (x, k, values, positions, *fields[4:-1], None))
-        indices.copy_(look_up(ids, positions, offsets, starts).where(positions >= 0, -1))
-    return TopK(
-        with_gradient(values, x, positions, offsets, starts).movedim(-1, axis), result.indices
-    )

@@ -1,72 +1,13 @@
-"""Regrouping a graph's edges, stably and without waiting for a GPU."""
+"""A graph's transpose. A pickle names the module of its class, so this must not move."""
 
 from typing import NamedTuple
 
-from ._arguments import reworded
-from ._faults import BadIndexData, translators
-from ._framework import Array, Framework
+from ._arrays import Array
 
 
 class Transpose(NamedTuple):
-    """What rf_transpose_graph writes."""
+    """The edges grouped by source, as rf_transpose_graph writes them."""
 
     source_ptr: Array
     destinations: Array
     edges: Array
-
-
-def transposed(
-    function: str, name: str, row_ptr: Array | None, col_idx: Array, sources: int, arrays: Framework
-) -> Transpose:
-    """The edges by source. A refusal comes from `function`, and calls col_idx `name`."""
-    arrays.require_array(function, name, col_idx)
-    int32 = arrays.index_types["int32"]  # C transposes no more edges than this counts
-    (source_ptr,) = arrays.empty(col_idx, [sources + 1], int32)
-    destinations, edges = arrays.empty(col_idx, [*col_idx.shape][:1], col_idx.dtype, int32)
-    try:
-        arrays.run("transpose_graph", (row_ptr, col_idx, source_ptr, destinations, edges))
-    except (TypeError, ValueError) as error:
-        raise reworded(error, function, "col_idx", name) from None
-    return Transpose(source_ptr, destinations, edges)
-
-
-def sparse_rows(
-    function: str,
-    name: str,
-    source_ids: Array,
-    destination_ids: Array,
-    destinations: int,
-    arrays: Framework,
-) -> tuple[Array, Array, Array]:
-    """An edge list as row_ptr and col_idx, and where each of their edges was in the list.
-
-    A refusal calls destination_ids `name`. source_ids has the same shape, and is not checked.
-    """
-    try:
-        row_ptr, _, order = transposed(function, name, None, destination_ids, destinations, arrays)
-    except BadIndexData:
-        raise
-    except ValueError as error:  # C groups edges by source, and was given the other ends
-        raise ValueError(str(error).replace("of sources", "of destinations")) from None
-    return row_ptr, source_ids if arrays.is_planning() else source_ids[order], order
-
-
-def blame_edge_list(
-    function: str, name: str, source_ids: Array, sources: int, arrays: Framework
-) -> None:
-    """For when C has refused `sparse_rows`' col_idx, which the caller has never seen.
-
-    If source_ids is the cause, this raises the same refusal with its name and a position in it.
-    """
-    transposed(function, name, None, source_ids, sources, arrays)
-
-
-def _translate(message: str) -> str:
-    """A GPU's report does not say by which of their ends the edges were being grouped."""
-    return message.replace(
-        "transpose_graph: col_idx must be at least 0 and under the number of sources",
-        "Graph: each end of an edge must be at least 0 and under the number of nodes on its side",
-    ).replace("transpose_graph:", "Graph:")
-
-
-translators.append(_translate)

@@ -7,10 +7,12 @@ breaks ties as one call on that row would.
 
 from typing import Literal
 
-from . import _topk
-from ._arguments import as_integer, axis_of, reworded
-from ._framework import Array, framework_of
+from ._arrays import Array
+from ._frameworks.lookup import framework_of
+from ._ops.arguments import as_integer, axis_of, reworded
+from ._ops.topk import topk as local_topk
 from ._options import is_planning
+from ._topk import TopK
 
 __all__ = ["topk"]
 
@@ -24,7 +26,7 @@ def topk(
     largest: bool = True,
     order: Literal["value", "index", "any"] = "value",
     ties: Literal["first", "last"] = "first",
-) -> _topk.TopK:
+) -> TopK:
     """Return on every rank what `rowfold.topk` would of all the ranks' x, joined along `axis`.
 
     Every rank of the group must call it, with arguments that differ only in x's contents and its
@@ -36,7 +38,7 @@ def topk(
     """
     import torch
 
-    from . import _ranks
+    import rowfold._ops.ranks as _ranks
 
     name, ranks = _ranks.NAME, _ranks.size_of(group)
     try:
@@ -56,7 +58,7 @@ def topk(
             _ranks.announce_refusal(x, group, ranks)
         raise reworded(error, name, "x", "x") from None
     if arrays.is_planning():  # there is nothing to send
-        return _topk.TopK(values, positions)
+        return TopK(values, positions)
 
     header = _ranks.header_of(shard, k, axis, largest, order, ties)
     lengths, agreed = _ranks.exchange_headers(header, x, group, ranks)
@@ -65,6 +67,6 @@ def topk(
     values, mask, ids = (
         each.movedim(-1, axis) for each in (values, (positions >= 0) & agreed, positions + starts)
     )
-    return _topk.topk(
+    return local_topk(
         values, k, axis=axis, largest=largest, order=order, ties=ties, mask=mask, ids=ids
     )

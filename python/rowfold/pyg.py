@@ -20,19 +20,25 @@ except Exception as error:  # A mismatch of versions can surface as any error.
         'pip install "torch==2.11.*" "torch_geometric==2.8.*"'
     ) from error
 
-from ._aggregate import aggregate
 from ._faults import deferring_faults
-from ._graph import Graph
-from ._pyg_layers import (
+from ._frameworks.pyg_layers import (
     Condition,
     Message,
     read_message,
     when_forward_reads_edges,
     written_method,
 )
-from ._pyg_obstacles import OPS, OTHER_MESSAGE, find_obstacle, is_out_of_order, senders_of
-from ._torch import TORCH
-from ._transpose import blame_edge_list, sparse_rows
+from ._frameworks.pyg_obstacles import (
+    OPS,
+    OTHER_MESSAGE,
+    find_obstacle,
+    is_out_of_order,
+    senders_of,
+)
+from ._frameworks.torch import TORCH
+from ._graph import Graph
+from ._ops.aggregate import aggregate
+from ._ops.transpose import blame_edge_list, sparse_rows
 
 __all__ = ["FusedMessagePassing", "SAGEConv"]
 
@@ -75,7 +81,7 @@ class FusedMessagePassing(MessagePassing):
             self.fuse = None  # PyG still has nothing to fuse, but False now means the user's wish.
 
     def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Any:
-        obstacle = find_obstacle(self, edge_index, kwargs)
+        obstacle = find_obstacle(self, edge_index, isinstance(edge_index, Graph), kwargs)
         if obstacle is not None:
             if isinstance(edge_index, Graph):
                 raise _refusal(self, obstacle)
@@ -249,7 +255,7 @@ def _taking_any_x(method: Any) -> Any:
 
 
 def _keywords(x: Tensor, weights: Tensor | None) -> dict[str, Any]:
-    """Those that make `aggregate` answer as PyG does."""
+    """These keywords make `aggregate` answer as PyG does."""
     dtype = x.dtype if weights is None else torch.promote_types(x.dtype, weights.dtype)
     return {"weights": weights, "empty": 0, "dtype": dtype}
 

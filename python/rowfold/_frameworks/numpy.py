@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ._framework import Array, Framework
+from .._arrays import Array, Outputs
+from .base import Framework
 
 INDEX_TYPES: dict[object, object] = {
     spelling: np.dtype(name)
@@ -31,8 +32,8 @@ class NumPy(Framework):
     array_name = "NumPy array"
     index_types = INDEX_TYPES
 
-    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
-        return [np.empty(shape, dtype) for dtype in dtypes]
+    def empty(self, like: Array, outputs: Outputs) -> list[Array]:
+        return [np.empty(shape, dtype) for shape, dtype in outputs]
 
     def uniform(self, like: Array, shape: list[int]) -> Array:
         return np.asarray(np.random.random(shape))

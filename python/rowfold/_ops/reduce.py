@@ -1,18 +1,25 @@
-"""Folding each row or segment to one value, or to the position of its winner."""
+"""Folding each row or segment to one value, to its winner's position, or to a count of bits."""
 
-from ._arguments import (
+from typing import Literal
+
+from .._arrays import Array, Outputs, Shaped
+from .._fold import SELECTING, Op, Reduced
+from .._frameworks.base import Framework
+from .._frameworks.lookup import framework_of
+from .._frameworks.postponed import SEGMENTS, postponable
+from .arguments import (
     along_last,
     as_flag,
     axis_of,
     index_type,
+    output_like,
     refuse_out,
     require_type,
     run_into,
-    segment_count,
 )
-from ._fold import SELECTING, Op, Reduced, fold_later, fold_outputs
-from ._framework import Array, Framework, framework_of
-from ._selected import with_gradient
+from .fold import FOLD_SETTINGS, fold_later
+from .reduce_forward import reduce_forward, reduced_shape
+from .selected import with_gradient
 
 
 def reduce(
@@ -60,20 +67,35 @@ def reduce(
         given = (x, op, offsets, starts, lengths, mask)
         return fold_later("reduce", given, empty, return_indices, dtype, index_dtype, arrays)
     elif records_gradient and op not in SELECTING and not return_indices:
-        import rowfold._reduce_gradient
+        import rowfold._ops.reduce_gradient
 
-        return rowfold._reduce_gradient.total(
+        return rowfold._ops.reduce_gradient.total(
             x, op, empty, dtype, index_dtype, offsets, starts, lengths, mask
         )
 
-    shape = _segments_shape("reduce", x, offsets, arrays)
-    values, indices = fold_outputs(
-        "reduce", x, op, shape, return_indices or records_gradient, dtype, index_dtype, out, arrays
-    )
-    run_into("reduce", (x, op, values, indices, empty, offsets, starts, lengths, mask), out, arrays)
+    values, indices = reduce_forward(
+        x, op, offsets, starts, lengths, mask, empty, return_indices or records_gradient,
+        dtype, index_dtype, out, arrays,
+    )  # fmt: skip
     if records_gradient:
         values = with_gradient(values[..., None], x, indices[..., None], offsets, starts)[..., 0]
     return Reduced(values, indices) if return_indices else values
+
+
+@postponable("reduce", f"Tensor x, str op, {SEGMENTS}, {FOLD_SETTINGS}")
+def _postponed(
+    x: Array, op: Op, offsets: Array, starts: Array, lengths: Array, mask: Array,
+    empty: float | None, return_indices: bool, dtype: object, index_dtype: object,
+) -> Array:  # fmt: skip
+    return reduce(
+        x, op, offsets=offsets, starts=starts, lengths=lengths, mask=mask, empty=empty,
+        return_indices=return_indices, dtype=dtype, index_dtype=index_dtype,
+    )  # fmt: skip
+
+
+def argmax_outputs(x: Shaped, offsets: Shaped | None, index_dtype: object) -> Outputs:
+    """This is `argmin`'s rule too."""
+    return ((reduced_shape(x, offsets), index_dtype),)
 
 
 def argmax(
@@ -128,13 +150,19 @@ def _winners(
         x, mask = _axis_last(function, x, mask, axis, arrays)
     dtype = index_type(function, index_dtype, arrays)
     if out is None:
-        indices = arrays.empty(x, _segments_shape(function, x, offsets, arrays), dtype)[0]
+        if offsets is not None:
+            arrays.require_array(function, "offsets", offsets)
+        (indices,) = arrays.empty(x, argmax_outputs(x, offsets, dtype))
     else:
         arrays.require_output(function, "out", out)
         if index_dtype is not None:
             require_type(function, "out", out, "index_dtype", dtype, arrays)
         indices = out
-    run_into(function, (x, indices, offsets, starts, lengths, mask), out, arrays)
+    fields = (
+        "x", x, "out", indices, "offsets", offsets, "starts", starts, "lengths", lengths,
+        "mask", mask,
+    )  # fmt: skip
+    run_into(function, fields, out, arrays)
     return indices
 
 
@@ -145,7 +173,29 @@ def _axis_last(
     return arrays.move_last(x, axis), along_last(function, "mask", mask, x.ndim, axis, arrays)
 
 
-def _segments_shape(function: str, x: Array, offsets: Array | None, arrays: Framework) -> list[int]:
-    if offsets is None:
-        return [*x.shape][:-1]
-    return [segment_count(function, "offsets", offsets, arrays)]
+def popcount_outputs(bitmaps: Shaped, total: bool) -> Outputs:
+    shape = [*bitmaps.shape]
+    return ((shape[:-2] if total else shape[:-2] + shape[-1:], "int64"),)
+
+
+def popcount(
+    bitmaps: Array,
+    op: Literal["or", "and", "xor"] = "or",
+    *,
+    total: bool = False,
+    dtype: object = None,
+    out: Array | None = None,
+) -> Array:
+    """Fold the R rows of bitmaps, [..., R, B], and count each word's set bits, giving [..., B].
+
+    bitmaps: any integer type. The sign bit is a bit like any other.
+    total: adds up the B counts, giving [...].
+    dtype: an integer type or float32; by default int64.
+    out: an array for the counts.
+    """
+    arrays = framework_of("popcount", "bitmaps", bitmaps)
+    if type(total) is not bool:
+        total = as_flag("popcount", "total", total)
+    counts = output_like("popcount", bitmaps, dtype, out, arrays, popcount_outputs(bitmaps, total))
+    run_into("popcount", ("bitmaps", bitmaps, "op", op, "total", total, "out", counts), out, arrays)
+    return counts

@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 
-from ._arguments import output_like, run_into
-from ._framework import Array, framework_of
-from ._options import plan_no_work
+from .._arrays import Array, Outputs, Shaped
+from .._frameworks.lookup import framework_of
+from .._options import plan_no_work
+from .arguments import (
+    output_like,
+    run_into,
+)
+
+
+def gather_rows_outputs(table: Shaped, ids: Shaped | None) -> Outputs:
+    """`ids` is None for a single id that is not an array."""
+    return (([*(() if ids is None else ids.shape), *table.shape[1:]], table.dtype),)
 
 
 def gather_rows(table: Array, ids: int | Array, *, out: Array | None = None) -> Array:
@@ -14,10 +23,10 @@ def gather_rows(table: Array, ids: int | Array, *, out: Array | None = None) -> 
     """
     arrays = framework_of("gather_rows", "table", table)
     arrays.refuse_gradient("gather_rows", table=table)
-    is_array = isinstance(ids, arrays.array_type)
-    shape = [*(getattr(ids, "shape", ()) if is_array else ()), *table.shape[1:]]
-    rows = output_like("gather_rows", table, None, out, arrays, shape)
-    run_into("gather_rows", (table, ids, rows), out, arrays)
+    array_of_ids: Array = ids if isinstance(ids, arrays.array_type) else None
+    outputs = gather_rows_outputs(table, array_of_ids)
+    rows = output_like("gather_rows", table, None, out, arrays, outputs)
+    run_into("gather_rows", ("table", table, "ids", ids, "out", rows), out, arrays)
     return rows
 
 
@@ -44,7 +53,11 @@ def kv_cache_write(
     arrays.refuse_gradient("kv_cache_write", k=k, v=v)
     arrays.require_output("kv_cache_write", "k_cache", k_cache)
     arrays.require_output("kv_cache_write", "v_cache", v_cache)
-    arrays.run("kv_cache_write", (k, v, k_cache, v_cache, slots, k_scale, v_scale))
+    fields = (
+        "k", k, "v", v, "k_cache", k_cache, "v_cache", v_cache, "slots", slots, "k_scale", k_scale,
+        "v_scale", v_scale,
+    )  # fmt: skip
+    arrays.run("kv_cache_write", fields)
     arrays.mark_written((k_cache, v_cache))
 
 
@@ -65,5 +78,5 @@ def copy_blocks(sources: Sequence[Array], destinations: Sequence[Array]) -> None
     for destination in destinations:
         arrays.require_output("copy_blocks", "destinations", destination)
     written = tuple(destinations)
-    arrays.run("copy_blocks", (tuple(sources), written))
+    arrays.run("copy_blocks", ("sources", tuple(sources), "destinations", written))
     arrays.mark_written(written)

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def look_up(source: Any, positions: Any, offsets: Any, starts: Any) -> Any:
-    """A tensor's elements at the positions, by PyTorch's own operations, and 0 for padding."""
+    """A tensor's elements at the positions, and 0 for padding."""
     if source.shape[-1] == 0:
         return source.sum().to(source.dtype).expand(positions.shape).clone()
     if offsets is not None:

@@ -7,9 +7,8 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from ._fold import Op
-from ._graph import Graph
-from ._pyg_layers import is_pygs
+from .._fold import Op
+from .pyg_layers import is_pygs
 
 OPS: dict[str, Op] = {"max": "max", "min": "min", "sum": "sum", "add": "sum", "mean": "mean"}
 _AGGR_MODULES = {
@@ -30,9 +29,14 @@ _HOOKS = tuple(
 _MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-def find_obstacle(layer: Any, edge_index: Any, kwargs: dict[str, Any]) -> str | None:
-    """What keeps a FusedMessagePassing from fusing this call of `propagate`, if anything."""
-    return _layer_obstacle(layer) or _call_obstacle(layer, edge_index, kwargs)
+def find_obstacle(
+    layer: Any, edge_index: Any, is_graph: bool, kwargs: dict[str, Any]
+) -> str | None:
+    """What keeps a FusedMessagePassing from fusing this call of `propagate`, if anything.
+
+    `is_graph` says whether edge_index is a `rowfold.Graph`.
+    """
+    return _layer_obstacle(layer) or _call_obstacle(layer, edge_index, is_graph, kwargs)
 
 
 def _layer_obstacle(layer: Any) -> str | None:
@@ -60,7 +64,9 @@ def _layer_obstacle(layer: Any) -> str | None:
     return None
 
 
-def _call_obstacle(layer: Any, edge_index: Any, kwargs: dict[str, Any]) -> str | None:
+def _call_obstacle(
+    layer: Any, edge_index: Any, is_graph: bool, kwargs: dict[str, Any]
+) -> str | None:
     """What keeps these arguments from being fused, if anything. PyG refuses malformed ones."""
     if "x" not in kwargs or any(name not in ("x", "edge_weight") for name in kwargs):
         return f"propagate's arguments {[*kwargs]}"
@@ -73,12 +79,12 @@ def _call_obstacle(layer: Any, edge_index: Any, kwargs: dict[str, Any]) -> str |
             return f"an update that takes {name}"
     if is_matrix:
         return _matrix_obstacle(layer, edge_index, x, weights)
-    return _edges_obstacle(layer, edge_index) or _message_obstacle(layer, x, weights)
+    return _edges_obstacle(layer, edge_index, is_graph) or _message_obstacle(layer, x, weights)
 
 
-def _edges_obstacle(layer: Any, edges: Any) -> str | None:
+def _edges_obstacle(layer: Any, edges: Any, is_graph: bool) -> str | None:
     is_reversed = layer.flow != "source_to_target"
-    if isinstance(edges, Graph):
+    if is_graph:
         return f"flow={layer.flow!r}" if is_reversed else None
     if not isinstance(edges, Tensor):
         return "another library's matrix"

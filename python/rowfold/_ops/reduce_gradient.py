@@ -1,4 +1,4 @@
-"""The derivatives of `reduce`'s sums and means in PyTorch. _selected.py has max's and min's."""
+"""The derivatives of `reduce`'s sums and means in PyTorch. selected.py has max's and min's."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._fold import Op
-from ._reduce import reduce
-from ._torch import TORCH
-from ._torch_recording import Unbatched
+from .._fold import Op
+from .._frameworks.torch import TORCH
+from .._frameworks.torch_recording import Unbatched
+from .reduce_forward import reduce_forward
 
 
 def total(*arguments: object) -> Any:
-    """Takes the arguments of _Total.forward. torch.compile refuses a function that has a jvp."""
+    """Apply _Total to these arguments. torch.compile refuses a function that has a jvp."""
     return (_Total if is_dynamo_compiling() else _TotalWithTangent).apply(*arguments)
 
 
@@ -30,10 +30,10 @@ class _Total(Unbatched):
         lengths: Tensor | None,
         mask: Tensor | None,
     ) -> Any:
-        return reduce(
-            x.detach(), op, offsets=offsets, starts=starts, lengths=lengths, mask=mask,
-            empty=empty, dtype=dtype, index_dtype=index_dtype,
-        )  # fmt: skip
+        return reduce_forward(
+            x.detach(), op, offsets, starts, lengths, mask, empty, False, dtype, index_dtype,
+            None, TORCH,
+        )[0]  # fmt: skip
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -86,15 +86,15 @@ class _TotalWithTangent(_Total):
 
 
 class _Spread(Unbatched):
-    """Gives each element its segment's value, and 0 to those outside every segment.
+    """This gives each element its segment's value, and 0 to those outside every segment.
 
     That is the gradient of a graph's sum in which edge e comes from source e.
     """
 
     @staticmethod
     def forward(shares: Tensor, offsets: Tensor, length: int) -> Any:
-        (spread,) = TORCH.empty(shares, [length], shares.dtype)
-        fields = (offsets, None, None, "sum", None, None, shares, None, None, None, spread, None)
+        (spread,) = TORCH.empty(shares, (([length], shares.dtype),))
+        fields = ("row_ptr", offsets, "op", "sum", "grad_out", shares, "grad_x", spread)
         TORCH.run("aggregate_backward", fields)
         return spread
 
@@ -104,7 +104,7 @@ class _Spread(Unbatched):
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, None, None]:
-        return reduce(grad_out, "sum", offsets=ctx.saved_tensors[0]), None, None
+        return _sum(grad_out, ctx.saved_tensors[0]), None, None
 
 
 class _SpreadWithTangent(_Spread):
@@ -119,6 +119,12 @@ class _SpreadWithTangent(_Spread):
         return _SpreadWithTangent.apply(tangent, *ctx.saved_tensors, ctx.length)
 
 
+def _sum(x: Tensor, offsets: Tensor | None) -> Any:
+    """Sum each segment, differentiably if x records a gradient."""
+    run = total if TORCH.records_gradient(x) else _Total.forward
+    return run(x, "sum", None, None, None, offsets, None, None, None)
+
+
 def _window(starts: Any, lengths: Any, length: int, device: torch.device) -> Any:
     """Which elements of each row are in its window. A GPU treats a bad window as empty."""
     first = 0 if starts is None else starts.long()[..., None]
@@ -130,5 +136,5 @@ def _window(starts: Any, lengths: Any, length: int, device: torch.device) -> Any
 def _counts(offsets: Tensor | None, present: Tensor | None, length: int) -> Any:
     """How many elements each segment has, but 1 for none, so that dividing is safe."""
     if present is not None:
-        return reduce(present.to(torch.uint8), "sum", offsets=offsets).clamp(min=1)
+        return _sum(present.to(torch.uint8), offsets).clamp(min=1)
     return max(length, 1) if offsets is None else offsets.diff().clamp(min=1)

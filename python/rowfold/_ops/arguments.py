@@ -4,8 +4,9 @@ import operator
 import sys
 from typing import Any, cast
 
-from ._faults import BadIndexData
-from ._framework import Array, Framework
+from .._arrays import Array, Outputs, outputs_like
+from .._faults import BadIndexData
+from .._frameworks.base import Fields, Framework
 
 
 def as_integer(function: str, name: str, value: Any) -> int:
@@ -22,7 +23,7 @@ def as_integer(function: str, name: str, value: Any) -> int:
 
 
 def as_flag(function: str, name: str, value: Any) -> bool:
-    """For a value that is not Python's own bool, which callers check first to save time."""
+    """Convert a value that is not Python's own bool, which callers rule out first to save time."""
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     # torch.compile turns a NumPy scalar into an array without dimensions.
     if numpy is not None and isinstance(value, (numpy.bool_, numpy.ndarray)) and value.ndim == 0:
@@ -55,12 +56,6 @@ def along_last(
     return arrays.move_last(array, axis)
 
 
-def segment_count(function: str, name: str, offsets: Array, arrays: Framework) -> int:
-    """0 for offsets of a shape that C will refuse."""
-    arrays.require_array(function, name, offsets)
-    return max(offsets.shape[0] - 1, 0) if offsets.ndim == 1 else 0
-
-
 def index_type(function: str, index_dtype: object, arrays: Framework) -> object:
     try:
         return arrays.index_types["int64" if index_dtype is None else index_dtype]
@@ -82,7 +77,7 @@ def element_type(function: str, dtype: object, arrays: Framework) -> object:
 def require_type(
     function: str, name: str, array: Array, keyword: str, dtype: object, arrays: Framework
 ) -> None:
-    """For an array in `out=` whose type another argument, `keyword`, has also chosen."""
+    """Check an array in `out=` whose type another argument, `keyword`, has also chosen."""
     if array.dtype != dtype:
         raise TypeError(
             f"{function}: {name} must be {arrays.dtype_name(dtype)}, as {keyword} says, "
@@ -91,7 +86,7 @@ def require_type(
 
 
 def refuse_out(function: str, out: object, arrays: Framework, **inputs: Array | None) -> None:
-    """For a differentiable call that has been given `out`."""
+    """Refuse `out` in a differentiable call if an input records a gradient."""
     for name, array in inputs.items():
         if array is not None and arrays.records_gradient(array):
             rule = f"out must be None when {name} records a gradient"
@@ -115,9 +110,10 @@ def output_pair(
     if not isinstance(out, (tuple, list)) or len(out) != 2:
         got = f"{len(out)} items" if isinstance(out, (tuple, list)) else type(out).__name__
         raise TypeError(f"{function}: out must be a tuple of {names[0]} and {names[1]}, got {got}")
-    for name, array in zip(names, out, strict=True):
-        arrays.require_output(function, f"out's {name}", array)
-    return out[0], out[1]
+    first, second = out
+    arrays.require_output(function, f"out's {names[0]}", first)
+    arrays.require_output(function, f"out's {names[1]}", second)
+    return first, second
 
 
 def values_and_indices(
@@ -136,21 +132,25 @@ def output_like(
     dtype: object,
     out: Array,
     arrays: Framework,
-    shape: list[int] | None = None,
+    outputs: Outputs | None = None,
 ) -> Array:
-    """`out`, or else a new array: of the type and shape of `like`, unless those are given."""
+    """Return `out`, or else a new array for the one output, which by default resembles `like`.
+
+    `dtype` is the caller's argument, and overrides the output's type.
+    """
     if dtype is not None:
         dtype = element_type(function, dtype, arrays)
     if out is None:
-        shape = [*like.shape] if shape is None else shape
-        return arrays.empty(like, shape, like.dtype if dtype is None else dtype)[0]
+        if outputs is None:
+            outputs = outputs_like(like)
+        return arrays.empty(like, outputs if dtype is None else ((outputs[0][0], dtype),))[0]
     arrays.require_output(function, "out", out)
     if dtype is not None:
         require_type(function, "out", out, "dtype", dtype, arrays)
     return out
 
 
-def run_into(operation: str, fields: tuple[object, ...], out: Array, arrays: Framework) -> None:
+def run_into(operation: str, fields: Fields, out: Array, arrays: Framework) -> None:
     """`out` is the caller's argument. Without one, C's `out` has the type that `dtype` chose."""
     if out is not None:
         arrays.run(operation, fields)

@@ -5,13 +5,14 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from ._torch_internals import dual_levels, in_transform, is_exporting, is_wrapped
+from .._options import is_planning
+from .torch_internals import dual_levels, in_transform, is_exporting, is_wrapped
 
-#: Set within the operators of operators.py, where a call must not be postponed again.
+#: This is set within the operators of torch_operators.py, where a call must not be postponed again.
 in_operator = ContextVar("rowfold.in_operator", default=False)
 
 
@@ -25,14 +26,25 @@ def is_postponed() -> bool:
     return is_exporting() and not in_operator.get()
 
 
-def records(tensor: Tensor) -> bool:
-    """While `is_postponed`, this is whether the tensor may."""
+def records_gradient(array: Tensor) -> bool:
+    """While `is_postponed`, this is whether the tensor may.
+
+    A call that only plans computes nothing to differentiate.
+    """
+    if not (is_compiling() or dual_levels._current_level >= 0) and not (
+        is_grad_enabled() and (array.requires_grad or is_wrapped(array))
+    ):
+        return False
+    return _records(array) and (is_compiling() or not is_planning())
+
+
+def _records(tensor: Tensor) -> bool:
     if is_compiling():
         if is_postponed():
             return tensor.is_floating_point() or tensor.is_complex()
         if is_dynamo_compiling():
-            return tensor.requires_grad and torch.is_grad_enabled()
-    if torch.is_grad_enabled():
+            return tensor.requires_grad and is_grad_enabled()
+    if is_grad_enabled():
         if tensor.requires_grad:
             return True
         if is_wrapped(tensor):
@@ -50,7 +62,7 @@ def _records_at_any_level(tensor: Tensor) -> bool:
         return False
     seen = _Seen()
     _Probe.apply(tensor, seen)
-    return seen.tangent or (torch.is_grad_enabled() and any(y.requires_grad for y in seen.outputs))
+    return seen.tangent or (is_grad_enabled() and any(y.requires_grad for y in seen.outputs))
 
 
 class Unbatched(torch.autograd.Function):

@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ._torch_internals import get_base
+from .torch_internals import get_base
 
 _WHOLE = -1  # in place of a number of dimensions
 

@@ -25,7 +25,7 @@ class Message(NamedTuple):
 
 
 class _Symbol:
-    """Stands for a tensor. Any use that a plain message does not make of one raises."""
+    """A symbol stands for a tensor. Any use that a plain message does not make of one raises."""
 
     def __bool__(self) -> bool:
         raise TypeError
@@ -71,7 +71,7 @@ class _Neighbours(_Symbol):
 
 
 def read_message(function: Any) -> Message:
-    """Runs `function` on symbols, if it can see no state that might differ in a later call."""
+    """Run `function` on symbols, if it can see no state that might differ in a later call."""
     if not isinstance(function, FunctionType) or function.__closure__:
         return Message(function)
     _, *parameters = inspect.signature(function).parameters or ["self"]

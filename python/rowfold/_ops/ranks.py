@@ -13,8 +13,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ._faults import deferring_faults, translators
-from ._topk import topk
+from .._faults import deferring_faults, translators
+from .._frameworks.torch import TORCH
+from .topk import topk, topk_outputs
 
 NAME = "distributed.topk"
 ORDERS = ("value", "index", "any")
@@ -65,7 +66,7 @@ def exchange_headers(header: list[int], x: Tensor, group: Any, ranks: int) -> tu
 
 
 def announce_refusal(x: object, group: Any, ranks: int) -> None:
-    """Lets the other ranks raise too, if they compare headers on the host."""
+    """Let the other ranks raise too, if they compare headers on the host."""
     if _backend_for("cuda" if getattr(x, "is_cuda", False) else "cpu", group) == "gloo":
         _all_headers([0, 0, 0, _REFUSED], "cpu", group, ranks)
 
@@ -85,8 +86,8 @@ compiled_candidates = torch.library.custom_op("rowfold::candidates", candidates,
 
 @compiled_candidates.register_fake
 def _(shard: Tensor, k: int, largest: bool, ties: str) -> tuple[Tensor, Tensor]:
-    shape = (*shard.shape[:-1], k)
-    return shard.new_empty(shape), shard.new_empty(shape, dtype=torch.int32)
+    values, positions = TORCH.empty(shard, topk_outputs(shard, k, -1, None, "int32"))
+    return values, positions
 
 
 def gather(tensors: list[Tensor], agreed: Tensor, group: Any, ranks: int) -> list[Tensor]:

@@ -4,8 +4,9 @@ from typing import Any
 
 import cupy
 
-from ._framework import CUDA, Array, Framework, Layout
-from ._numpy import INDEX_TYPES, numpy_dtype
+from .._arrays import Array, Outputs
+from .base import CUDA, Framework, Layout
+from .numpy import INDEX_TYPES, numpy_dtype
 
 
 class CuPy(Framework):
@@ -13,9 +14,9 @@ class CuPy(Framework):
     array_name = "CuPy array"
     index_types = INDEX_TYPES
 
-    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
+    def empty(self, like: Array, outputs: Outputs) -> list[Array]:
         with cupy.cuda.Device(like.device.id):
-            return [cupy.empty(shape, dtype) for dtype in dtypes]
+            return [cupy.empty(shape, dtype) for shape, dtype in outputs]
 
     def uniform(self, like: Array, shape: list[int]) -> Array:
         with cupy.cuda.Device(like.device.id):

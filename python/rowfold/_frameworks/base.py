@@ -1,21 +1,22 @@
-"""What the operations need from an array library, and finding the one that an array belongs to."""
+"""What the operations need from an array library."""
 
-import contextlib
-import importlib
-import os
 import sys
 from abc import ABC, abstractmethod
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from . import _native
-from ._options import current_options, is_planning
-
-#: A NumPy, PyTorch or CuPy array. None of them is imported until one of its arrays is seen.
-Array: TypeAlias = Any
+from .. import _native
+from .._arrays import Array, Outputs
+from .._faults import raise_pending
+from .._options import current_options, is_planning
 
 #: Address, DLPack's device type and id, shape, and strides in bytes.
 Layout: TypeAlias = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
+
+#: The fields of an operation's C struct, each name followed by its value: ("x", x, "k", 5). A field
+#: that is left out is zero, as in C, and the last value counts if a name repeats. A dict would add
+#: 40 ns a field to every call, and so would keywords, since Python makes a dict of more than 15.
+Fields: TypeAlias = tuple[Any, ...]
 
 CPU, CUDA = 1, 2
 _COMPLEX_CODE, _FIRST_FOREIGN_CODE = 5, 64  # DLPack's, and one past all that it has
@@ -31,8 +32,8 @@ class Framework(ABC):
         self._foreign: dict[object, int] = {}
 
     @abstractmethod
-    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
-        """A new array of each type, on the device of `like`."""
+    def empty(self, like: Array, outputs: Outputs) -> list[Array]:
+        """A new array for each of the outputs, on the device of `like`."""
 
     @abstractmethod
     def uniform(self, like: Array, shape: list[int]) -> Array:
@@ -44,7 +45,7 @@ class Framework(ABC):
 
     @abstractmethod
     def layout(self, array: Array) -> Layout | None:
-        """None if the array offers the buffer protocol."""
+        """This is None if the array offers the buffer protocol."""
 
     @abstractmethod
     def dtype_from(self, spelling: Any) -> object | None:
@@ -77,7 +78,7 @@ class Framework(ABC):
         return False
 
     def call_later(self, operator: str, *arguments: object) -> Any:
-        """While `is_postponed`, puts one of the operators of operators.py into the trace."""
+        """While `is_postponed`, put an operator that is `postponable` into the trace."""
         raise NotImplementedError
 
     def number(self, function: str, name: str, value: Any, takes_array: bool = False) -> Any:
@@ -85,13 +86,13 @@ class Framework(ABC):
         raise NotImplementedError
 
     def refuse(self, array: Array, message: str) -> None:
-        """For an array of which `records_gradient` is true, and must not be."""
+        """Refuse an array of which `records_gradient` is true, now or when the trace is run."""
         if not self.is_postponed():
             raise ValueError(message)
         self.call_later("refuse_gradient", array, message)
 
     def refuse_gradient(self, function: str, **inputs: object) -> None:
-        """For a float result that is not differentiable."""
+        """Refuse inputs that record a gradient, because the float result is not differentiable."""
         for name, value in inputs.items():
             if isinstance(value, self.array_type) and self.records_gradient(value):
                 self.refuse(
@@ -101,11 +102,15 @@ class Framework(ABC):
                 )
 
     def mark_written(self, arrays: tuple[Array, ...]) -> None:  # noqa: B027
-        """Called after writing arrays that the caller owns."""
+        """Tell the library that a call has written arrays that the caller owns."""
 
-    def run(self, operation: str, values: tuple[object, ...]) -> None:
-        """Run an operation on one value for each field of its C struct."""
-        _native.call(operation, values, self, None, current_options.get())
+    def run(self, operation: str, fields: Fields) -> None:
+        """Run one of the C library's operations. None leaves out an array or a number."""
+        _native.call(operation, fields, self, None, current_options.get())
+
+    def raise_pending_fault(self) -> None:
+        """The extension calls this before it runs an operation, if a fault has arrived."""
+        raise_pending()
 
     def require_array(self, function: str, name: str, value: object) -> None:
         if not isinstance(value, self.array_type):
@@ -115,7 +120,7 @@ class Framework(ABC):
             )
 
     def require_output(self, function: str, name: str, value: Array) -> None:
-        """For an array of the caller's that is to be written."""
+        """Check an array of the caller's that is to be written."""
         self.require_array(function, name, value)
 
     def scalar(self, function: str, name: str, value: Any, takes_array: bool) -> object:
@@ -131,7 +136,7 @@ class Framework(ABC):
         raise TypeError(f"{function}: {name} must be {wanted}, got {type(value).__name__}")
 
     def _code_of_foreign(self, dtype: Any) -> tuple[int, int] | None:
-        """For a type that can only be moved. Each gets a code of its own, so that C can compare."""
+        """Each type that can only be moved gets a code of its own, so that C can compare them."""
         if getattr(dtype, "hasobject", False) or len(self._foreign) > 255 - _FIRST_FOREIGN_CODE:
             return None
         if self.dtype_name(dtype) in ("complex64", "complex128"):
@@ -156,45 +161,3 @@ class Framework(ABC):
                 f"order, got {self.dtype_name(dtype)}"
             )
         return code, self.layout(array)
-
-
-def framework_of(function: str, name: str, array: object) -> Framework:
-    """Keeps no cache of its own, which torch.compile would see change and compile again for."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(array, torch.Tensor):
-        import rowfold._torch
-
-        return rowfold._torch.TORCH
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(array, numpy.ndarray):
-        import rowfold._numpy
-
-        return rowfold._numpy.NUMPY
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(array, cupy.ndarray):
-        import rowfold._cupy
-
-        return rowfold._cupy.CUPY
-    raise TypeError(
-        f"{function}: {name} must be a NumPy, PyTorch or CuPy array, got {type(array).__name__}"
-    )
-
-
-#: The modules that a call imports when it first needs them, by the library that they serve.
-LATE_IMPORTS = {
-    "numpy": ("_numpy",),
-    "cupy": ("_cupy",),
-    "torch": ("_torch", "_aggregate_gradient", "_reduce_gradient", "_ranks", "operators"),
-}
-
-
-def _finish_imports() -> None:
-    """A child forked while another thread imports one of them would wait for ever for its lock."""
-    for library, modules in LATE_IMPORTS.items():
-        if sys.modules.get(library) is not None:
-            with contextlib.suppress(RuntimeError):  # too old a library is refused when used
-                for module in modules:
-                    importlib.import_module(f"rowfold.{module}")
-
-
-os.register_at_fork(before=_finish_imports)

@@ -13,11 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
-from . import _native
-from ._framework import CPU, CUDA, Array, Framework, Layout
-from ._native import FIELDS
-from ._options import current_options, is_planning
-from ._torch_internals import (
+from .. import _native
+from .._arrays import Array, Outputs
+from .._native import FIELDS
+from .._options import current_options, is_planning
+from .base import CPU, CUDA, Fields, Framework, Layout
+from .torch_internals import (
     FunctionalTensorMode,
     allocate_directly,
     current_gpu,
@@ -28,8 +29,8 @@ from ._torch_internals import (
     is_tracing,
     is_wrapped,
 )
-from ._torch_recording import is_postponed, records
-from ._torch_views import rebuilt, write_through_bases
+from .torch_recording import is_postponed, records_gradient
+from .torch_views import rebuilt, write_through_bases
 
 # These are not imported, because an old release lacks them and must get as far as its refusal.
 is_compiling = torch.compiler.is_compiling
@@ -41,14 +42,15 @@ _FAST = (Tensor, _exchange) if type(_exchange).__name__ == "PyCapsule" else None
 _WRITES_VIEWS = FunctionalTensorMode is not None and get_base is not None
 
 # Where the operator finds a field's value. Integers are kept apart from other scalars, because
-# torch.export cannot save a list that mixes them.
+# torch.export cannot save a list that mixes them. _ABSENT is 0, so it also stands for the zero of a
+# field whose number is its value or length.
 _ABSENT, _IN_TENSORS, _IN_SCALARS, _AFTER_NUMBERS = range(4)
 
 
 def _can_allocate_directly(like: Tensor) -> bool:
+    """`like` is on a GPU."""
     return (
-        like.is_cuda
-        and not is_compiling()
+        not is_compiling()
         and type(like) is Tensor
         and allocate_directly is not None
         and like.get_device() == current_gpu()
@@ -82,12 +84,20 @@ class Torch(Framework):
         torch.int64: torch.int64,
     }
 
-    def empty(self, like: Array, shape: list[int], *dtypes: Any) -> list[Array]:
-        if not _can_allocate_directly(like):  # by keyword, the size parses a third faster
-            return [like.new_empty(size=shape, dtype=dtype) for dtype in dtypes]
-        sizes = tuple(shape)
-        strides = _dense_strides(sizes)
-        return [allocate_directly(sizes, strides, dtype) for dtype in dtypes]
+    def empty(self, like: Array, outputs: Outputs) -> list[Array]:
+        is_direct = like.is_cuda and _can_allocate_directly(like)
+        arrays, last_shape = [], None
+        for shape, dtype in outputs:
+            if type(dtype) is str:
+                dtype = getattr(torch, dtype)
+            if not is_direct:  # By keyword, the size parses a third faster.
+                arrays.append(like.new_empty(size=shape, dtype=dtype))
+                continue
+            if shape is not last_shape:
+                last_shape, sizes = shape, tuple(shape)
+                strides = _dense_strides(sizes)
+            arrays.append(allocate_directly(sizes, strides, dtype))
+        return arrays
 
     def uniform(self, like: Array, shape: list[int]) -> Array:
         return torch.rand(shape, dtype=torch.float32, device=like.device)
@@ -120,16 +130,10 @@ class Torch(Framework):
     def is_planning(self) -> bool:
         return not is_compiling() and is_planning()
 
-    def records_gradient(self, array: Array) -> bool:
-        """Backward or forward. A call that only plans computes nothing to differentiate."""
-        if not (is_compiling() or dual_levels._current_level >= 0) and not (
-            is_grad_enabled() and (array.requires_grad or is_wrapped(array))
-        ):
-            return False
-        return records(array) and not self.is_planning()
+    records_gradient = staticmethod(records_gradient)
 
     def refuse_gradient(self, function: str, **inputs: object) -> None:
-        """Takes the shortcut of `records_gradient` for all the inputs at once."""
+        """This takes the shortcut of `records_gradient` for all the inputs at once."""
         if not (is_compiling() or dual_levels._current_level >= 0):
             if not is_grad_enabled():
                 return
@@ -146,7 +150,7 @@ class Torch(Framework):
         return is_compiling() and is_postponed()
 
     def call_later(self, operator: str, *arguments: object) -> Any:
-        import rowfold.operators  # noqa: F401 (it defines them)
+        import rowfold._frameworks.torch_operators  # noqa: F401 (it defines them)
 
         return getattr(torch.ops.rowfold, operator).default(*arguments)
 
@@ -165,7 +169,7 @@ class Torch(Framework):
         elif is_postponed():
             self.call_later("mark_written", [*arrays])
 
-    def run(self, operation: str, values: tuple[object, ...]) -> None:
+    def run(self, operation: str, fields: Fields) -> None:
         compiling = is_compiling()
         if not compiling and is_tracing():  # it would record the outputs' allocation only
             raise RuntimeError(f"{operation}: torch.jit.trace is not supported; use torch.compile")
@@ -178,9 +182,9 @@ class Torch(Framework):
             compiling
             or _FAST is None
             or dispatch_modes()
-            or not _native.call(operation, values, self, _FAST, current_options.get())
+            or not _native.call(operation, fields, self, _FAST, current_options.get())
         ):
-            torch.ops.rowfold.run(operation, *self._pack(operation, values))
+            torch.ops.rowfold.run(operation, *self._pack(operation, fields))
 
     def _require_strided(self, function: str, name: str, value: Any) -> None:
         self.require_array(function, name, value)
@@ -195,13 +199,18 @@ class Torch(Framework):
             )
 
     def _pack(
-        self, operation: str, values: tuple[Any, ...]
+        self, operation: str, fields: Fields
     ) -> tuple[list[Tensor], list[Tensor], list[int], list[float] | None]:
         """The operator's arguments. Each field has a number: its value, length or place."""
         inputs, outputs, numbers, scalars = [], [], [], []
         integers: list[Any] = []
-        for (name, kind, choices), value in zip(FIELDS[operation], values, strict=True):
-            if kind == "choice":
+        given = dict(zip(fields[::2], fields[1::2], strict=True))
+        for name, kind, choices in FIELDS[operation]:
+            is_given = name in given
+            value: Any = given.pop(name, None)
+            if not is_given:
+                numbers.append(_ABSENT)
+            elif kind == "choice":
                 if value not in choices:
                     error = ValueError if isinstance(value, str) else TypeError
                     raise error(f"{operation}: {name} must be one of {choices}, got {value!r}")
@@ -233,6 +242,8 @@ class Torch(Framework):
                     outputs.append(value)
                 else:
                     inputs.append(_as_stored(value))
+        if given:
+            raise TypeError(f"{operation}: there is no field {next(iter(given))!r}")
         return inputs, outputs, numbers + integers, scalars or None
 
     def number(self, function: str, name: str, value: Any, takes_array: bool = False) -> Any:
@@ -260,24 +271,23 @@ def _run_operator(
 ) -> None:
     next_input, next_scalar = iter(inputs), iter(scalars or ())
     next_output = iter(outputs) if views is None else rebuilt(outputs, views)
-    values: list[object] = []
+    named: list[object] = []
     next_number = iter(numbers[len(FIELDS[operation]) :])
     for (name, kind, choices), number in zip(FIELDS[operation], numbers, strict=False):
         if kind in ("choice", "integer", "flag"):
-            values.append(choices[number] if kind == "choice" else number)
+            named += name, choices[number] if kind == "choice" else number
         elif kind in ("tensors", "outputs"):
-            values.append(tuple(islice(next_output if kind == "outputs" else next_input, number)))
+            named += name, tuple(islice(next_output if kind == "outputs" else next_input, number))
         elif number == _IN_TENSORS:
             tensor = next(next_output if kind == "output" else next_input)
             if tensor.is_neg():
                 raise ValueError(f"{operation}: {name} must not be a negated view, got one")
-            values.append(tensor)
-        elif number == _ABSENT:
-            values.append(None)
-        else:
-            values.append(next(next_scalar if number == _IN_SCALARS else next_number))
-    if not _FAST or not _native.call(operation, tuple(values), TORCH, _FAST, current_options.get()):
-        Framework.run(TORCH, operation, tuple(values))
+            named += name, tensor
+        elif number != _ABSENT:
+            named += name, next(next_scalar if number == _IN_SCALARS else next_number)
+    fields = tuple(named)
+    if not _FAST or not _native.call(operation, fields, TORCH, _FAST, current_options.get()):
+        Framework.run(TORCH, operation, fields)
 
 
 def _check_meta(

@@ -6,20 +6,21 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._aggregate import aggregate
-from ._fold import Op
-from ._torch import TORCH
-from ._torch_recording import Unbatched
-from ._transpose import transposed
+from .._arrays import outputs_like
+from .._fold import Op
+from .._frameworks.torch import TORCH
+from .._frameworks.torch_recording import Unbatched
+from .aggregate_forward import aggregate_forward
+from .transpose import transposed
 
 
 def recorded(*arguments: object) -> Any:
-    """Takes the arguments of _Aggregate.forward. torch.compile refuses a function with a jvp."""
+    """Apply _Aggregate to these arguments. torch.compile refuses a function with a jvp."""
     return (_Aggregate if is_dynamo_compiling() else _RefusingTangents).apply(*arguments)
 
 
 class _Aggregate(Unbatched):
-    """Returns the values, and the winners or None. The transpose may be left out."""
+    """This returns the values, and the winners or None. The transpose may be left out."""
 
     @staticmethod
     def forward(
@@ -36,18 +37,10 @@ class _Aggregate(Unbatched):
         dtype: object,
         index_dtype: object,
     ) -> tuple[Tensor, Tensor | None]:
-        result = aggregate(
-            row_ptr,
-            col_idx,
-            x.detach(),
-            op,
-            weights=None if weights is None else weights.detach(),
-            empty=empty,
-            return_indices=return_indices,
-            dtype=dtype,
-            index_dtype=index_dtype,
-        )
-        return (result.values, result.indices) if return_indices else (result, None)
+        return aggregate_forward(
+            row_ptr, col_idx, x.detach(), op, None if weights is None else weights.detach(),
+            empty, return_indices, dtype, index_dtype, None, TORCH,
+        )  # fmt: skip
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
@@ -82,7 +75,7 @@ class _RefusingTangents(_Aggregate):
 
 
 class _Backward(Unbatched):
-    """Gives the gradient of x if x_shape is given, and that of the weights if x is."""
+    """This gives the gradient of x if x_shape is given, and that of the weights if x is."""
 
     @staticmethod
     def forward(
@@ -101,15 +94,19 @@ class _Backward(Unbatched):
     ) -> tuple[Tensor | None, Tensor | None]:
         grad_x = grad_weights = None
         if x_shape is not None:
-            (grad_x,) = TORCH.empty(grad_out, x_shape, x_dtype)
+            (grad_x,) = TORCH.empty(grad_out, ((x_shape, x_dtype),))
             if col_idx is not None and edges is None:
                 source_ptr, destinations, edges = transposed(
                     "aggregate", "col_idx", row_ptr, col_idx, x_shape[0], TORCH
                 )
         if x is not None and weights is not None:
-            (grad_weights,) = TORCH.empty(grad_out, [*weights.shape], weights.dtype)
-        fields = (row_ptr, col_idx, x, op, winners, weights, grad_out,
-                  source_ptr, destinations, edges, grad_x, grad_weights)  # fmt: skip
+            (grad_weights,) = TORCH.empty(grad_out, outputs_like(weights))
+        fields = (
+            "row_ptr", row_ptr, "col_idx", col_idx, "x", x, "op", op, "indices", winners,
+            "weights", weights, "grad_out", grad_out, "source_ptr", source_ptr,
+            "destinations", destinations, "edges", edges, "grad_x", grad_x,
+            "grad_weights", grad_weights,
+        )  # fmt: skip
         TORCH.run("aggregate_backward", fields)
         return grad_x, grad_weights
 

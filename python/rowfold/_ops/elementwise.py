@@ -1,7 +1,11 @@
 """Element-wise arithmetic. Floats are worked on in float32, or float64, and rounded once."""
 
-from ._arguments import output_like, run_into
-from ._framework import Array, framework_of
+from .._arrays import Array
+from .._frameworks.lookup import framework_of
+from .arguments import (
+    output_like,
+    run_into,
+)
 
 
 def convert(x: Array, dtype: object, *, scale: float = 1.0, out: Array | None = None) -> Array:
@@ -12,7 +16,7 @@ def convert(x: Array, dtype: object, *, scale: float = 1.0, out: Array | None = 
     arrays = framework_of("convert", "x", x)
     arrays.refuse_gradient("convert", x=x)
     result = output_like("convert", x, dtype, out, arrays)
-    run_into("convert", (x, result, scale), out, arrays)
+    run_into("convert", ("x", x, "out", result, "scale", scale), out, arrays)
     return result
 
 
@@ -25,7 +29,7 @@ def add(a: Array, b: float | Array, *, dtype: object = None, out: Array | None =
     arrays = framework_of("add", "a", a)
     arrays.refuse_gradient("add", a=a, b=b)
     result = output_like("add", a, dtype, out, arrays)
-    run_into("add", (a, b, result), out, arrays)
+    run_into("add", ("a", a, "b", b, "out", result), out, arrays)
     return result
 
 
@@ -34,5 +38,5 @@ def silu_mul(gate: Array, up: Array, *, dtype: object = None, out: Array | None 
     arrays = framework_of("silu_mul", "gate", gate)
     arrays.refuse_gradient("silu_mul", gate=gate, up=up)
     result = output_like("silu_mul", gate, dtype, out, arrays)
-    run_into("silu_mul", (gate, up, result), out, arrays)
+    run_into("silu_mul", ("gate", gate, "up", up, "out", result), out, arrays)
     return result

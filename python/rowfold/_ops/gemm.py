@@ -2,10 +2,22 @@
 
 from collections.abc import Sequence
 
-from ._arguments import index_type, output_like, reworded, run_into, values_and_indices
-from ._fold import Reduced
-from ._framework import Array, framework_of
-from ._options import plan_no_work
+from .._arrays import Array, Outputs, Shaped
+from .._fold import Reduced
+from .._frameworks.lookup import framework_of
+from .._options import plan_no_work
+from .arguments import (
+    index_type,
+    output_like,
+    reworded,
+    run_into,
+    values_and_indices,
+)
+
+
+def product_outputs(left: Shaped, right: Shaped) -> Outputs:
+    """This is the rule of `linear` and `grouped_gemm`, and of each pair in two lists."""
+    return (([*left.shape][:-1] + [*right.shape][-2:-1], left.dtype),)
 
 
 def linear(
@@ -27,9 +39,14 @@ def linear(
     arrays = framework_of("linear", "x", x)
     arrays.require_array("linear", "weight", weight)
     arrays.refuse_gradient("linear", x=x, weight=weight, bias=bias)
-    product = output_like("linear", x, dtype, out, arrays, _product_shape(x, weight))
-    run_into("linear", (x, weight, bias, product), out, arrays)
+    product = output_like("linear", x, dtype, out, arrays, product_outputs(x, weight))
+    run_into("linear", ("x", x, "weight", weight, "bias", bias, "out", product), out, arrays)
     return product
+
+
+def linear_argmax_outputs(x: Shaped, weight: Shaped, index_dtype: object) -> Outputs:
+    shape, is_wide = [*x.shape][:-1], 8 in (x.dtype.itemsize, weight.dtype.itemsize)
+    return (shape, "float64" if is_wide else "float32"), (shape, index_dtype)
 
 
 def linear_argmax(
@@ -53,13 +70,12 @@ def linear_argmax(
     arrays.require_array("linear_argmax", "weight", weight)
     arrays.refuse_gradient("linear_argmax", x=x, weight=weight)
     if out is None:
-        is_wide = 8 in (x.dtype.itemsize, weight.dtype.itemsize)
-        values_type = arrays.dtype_from("float64" if is_wide else "float32")
         indices_type = index_type("linear_argmax", index_dtype, arrays)
-        values, indices = arrays.empty(x, [*x.shape][:-1], values_type, indices_type)
+        values, indices = arrays.empty(x, linear_argmax_outputs(x, weight, indices_type))
     else:
         values, indices = values_and_indices("linear_argmax", out, index_dtype, arrays)
-    run_into("linear_argmax", (x, weight, values, indices), out, arrays)
+    fields = ("x", x, "weight", weight, "values", values, "indices", indices)
+    run_into("linear_argmax", fields, out, arrays)
     return Reduced(values, indices)
 
 
@@ -85,19 +101,17 @@ def grouped_gemm(
                 f"grouped_gemm: offsets must be None when a is a list, got {type(offsets).__name__}"
             )
         return _multiply_lists(a, b, dtype, out)
+    return _multiply_groups(a, b, offsets, dtype, out)
 
+
+def _multiply_groups(a: Array, b: Array, offsets: Array, dtype: object, out: Array) -> Array:
     arrays = framework_of("grouped_gemm", "a", a)
     arrays.require_array("grouped_gemm", "b", b)
     arrays.require_array("grouped_gemm", "offsets", offsets)
     arrays.refuse_gradient("grouped_gemm", a=a, b=b)
-    product = output_like("grouped_gemm", a, dtype, out, arrays, _product_shape(a, b))
-    run_into("grouped_gemm", (a, b, offsets, product), out, arrays)
+    product = output_like("grouped_gemm", a, dtype, out, arrays, product_outputs(a, b))
+    run_into("grouped_gemm", ("a", a, "b", b, "offsets", offsets, "out", product), out, arrays)
     return product
-
-
-def _product_shape(left: Array, right: Array) -> list[int]:
-    """Any shape will do for matrices that C will refuse."""
-    return [*left.shape][:-1] + [*right.shape][-2:-1]
 
 
 def _one_for_each_group(name: str, matrices: object, groups: int) -> tuple[Array, ...]:
@@ -126,10 +140,11 @@ def _multiply_lists(a: Sequence[Array], b: object, dtype: object, out: object) -
         arrays.refuse_gradient("grouped_gemm", a=left, b=right)
         if out is not None:
             arrays.require_array("grouped_gemm", f"out[{group}]", product)
-        shape = _product_shape(left, right)
-        products.append(output_like("grouped_gemm", left, dtype, product, arrays, shape))
+        outputs = product_outputs(left, right)
+        products.append(output_like("grouped_gemm", left, dtype, product, arrays, outputs))
+    fields = ("a", tuple(a), "b", b, "out", tuple(products))
     try:
-        run_into("grouped_gemm_lists", (tuple(a), b, tuple(products)), out, arrays)
+        run_into("grouped_gemm_lists", fields, out, arrays)
     except (TypeError, ValueError) as error:
         raise reworded(error, "grouped_gemm", "out", "out") from None
     return products

@@ -1,9 +1,19 @@
 """Folding each node's neighbours in a graph."""
 
-from ._arguments import as_flag, refuse_out, run_into, segment_count
-from ._fold import SELECTING, Op, Reduced, fold_later, fold_outputs
-from ._framework import Array, Framework, framework_of
-from ._transpose import Transpose
+from typing import Any
+
+from .._arrays import Array
+from .._fold import SELECTING, Op, Reduced
+from .._frameworks.base import Framework
+from .._frameworks.lookup import framework_of
+from .._frameworks.postponed import postponable
+from .._transpose import Transpose
+from .aggregate_forward import aggregate_forward
+from .arguments import (
+    as_flag,
+    refuse_out,
+)
+from .fold import FOLD_SETTINGS, fold_later
 
 
 def aggregate(
@@ -52,7 +62,7 @@ def fold_neighbours(
     index_dtype: object,
     out: object,
 ) -> Array:
-    """`aggregate`, with the transpose that its gradient needs if that is at hand."""
+    """This is `aggregate`, with the transpose that its gradient needs if that is at hand."""
     arrays = framework_of("aggregate", "row_ptr", row_ptr)
     arrays.require_array("aggregate", "x", x)
     if weights is not None:
@@ -67,25 +77,31 @@ def fold_neighbours(
         if arrays.is_postponed():
             given = (row_ptr, col_idx, [*(transpose or ())], x, op, weights)
             return fold_later("aggregate", given, empty, return_indices, dtype, index_dtype, arrays)
-        import rowfold._aggregate_gradient
+        import rowfold._ops.aggregate_gradient
 
         if op in SELECTING and not return_indices and index_dtype is None:
             index_dtype = _narrowest_edge_type(x if col_idx is None else col_idx, arrays)
-        values, indices = rowfold._aggregate_gradient.recorded(
+        values, indices = rowfold._ops.aggregate_gradient.recorded(
             x, weights, row_ptr, col_idx, *(transpose or (None, None, None)),
             op, empty, return_indices or op in SELECTING, dtype, index_dtype,
         )  # fmt: skip
     else:
         if records_gradient:
             refuse_out("aggregate", out, arrays, x=x, weights=weights)
-        shape = [*x.shape] or [0]
-        shape[0] = segment_count("aggregate", "row_ptr", row_ptr, arrays)
-        values, indices = fold_outputs(
-            "aggregate", x, op, shape, return_indices, dtype, index_dtype, out, arrays
+        values, indices = aggregate_forward(
+            row_ptr, col_idx, x, op, weights, empty, return_indices, dtype, index_dtype, out, arrays
         )
-        fields = (row_ptr, col_idx, x, op, values, indices, weights, empty)
-        run_into("aggregate", fields, out, arrays)
     return Reduced(values, indices) if return_indices else values
+
+
+@postponable(
+    "aggregate",
+    "Tensor row_ptr, Tensor? col_idx, Tensor[] transpose, Tensor x, str op, Tensor? weights, "
+    + FOLD_SETTINGS,
+)
+def _postponed(row_ptr: Array, col_idx: Array, transpose: list[Array], *others: Any) -> Array:
+    at_hand = Transpose(*transpose) if transpose else None
+    return fold_neighbours(row_ptr, col_idx, at_hand, *others, out=None)  # type: ignore[misc]
 
 
 def _narrowest_edge_type(per_edge: Array, arrays: Framework) -> str:

@@ -1,0 +1,27 @@
+"""Finding the library that an array belongs to, without importing any that is not in use."""
+
+import sys
+
+from .base import Framework
+
+
+def framework_of(function: str, name: str, array: object) -> Framework:
+    """This keeps no cache, which torch.compile would see change and compile again for."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        import rowfold._frameworks.torch
+
+        return rowfold._frameworks.torch.TORCH
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(array, numpy.ndarray):
+        import rowfold._frameworks.numpy
+
+        return rowfold._frameworks.numpy.NUMPY
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        import rowfold._frameworks.cupy
+
+        return rowfold._frameworks.cupy.CUPY
+    raise TypeError(
+        f"{function}: {name} must be a NumPy, PyTorch or CuPy array, got {type(array).__name__}"
+    )
