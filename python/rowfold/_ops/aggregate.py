@@ -9,10 +9,7 @@ from .._frameworks.lookup import framework_of
 from .._frameworks.postponed import postponable
 from .._transpose import Transpose
 from .aggregate_forward import aggregate_forward
-from .arguments import (
-    as_flag,
-    refuse_out,
-)
+from .arguments import as_flag, refuse_out
 from .fold import FOLD_SETTINGS, fold_later
 
 

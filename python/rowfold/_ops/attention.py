@@ -3,11 +3,7 @@
 from .._arrays import Array, Outputs, Shaped
 from .._attention import Attended
 from .._frameworks.lookup import framework_of
-from .arguments import (
-    as_flag,
-    output_pair,
-    run_into,
-)
+from .arguments import as_flag, output_pair, run_into
 
 
 def attention_outputs(q: Shaped, return_lse: bool) -> Outputs:

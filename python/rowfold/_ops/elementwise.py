@@ -2,10 +2,7 @@
 
 from .._arrays import Array
 from .._frameworks.lookup import framework_of
-from .arguments import (
-    output_like,
-    run_into,
-)
+from .arguments import output_like, run_into
 
 
 def convert(x: Array, dtype: object, *, scale: float = 1.0, out: Array | None = None) -> Array:

@@ -6,12 +6,7 @@ from typing import Any
 from .._arrays import Array, Outputs, Shaped
 from .._fold import SELECTING, Reduced
 from .._frameworks.base import Framework
-from .arguments import (
-    element_type,
-    index_type,
-    require_type,
-    values_and_indices,
-)
+from .arguments import element_type, index_type, require_type, values_and_indices
 
 #: The schema of a postponed fold ends in these arguments.
 FOLD_SETTINGS = "Scalar? empty, bool return_indices, ScalarType? dtype, ScalarType? index_dtype"

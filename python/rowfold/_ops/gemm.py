@@ -6,13 +6,7 @@ from .._arrays import Array, Outputs, Shaped
 from .._fold import Reduced
 from .._frameworks.lookup import framework_of
 from .._options import plan_no_work
-from .arguments import (
-    index_type,
-    output_like,
-    reworded,
-    run_into,
-    values_and_indices,
-)
+from .arguments import index_type, output_like, reworded, run_into, values_and_indices
 
 
 def product_outputs(left: Shaped, right: Shaped) -> Outputs:

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from .._arrays import Array, Outputs, Shaped
 from .._frameworks.lookup import framework_of
 from .._options import plan_no_work
-from .arguments import (
-    output_like,
-    run_into,
-)
+from .arguments import output_like, run_into
 
 
 def gather_rows_outputs(table: Shaped, ids: Shaped | None) -> Outputs:

@@ -3,12 +3,7 @@
 from .._arrays import Array, Outputs, Shaped
 from .._frameworks.lookup import framework_of
 from .._norm import Normed
-from .arguments import (
-    element_type,
-    output_like,
-    output_pair,
-    run_into,
-)
+from .arguments import element_type, output_like, output_pair, run_into
 
 
 def rms_norm_outputs(x: Shaped, residual: Shaped | None, dtype: object) -> Outputs:

@@ -3,12 +3,7 @@
 from .._arrays import Array, Outputs, Shaped, outputs_like
 from .._frameworks.lookup import framework_of
 from .._rope import Prepared
-from .arguments import (
-    as_flag,
-    output_like,
-    output_pair,
-    run_into,
-)
+from .arguments import as_flag, output_like, output_pair, run_into
 
 
 def rope(
