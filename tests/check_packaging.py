@@ -125,7 +125,7 @@ def test_the_wheel_holds_the_package_and_the_command_alone(wheel):
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == {
-        *(f"rowfold/{module.name}" for module in package.glob("*.py")),
+        *(f"rowfold/{module.relative_to(package)}" for module in package.rglob("*.py")),
         "rowfold/_native.abi3.so",
         "rowfold/_native.pyi",
         "rowfold/py.typed",
@@ -206,8 +206,8 @@ def assert_compiles_with_the_extra(environment, extra, stub_driver, tmp_path):
 def test_python_finds_the_extras_nvrtc(environment, assert_compiles_with_the_extra):
     code = """if True:
         import numpy, rowfold
-        from rowfold._framework import CUDA
-        from rowfold._numpy import NUMPY
+        from rowfold._frameworks.base import CUDA
+        from rowfold._frameworks.numpy import NUMPY
 
         # The stub's GPU shares the host's memory, so NumPy's arrays can pass for its own.
         NUMPY.layout = lambda array: (array.ctypes.data, CUDA, 0, array.shape, array.strides)

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import rowfold
-from rowfold._torch import TORCH
+from rowfold._frameworks.torch import TORCH
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -8,7 +8,7 @@ import torch
 import rowfold
 from backends import require_gpu_memory
 from libraries import zeros
-from rowfold._torch import TORCH
+from rowfold._frameworks.torch import TORCH
 
 LONG = 2**31 + 5
 
@@ -62,9 +62,9 @@ def test_the_most_edges_are_transposed(gpu):
     )
     col_idx[1::2] = 1
     row_ptr, source_ptr = torch.arange(0, 2**31 + 1, 2**20, device=gpu), col_idx.new_empty(3)
-    TORCH.run(
-        "transpose_graph", (row_ptr.clamp(max=count), col_idx, source_ptr, destinations, edges)
-    )
+    fields = ("row_ptr", row_ptr.clamp(max=count), "col_idx", col_idx,
+              "source_ptr", source_ptr, "destinations", destinations, "edges", edges)  # fmt: skip
+    TORCH.run("transpose_graph", fields)
     assert source_ptr.tolist() == [0, half, count]
     for source, part in enumerate((slice(half), slice(half, None))):
         expected = torch.arange(source, count, 2, dtype=torch.int32, device=gpu)

@@ -10,7 +10,7 @@ import torch
 
 import rowfold
 from backends import require_gpu_memory
-from rowfold._torch import TORCH
+from rowfold._frameworks.torch import TORCH
 
 FAR_BYTES = 2**32
 LANE_BYTES, LANES = 2**15, 16  # far tensors share one allocation, each in a lane of its own
@@ -122,7 +122,9 @@ def aggregate_backward(new):
     transpose = [0, 1, 2, 3, 4, 7], [0, 3, 3, 3, 0, 2, 3], [1, 3, 4, 6, 0, 2, 5]
     fields = (*edges_of(new), new("sw", 5, 64), "sum", None, new("e", 7), new("dw", 4, 64),
               *map(new.of, "see", transpose), new("sw", 5, 64), new("e", 7))  # fmt: skip
-    TORCH.run("aggregate_backward", fields)
+    names = ("row_ptr", "col_idx", "x", "op", "indices", "weights", "grad_out",
+             "source_ptr", "destinations", "edges", "grad_x", "grad_weights")  # fmt: skip
+    TORCH.run("aggregate_backward", sum(zip(names, fields, strict=True), ()))
 
 
 def graph(new):

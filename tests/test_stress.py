@@ -19,7 +19,7 @@ import torch
 from ml_dtypes import bfloat16
 
 import rowfold
-from rowfold._framework import LATE_IMPORTS
+from rowfold._forking import LATE_IMPORTS
 
 ROWS, LENGTH, DIM = 32, 2048, 64
 
@@ -176,7 +176,7 @@ def test_a_child_forked_during_the_very_first_call_works():
         importing, forking = threading.Event(), threading.Event()
 
         def hold_up(event, arguments):
-            if event == "open" and os.path.basename(str(arguments[0])).startswith("_numpy."):
+            if event == "open" and os.path.basename(str(arguments[0])).startswith("numpy."):
                 importing.set()
                 forking.wait()
 
@@ -194,8 +194,8 @@ def test_a_child_forked_during_the_very_first_call_works():
 
 
 def test_a_fork_waits_for_every_late_import(root):
-    sources = "".join(path.read_text() for path in (root / "python" / "rowfold").glob("*.py"))
-    late = re.findall(r"^ +import rowfold\.(\w+)", sources, re.MULTILINE)
+    sources = "".join(path.read_text() for path in (root / "python" / "rowfold").rglob("*.py"))
+    late = re.findall(r"^ +import rowfold\.([\w.]+)", sources, re.MULTILINE)
     assert {*late} == {module for modules in LATE_IMPORTS.values() for module in modules}
 
 

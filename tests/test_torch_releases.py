@@ -31,7 +31,7 @@ def test_eager_calls_need_no_private_name(device):
         from unittest import mock
         import torch, rowfold
         with mock.patch("importlib.import_module", side_effect=ImportError):
-            import rowfold._torch_internals as internals
+            import rowfold._frameworks.torch_internals as internals
         assert internals.get_base is None
 
         w, one = torch.tensor([1.0, 3, 2], device="{device}"), torch.ones((), device="{device}")

@@ -14,8 +14,7 @@ from bench.peers.aggregate import peers
 from bench.references.compare import require_equal
 from bench.targets import Target, at_most, faster_than, times_workload
 from bench.workload import Call, Settings, Trial, Workload, writing_to
-from rowfold._native import FIELDS
-from rowfold._torch import TORCH
+from rowfold._frameworks.torch import TORCH
 
 LEGEND = (
     "Aggregate: the floor counts each array once, however often a row is gathered. .backward is "
@@ -112,8 +111,7 @@ def _backward_trial(case: Case, op: str) -> Trial:
 
     def run(*inputs: torch.Tensor) -> None:
         given = fixed | dict(zip(rotated, inputs, strict=True))
-        fields = tuple(given.get(name) for name, _, _ in FIELDS["aggregate_backward"])
-        TORCH.run("aggregate_backward", fields)
+        TORCH.run("aggregate_backward", sum(given.items(), ()))
 
     inputs = tuple(rotated.values())
     unread_bytes = problem.transpose.edges.nbytes if op == "sum" else 0
