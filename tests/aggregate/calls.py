@@ -3,7 +3,7 @@
 import torch
 
 import rowfold as rf
-from rowfold._torch import TORCH
+from rowfold._frameworks.torch import TORCH
 from tests.support.calls import ROWS, WIDTH, Calls
 
 
@@ -28,7 +28,9 @@ def aggregate_backward(new):
     transpose = [0, 1, 2, 3, 4, 7], [0, 3, 3, 3, 0, 2, 3], [1, 3, 4, 6, 0, 2, 5]
     fields = (*edges_of(new), new("sw", 5, 64), "sum", None, new("e", 7), new("dw", 4, 64),
               *map(new.of, "see", transpose), new("sw", 5, 64), new("e", 7))  # fmt: skip
-    TORCH.run("aggregate_backward", fields)
+    names = ("row_ptr", "col_idx", "x", "op", "indices", "weights", "grad_out",
+             "source_ptr", "destinations", "edges", "grad_x", "grad_weights")  # fmt: skip
+    TORCH.run("aggregate_backward", sum(zip(names, fields, strict=True), ()))
 
 
 def dense_aggregate(new):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rowfold
-from rowfold._torch import TORCH
+from rowfold._frameworks.torch import TORCH
 from tests.support.backends import require_gpu_memory
 from tests.support.libraries import zeros
 
@@ -62,9 +62,9 @@ def test_the_most_edges_are_transposed(gpu):
     )
     col_idx[1::2] = 1
     row_ptr, source_ptr = torch.arange(0, 2**31 + 1, 2**20, device=gpu), col_idx.new_empty(3)
-    TORCH.run(
-        "transpose_graph", (row_ptr.clamp(max=count), col_idx, source_ptr, destinations, edges)
-    )
+    fields = ("row_ptr", row_ptr.clamp(max=count), "col_idx", col_idx,
+              "source_ptr", source_ptr, "destinations", destinations, "edges", edges)  # fmt: skip
+    TORCH.run("transpose_graph", fields)
     assert source_ptr.tolist() == [0, half, count]
     for source, part in enumerate((slice(half), slice(half, None))):
         expected = torch.arange(source, count, 2, dtype=torch.int32, device=gpu)
