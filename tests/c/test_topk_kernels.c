@@ -50,7 +50,7 @@ static void fill_keys(const scenario *test, const rf_tensor *x) {
         uint64_t bits = test->data == TIES ? random_word() % 5 * 0x3333333333333333 : random_word();
         memcpy((char *)x->data + i * x->dtype.bits / 8, &bits, x->dtype.bits / 8U);
     }
-    /* The highest floats, just where 128 threads draw one sample each (see device/guess.h). */
+    /* The highest floats, just where 128 threads draw one sample each (see guess.cuh). */
     for (uint32_t run = 0; test->data == MISLEADING && run < 8; run++) {
         uint64_t share = UINT32_MAX / 32, phase = run * share + ((run * 0x9e3779b9U) * share >> 32);
         memset((float *)x->data + 4 * (phase * (uint64_t)(test->length / 4) >> 32), 0xff, 16);
