@@ -35,7 +35,8 @@ def _run_contenders(
     copies = copies_of(trial.inputs)
     row.bytes_moved = trial.bytes_moved
     if workload.device == "cuda":
-        row.floor_us = floor_us(trial.bytes_moved, trial.flops, torch.cuda.get_device_name())
+        card = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
+        row.floor_us = floor_us(trial.bytes_moved, trial.flops, card)
         row.workspace_limit = trial.workspace_limit
 
     def check_and_time(cell: Cell, contender: Contender, is_peer: bool = False) -> None:

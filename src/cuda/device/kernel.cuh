@@ -66,7 +66,8 @@ RFI_INLINE void hurry_next_kernel(void) {
 }
 
 RFI_INLINE void store_both_at_once(void *address, uint64_t first, uint64_t second) {
-    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(first), "l"(second) : "memory");
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(first), "l"(second)
+                 : "memory");
 }
 
 /* The record is written by plain stores, because atomics on host memory need hardware that many

@@ -29,6 +29,13 @@ RFI_INLINE void tma_load_1d(void *shared, const void *global, uint32_t bytes, ui
                  "l"(global), "r"(bytes), "r"(shared_address(barrier)));
 }
 
+/* Asks L2 for contiguous bytes. The address and the size are multiples of 16. */
+RFI_INLINE void tma_prefetch(const void *global, uint32_t bytes) {
+#if RFI_ARCH >= 90
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}
+
 RFI_INLINE void prefetch_tensor_map(const rfi_encoded_tensor_map *map) {
     SM90_ASM("prefetch.tensormap [%0];" ::"l"(map));
 }

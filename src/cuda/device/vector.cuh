@@ -44,8 +44,8 @@ RFI_INLINE uint64_t vector_element(int32_t size, const vector *from, int32_t ind
     return element_in_words(size, from->words, index);
 }
 
-/* Loads vector `index` of a contiguous span, with zeros outside the row. That takes one load, except
- * at the edges. */
+/* Loads vector `index` of a contiguous span, with zeros outside the row. That takes one load,
+ * except at the edges. */
 RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     uint32_t first = index * per_vector(size);
     if (is_solid(size, row, first, per_vector(size)))

@@ -58,8 +58,8 @@ RFI_INLINE uint32_t warp_fold(rfi_op op, uint32_t value) {
 #endif
 }
 
-/* Returns the sum over the lanes before this one. The shuffle's own predicate saves a compare in each
- * step. */
+/* Returns the sum over the lanes before this one. The shuffle's own predicate saves a compare in
+ * each step. */
 RFI_INLINE uint32_t warp_scan(uint32_t value) {
     uint32_t sum = value;
 #pragma unroll

@@ -31,14 +31,10 @@ typedef struct ring {
 /* A whole warp calls this. It asks L2 for those of `count` vectors from `first` that lie wholly
  * within the row. */
 RFI_INLINE void prefetch_vectors(int32_t size, const span *row, uint32_t first, uint32_t count) {
-#if RFI_ARCH >= 90
     uint32_t begin = max(first, (uint32_t)(row->begin > 0)),
              end = min(first + count, row->end / per_vector(size));
     if (begin < end && lane_index() == 0)
-        asm volatile(
-            "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const vector *)row->origin + begin),
-            "r"((end - begin) * VECTOR_BYTES));
-#endif
+        tma_prefetch((const vector *)row->origin + begin, (end - begin) * VECTOR_BYTES);
 }
 
 RFI_INLINE bool uses_tma(int32_t size, const span *row) {
