@@ -243,6 +243,31 @@ static void check_that_every_kernel_was_found(const rfi_gpu_facts *gpu) {
     }
 }
 
+static bool includes(const rfi_kernel *kernel, int32_t file) {
+    static const char *texts[RFI_MOST_EMBEDDED];
+    memcpy(texts, rfi_embedded_texts, (size_t)rfi_embedded_count * sizeof *texts);
+    texts[file] = "";
+    rfi_digest with = rfi_source_digest(kernel, rfi_embedded_texts),
+               without = rfi_source_digest(kernel, texts);
+    return memcmp(&with, &without, sizeof with) != 0;
+}
+
+/* A kernel that includes a faults.h may report its rules. Without that table, the message would not
+ * name the argument. */
+static bool has_words_for_its_faults(const rfi_kernel *kernel) {
+    bool may_report = false, has_words = false;
+    for (int32_t file = 0; file < rfi_embedded_count; file++) {
+        const char *text = rfi_embedded_texts[file];
+        if (strstr(text, "= RFI_FIRST_OWN_FAULT") && includes(kernel, file)) {
+            may_report = true;
+            has_words |= kernel->faults && strstr(text, kernel->faults->words[RFI_FIRST_OWN_FAULT]);
+        }
+    }
+    if (may_report != has_words)
+        printf("%s needs the table of its faults.h\n", kernel->name);
+    return may_report == has_words;
+}
+
 int main(int count, char **words) {
     CHECK(count >= 4);
     if (rfi_load_nvrtc() != RF_OK) {
@@ -257,6 +282,9 @@ int main(int count, char **words) {
     find_variants(&gpu);
     check_that_every_kernel_was_found(&gpu);
     bool clean = true;
+    for (long i = 0; i < variant_count; i++)
+        if (shard == 0 && is_first_of_its_kernel(&variants[i]))
+            clean &= has_words_for_its_faults(variants[i].kernel);
     for (long i = 0; i < variant_count; i++)
         if (i % shards == shard || (shard == 0 && is_first_of_its_kernel(&variants[i])))
             clean &= compiles_cleanly(&variants[i], &gpu, count > 4 ? words[4] : NULL);

@@ -6,6 +6,7 @@ static const rfi_kernel stream_kernel = {
     .name = "gemm_stream",
     .source = RFI_EMBEDDED("engines/gemm/gpu/stream.cu"),
     .constants = {GEMM_CONSTANTS, "SPEC_ROWS", "SPEC_ALIGNED", "SPEC_RESIDENT", "SPEC_READS_AHEAD"},
+    .faults = &gemm_faults,
 };
 static const rfi_kernel tiles_kernel = {
     .name = "gemm_tiles",

@@ -11,6 +11,7 @@ static const rfi_kernel split_k_kernel = {
     .name = "gemm_join",
     .source = RFI_EMBEDDED("engines/gemm/gpu/split_k.cu"),
     .constants = {GEMM_CONSTANTS},
+    .faults = &gemm_faults,
 };
 
 static const struct {

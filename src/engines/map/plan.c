@@ -8,6 +8,7 @@ static const rfi_kernel kernels[] = {
             .source = RFI_EMBEDDED("engines/map/direct.cu"),
             .constants = {"SPEC_VECTOR", "SPEC_A", "SPEC_OP", "SPEC_B", "SPEC_WORK", "SPEC_OUT",
                           "SPEC_B_VARIES"},
+            .faults = &map_faults,
         },
     [MAP_GATHER] =
         {

@@ -21,6 +21,7 @@ static const rfi_kernel merge_kernel = {
     .name = "topk_merge",
     .source = RFI_EMBEDDED("engines/select/gpu/merge.cu"),
     .constants = {"SPEC_TYPE"},
+    .faults = &select_faults,
 };
 static const rfi_kernel copy_kernel = {
     .name = "topk_copy",

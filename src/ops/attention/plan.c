@@ -6,6 +6,7 @@ static const rfi_kernel join_kernel = {
     .name = "attention_join",
     .source = RFI_EMBEDDED("ops/attention/gpu/join.cu"),
     .constants = {"SPEC_WORK", "SPEC_OUT", "SPEC_VECTOR"},
+    .faults = &attention_faults,
 };
 
 static const char *const strategies[] = {"warps", "bulk", "general", NULL};

@@ -6,6 +6,7 @@ static const rfi_kernel merge_kernel = {
     .name = "attention_merge",
     .source = RFI_EMBEDDED("ops/attention/gpu/merge.cu"),
     .constants = {"SPEC_OUTS", "SPEC_LSES", "SPEC_WORK", "SPEC_VECTOR", "SPEC_BATCH"},
+    .faults = &attention_faults,
 };
 
 /* Up to this many parts are read in one short batch, which needs few registers. */

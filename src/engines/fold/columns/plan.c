@@ -16,6 +16,7 @@ static const rfi_kernel total_kernel = {
     .name = "fold_total",
     .source = RFI_EMBEDDED("engines/fold/columns/total.cu"),
     .constants = {"SPEC_OUT"},
+    .faults = &graph_faults,
 };
 
 static const char *const strategies[] = {"whole", "tiled", NULL};
