@@ -52,9 +52,9 @@ foreach(name ${names})
   endif()
 endforeach()
 
-# A variant takes about a second to compile, so `make test` takes a sample: every kernel once for the
-# tuned chip and the oldest, an eighth of the tuned chip's variants, and a few for each other chip.
-# The sweeps add the tuned chip's other variants, and every kernel once for the other chips.
+# A variant takes about a second to compile, so `make test` takes every kernel once for each chip,
+# and an eighth of the tuned chip's variants. The sweeps add the rest of those, and a sample for the
+# other chips.
 foreach(shard RANGE 15)
   set(labels nvrtc)
   if(NOT shard MATCHES "^(0|5)$")
@@ -62,13 +62,12 @@ foreach(shard RANGE 15)
   endif()
   rowfold_test(compile_sm_90_${shard} "${labels}" compile_kernels 90 ${shard} 16)
 endforeach()
-rowfold_test(compile_sm_75 nvrtc compile_kernels 75 0 41)
-foreach(arch 80 89 100 120)
-  rowfold_test(compile_sm_${arch}_sample nvrtc compile_kernels ${arch} ${arch} 121)
-  rowfold_test(compile_sm_${arch} "nvrtc;sweep" compile_kernels ${arch} 0 41)
+foreach(arch 75 80 89 100 120)
+  rowfold_test(compile_sm_${arch} nvrtc compile_kernels ${arch} 0 1024)
+  rowfold_test(compile_sm_${arch}_sample "nvrtc;sweep" compile_kernels ${arch} 1 41)
 endforeach()
 # CTest starts the costliest first, so that none is left to run alone at the end.
-set_tests_properties(compile_sm_90_0 compile_sm_90_5 compile_sm_75 PROPERTIES COST 60)
+set_tests_properties(compile_sm_90_0 compile_sm_90_5 PROPERTIES COST 60)
 
 # The makers' headers, from a CUDA toolkit or from the wheels that PyTorch installs.
 find_package(Python QUIET COMPONENTS Interpreter)
