@@ -5,8 +5,8 @@
 #include "exec.h"
 #include "scalar.h"
 
-/* Each tensor has its own float type. The arithmetic is float32, or float64 if x, residual or out
- * is. Either output may be the very view of x or of residual, if their elements are of one size. */
+/* Each tensor has its own float type. The arithmetic is float32, or float64 if any tensor is.
+ * Either output may be the very view of x or of residual, if their elements are of one size. */
 typedef struct rf_rms_norm_args {
     const rf_tensor *x;      /* [..., width] */
     const rf_tensor *weight; /* optional: [width] */

@@ -3,7 +3,8 @@
  *
  * The first 2n features of each head are rotated in pairs, for n entries of inv_freq. The angle of
  * pair i is the float32 product position * inv_freq[i]. Pair i is features i and i + n, or 2i and
- * 2i + 1 if `interleaved` is set. The arithmetic is float32, or float64 for float64 heads.
+ * 2i + 1 if `interleaved` is set. The arithmetic is float32, or float64 for float64 heads or
+ * weights.
  *
  * `positions` is an int32 or int64 tensor, [tokens]. Or it is the first of consecutive positions:
  * an integer, or a tensor without dimensions. */

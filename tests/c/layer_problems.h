@@ -56,7 +56,7 @@ static inline rf_status plan_random_map(const rfi_gpu_facts *gpu, rfi_gpu_plan *
 static inline rf_status plan_random_norm(const rfi_gpu_facts *gpu, rfi_gpu_plan *plan) {
     norm_spec spec = {random_float(), random_float_or_none(), random_float_or_none(), 0,
                       random_float()};
-    spec.work = work_for(spec.x, spec.residual, spec.out);
+    spec.work = work_for(work_for(spec.x, spec.residual, spec.weight), spec.out, -1);
     rfi_operand weight = contiguous_operand(spec.weight);
     norm_problem problem = {.spec = spec,
                             .width = random_size(20) << random_below(8),

@@ -113,6 +113,13 @@ def test_long_rows_of_huge_and_tiny_values(unforced_backend):
     check_rms_norm(unforced_backend, x, weight, residual=residual, eps=0)
 
 
+def test_a_float64_weight_may_lie_beyond_float32(backend):
+    x, weight = np.float32([[1, 0, 1e-20, 1]]), np.array([1, 1e50, 1e50, 1])
+    out = guarded(x.shape, F32)
+    run(backend, rowfold.rms_norm, x, weight, eps=0, out=out, written=[out])
+    np.testing.assert_allclose(out, 2**0.5 * np.array([[1, 0, 1e30, 1]]), rtol=1e-6)
+
+
 def test_a_sum_with_the_residual_may_overflow_or_cancel(backend):
     x = np.float32([[3e38, -3e38, 0, 0], [3e38, 3e-30, -4e-30, 0]])
     residual = np.float32([[3e38, 3e38, 0, 0], [-3e38, 0, 0, 0]])

@@ -314,3 +314,10 @@ def test_heads_of_every_finite_magnitude_are_normalised(backend, dtype, eps):
     weight = np.resize([1, -1], 64).astype(dtype)  # others would round a subnormal result twice
     options = {"q_weight": weight, "k_weight": weight, "eps": eps}
     check_qkv_prepare(backend, q, q[:, 1:].copy(), None, 0, None, **options)
+
+
+def test_a_float64_weight_may_lie_beyond_float32(backend):
+    q = np.resize(np.float32([1, 0, 1e-20, 1]), (3, 2, 64))
+    weight = np.resize([1, 1e50, 1e50, 1], 64)
+    options = {"q_weight": weight, "k_weight": weight, "eps": 0}
+    check_qkv_prepare(backend, q, q[:, 1:].copy(), None, 0, None, **options)

@@ -98,7 +98,7 @@ static void transform_head(const head_buffers *self, const heads_part *part, rfi
 static void write_to_cache(const head_buffers *self, const heads_part *part, rfi_line head,
                            rfi_line cached) {
     const heads_spec *spec = &self->problem->spec;
-    rfi_type work = spec->cache == RFI_FLOAT64 ? RFI_FLOAT64 : self->work;
+    rfi_type work = spec->cache == RFI_FLOAT64 ? RFI_FLOAT64 : rfi_work_type_of(spec->type);
     if (part->copies) {
         rfi_copy_line(head, cached, part->dim);
         return;
@@ -131,7 +131,7 @@ static void prepare_heads(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const heads_problem *problem = work->problem;
     head_buffers self = {problem,
-                         rfi_work_type_of(problem->spec.type),
+                         heads_work_type(problem->spec.type, problem->spec.weight),
                          scratch,
                          scratch + COSINES * work->array_bytes,
                          scratch + SINES * work->array_bytes,

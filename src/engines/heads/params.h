@@ -15,6 +15,11 @@ typedef struct heads_spec {
     int32_t rotation;
 } heads_spec;
 
+/* A float64 weight may lie beyond float32's range while its products do not. */
+RFI_INLINE rfi_type heads_work_type(rfi_type type, rfi_type weight) {
+    return rfi_work_type_of(weight == RFI_FLOAT64 ? weight : type);
+}
+
 /* A view is [tokens, heads, dim], with steps in bytes. For a cache the first dimension is a page's
  * rows. */
 typedef struct heads_view {

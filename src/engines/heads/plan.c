@@ -43,7 +43,7 @@ static int32_t choose_vector(const heads_problem *problem) {
     const heads_spec *spec = &problem->spec;
     int64_t widest =
         rfi_max(rfi_size_of(spec->type), spec->cache < 0 ? 2 : rfi_size_of(spec->cache));
-    widest = rfi_max(widest, spec->weight < 0 ? 2 : rfi_size_of(spec->weight) / 2);
+    widest = spec->weight == RFI_FLOAT64 ? 8 : widest; /* The arithmetic is then as wide. */
     int32_t vector = 16 / (int32_t)rfi_max(widest, 2);
     for (const heads_part *part = problem->parts; part < problem->parts + HEADS_MOST_PARTS;
          part++) {
@@ -100,7 +100,8 @@ rf_status rfi_plan_heads(const void *untyped, const rfi_gpu_facts *gpu, const ch
     int64_t tokens = rfi_divide_up(teams - 1, per_token) + 1; /* that a block may span */
     if (spec->rotation != HEADS_UNROTATED)
         step->shared_bytes =
-            (int32_t)(tokens * lanes * lane_angle_bytes(rfi_work_type_of(spec->type), vector));
+            (int32_t)(tokens * lanes *
+                      lane_angle_bytes(heads_work_type(spec->type, spec->weight), vector));
     plan->strategy = strategies[strategy];
     return RF_OK;
 }

@@ -177,7 +177,7 @@ RFI_INLINE void transform_head(heads_form form, const lane_job *job, const lane_
 RFI_INLINE void write_to_cache(heads_form form, const heads_part *part, rfi_line cached,
                                uint32_t at, const pack *features) {
     heads_spec spec = form.spec;
-    rfi_type work = spec.cache == RFI_FLOAT64 ? RFI_FLOAT64 : form.work;
+    rfi_type work = spec.cache == RFI_FLOAT64 ? RFI_FLOAT64 : rfi_work_type_of(spec.type);
     if (spec.cache == spec.type && part->copies) {
         store_pack(rfi_size_of(spec.type), form.vector, pack_in(spec.type, form.vector, cached, at),
                    features);
@@ -231,7 +231,7 @@ prepare_heads(PARAMETER heads_problem problem, PARAMETER heads_settings settings
               PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char shared[];
     const heads_form form = {{SPEC_TYPE, SPEC_WEIGHT, SPEC_CACHE, SPEC_ROTATION},
-                             rfi_work_type_of(SPEC_TYPE),
+                             heads_work_type(SPEC_TYPE, SPEC_WEIGHT),
                              SPEC_VECTOR,
                              SPEC_HEADS};
     const bool has_angles = SPEC_ROTATION != HEADS_UNROTATED;

@@ -21,11 +21,14 @@ static rf_status match_norm(const rf_rms_norm_args *args, norm_problem *problem)
     RFI_TRY(rfi_check_dimensions("x", x, 1, RF_MAX_DIMS));
     RFI_TRY(rfi_check_together("residual", args->residual, "residual_out", args->residual_out));
     RFI_TRY(rfi_check_like("residual_out", args->residual_out, "residual", args->residual));
-    *problem = (norm_problem){
-        .spec = {rfi_type_in(x), rfi_type_in(args->residual), rfi_type_in(args->weight),
-                 rfi_real_work_type(x, args->residual, args->out), rfi_type_in(args->out)},
-        .width = x->shape[x->ndim - 1],
-        .rows = rfi_rows_of(x->ndim - 1, x->shape)};
+    /* A float64 weight may lie beyond float32's range while its products do not. */
+    rfi_type work = rfi_type_in(args->weight) == RFI_FLOAT64
+                        ? RFI_FLOAT64
+                        : rfi_real_work_type(x, args->residual, args->out);
+    *problem = (norm_problem){.spec = {rfi_type_in(x), rfi_type_in(args->residual),
+                                       rfi_type_in(args->weight), work, rfi_type_in(args->out)},
+                              .width = x->shape[x->ndim - 1],
+                              .rows = rfi_rows_of(x->ndim - 1, x->shape)};
     RFI_TRY(rfi_match_norm_rule(args->eps, problem->width, problem->spec.work, &problem->rule));
     RFI_TRY(rfi_match_line("weight", args->weight, problem->width, &problem->weight));
     RFI_TRY(rfi_match_elements("x", x, x, &problem->x));

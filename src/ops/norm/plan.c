@@ -36,7 +36,7 @@ static int32_t choose_vector(const norm_problem *problem) {
     const rfi_operand *operands[] = {&problem->x, &problem->residual, &problem->out,
                                      &problem->residual_out};
     const rfi_line *weight = &problem->weight;
-    int32_t widest = (int32_t)rfi_max(2, weight->size / 2);
+    int32_t widest = problem->spec.work == RFI_FLOAT64 ? 8 : 2;
     for (int32_t i = 0; i < RFI_COUNT(operands); i++)
         widest = (int32_t)rfi_max(widest, operands[i]->size);
     int32_t most = 16 / widest;

@@ -98,8 +98,8 @@ static rf_status match_norms(const rf_qkv_prepare_args *args, heads_problem *pro
     RFI_TRY(rfi_match_line("q_weight", args->q_weight, dim, &problem->parts[0].weight));
     RFI_TRY(rfi_match_line("k_weight", args->k_weight, dim, &problem->parts[1].weight));
     problem->spec.weight = rfi_type_in(args->q_weight ? args->q_weight : args->k_weight);
-    return rfi_match_norm_rule(args->eps, dim, rfi_work_type_of(problem->spec.type),
-                               &problem->rule);
+    return rfi_match_norm_rule(
+        args->eps, dim, heads_work_type(problem->spec.type, problem->spec.weight), &problem->rule);
 }
 
 static rf_status match_v(const rfi_call *call, const rf_qkv_prepare_args *args,
