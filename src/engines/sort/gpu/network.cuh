@@ -25,7 +25,7 @@ RFI_INLINE int32_t entry_words(rfi_type type) {
 }
 
 RFI_INLINE entry make_entry(rfi_type type, uint64_t key, uint32_t tie) {
-    return {{(uint32_t)key << ENTRY_TIE_BITS | tie, (uint32_t)(key >> (32 - ENTRY_TIE_BITS)),
+    return {{((uint32_t)key << ENTRY_TIE_BITS) + tie, (uint32_t)(key >> (32 - ENTRY_TIE_BITS)),
              entry_words(type) == 3 ? (uint32_t)(key >> (64 - ENTRY_TIE_BITS)) : 0}};
 }
 
@@ -60,11 +60,8 @@ RFI_INLINE entry pick_entry(rfi_type type, bool takes_greater, entry a, entry b)
     if (entry_words(type) == 1)
         return {{takes_greater ? max(a.words[0], b.words[0]) : min(a.words[0], b.words[0])}};
     bool takes_a = is_greater(type, a, b) == takes_greater;
-    entry picked = {};
-#pragma unroll
-    for (int32_t i = 0; i < entry_words(type); i++)
-        picked.words[i] = takes_a ? a.words[i] : b.words[i];
-    return picked;
+    return {{takes_a ? a.words[0] : b.words[0], takes_a ? a.words[1] : b.words[1],
+             takes_a ? a.words[2] : b.words[2]}};
 }
 
 RFI_INLINE void compare_exchange(rfi_type type, entry *first, entry *second) {
@@ -76,11 +73,9 @@ RFI_INLINE void compare_exchange(rfi_type type, entry *first, entry *second) {
 /* The whole warp calls this. Each lane gets the entry of the lane whose number differs from its
  * own in the bits of `distance`. */
 RFI_INLINE entry swap_entry(rfi_type type, entry mine, uint32_t distance) {
-    entry theirs = {};
-#pragma unroll
-    for (int32_t i = 0; i < entry_words(type); i++)
-        theirs.words[i] = __shfl_xor_sync(ALL_LANES, mine.words[i], distance);
-    return theirs;
+    return {{__shfl_xor_sync(ALL_LANES, mine.words[0], distance),
+             entry_words(type) > 1 ? __shfl_xor_sync(ALL_LANES, mine.words[1], distance) : 0,
+             entry_words(type) > 2 ? __shfl_xor_sync(ALL_LANES, mine.words[2], distance) : 0}};
 }
 
 enum { MOST_ITEM_BITS = 5 }; /* A lane sorts a power of two of entries, up to 32. */
