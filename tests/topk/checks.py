@@ -9,7 +9,8 @@ from tests.topk.reference import reference
 
 TOPK_BACKENDS = [
     *UNFORCED,
-    *forced("warp", "block", "cluster", "grid", "ragged", "copy", "pairs", "radix,blocks=2"),
+    *forced("lane", "warp", "block", "cluster", "grid", "ragged", "sieve"),
+    *forced("copy", "pairs", "radix,blocks=2"),
     *forced("block", "grid", chip="sm_80"),
     *OLDER_GPUS,
 ]

@@ -4,6 +4,16 @@
 
 #include "cuda/device/mbarrier.cuh"
 
+RFI_INLINE void cp_async(void *shared, const void *global) {
+#if RFI_ARCH >= 80
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+                 "l"(global)
+                 : "memory");
+#else
+    *(uint4 *)shared = *(const uint4 *)global;
+#endif
+}
+
 /* An unwanted vector's address may be anything. */
 RFI_INLINE void cp_async_or_zeros(void *shared, const void *global, bool is_wanted) {
 #if RFI_ARCH >= 80

@@ -61,6 +61,20 @@ RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
     return gathered;
 }
 
+/* A whole warp calls this, half of it for each end of a contiguous row. `shared` is to hold `count`
+ * elements from `first`, and gets those of them that lie in the row's two partial vectors. */
+RFI_INLINE void load_edges(int32_t size, const span *row, uint32_t first, uint32_t count,
+                           char *shared) {
+    uint32_t per = per_vector(size), offset = lane_index() % 16;
+    bool is_head = lane_index() < 16;
+    uint32_t element = (is_head ? 0 : row->end / per * per) + offset;
+    bool is_partial = is_head ? row->begin > 0 : row->begin == 0 || row->end >= per;
+    if (is_partial && offset < per && in_span(row, element) && element - first < count)
+        rfi_store_bits(size, shared + (element - first) * size,
+                       rfi_load_bits(size, row->origin + (uint64_t)element * size));
+    __syncwarp();
+}
+
 RFI_INLINE void prefetch_line(const char *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

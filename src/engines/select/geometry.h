@@ -36,6 +36,11 @@ RFI_INLINE uint32_t rfi_bucket_bytes(uint32_t threads) {
 }
 
 #ifndef __CUDACC_RTC__
+/* A denser sample than one element in this many would saturate the groups. */
+RFI_INLINE int64_t rfi_densest_stride(int64_t k, int64_t groups) {
+    return rfi_max(2, 2 * k / groups);
+}
+
 /* Returns how many elements may survive gpu/guess.cuh's guess at the best k, when `groups`
  * threads sample one element in `stride`, and chance leaves `deviations` standard deviations
  * more than expected. The result is infinite if the groups saturate. */

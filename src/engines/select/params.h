@@ -40,22 +40,94 @@ typedef struct topk_routing {
 enum { TOPK_QUEUE_HEADER_BYTES = 128 };
 
 enum {
-    TOPK_WARP_MAX_K = 32,
-    TOPK_WARPS = 4, /* A block of warp.cu has this many warps. */
     TOPK_MERGE_THREADS = 512,
     TOPK_COPY_THREADS = 256,
     TOPK_COPY_SLOTS = 8, /* A thread of copy.cu moves this many results at a time. */
 };
 
-/* When k is too large to sort on chip, the teams leave their rank keys in the workspace for
- * merge.cu. */
-typedef struct topk_spill {
+/* These are the forms of the kernels. A team may serve a queue, and warps may take rows that are
+ * neighbouring columns in memory. */
+enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED, TOPK_COLUMNS };
+
+enum { TOPK_LANE_THREADS = 128, TOPK_LANE_MAX_K = 16, TOPK_LANE_MAX_LENGTH = 65535 };
+
+/* Only lanes that stage their rows use these. */
+typedef struct topk_lane_settings {
+    uint32_t warp_bytes, row_bytes; /* These count shared memory. */
+    /* A row of an even number of vectors has a gap of one after it, which spreads the lanes over
+     * the banks. This is a fraction of 2^32. */
+    uint32_t gaps_per_vector;
+    uint32_t rows_per_result; /* This is a fraction of 2^16. */
+} topk_lane_settings;
+
+enum { TOPK_WARP_MOST_LISTED = 1024 };
+enum { TOPK_ONE_TILE, TOPK_ONE_CHUNK, TOPK_MANY_CHUNKS }; /* A row is at most this long. */
+
+/* Keys in registers leave room for only so many threads. Launch bounds need a macro. */
+#define TOPK_WARP_MOST_THREADS(type, slots)                                                        \
+    ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 || (slots) > 8 ? 256 : 512)
+
+/* These are warp.cu's constants. */
+typedef struct topk_warp_shape {
+    rfi_type type;
+    int32_t form, extent;
+    int32_t vectors; /* A lane has this many of each tile. */
+    int32_t slots;   /* It has this many groups, and as many of the list's survivors. */
+    int32_t sorted;  /* It has this many of the results when they are sorted by a network, or 0. */
+} topk_warp_shape;
+
+RFI_INLINE int32_t topk_warp_index_bytes(topk_warp_shape of) {
+    return of.extent == TOPK_MANY_CHUNKS ? 4 : 2;
+}
+
+RFI_INLINE int32_t topk_warp_list_bytes(topk_warp_shape of) {
+    return 32 * of.slots * topk_warp_index_bytes(of);
+}
+
+typedef struct topk_warp_settings {
+    topk_routing routing;
+    uint32_t tiles;      /* A chunk has at most this many. */
+    uint32_t warp_bytes; /* A warp has this much shared memory, for its list and its chunk. */
+} topk_warp_settings;
+
+/* Each row has a list of rank keys in the workspace. */
+typedef struct topk_lists {
     int64_t counts_offset; /* Each row has a uint32_t here. */
     int64_t ranks_offset;
-    int64_t row_capacity; /* This is 0 when results go straight to the outputs. */
-} topk_spill;
+    int64_t row_capacity; /* This is 0 if there are no such lists. */
+} topk_lists;
 
-enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED }; /* These are the forms of team.cu. */
+enum { TOPK_WINDOW_BYTES = 24 };
+
+/* guess.cu leaves a window for each row, sieve.cu its candidates, and radix_select.cu reads both.
+ */
+typedef struct topk_sieve {
+    int64_t windows_offset;
+    topk_lists candidates;
+} topk_sieve;
+
+enum { TOPK_GUESS_MOST_THREADS = 1024, TOPK_SIEVE_THREADS = 256, TOPK_SIEVE_MOST_ROWS = 64 };
+
+typedef struct topk_guess_settings {
+    topk_sieve sieve;
+    uint32_t sample_stride, run_bits; /* topk_team_settings explains these. */
+} topk_guess_settings;
+
+typedef struct topk_sieve_settings {
+    topk_sieve sieve;
+    int64_t row_groups;     /* So many tiles lie side by side. */
+    uint32_t rows, members; /* A tile has `rows` rows, and `members` threads for each. */
+} topk_sieve_settings;
+
+/* A thread of sieve.cu takes this many elements. */
+RFI_INLINE int32_t topk_sieve_items(rfi_type type) {
+    return rfi_size_of(type) == 8 ? 16 : 32;
+}
+
+/* The rows' lists of hits in a tile begin this many entries apart, and so in different banks. */
+RFI_INLINE uint32_t topk_sieve_pitch(uint32_t tile_length) {
+    return tile_length + 2;
+}
 
 /* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds
  * need it as a macro. */
@@ -65,21 +137,39 @@ enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED }; /* These are the forms of team.c
 typedef struct topk_team_settings {
     topk_routing routing;
     uint32_t blocks, stages;
-    uint32_t capacity;       /* The survivor list holds this many rank keys. */
-    bool lists_all;          /* This is false when k is too large for that list. */
+    uint32_t capacity; /* The survivor list holds this many rank keys. */
+    bool lists_all;    /* This is false when k is too large for that list. */
+    uint8_t dev;
     uint32_t sample_stride;  /* The sample takes at least one element in this many. */
     uint32_t run_bits;       /* 2^run_bits neighbours are sampled together. */
     uint32_t prefetch_bytes; /* Each warp prefetches this much of a plain row's start. */
 
-    /* Only grid teams use these. Each has a tally in the workspace, and a region with buckets
-     * and two lists. */
+    uint32_t slices_offset; /* A cluster has its topk_slice_tables here, in shared memory. */
+
+    /* Only grid teams use these. Each has a count of arrivals and a tally in the workspace, and a
+     * region with buckets and two lists. */
     /* A block adds this many groups to a pooled sample, or 0 if the team has too few blocks to
      * pool. */
     uint32_t groups_per_block;
-    int64_t tallies_offset, regions_offset, region_bytes;
+    uint32_t region_bytes;
+    int64_t arrivals_offset, tallies_offset, regions_offset;
 
-    topk_spill spill;
+    /* Only radix_select.cu uses these. It spills results that merge.cu is to order. */
+    topk_sieve sieve;
+    topk_lists spill;
 } topk_team_settings;
+
+enum { TOPK_SLICES = 256 };
+
+/* gpu/slices.cuh explains these. Each block's counts follow them. */
+typedef struct topk_slice_tables {
+    uint32_t counts[TOPK_SLICES];    /* These are the block's own. */
+    uint32_t places[TOPK_SLICES];    /* Its next survivor of each slice goes here. */
+    uint32_t edges[TOPK_SLICES + 1]; /* Slice s has the places from edges[s] to edges[s + 1]. */
+    uint32_t owned_begin, owned_end;
+    uint32_t last_begin; /* The owned places before this are surely results. */
+    uint64_t barriers[2];
+} topk_slice_tables;
 
 typedef struct topk_tally {
     uint32_t listed;  /* This counts the survivors. */
@@ -87,7 +177,7 @@ typedef struct topk_tally {
 } topk_tally;
 
 typedef struct topk_merge_settings {
-    topk_spill from;
+    topk_lists from;
     int64_t to_offset; /* The launch writes its rank keys here, or to the outputs if this is -1. */
     /* It merges sorted runs of this length in pairs, or makes the first runs if this is 0. */
     int64_t run_length;

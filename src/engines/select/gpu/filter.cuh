@@ -6,9 +6,8 @@
  * only for hits. */
 #pragma once
 
-#include "cuda/device/vector.cuh"
 #include "engines/select/geometry.h"
-#include "engines/select/gpu/rank.cuh"
+#include "engines/select/gpu/compare.cuh"
 
 /* This holds all that is needed to make the rank keys of a row. */
 typedef struct ranked_row {
@@ -35,7 +34,7 @@ RFI_INLINE bool is_present(const ranked_row *row, uint32_t position) {
 
 RFI_INLINE rank rank_element(rfi_type type, const ranked_row *row, uint64_t bits,
                              uint32_t position) {
-    return make_rank(is_wide(type), rfi_key(type, bits, row->flip), tie_at(row->ties, position));
+    return make_rank(is_wide(type), quick_key(type, bits, row->flip), tie_at(row->ties, position));
 }
 
 RFI_INLINE uint32_t tile_elements(rfi_type type) {
@@ -57,14 +56,6 @@ RFI_INLINE uint32_t hit_offset(rfi_type type, uint32_t bit) {
     return lane_index() * per + bit + bit / per * (WARP_SIZE - 1) * per;
 }
 
-/* Removes one bit from `hits` and returns it. */
-RFI_INLINE uint32_t take_hit(uint32_t *hits) {
-    uint32_t bit;
-    asm("bfind.u32 %0, %1;" : "=r"(bit) : "r"(*hits));
-    *hits ^= 1u << bit;
-    return bit;
-}
-
 RFI_INLINE uint32_t hit_position(rfi_type type, const ranked_row *row, tile at, uint32_t bit) {
     return at.first - row->elements.begin + hit_offset(type, bit);
 }
@@ -75,95 +66,6 @@ RFI_INLINE rank rank_hit(rfi_type type, const ranked_row *row, tile at, uint32_t
     return rank_element(type, row, bits, hit_position(type, row, at, bit));
 }
 
-RFI_INLINE bool has_float_compare(rfi_type type) {
-    return type == RFI_FLOAT32 || type == RFI_FLOAT16 || type == RFI_BFLOAT16;
-}
-
-#define MARK_PAIR(compare)                                                                         \
-    asm("{ .reg .pred low, high;\n"                                                                \
-        "  setp." compare " low|high, %1, %2;\n"                                                   \
-        "  @low or.b32 %0, %0, %3;\n"                                                              \
-        "  @high or.b32 %0, %0, %4; }"                                                             \
-        : "+r"(hits)                                                                               \
-        : "r"(word), "r"(bound), "r"(bit), "r"(2 * bit))
-
-#define MARK_ONE(compare)                                                                          \
-    asm("{ .reg .pred passes;\n"                                                                   \
-        "  setp." compare ".f32 passes, %1, %2;\n"                                                 \
-        "  @passes or.b32 %0, %0, %3; }"                                                           \
-        : "+r"(hits)                                                                               \
-        : "r"(word), "r"(bound), "r"(bit))
-
-RFI_INLINE uint32_t mark_float32(bool smallest, uint32_t hits, uint32_t word, uint32_t bound,
-                                 uint32_t bit) {
-    if (smallest)
-        MARK_ONE("le");
-    else
-        MARK_ONE("geu");
-    return hits;
-}
-
-/* Sets `bit`, and the next for a second element, if a word's floats are at least as good as those
- * in `bound`. NaN is the largest, so it passes one compare and fails the other. */
-RFI_INLINE uint32_t mark_floats(rfi_type type, bool smallest, uint32_t hits, uint32_t word,
-                                uint32_t bound, uint32_t bit) {
-    if (type == RFI_FLOAT32)
-        return mark_float32(smallest, hits, word, bound, bit);
-    if (type == RFI_FLOAT16) {
-        if (smallest)
-            MARK_PAIR("le.f16x2");
-        else
-            MARK_PAIR("geu.f16x2");
-        return hits;
-    }
-#if RFI_ARCH >= 90
-    if (smallest)
-        MARK_PAIR("le.bf16x2");
-    else
-        MARK_PAIR("geu.bf16x2");
-    return hits;
-#else
-    hits = mark_float32(smallest, hits, word << 16, bound << 16, bit);
-    return mark_float32(smallest, hits, word & 0xffff0000, bound & 0xffff0000, 2 * bit);
-#endif
-}
-
-RFI_INLINE uint32_t compare_floats(rfi_type type, bool smallest, tile at, uint32_t bound) {
-    uint32_t hits = 0, per_word = 4 / rfi_size_of(type);
-#pragma unroll
-    for (uint32_t v = 0; v < vectors_per_lane(type); v++) {
-        vector mine = lane_vector(at, v);
-#pragma unroll
-        for (uint32_t w = 0; w < 4; w++)
-            hits = mark_floats(type, smallest, hits, mine.words[w], bound,
-                               1u << (4 * v + w) * per_word);
-    }
-    return hits;
-}
-
-/* Returns a bit for each of the elements whose key is above the threshold's, or equal if
- * `equal_passes`. */
-RFI_INLINE uint32_t compare_keys(rfi_type type, const ranked_row *row, tile at, rank threshold,
-                                 bool equal_passes) {
-    int32_t size = rfi_size_of(type);
-    uint64_t bound = key_of(is_wide(type), threshold);
-    if (!equal_passes && bound++ == rfi_all_bits(type))
-        return 0;
-    uint32_t hits = 0;
-    RFI_ROLLED
-    for (uint32_t v = 0; v < vectors_per_lane(type); v++) {
-        vector mine = lane_vector(at, v);
-        uint32_t passed = 0;
-#pragma unroll
-        for (uint32_t i = 0; i < per_vector(size); i++) {
-            uint64_t key = rfi_key(type, vector_element(size, &mine, i), row->flip);
-            passed |= (size == 8 ? key >= bound : (uint32_t)key >= (uint32_t)bound) << i;
-        }
-        hits |= passed << v * per_vector(size);
-    }
-    return hits;
-}
-
 typedef struct filter {
     rank threshold;
     /* These are the floats with the threshold's key and the next key, repeated to fill a word. */
@@ -172,16 +74,11 @@ typedef struct filter {
 } filter;
 
 RFI_INLINE filter make_filter(rfi_type type, const ranked_row *row, rank threshold) {
-    filter made = {threshold, 0, 0, false};
     if (!has_float_compare(type))
-        return made;
-    uint32_t key = (uint32_t)key_of(false, threshold), repeat = type == RFI_FLOAT32 ? 1 : 0x10001;
-    uint32_t infinity = (uint32_t)rfi_types[type].highest;
-    uint32_t worst_number = (uint32_t)rfi_sign_bit(type) - infinity - (row->flip != 0);
-    made.at_key = (uint32_t)rfi_key_bits(type, key, row->flip) * repeat;
-    made.above_key = (uint32_t)rfi_key_bits(type, key + 1, row->flip) * repeat;
-    made.compares_floats = key - worst_number < 2 * infinity;
-    return made;
+        return {threshold};
+    uint32_t key = (uint32_t)key_of(false, threshold);
+    return {threshold, floats_of_key(type, key, row->flip), floats_of_key(type, key + 1, row->flip),
+            can_compare_floats(type, key, row->flip)};
 }
 
 RFI_INLINE bool is_edge_tile(rfi_type type, const ranked_row *row, tile at) {
@@ -234,13 +131,14 @@ RFI_INLINE uint32_t find_hits(rfi_type type, const ranked_row *row, tile at, con
     bool last_passes = tie_at(row->ties, min(end, elements->end) - 1 - elements->begin) >= tie;
     bool equal_may_pass = first_passes || last_passes;
 
-    uint32_t hits, bound = equal_may_pass ? wanted->at_key : wanted->above_key;
-    if (!has_float_compare(type) || !wanted->compares_floats)
-        hits = compare_keys(type, row, at, wanted->threshold, equal_may_pass);
-    else if (row->flip)
-        hits = compare_floats(type, true, at, bound);
-    else
-        hits = compare_floats(type, false, at, bound);
+    lane_vectors mine = {(const vector *)at.slot + lane_index(), vectors_per_lane(type), WARP_SIZE};
+    uint64_t key = key_of(is_wide(type), wanted->threshold);
+    uint32_t hits = 0;
+    if (has_float_compare(type) && wanted->compares_floats)
+        hits = compare_floats(type, mine, row->flip,
+                              equal_may_pass ? wanted->at_key : wanted->above_key);
+    else if (equal_may_pass || key < rfi_all_bits(type))
+        hits = compare_keys(type, mine, row->flip, key + !equal_may_pass);
 
     if (is_edge_tile(type, row, at))
         hits = drop_outside_row(type, row, at, hits);

@@ -71,7 +71,7 @@ topk_merge(PARAMETER topk_problem problem, PARAMETER topk_merge_settings setting
     select_memory memory = {rank_list_in(list, chunk),
                             rank_list_in(list + chunk * rfi_rank_bytes(SPEC_TYPE), chunk),
                             (uint32_t *)shared, &scratch};
-    topk_spill to = settings.from;
+    topk_lists to = settings.from;
     to.ranks_offset = settings.to_offset;
     wait_for_previous_kernel();
     let_next_kernel_start();
@@ -80,9 +80,9 @@ topk_merge(PARAMETER topk_problem problem, PARAMETER topk_merge_settings setting
             first = block_number() % settings.chunks * chunk;
     if (row >= problem.segments.rows.count)
         return;
-    uint32_t total = *spilled_count(&settings.from, &context, row);
+    uint32_t total = *stored_count(&settings.from, &context, row);
     uint32_t count = rfi_clamp(total - first, 0, chunk);
-    rank_list from = spilled_ranks(&problem, &settings.from, &context, row), sorted = memory.ranks;
+    rank_list from = stored_ranks(&problem, &settings.from, &context, row), sorted = memory.ranks;
     if (count > 0 && settings.run_length == 0)
         sorted = sort_chunk(wide, from, first, count, &memory);
     else if (count > 0)
@@ -91,6 +91,6 @@ topk_merge(PARAMETER topk_problem problem, PARAMETER topk_merge_settings setting
     if (settings.to_offset < 0)
         write_chunk(SPEC_TYPE, &problem, row, first, sorted, count);
     else
-        copy_ranks(wide, list_from(spilled_ranks(&problem, &to, &context, row), first), sorted,
+        copy_ranks(wide, list_from(stored_ranks(&problem, &to, &context, row), first), sorted,
                    count);
 }

@@ -28,6 +28,7 @@ topk_pairs(PARAMETER topk_problem problem, PARAMETER topk_pairs_settings setting
     int64_t row = block_number() * settings.rows + in_block;
     bool exists = in_block < settings.rows && row < problem.segments.rows.count;
     rank_list ranks = list_from(rank_list_in(shared, blockDim.x), threadIdx.x - position);
+    start_early(&problem, &settings, sizeof settings);
     wait_for_previous_kernel();
     let_next_kernel_start();
 

@@ -1,10 +1,9 @@
 /* A team's passes over a row: each warp streams its own tiles and filters them. */
 #pragma once
 
-#include "engines/select/gpu/buckets.cuh"
+#include "engines/select/gpu/boundary.cuh"
 #include "engines/select/gpu/filter.cuh"
 #include "engines/select/gpu/ring.cuh"
-#include "engines/select/gpu/team.cuh"
 
 /* Tiles go round the blocks first, so that a short row still loads them evenly. */
 RFI_INLINE void start_pass(rfi_type type, const team *group, ring *tiles, const ranked_row *row) {
@@ -64,67 +63,15 @@ RFI_INLINE void count_in_range(rfi_type type, ring *tiles, const ranked_row *row
     }
 }
 
-typedef struct histogram_memory {
-    uint32_t *own, *common; /* They are the same in a block or cluster team's leader. */
-    bucket_scratch *scratch;
-} histogram_memory;
-
-/* Makes one pass, and adds up the team's histograms. It returns the counts of this thread's
- * buckets. */
-RFI_INLINE uint4 count_as_team(rfi_type type, team *group, ring *tiles, const ranked_row *row,
-                               rank_range range, bucketing buckets, histogram_memory memory) {
-    start_pass(type, group, tiles, row);
-    ((uint4 *)memory.own)[threadIdx.x] = make_uint4(0, 0, 0, 0);
-    if (group->kind == RFI_TEAM_GRID && is_leader(group))
-        ((uint4 *)memory.common)[threadIdx.x] = make_uint4(0, 0, 0, 0);
-    team_sync(group);
-
-    count_in_range(type, tiles, row, range, buckets, memory.own);
-    __syncthreads();
-    if (group->kind == RFI_TEAM_GRID || !is_leader(group)) {
-        RFI_ROLLED
-        for (uint32_t i = threadIdx.x; i < RFI_BUCKETS_PER_THREAD * blockDim.x; i += blockDim.x)
-            if (memory.own[i] > 0)
-                atomicAdd(&memory.common[i], memory.own[i]);
-    }
-    team_sync(group);
-
-    uint4 counts = ((const uint4 *)memory.common)[threadIdx.x];
-    team_sync(group); /* The next pass clears the counters. */
-    return counts;
-}
-
-/* The range holds the last rank key wanted. At most `inside` elements lie in it, and `above`
- * elements are better. */
-typedef struct boundary {
-    rank_range range;
-    uint32_t above, inside;
-} boundary;
-
-/* This is one pass of a radix select. It narrows a boundary, to one bucket of `window` if it
- * lies there. The window is the boundary's range or a guess within it. If the row has fewer than
- * `wanted` elements, the range ends up below them all. */
+/* This is one pass of a radix select: see narrowed_boundary. */
 RFI_INLINE boundary narrow_boundary(rfi_type type, team *group, ring *tiles, const ranked_row *row,
                                     boundary edge, rank_range window, uint32_t wanted,
                                     histogram_memory memory) {
     bool wide = is_wide(type);
-    rank_range counted = {window.worst, edge.range.best};
-    bucketing buckets = divide_range(wide, window);
-    uint32_t total;
-    scan_buckets(count_as_team(type, group, tiles, row, counted, buckets, memory),
-                 wanted - edge.above, memory.scratch, &total);
-    __syncthreads();
-    if (edge.above + total < wanted) {
-        bool is_lowest = trimmed(wide, window.worst) == NO_RANK;
-        boundary below = {{NO_RANK, is_lowest ? NO_RANK : trimmed(wide, window.worst - 1)},
-                          edge.above + total,
-                          is_lowest ? 0 : edge.inside - total};
-        return below;
-    }
-    cut last = memory.scratch->found;
-    boundary narrowed = {bucket_range(wide, window, buckets, last.bucket), edge.above + last.begin,
-                         last.end - last.begin};
-    if (last.bucket == 0)
-        narrowed.range.best = edge.range.best;
-    return narrowed;
+    start_pass(type, group, tiles, row);
+    clear_histograms(group, memory);
+    count_in_range(type, tiles, row, {window.worst, edge.range.best}, divide_range(wide, window),
+                   memory.own);
+    return narrowed_boundary(wide, edge, window, wanted, sum_histograms(group, memory),
+                             memory.scratch);
 }

@@ -17,6 +17,24 @@ RFI_INLINE bool is_wide(rfi_type type) {
     return rfi_size_of(type) == 8;
 }
 
+/* This is rfi_key, in half the instructions for the types that widen to float32 by a shift. Adding
+ * zero turns -0 into +0, and every NaN into the greatest one. */
+RFI_INLINE uint64_t quick_key(rfi_type type, uint64_t bits, uint64_t flip) {
+    if (type != RFI_FLOAT32 && type != RFI_BFLOAT16)
+        return rfi_key(type, bits, flip);
+    uint32_t unused = 32 - 8 * rfi_size_of(type), sign = rfi_sign_bit(RFI_FLOAT32);
+    uint32_t canonical = __float_as_uint(__uint_as_float((uint32_t)bits << unused) + 0.0F);
+    return (canonical & sign ? 0 - canonical : canonical + sign) >> unused ^ (uint32_t)flip;
+}
+
+RFI_INLINE uint64_t greater_key(bool wide, uint64_t a, uint64_t b) {
+    return wide ? max(a, b) : max((uint32_t)a, (uint32_t)b);
+}
+
+RFI_INLINE bool reaches(bool wide, uint64_t key, uint64_t bound) {
+    return wide ? key >= bound : (uint32_t)key >= (uint32_t)bound;
+}
+
 RFI_INLINE rank trimmed(bool wide, rank value) {
     return wide ? value : (uint64_t)value;
 }

@@ -3,8 +3,16 @@
 #pragma once
 
 #include "cuda/device/kernel.cuh"
-#include "engines/select/gpu/rank.cuh"
+#include "engines/select/gpu/filter.cuh"
 #include "engines/select/segment.h"
+
+/* A short kernel calls this before it waits, to take two delays off the critical path. */
+RFI_INLINE void start_early(const topk_problem *problem, const void *settings,
+                            uint32_t settings_bytes) {
+    hurry_next_kernel();
+    prefetch_parameter(problem, sizeof *problem);
+    prefetch_parameter(settings, settings_bytes);
+}
 
 RFI_INLINE topk_segment open_segment(int32_t size, bool plain, const topk_problem *problem,
                                      const rfi_context *context, int64_t row, bool reports) {
@@ -13,6 +21,13 @@ RFI_INLINE topk_segment open_segment(int32_t size, bool plain, const topk_proble
     if (fault.rule != RFI_FAULT_NONE && reports)
         report_fault(context, fault);
     return segment;
+}
+
+RFI_INLINE ranked_row rank_segment(rfi_type type, const topk_problem *problem,
+                                   const topk_segment *segment) {
+    return {span_of(rfi_size_of(type), segment->x.first, segment->x.step, segment->length),
+            problem->flip, tie_rule_for(segment->length, problem->later_wins), segment->mask.first,
+            segment->mask.step};
 }
 
 RFI_INLINE int64_t *queue_entry(const topk_problem *problem, const rfi_context *context, bool giant,
@@ -69,14 +84,20 @@ RFI_INLINE void write_result(rfi_type type, const topk_problem *problem, const t
     topk_write_slot(rfi_size_of(type), output, slot, bits, topk_index_at(output, found.position));
 }
 
-RFI_INLINE uint32_t *spilled_count(const topk_spill *spill, const rfi_context *context,
-                                   int64_t row) {
-    return (uint32_t *)(context->workspace + spill->counts_offset) + row;
+RFI_INLINE uint32_t *stored_count(const topk_lists *lists, const rfi_context *context,
+                                  int64_t row) {
+    return (uint32_t *)(context->workspace + lists->counts_offset) + row;
 }
 
-RFI_INLINE rank_list spilled_ranks(const topk_problem *problem, const topk_spill *spill,
-                                   const rfi_context *context, int64_t row) {
-    rank_list all = rank_list_in(context->workspace + spill->ranks_offset,
-                                 problem->segments.rows.count * spill->row_capacity);
-    return list_from(all, row * spill->row_capacity);
+RFI_INLINE rank_list stored_ranks(const topk_problem *problem, const topk_lists *lists,
+                                  const rfi_context *context, int64_t row) {
+    rank_list all = rank_list_in(context->workspace + lists->ranks_offset,
+                                 problem->segments.rows.count * lists->row_capacity);
+    return list_from(all, row * lists->row_capacity);
+}
+
+/* The sieve's window for a row is a list of two rank keys, the worst first. */
+RFI_INLINE rank_list stored_window(const topk_sieve *sieve, const rfi_context *context,
+                                   int64_t row) {
+    return rank_list_in(context->workspace + sieve->windows_offset + row * TOPK_WINDOW_BYTES, 2);
 }

@@ -83,19 +83,6 @@ RFI_INLINE bool ring_has_tile(const ring *tiles, const span *row) {
     return tiles->first < row->end;
 }
 
-/* Loads the partial vectors at the row's two ends, half a warp for each. */
-RFI_INLINE void load_edges(int32_t size, const ring *tiles, const span *row, char *slot) {
-    uint32_t per = per_vector(size), offset = lane_index() % 16;
-    bool is_head = lane_index() < 16;
-    uint32_t element = (is_head ? 0 : row->end / per * per) + offset;
-    bool is_partial = is_head ? row->begin > 0 : row->begin == 0 || row->end >= per;
-    uint32_t in_tile = element - tiles->first;
-    if (is_partial && offset < per && in_span(row, element) && in_tile < tiles->tile_bytes / size)
-        rfi_store_bits(size, slot + in_tile * size,
-                       rfi_load_bits(size, row->origin + (uint64_t)element * size));
-    __syncwarp();
-}
-
 RFI_INLINE void load_tile(int32_t size, const ring *tiles, const span *row, char *slot) {
     uint32_t first = tiles->first / per_vector(size), vectors = tiles->tile_bytes / VECTOR_BYTES;
     if (is_solid(size, row, tiles->first, tiles->tile_bytes / size)) {
@@ -139,7 +126,7 @@ RFI_INLINE const char *wait_for_tile(int32_t size, const ring *tiles, const span
         return slot;
     }
     if (!is_solid(size, row, tiles->first, tiles->tile_bytes / size))
-        load_edges(size, tiles, row, slot);
+        load_edges(size, row, tiles->first, tiles->tile_bytes / size, slot);
     mbarrier_wait(&tiles->barriers[index], (tiles->turn & tiles->stages) != 0);
     return slot;
 }

@@ -1,106 +1,86 @@
-/* This kernel serves long rows, with any k. One block, a cluster or part of a grid works on each
- * row as a team.
+/* This kernel serves long rows, with a k that fits shared memory. One block, a cluster or part of a
+ * grid works on each row as a team.
  *
- * All of the team's warps stream the row and append its few survivors straight to the leader's
- * list, so nothing is gathered afterwards. The leader then selects among them exactly, and
- * writes. */
-#include "engines/select/gpu/team_collect.cuh"
+ * Every warp streams its own tiles of the row past a threshold that a sample has suggested, and
+ * lists the few survivors. The results are then selected exactly among those. */
+#include "engines/select/gpu/slices.cuh"
+#include "engines/select/gpu/team_guess.cuh"
 
-/* Only the leader calls this. It returns the best `taken` survivors, as rank keys of `order`. */
-RFI_INLINE rank_list order_survivors(rfi_type type, const team_block *self, tie_rule ties,
-                                     uint32_t listed, uint32_t taken, int32_t order) {
-    bool wide = is_wide(type);
-    select_memory own = own_memory(type, self);
-    rank_list ranks = own.ranks;
-    if (self->group.kind == RFI_TEAM_GRID) {
-        copy_ranks(wide, ranks, common_survivors(self).ranks, listed);
-        __syncthreads();
+typedef struct survivors {
+    uint32_t count; /* This is the whole team's, and goes on past the list's capacity. */
+    slicing slices; /* Only a cluster has these two. */
+    bool is_crowded;
+} survivors;
+
+/* Finishes a started pass. A cluster's blocks each fill a list of their own. */
+RFI_INLINE survivors list_survivors(rfi_type type, team_block *self, const ranked_row *row,
+                                    rank threshold, uint32_t wanted) {
+    if (self->group.kind != RFI_TEAM_CLUSTER) {
+        keep_at_least(type, &self->tiles, row, threshold, common_survivors(self));
+        team_sync(&self->group);
+        STAMP(4);
+        return {common_tally(self)->listed};
     }
-    for (;; order = TOPK_BY_VALUE, listed = taken) {
-        select_best(wide, own, listed, taken, order == TOPK_BY_VALUE);
-        if (order != TOPK_BY_INDEX)
-            return ranks;
-        RFI_ROLLED
-        for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
-            store_rank(
-                wide, ranks, i,
-                rank_by_position(wide, result_by_value(wide, ties, load_rank(wide, ranks, i))));
-        __syncthreads();
-    }
+    topk_slice_tables *tables = slice_tables(self);
+    for (uint32_t slice = threadIdx.x; slice < SLICES; slice += blockDim.x)
+        tables->counts[slice] = 0;
+    common_list own = {own_memory(type, self).ranks, &self->state->tally.listed,
+                       self->settings->capacity};
+    keep_at_least(type, &self->tiles, row, threshold, own);
+    if (self->settings->dev & 4)
+        let_next_kernel_start();
+    __syncthreads();
+    STAMP(4);
+    slicing slices = slice_above(is_wide(type), self, threshold);
+    exchange_counts(type, self, slices);
+    bool is_crowded = place_slices(self, wanted);
+    STAMP(7);
+    return {tables->edges[SLICES], slices, is_crowded};
 }
 
-/* Only the leader calls this. */
-RFI_INLINE void write_best(rfi_type type, const team_block *self, const topk_segment *segment,
-                           tie_rule ties, topk_tally tally) {
-    const topk_problem *problem = self->problem;
-    const topk_spill *spill = &self->settings->spill;
-    bool wide = is_wide(type);
-    uint32_t taken = min(segment->wanted - tally.written, tally.listed);
-    rank_list best = order_survivors(type, self, ties, tally.listed, taken,
-                                     spill->row_capacity > 0 ? TOPK_ANY_ORDER : problem->order);
-
-    if (spill->row_capacity > 0) {
-        RFI_ROLLED
-        for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
-            write_unsorted(type, self, ties, tally.written + i, load_rank(wide, best, i));
-        if (threadIdx.x == 0)
-            *spilled_count(spill, self->context, self->state->row) = tally.written + taken;
-        return;
-    }
-    topk_output output = self->state->output;
-    RFI_ROLLED
-    for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
-        write_result(type, problem, &output, tally.written + i,
-                     result_in_order(wide, problem, ties, load_rank(wide, best, i)));
-    topk_write_padding(rfi_size_of(type), problem, &output, tally.written + taken + threadIdx.x,
-                       problem->k, blockDim.x);
+/* Starts a pass, and returns a rank key that `wanted` elements reach, or all if there are fewer,
+ * and no more than the list holds. That takes a pass for each nine bits or so of a rank key. */
+RFI_INLINE rank start_exactly(rfi_type type, team_block *self, const ranked_row *row,
+                              uint32_t wanted) {
+    team_sync(&self->group); /* Every block has now read the count. */
+    reset_team(self);
+    boundary edge = {{NO_RANK, top_rank(type)}, 0, row_length(row)};
+    while (edge.above + edge.inside > self->settings->capacity)
+        edge = narrow_boundary(type, &self->group, &self->tiles, row, edge, edge.range, wanted,
+                               common_histogram(self));
+    start_pass(type, &self->group, &self->tiles, row);
+    return edge.range.worst;
 }
 
-RFI_INLINE void select_segment(rfi_type type, bool plain, team_block *self,
-                               const topk_segment *segment) {
-    const topk_problem *problem = self->problem;
-    ranked_row row = {
-        span_of(rfi_size_of(type), segment->x.first, segment->x.step, segment->length),
-        problem->flip, tie_rule_for(segment->length, problem->later_wins), segment->mask.first,
-        segment->mask.step};
-    if (threadIdx.x == blockDim.x - 1) {
-        self->state->output = topk_open_output(rfi_size_of(type), plain, problem, segment);
-        self->state->row = segment->row;
-    }
-    topk_tally tally = {};
+RFI_INLINE void write_best(rfi_type type, team_block *self, tie_rule ties, survivors kept,
+                           uint32_t wanted) {
+    uint32_t taken = min(kept.count, wanted);
+    pad_results(type, self, taken);
+    if (self->group.kind == RFI_TEAM_CLUSTER)
+        write_slices(type, self, ties, kept.slices, kept.is_crowded, wanted);
+    else if (is_leader(&self->group))
+        write_best_of(type, self, ties, fetch_survivors(type, self, kept.count), kept.count, taken,
+                      0);
+    STAMP(10);
+}
+
+/* The row is usually read once. The guess only decides how much work is left, never the answer. */
+RFI_INLINE void select_row(rfi_type type, team_block *self, const ranked_row *row,
+                           uint32_t wanted) {
+    rank guess = start_and_guess(type, self, row, wanted);
+    STAMP(3);
+    survivors kept = list_survivors(type, self, row, guess, wanted);
+    if (kept.count > self->settings->capacity || (kept.count < wanted && guess != NO_RANK))
+        kept = list_survivors(type, self, row, start_exactly(type, self, row, wanted), wanted);
+    write_best(type, self, row->ties, kept, wanted);
+}
+
+RFI_INLINE void select_segment(rfi_type type, team_block *self, const topk_segment *segment) {
+    ranked_row row = rank_segment(type, self->problem, segment);
     if (segment->wanted > 0)
-        tally = collect(type, self, segment, &row);
-    else
-        __syncthreads();
-
-    if (is_leader(&self->group)) {
-        team_arrive_relaxed(&self->group);
-        write_best(type, self, segment, row.ties, tally);
-    } else {
-        team_arrive(&self->group); /* The leader must outlive the reads of its tally. */
-    }
-    team_wait(&self->group);
-}
-
-RFI_INLINE void take_row(rfi_type type, int32_t form, team_block *self, int64_t row) {
-    const topk_routing *routing = &self->settings->routing;
-    bool is_elected = is_leader(&self->group) && threadIdx.x == 0, plain = form == TOPK_PLAIN;
-    topk_segment segment =
-        open_segment(rfi_size_of(type), plain, self->problem, self->context, row, is_elected);
-    if (form != TOPK_GENERAL || segment.length <= routing->longest_kept)
-        select_segment(type, plain, self, &segment);
-    else if (is_elected)
-        queue_segment(self->problem, routing, self->context, &segment);
-}
-
-RFI_INLINE void serve_queue(rfi_type type, team_block *self) {
-    bool giant = self->group.kind == RFI_TEAM_CLUSTER;
-    RFI_ROLLED
-    for (int64_t item = self->group.index; item < *queue_count(self->context, giant);
-         item += self->group.count) {
-        take_row(type, TOPK_QUEUED, self, *queue_entry(self->problem, self->context, giant, item));
-        reset_team(self);
-    }
+        return select_row(type, self, &row, segment->wanted);
+    __syncthreads();
+    pad_results(type, self, 0);
 }
 
 /* Keeps the memory busy while the previous kernel ends and while the sample is taken. */
@@ -115,26 +95,34 @@ RFI_INLINE void prefetch_row(rfi_type type, const team_block *self) {
 
 #include "constants.h"
 
-/* A team takes one row and exits, unless it serves a queue. A loop over rows makes the compiler
- * hoist addresses until it spills. */
+/* A loop over rows makes the compiler hoist addresses until it spills, so only a queue has one. */
 KERNEL(TOPK_RESIDENT_THREADS(SPEC_TYPE, SPEC_FORM), 1)
 topk_team(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
           PARAMETER rfi_context context) {
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
-    team_block self = {&problem, &settings, &context, &state, shared};
-    self.group = join_team(SPEC_TEAM, settings.blocks, (uint32_t *)context.workspace);
-    self.tiles = make_ring(shared + lists_end(SPEC_TYPE, &self), state.barriers,
-                           rfi_tile_bytes(SPEC_TYPE), settings.stages);
-    if (SPEC_TEAM != RFI_TEAM_GRID) /* A grid team's tally is in the zeroed workspace. */
-        reset_team(&self);
+    team_block block = {&problem, &settings, &context, &state, shared}, *self = &block;
+    self->group = join_team(SPEC_TEAM, settings.blocks,
+                            (uint32_t *)(context.workspace + settings.arrivals_offset));
+    self->tiles = make_ring(shared + lists_end(SPEC_TYPE, self), state.barriers,
+                            rfi_tile_bytes(SPEC_TYPE), settings.stages);
     if (SPEC_FORM == TOPK_PLAIN)
-        prefetch_row(SPEC_TYPE, &self);
+        prefetch_row(SPEC_TYPE, self);
+    if (SPEC_TEAM == RFI_TEAM_CLUSTER)
+        prepare_slices(self);
+    if (SPEC_TEAM != RFI_TEAM_GRID) /* A grid team's tally is in the zeroed workspace. */
+        reset_team(self);
+    if (SPEC_TEAM == RFI_TEAM_CLUSTER || is_small_launch())
+        start_early(&problem, &settings, sizeof settings);
     wait_for_previous_kernel();
-    let_next_kernel_start();
+    if (!(settings.dev & 4))
+        let_next_kernel_start();
+    STAMP(0);
 
-    if (SPEC_FORM == TOPK_QUEUED)
-        serve_queue(SPEC_TYPE, &self);
-    else
-        take_row(SPEC_TYPE, SPEC_FORM, &self, self.group.index);
+    int64_t row;
+    topk_segment segment;
+    RFI_ROLLED
+    for (uint32_t turn = 0; find_row(SPEC_FORM, self, turn, &row); turn++)
+        if (take_segment(SPEC_TYPE, SPEC_FORM, self, row, &segment))
+            select_segment(SPEC_TYPE, self, &segment);
 }

@@ -1,7 +1,9 @@
-/* A block of team.cu, and where its own and its team's memory lie. */
+/* A block of team.cu or radix_select.cu: where its own and its team's memory lie, which segments it
+ * takes, and how it writes results. */
 #pragma once
 
 #include "engines/select/gpu/best.cuh"
+#include "engines/select/gpu/guess.cuh"
 #include "engines/select/gpu/passes.cuh"
 #include "engines/select/gpu/results.cuh"
 
@@ -10,6 +12,7 @@ typedef struct block_state {
     int64_t row;
     select_scratch scratch;
     topk_tally tally;
+    uint32_t started;
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
 } block_state;
 static_assert(sizeof(block_state) <= RFI_STATIC_SHARED_BYTES, "the planner counts on this");
@@ -23,7 +26,20 @@ typedef struct team_block {
     char *shared; /* This holds the buckets, the list, and then the ring's slots. */
     team group;
     ring tiles;
+    uint32_t parities; /* See slices.cuh. */
 } team_block;
+
+#define STAMP(n)                                                                                   \
+    do {                                                                                           \
+        if (self->settings->dev & 1 && threadIdx.x == 0) {                                         \
+            if (n == 0)                                                                            \
+                self->state->started = clock();                                                    \
+            else                                                                                   \
+                ((uint32_t *)self->problem->indices                                                \
+                     .data)[self->problem->k * self->problem->segments.rows.count +                \
+                            blockIdx.x * 16 + n] = clock() - self->state->started;                 \
+        }                                                                                          \
+    } while (0)
 
 RFI_INLINE uint32_t lists_end(rfi_type type, const team_block *self) {
     return rfi_bucket_bytes(blockDim.x) + self->settings->capacity * rfi_rank_bytes(type);
@@ -65,10 +81,90 @@ RFI_INLINE histogram_memory common_histogram(const team_block *self) {
     return memory;
 }
 
-/* Readies the tally and the ring. No block may still be using either. */
+/* Readies the tallies and the ring for a pass. No block may still be using either. */
 RFI_INLINE void reset_team(team_block *self) {
-    if (is_leader(&self->group) && threadIdx.x == 0)
+    if (threadIdx.x == 0)
+        self->state->tally = {};
+    if (threadIdx.x == 0 && self->group.kind == RFI_TEAM_GRID && is_leader(&self->group))
         *common_tally(self) = {};
     fence_async_proxy(); /* The ring's slots were the spare list. */
     team_sync(&self->group);
+}
+
+/* Opens a segment, and returns false if it is queued for a later launch. The outputs' addresses are
+ * ready after the next barrier. */
+RFI_INLINE bool take_segment(rfi_type type, int32_t form, const team_block *self, int64_t row,
+                             topk_segment *segment) {
+    const topk_routing *routing = &self->settings->routing;
+    int32_t size = rfi_size_of(type);
+    bool is_elected = is_leader(&self->group) && threadIdx.x == 0, plain = form == TOPK_PLAIN;
+    *segment = open_segment(size, plain, self->problem, self->context, row, is_elected);
+    if (form == TOPK_GENERAL && segment->length > routing->longest_kept) {
+        if (is_elected)
+            queue_segment(self->problem, routing, self->context, segment);
+        return false;
+    }
+    if (threadIdx.x == blockDim.x - 1) {
+        self->state->output = topk_open_output(size, plain, self->problem, segment);
+        self->state->row = row;
+    }
+    return true;
+}
+
+/* Finds the team's row for this turn. A team has only one, unless it serves a queue. */
+RFI_INLINE bool find_row(int32_t form, team_block *self, uint32_t turn, int64_t *row) {
+    bool giant = self->group.kind == RFI_TEAM_CLUSTER;
+    *row = self->group.index + (int64_t)turn * self->group.count;
+    if (form != TOPK_QUEUED)
+        return turn == 0;
+    if (*row >= *queue_count(self->context, giant))
+        return false;
+    *row = *queue_entry(self->problem, self->context, giant, *row);
+    if (turn > 0) {
+        __syncthreads();
+        reset_team(self);
+    }
+    return true;
+}
+
+/* The whole block calls this, after a barrier. It selects the best `taken` of `count` rank keys,
+ * and writes them in the problem's order from `slot` on. */
+RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ties,
+                              select_memory memory, uint32_t count, uint32_t taken, uint32_t slot) {
+    const topk_problem *problem = self->problem;
+    bool wide = is_wide(type);
+    /* To order by index, the results get new rank keys and go round again to be sorted. */
+    for (int32_t order = problem->order;; order = TOPK_BY_VALUE, count = taken) {
+        select_best(wide, memory, count, taken, order == TOPK_BY_VALUE);
+        if (order != TOPK_BY_INDEX)
+            break;
+        RFI_ROLLED
+        for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x) {
+            result found = result_by_value(wide, ties, load_rank(wide, memory.ranks, i));
+            store_rank(wide, memory.ranks, i, rank_by_position(wide, found));
+        }
+        __syncthreads();
+    }
+    STAMP(9);
+    topk_output output = self->state->output;
+    RFI_ROLLED
+    for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
+        write_result(type, problem, &output, slot + i,
+                     result_in_order(wide, problem, ties, load_rank(wide, memory.ranks, i)));
+}
+
+/* Only the leader calls this, once the team has listed `count` rank keys in its common list. */
+RFI_INLINE select_memory fetch_survivors(rfi_type type, const team_block *self, uint32_t count) {
+    select_memory own = own_memory(type, self);
+    if (self->group.kind == RFI_TEAM_GRID) {
+        copy_ranks(is_wide(type), own.ranks, common_survivors(self).ranks, count);
+        __syncthreads();
+    }
+    return own;
+}
+
+RFI_INLINE void pad_results(rfi_type type, const team_block *self, uint32_t count) {
+    if (is_leader(&self->group) && count < self->problem->k)
+        topk_write_padding(rfi_size_of(type), self->problem, &self->state->output,
+                           count + threadIdx.x, self->problem->k, blockDim.x);
 }

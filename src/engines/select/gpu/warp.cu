@@ -1,322 +1,165 @@
-/* This kernel serves short rows, with k up to 32. A warp takes a row, and needs no block
- * barrier.
+/* This kernel serves many rows of up to some thousand elements, with k up to several hundred. A
+ * warp stages a row in shared memory and has it to itself, so it waits at no barrier.
  *
- * The k-th greatest of the lanes' maxima is a bound that k elements reach, and usually few more.
- * Only those few are ranked, by comparing all pairs, and lane i ends up with the i-th best. A
- * row of one chunk stays in registers throughout; a longer one is read a second time, from the
- * cache.
+ * One pass over the row gives a bound that k elements surely reach, and a second lists those that
+ * do. The few survivors are then selected and sorted in registers. A longer row is taken a chunk at
+ * a time, under a bound that rises.
  *
- * When later positions win ties the row is read backwards. So what is read later always loses a
- * tie, and the filter needs no more than keys. */
-#include "cuda/device/vector.cuh"
-#include "engines/select/gpu/results.cuh"
+ * Where rows are neighbouring columns in memory, the block's warps stage and write each other's, so
+ * that their accesses are coalesced. */
+#include "engines/select/gpu/warp_list.cuh"
 
-RFI_INLINE bool has_quick_key(rfi_type type) {
-    return type == RFI_FLOAT32 || type == RFI_BFLOAT16 || type == RFI_FLOAT16;
-}
+/* A thread helps to stage and write one row, as one of its 32 members. */
+typedef struct mover {
+    warp_row row;
+    uint32_t member;
+} mover;
 
-/* This key orders as rfi_key does, in half the instructions for the floats that widen to
- * float32, but cannot be undone. Adding zero turns -0 into +0 and every NaN into the greatest
- * one. */
-RFI_INLINE uint64_t quick_key(rfi_type type, uint64_t bits, uint64_t flip) {
-    if (!has_quick_key(type))
-        return rfi_key(type, bits, flip);
-    int32_t canonical = __float_as_int(rfi_to_float(type, bits) + 0.0f);
-    uint32_t sign = canonical >> 31, if_negative = flip ? 0 : UINT32_MAX;
-    return canonical ^ ((sign & if_negative) | (~sign & (if_negative ^ INT32_MAX)));
-}
-
-RFI_INLINE uint64_t greater_key(bool wide, uint64_t a, uint64_t b) {
-    return wide ? max(a, b) : max((uint32_t)a, (uint32_t)b);
-}
-
-RFI_INLINE bool reaches(bool wide, uint64_t key, uint64_t bound) {
-    return wide ? key >= bound : (uint32_t)key >= (uint32_t)bound;
-}
-
-/* A chunk is WARP_SIZE * items elements in reading order. A lane holds every 32nd of them, from
- * its own number on. */
-typedef struct chunk {
-    int32_t items; /* This is a constant. */
-    uint64_t *keys;
-    uint32_t first;
-    uint32_t present; /* Each key has a bit here. */
-} chunk;
-
-RFI_INLINE uint32_t position_read(const topk_problem *problem, const topk_segment *row,
-                                  uint32_t read_at) {
-    return problem->later_wins ? row->length - 1 - read_at : read_at;
-}
-
-RFI_INLINE bool is_solid_chunk(rfi_type type, const topk_problem *problem, const topk_segment *row,
-                               const chunk *part) {
-    return row->x.step == rfi_size_of(type) && !row->mask.size && !problem->later_wins &&
-           part->first + part->items * WARP_SIZE <= row->length;
-}
-
-RFI_INLINE void load_solid_chunk(rfi_type type, const topk_problem *problem,
-                                 const topk_segment *row, chunk *part) {
-    int32_t size = rfi_size_of(type);
-    const char *mine = row->x.first + (uint64_t)(part->first + lane_index()) * size;
-    part->present = UINT32_MAX;
-#pragma unroll
-    for (int i = 0; i < part->items; i++)
-        part->keys[i] =
-            quick_key(type, rfi_load_bits(size, mine + i * WARP_SIZE * size), problem->flip);
-}
-
-/* A masked element's key is 0, and a lane past the end repeats the last element. Neither can raise
- * a bound, which counts distinct keys. */
-RFI_INLINE void load_any_chunk(rfi_type type, const topk_problem *problem, const topk_segment *row,
-                               chunk *part) {
-    uint32_t first = part->first + lane_index(), last = row->length - 1;
-    part->present = first <= last ? (2u << min((last - first) / WARP_SIZE, 30)) - 1 : 0;
-#pragma unroll
-    for (int i = 0; i < part->items; i++) {
-        uint32_t position = position_read(problem, row, min(first + i * WARP_SIZE, last));
-        part->keys[i] = quick_key(type, rfi_load_bits(rfi_size_of(type), rfi_at(row->x, position)),
-                                  problem->flip);
-    }
-    if (!row->mask.size)
-        return;
-#pragma unroll
-    for (int i = 0; i < part->items; i++) {
-        uint32_t position = position_read(problem, row, min(first + i * WARP_SIZE, last));
-        uint32_t is_absent = !*rfi_at(row->mask, position);
-        part->keys[i] = is_absent ? 0 : part->keys[i];
-        part->present &= ~(is_absent << i);
-    }
-}
-
-RFI_INLINE void load_chunk(rfi_type type, const topk_problem *problem, const topk_segment *row,
-                           chunk *part) {
-    if (is_solid_chunk(type, problem, row, part))
-        load_solid_chunk(type, problem, row, part);
+/* This orders the work of a row's movers and that of its warp. */
+RFI_INLINE void sync_with_movers(shape of) {
+    if (of.form == TOPK_COLUMNS)
+        __syncthreads();
     else
-        load_any_chunk(type, problem, row, part);
+        __syncwarp();
 }
 
-RFI_INLINE uint64_t greatest_key(bool wide, const chunk *part) {
-    uint64_t greatest = part->keys[0];
-#pragma unroll
-    for (int i = 1; i < part->items; i++)
-        greatest = greater_key(wide, greatest, part->keys[i]);
-    return greatest;
+RFI_INLINE void stage_chunk(shape of, uint32_t first, uint32_t most_tiles, warp_row *row,
+                            mover *helping) {
+    uint32_t tiles = (row->indices.end - first + tile_length(of) - 1) / tile_length(of);
+    row->first = helping->row.first = first;
+    row->tiles = helping->row.tiles = of.extent == TOPK_ONE_TILE ? 1 : min(tiles, most_tiles);
+    if (first > 0)
+        sync_with_movers(of);
+    if (row->has_vectors)
+        stage_vectors(of, row);
+    else
+        stage_elements(of, &helping->row, helping->member);
+    sync_with_movers(of);
 }
 
-/* Returns the `wanted`-th greatest distinct key among the lanes, or 0. */
-RFI_INLINE uint64_t bound_from_lanes(bool wide, uint64_t mine, uint32_t wanted) {
-    uint64_t greatest = warp_fold_key(wide, RFI_OP_MAX, mine);
-#pragma unroll
-    for (uint32_t taken = 1; taken < WARP_SIZE && taken < wanted; taken++) {
-        mine = (wide ? mine == greatest : (uint32_t)mine == (uint32_t)greatest) ? 0 : mine;
-        greatest = warp_fold_key(wide, RFI_OP_MAX, mine);
-    }
-    return greatest;
+RFI_INLINE bool is_unbeatable(shape of, const warp_row *row, survivors list) {
+    return reaches(is_wide(of.type), list.least, rfi_all_bits(of.type)) &&
+           list.count >= row->segment.wanted;
 }
 
-/* Appends the elements that reach the bound to a list of `count`, and returns its new length. */
-RFI_INLINE uint32_t list_survivors(bool wide, const chunk *part, uint64_t bound, rank_list list,
-                                   uint32_t count) {
-    uint32_t hits = 0, tie = ~(part->first + lane_index());
-#pragma unroll
-    for (int i = 0; i < part->items; i++)
-        hits |= reaches(wide, part->keys[i], bound) ? 1u << i : 0;
-    hits &= part->present;
-    uint32_t slot = count + warp_scan(__popc(hits));
-#pragma unroll
-    for (int i = 0; i < part->items; i++)
-        if (hits & 1u << i)
-            store_rank(wide, list, slot++, make_rank(wide, part->keys[i], tie - i * WARP_SIZE));
-    __syncwarp();
-    return __shfl_sync(ALL_LANES, slot, WARP_SIZE - 1);
-}
-
-RFI_INLINE rank take_batch(bool wide, rank_list batch, uint32_t count) {
-    return lane_index() < count ? load_rank(wide, batch, lane_index()) : NO_RANK;
-}
-
-/* Sorts the first 32 of a list's `count` rank keys, and needs room for 32. Lane i has taken its
- * i-th, and gets the i-th best. */
-RFI_INLINE rank sort_batch(bool wide, rank_list batch, uint32_t count, rank mine) {
-    /* This pads the list, so the loop needs no tail. */
-    store_rank(wide, batch, lane_index(), mine);
-    __syncwarp();
-    uint32_t place = 0;
+/* Lists the chunk's elements that reach the bound. When ties or a weak bound fill the list, it is
+ * cut back to the results so far, and a later element must beat the last of them. */
+RFI_INLINE void list_survivors(shape of, const warp_row *row, uint64_t *bound, survivors *list) {
+    bool wide = is_wide(of.type);
     RFI_ROLLED
-    for (uint32_t first = 0; first < min(count, WARP_SIZE); first += 4) {
-#pragma unroll
-        for (uint32_t i = 0; i < 4; i++)
-            place = count_if_better(wide, place, load_rank(wide, list_from(batch, first), i), mine);
+    for (uint32_t tile = 0; tile < row->tiles; tile++) {
+        RFI_ROLLED
+        for (uint32_t hits = UINT32_MAX; !is_unbeatable(of, row, *list);) {
+            hits &= hits_in_run(of, row, tile, *bound);
+            if (append_hits(of, row, tile, &hits, list))
+                break;
+            *list = keep_best(of, row, *list, row->segment.wanted);
+            *bound = greater_key(wide, *bound, list->least + 1);
+        }
     }
-    __syncwarp();
-    store_rank(wide, batch, lane_index() < count ? place : lane_index(), mine);
-    __syncwarp();
-    return load_rank(wide, batch, lane_index());
 }
 
-/* Returns the best 32 of two sorted sets. Each lane's better of one and the other reversed is a
- * bitonic sequence of exactly those, which five exchanges sort. */
-RFI_INLINE rank merge_lanes(bool wide, rank first, rank second) {
-    rank mine = better_rank(wide, first, shuffle_rank(wide, second, WARP_SIZE - 1 - lane_index()));
-    RFI_ROLLED
-    for (uint32_t distance = WARP_SIZE / 2; distance > 0; distance /= 2) {
-        rank other = shuffle_rank(wide, mine, lane_index() ^ distance);
-        mine = outranks(wide, mine, other) == !(lane_index() & distance) ? mine : other;
-    }
-    return trimmed(wide, mine);
-}
-
-/* Gives lane i the i-th best of a list, for the first `wanted` lanes. */
-RFI_INLINE rank best_of_list(bool wide, rank_list list, uint32_t count, uint32_t wanted) {
-    rank best = sort_batch(wide, list, count, take_batch(wide, list, count));
-    RFI_ROLLED
-    for (uint32_t first = WARP_SIZE; first < count; first += WARP_SIZE) {
-        rank_list batch = list_from(list, first);
-        rank mine = take_batch(wide, batch, count - first);
-        if (__any_sync(ALL_LANES, outranks(wide, mine, shuffle_rank(wide, best, wanted - 1))))
-            best = merge_lanes(wide, best, sort_batch(wide, batch, count - first, mine));
-    }
-    return best;
-}
-
-/* A key of up to 16 bits leaves room in its word for the position. Each round then takes the best
- * word that is left: after the last winner is subtracted, it and those before it are the least. */
-RFI_INLINE rank best_of_words(rfi_type type, const chunk *part, uint32_t wanted) {
-    enum { MOST_ITEMS = 16, TIE_MASK = 2 * MOST_ITEMS * WARP_SIZE - 1 };
-    uint32_t words[MOST_ITEMS], winner = 0, mine = 0;
-#pragma unroll
-    for (int i = 0; i < part->items; i++) {
-        uint32_t key = part->keys[i] << (has_quick_key(type) ? 0 : 16);
-        uint32_t tie = TIE_MASK - lane_index() - i * WARP_SIZE;
-        words[i] = part->present & 1u << i ? (key & ~TIE_MASK) | tie : 0;
-    }
-#pragma unroll
-    for (uint32_t place = 0; place < WARP_SIZE && place < wanted; place++) {
-        uint32_t next = words[0] - winner;
-#pragma unroll
-        for (int i = 1; i < part->items; i++)
-            next = max(next, words[i] - winner);
-        winner += warp_fold(RFI_OP_MAX, next);
-        mine = lane_index() == place ? winner : mine;
-    }
-    return mine | ~TIE_MASK;
-}
-
-/* The chunk must hold the whole row. Only the tie-break of the result has a meaning. */
-RFI_INLINE rank best_of_chunk(rfi_type type, const chunk *part, uint32_t wanted, rank_list list) {
-    bool wide = is_wide(type);
-    if (rfi_size_of(type) <= 2)
-        return best_of_words(type, part, wanted);
-    uint64_t bound = bound_from_lanes(wide, greatest_key(wide, part), wanted);
-    return best_of_list(wide, list, list_survivors(wide, part, bound, list, 0), wanted);
-}
-
-RFI_INLINE rank best_of_short_row(rfi_type type, const topk_problem *problem,
-                                  const topk_segment *row, chunk *part, rank_list list) {
-    /* This case is apart so that its `present` is a constant. */
-    if (is_solid_chunk(type, problem, row, part)) {
-        load_solid_chunk(type, problem, row, part);
-        return best_of_chunk(type, part, row->wanted, list);
-    }
-    load_any_chunk(type, problem, row, part);
-    return best_of_chunk(type, part, row->wanted, list);
-}
-
-/* Goes from the last chunk to the first, which so stays loaded. */
-RFI_INLINE uint64_t bound_from_row(rfi_type type, const topk_problem *problem,
-                                   const topk_segment *row, chunk *part) {
-    bool wide = is_wide(type);
-    enum { PREFETCHED = 8192 };
-    uint32_t size = part->items * WARP_SIZE;
-    uint64_t greatest = 0;
-    /* The loads ask for only one chunk at a time. */
-    if (row->x.step == rfi_size_of(type) && row->length > size)
-        prefetch_lines(row->x.first, min(row->length, PREFETCHED) * rfi_size_of(type));
-    part->first = (row->length + size - 1) / size * size;
+RFI_INLINE survivors find_survivors(shape of, uint32_t most_tiles, warp_row *row, mover *helping) {
+    uint32_t wanted = row->segment.wanted, first = 0;
+    bool needs_bound = row->segment.length > of.slots * WARP_SIZE && wanted > 0;
+    uint64_t maxima[MOST_SLOTS] = {}, bound = 0;
+    survivors list = {};
     RFI_ROLLED
     do {
-        part->first -= size;
-        load_chunk(type, problem, row, part);
-        greatest = greater_key(wide, greatest, greatest_key(wide, part));
-    } while (part->first > 0);
-    return bound_from_lanes(wide, greatest, row->wanted);
+        stage_chunk(of, first, most_tiles, row, helping);
+        if (needs_bound) {
+            fold_groups(of, row, maxima);
+            bound = greater_key(is_wide(of.type), bound, bound_from_groups(of, maxima, wanted));
+        }
+        list.least = first == 0 ? bound : list.least;
+        if (wanted > 0)
+            list_survivors(of, row, &bound, &list);
+        first += most_tiles * tile_length(of);
+    } while (of.extent == TOPK_MANY_CHUNKS && first < row->indices.end);
+    return list;
 }
 
-/* When ties or a weak bound fill the list, it is cut back to the rank keys wanted and
- * the bound rises. */
-RFI_INLINE rank best_of_long_row(rfi_type type, const topk_problem *problem,
-                                 const topk_segment *row, chunk *part, rank_list list) {
-    bool wide = is_wide(type);
-    uint64_t bound = bound_from_row(type, problem, row, part);
-    RFI_ROLLED
-    for (uint32_t count = 0;; load_chunk(type, problem, row, part)) {
-        if (__any_sync(ALL_LANES, reaches(wide, greatest_key(wide, part), bound)))
-            count = list_survivors(wide, part, bound, list, count);
-        part->first += part->items * WARP_SIZE;
-        if (part->first < row->length && count <= 2 * WARP_SIZE)
-            continue;
-
-        rank best = best_of_list(wide, list, count, row->wanted);
-        bound = key_of(wide, shuffle_rank(wide, best, row->wanted - 1)) + 1;
-        /* The second test finds that no later key can win. */
-        if (part->first >= row->length || reaches(wide, 0, bound))
-            return best;
-        store_rank(wide, list, lane_index(), best);
-        __syncwarp();
-        count = row->wanted;
+/* Leaves the results at the front of the list, in the problem's order, and returns their number. */
+RFI_INLINE uint32_t order_results(shape of, const warp_row *row, survivors list) {
+    uint32_t wanted = row->segment.wanted;
+    if (of.slots == 1 && row->problem->order != TOPK_BY_INDEX) {
+        sort_by_counting(of, row, list.count);
+        return min(list.count, wanted);
     }
+    if (list.count > wanted)
+        list = keep_best(of, row, list, wanted);
+    if (of.sorted > 0)
+        sort_by_network(of, row, list.count);
+    return list.count;
 }
 
-/* This reads the values again, from the cache. */
-RFI_INLINE void write_row(int32_t size, bool plain, const topk_problem *problem,
-                          const topk_segment *segment, rank best) {
-    uint32_t slot = lane_index();
-    bool is_found = slot < segment->wanted && tie_of(best) != 0;
-    uint32_t position = is_found ? position_read(problem, segment, ~tie_of(best)) : UINT32_MAX;
-    if (problem->order == TOPK_BY_INDEX) {
-        uint32_t earlier = 0;
-        RFI_ROLLED
-        for (uint32_t lane = 0; lane < segment->wanted; lane++)
-            earlier += __shfl_sync(ALL_LANES, position, lane) < position;
-        slot = is_found ? earlier : slot;
+RFI_INLINE void write_results(shape of, const mover *helping, uint32_t count) {
+    const warp_row *row = &helping->row;
+    const topk_problem *problem = row->problem;
+    int32_t size = rfi_size_of(of.type);
+    topk_output output = topk_open_output(size, of.form == TOPK_PLAIN, problem, &row->segment);
+    bool is_reversed = row->is_backwards && problem->order == TOPK_BY_INDEX;
+#pragma unroll 2
+    for (uint32_t slot = helping->member; slot < count; slot += WARP_SIZE) {
+        uint32_t index = listed_index(of, row, is_reversed ? count - 1 - slot : slot);
+        topk_write_slot(size, &output, slot, bits_at(of, row, index),
+                        topk_index_at(&output, position_at(row, index)));
+        if (of.slots == 1)
+            break;
     }
-    if (slot >= (uint32_t)problem->k)
+    topk_write_padding(size, problem, &output, count + helping->member, problem->k, WARP_SIZE);
+}
+
+RFI_INLINE void select_row(shape of, const topk_problem *problem,
+                           const topk_warp_settings *settings, const rfi_context *context,
+                           int64_t number, char *shared) {
+    warp_row row = open_row(of, problem, context, number, lane_index() == 0, shared);
+    if (of.form == TOPK_GENERAL && row.segment.length > settings->routing.longest_kept) {
+        if (lane_index() == 0)
+            queue_segment(problem, &settings->routing, context, &row.segment);
         return;
-    topk_output output = topk_open_output(size, plain, problem, segment);
-    topk_write_slot(size, &output, slot,
-                    is_found ? topk_bits_at(size, &output, position) : problem->padding,
-                    is_found ? topk_index_at(&output, position) : -1);
+    }
+    mover helping = {row, lane_index()};
+    uint32_t count = order_results(of, &row, find_survivors(of, settings->tiles, &row, &helping));
+    __syncwarp();
+    write_results(of, &helping, count);
+}
+
+/* The whole block calls this. Warps past the last row repeat it, and write nothing. */
+RFI_INLINE void select_columns(shape of, const topk_problem *problem,
+                               const topk_warp_settings *settings, const rfi_context *context,
+                               char *shared) {
+    __shared__ uint32_t counts[WARP_SIZE];
+    uint32_t own = warp_index(), helped = threadIdx.x & (warp_count() - 1);
+    int64_t first = block_number() * warp_count(), last = problem->segments.rows.count - 1;
+    warp_row row = open_row(of, problem, context, rfi_min(first + own, last), lane_index() == 0,
+                            shared + own * settings->warp_bytes);
+    mover helping = {open_row(of, problem, context, rfi_min(first + helped, last), false,
+                              shared + helped * settings->warp_bytes),
+                     threadIdx.x >> (__ffs(warp_count()) - 1)};
+    uint32_t count = order_results(of, &row, find_survivors(of, settings->tiles, &row, &helping));
+    if (lane_index() == 0)
+        counts[own] = count;
+    __syncthreads();
+    if (first + helped <= last)
+        write_results(of, &helping, counts[helped]);
 }
 
 #include "constants.h"
 
-KERNEL(TOPK_WARPS *WARP_SIZE, 1)
-topk_warp(PARAMETER topk_problem problem, PARAMETER topk_routing routing,
+KERNEL(TOPK_WARP_MOST_THREADS(SPEC_TYPE, SPEC_SLOTS), 1)
+topk_warp(PARAMETER topk_problem problem, PARAMETER topk_warp_settings settings,
           PARAMETER rfi_context context) {
-    enum { CAPACITY = (SPEC_ITEMS + (SPEC_ONE_CHUNK ? 0 : 2)) * WARP_SIZE };
-    __shared__ __align__(16) uint64_t leading[TOPK_WARPS][CAPACITY];
-    __shared__ uint32_t ties[TOPK_WARPS][CAPACITY];
-    uint32_t warp = warp_index(), size = rfi_size_of(SPEC_TYPE);
-    rank_list list = {leading[warp], ties[warp]};
+    extern __shared__ __align__(16) char shared[];
+    const shape of = {SPEC_TYPE, SPEC_FORM, SPEC_EXTENT, SPEC_VECTORS, SPEC_SLOTS, SPEC_SORTED};
+    uint32_t warp = warp_index();
+    int64_t number = block_number() * warp_count() + warp;
+    if (is_small_launch())
+        start_early(&problem, &settings, sizeof settings);
     wait_for_previous_kernel();
     let_next_kernel_start();
-
-    int64_t row = block_number() * TOPK_WARPS + warp;
-    if (row >= problem.segments.rows.count)
-        return;
-    topk_segment segment =
-        open_segment(size, SPEC_PLAIN, &problem, &context, row, lane_index() == 0);
-    if (!SPEC_PLAIN && segment.length > routing.longest_kept) {
-        if (lane_index() == 0)
-            queue_segment(&problem, &routing, &context, &segment);
-        return;
-    }
-    uint64_t keys[SPEC_ITEMS];
-    chunk part = {SPEC_ITEMS, keys};
-    rank best = NO_RANK;
-    if (segment.wanted > 0)
-        best = SPEC_ONE_CHUNK ? best_of_short_row(SPEC_TYPE, &problem, &segment, &part, list)
-                              : best_of_long_row(SPEC_TYPE, &problem, &segment, &part, list);
-    write_row(size, SPEC_PLAIN, &problem, &segment, best);
+    if (SPEC_FORM == TOPK_COLUMNS)
+        select_columns(of, &problem, &settings, &context, shared);
+    else if (number < problem.segments.rows.count)
+        select_row(of, &problem, &settings, &context, number, shared + warp * settings.warp_bytes);
 }

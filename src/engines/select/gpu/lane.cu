@@ -1,0 +1,167 @@
+/* This kernel serves many short rows, with a small k. A lane takes a row, and keeps its best in
+ * registers: it sorts each next few elements by a network, and merges them in. No lane waits for
+ * another, and the time does not depend on the data.
+ *
+ * Rows that are neighbouring columns in memory are read where they lie. Dense rows, whose accesses
+ * would not be coalesced, go through shared memory, and so do their results. */
+#include "cuda/device/cp_async.cuh"
+#include "cuda/device/vector.cuh"
+#include "engines/select/gpu/results.cuh"
+#include "engines/sort/gpu/network.cuh"
+
+enum { IN_FLIGHT = TOPK_LANE_MAX_K, NO_POSITION = ENTRY_TIE_MASK };
+
+RFI_INLINE uint32_t tie_for(const topk_problem *problem, uint32_t position) {
+    return position * (problem->later_wins ? 1 : -1) + (problem->later_wins ? 1 : ENTRY_TIE_MASK);
+}
+
+/* An absent entry gives NO_POSITION. */
+RFI_INLINE uint32_t position_in(const topk_problem *problem, entry found) {
+    uint32_t tie = entry_tie(found);
+    return (problem->later_wins ? tie - 1 : ~tie) & ENTRY_TIE_MASK;
+}
+
+/* Merges the elements from `first` into the best. With `is_full`, all of them are present. */
+RFI_INLINE void merge_elements(rfi_type type, int32_t items, bool is_full,
+                               const topk_problem *problem, const topk_segment *row, uint32_t first,
+                               entry *best) {
+    uint32_t count = is_full ? IN_FLIGHT : min(row->length - first, IN_FLIGHT);
+    uint32_t present = (1u << count) - 1;
+    uint64_t bits[IN_FLIGHT];
+    const char *address = rfi_at(row->x, first);
+#pragma unroll
+    for (uint32_t i = 0; i < IN_FLIGHT; i++, address += row->x.step)
+        bits[i] = i < count ? rfi_load_bits(rfi_size_of(type), address) : 0;
+#pragma unroll 4
+    for (uint32_t i = 0; !is_full && row->mask.size && i < count; i++)
+        present ^= !*rfi_at(row->mask, first + i) << i;
+#pragma unroll
+    for (uint32_t begin = 0; begin < IN_FLIGHT; begin += items) {
+        if (begin >= count)
+            break;
+        entry batch[TOPK_LANE_MAX_K];
+#pragma unroll
+        for (uint32_t i = 0; i < items; i++) {
+            uint64_t key = quick_key(type, bits[begin + i], problem->flip);
+            uint32_t tie = tie_for(problem, first + begin + i);
+            batch[i] = present >> (begin + i) & 1 ? make_entry(type, key, tie) : no_entry();
+        }
+        sort_in_lane(type, batch, items);
+        keep_greater_half(type, best, batch, items);
+    }
+}
+
+/* Fills `best` with the row's best `items`, in order. */
+RFI_INLINE void find_best(rfi_type type, int32_t items, const topk_problem *problem,
+                          const topk_segment *row, entry *best) {
+    uint32_t first = 0;
+    RFI_ROLLED
+    for (; first + IN_FLIGHT <= row->length && !row->mask.size; first += IN_FLIGHT)
+        merge_elements(type, items, true, problem, row, first, best);
+    RFI_ROLLED
+    for (; first < row->length; first += IN_FLIGHT)
+        merge_elements(type, items, false, problem, row, first, best);
+}
+
+/* Gives the results' positions in the problem's order, and NO_POSITION for the padding. */
+RFI_INLINE void order_positions(int32_t items, const topk_problem *problem, const entry *best,
+                                uint32_t wanted, uint32_t *positions) {
+    entry earliest[TOPK_LANE_MAX_K];
+#pragma unroll
+    for (int32_t i = 0; i < items; i++)
+        earliest[i] = {{i < wanted ? position_in(problem, best[i]) ^ NO_POSITION : 0}};
+    if (problem->order == TOPK_BY_INDEX)
+        sort_in_lane(RFI_UINT16, earliest, items);
+#pragma unroll
+    for (int32_t i = 0; i < items; i++)
+        positions[i] = earliest[i].words[0] ^ NO_POSITION;
+}
+
+RFI_INLINE void select_in_place(rfi_type type, int32_t items, const topk_problem *problem,
+                                const rfi_context *context, int64_t number) {
+    int32_t size = rfi_size_of(type);
+    topk_segment row = open_segment(size, false, problem, context, number, true);
+    entry best[TOPK_LANE_MAX_K] = {};
+    uint32_t positions[TOPK_LANE_MAX_K];
+    find_best(type, items, problem, &row, best);
+    order_positions(items, problem, best, row.wanted, positions);
+    topk_output output = topk_open_output(size, false, problem, &row);
+#pragma unroll
+    for (int32_t slot = 0; slot < items && slot < problem->k; slot++) {
+        uint32_t position = positions[slot];
+        if (position == NO_POSITION)
+            topk_write_slot(size, &output, slot, problem->padding, -1);
+        else if (problem->order == TOPK_BY_INDEX)
+            topk_write_slot(size, &output, slot, topk_bits_at(size, &output, position),
+                            topk_index_at(&output, position));
+        else
+            write_result(type, problem, &output, slot, {entry_key(type, best[slot]), position});
+    }
+}
+
+/* The warp copies `count` dense rows from `first`, which starts a vector. */
+RFI_INLINE void stage_rows(int32_t size, const topk_problem *problem,
+                           const topk_lane_settings *settings, int64_t first, uint32_t count,
+                           char *shared) {
+    uint32_t elements = count * (uint32_t)problem->segments.row_length;
+    span rows = {rfi_plain_line(size, &problem->x, first).first, size, 0, elements};
+#pragma unroll 4
+    for (uint32_t v = lane_index(); v < elements / per_vector(size); v += WARP_SIZE)
+        cp_async((vector *)shared + v + __umulhi(v, settings->gaps_per_vector),
+                 (const vector *)rows.origin + v);
+    cp_async_commit();
+    if (elements % per_vector(size) > 0) /* Such rows have no gaps. */
+        load_edges(size, &rows, 0, elements, shared);
+    cp_async_wait(0);
+    __syncwarp();
+}
+
+RFI_INLINE void select_staged(rfi_type type, int32_t items, const topk_problem *problem,
+                              const topk_lane_settings *settings, int64_t first, char *shared) {
+    int32_t size = rfi_size_of(type);
+    uint32_t count = rfi_min(problem->segments.rows.count - first, WARP_SIZE), k = problem->k;
+    uint16_t *results = (uint16_t *)(shared + WARP_SIZE * settings->row_bytes);
+    stage_rows(size, problem, settings, first, count, shared);
+    if (lane_index() < count) {
+        topk_segment row = topk_open_segment(size, true, problem, first + lane_index(), NULL);
+        row.x.first = shared + lane_index() * settings->row_bytes;
+        entry best[TOPK_LANE_MAX_K] = {};
+        uint32_t positions[TOPK_LANE_MAX_K];
+        find_best(type, items, problem, &row, best);
+        order_positions(items, problem, best, row.wanted, positions);
+#pragma unroll
+        for (int32_t slot = 0; slot < items && slot < k; slot++)
+            results[lane_index() * k + slot] = positions[slot];
+    }
+    __syncwarp();
+
+    /* The outputs are dense too, so the warp's rows of results make one line. */
+    topk_segment all = {first};
+    topk_output output = topk_open_output(size, true, problem, &all);
+#pragma unroll
+    for (uint32_t i = 0, at = lane_index(); i < items && at < count * k; i++, at += WARP_SIZE) {
+        const char *row = shared + (at * settings->rows_per_result >> 16) * settings->row_bytes;
+        uint32_t position = results[at];
+        bool is_found = position != NO_POSITION;
+        topk_write_slot(size, &output, at,
+                        is_found ? rfi_load_bits(size, row + position * size) : problem->padding,
+                        is_found ? (int64_t)position : -1);
+    }
+}
+
+#include "constants.h"
+
+KERNEL(TOPK_LANE_THREADS, 1)
+topk_lane(PARAMETER topk_problem problem, PARAMETER topk_lane_settings settings,
+          PARAMETER rfi_context context) {
+    extern __shared__ __align__(16) char shared[];
+    uint32_t warp = warp_index();
+    int64_t first = block_number() * blockDim.x + warp * WARP_SIZE;
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    if (SPEC_STAGED && first < problem.segments.rows.count)
+        select_staged(SPEC_TYPE, SPEC_ITEMS, &problem, &settings, first,
+                      shared + warp * settings.warp_bytes);
+    if (!SPEC_STAGED && first + lane_index() < problem.segments.rows.count)
+        select_in_place(SPEC_TYPE, SPEC_ITEMS, &problem, &context, first + lane_index());
+}

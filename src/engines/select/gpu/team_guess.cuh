@@ -1,0 +1,65 @@
+/* How a team of team.cu samples its row, while the row's first tiles are on their way. */
+#pragma once
+
+#include "engines/select/gpu/team_block.cuh"
+
+/* A grid samples together. Each block folds its threads' maxima into a few groups and publishes
+ * them, and each thread takes back some of the whole team's. This has a team barrier. */
+RFI_INLINE rank pool_samples(rfi_type type, team_block *self, rank mine) {
+    bool wide = is_wide(type);
+    uint32_t per_block = self->settings->groups_per_block;
+    rank_list in_block = own_memory(type, self).ranks;
+    rank_list in_team =
+        rank_list_in(common_bytes(self, lists_end(type, self)), self->group.blocks * per_block);
+    store_rank(wide, in_block, threadIdx.x, mine);
+    __syncthreads();
+    if (threadIdx.x < WARP_SIZE) {
+        for (uint32_t i = threadIdx.x + WARP_SIZE; i < blockDim.x; i += WARP_SIZE)
+            mine = better_rank(wide, mine, load_rank(wide, in_block, i));
+        for (uint32_t distance = WARP_SIZE / 2; distance >= per_block; distance /= 2)
+            mine = better_rank(wide, mine, shuffle_rank(wide, mine, lane_index() ^ distance));
+        if (threadIdx.x < per_block)
+            store_rank(wide, in_team, self->group.block * per_block + threadIdx.x, mine);
+    }
+    team_sync(&self->group);
+    mine = NO_RANK;
+    for (uint32_t i = threadIdx.x; i < self->group.blocks * per_block; i += blockDim.x)
+        mine = better_rank(wide, mine, load_rank(wide, in_team, i));
+    return mine;
+}
+
+/* Starts a pass, and returns a rank key that almost surely `wanted` elements reach, or NO_RANK. A
+ * cluster's warps also leave the best of their samples in `warp_ranges`.
+ *
+ * Unless a grid pools them, all blocks read the same sample, which is quicker than exchanging parts
+ * of it. Its loads go first, or they would queue behind the tiles. */
+RFI_INLINE rank start_and_guess(rfi_type type, team_block *self, const ranked_row *row,
+                                uint32_t wanted) {
+    const team *group = &self->group;
+    const topk_team_settings *settings = self->settings;
+    bool pooled = group->kind == RFI_TEAM_GRID && settings->groups_per_block > 0;
+    uint32_t blocks = pooled ? group->blocks : 1, length = row_length(row);
+    uint32_t draws = count_draws(length, wanted, blocks * blockDim.x, settings->sample_stride);
+    draw_pattern pattern =
+        plan_draws(length, max(draws, 1), settings->run_bits, pooled ? group->block : 0, blocks);
+    pattern.draws = draws;
+    draw_batch batch = load_draws(type, row, pattern, 0);
+    if (!(settings->dev & 2))
+        start_pass(type, group, &self->tiles, row);
+    STAMP(1);
+    group_counts expected = expect_groups(blockDim.x, draws * blocks, wanted, length);
+
+    rank mine = finish_draws(type, row, pattern, batch);
+    if (settings->dev & 2)
+        start_pass(type, group, &self->tiles, row);
+    STAMP(2);
+    if (pooled)
+        mine = pool_samples(type, self, mine);
+    if (group->kind == RFI_TEAM_CLUSTER) {
+        rank best = warp_fold_rank(is_wide(type), RFI_OP_MAX, mine);
+        if (lane_index() == 0)
+            self->state->scratch.warp_ranges[threadIdx.x / WARP_SIZE].best = best;
+    }
+    bool can_guess = draws > 0 && expected.most <= blockDim.x;
+    return can_guess ? bisect_threads(type, mine, expected.most) : NO_RANK;
+}

@@ -1,0 +1,213 @@
+/* Plans the selection's kernels in which a thread or a warp takes a row. */
+#include "engines/select/geometry.h"
+#include "engines/select/planner.h"
+
+static const rfi_kernel copy_kernel = {
+    .name = "topk_copy",
+    .source = RFI_EMBEDDED("engines/select/gpu/copy.cu"),
+    .constants = {"SPEC_SIZE", "SPEC_PLAIN"},
+    .faults = &select_faults,
+};
+static const rfi_kernel pairs_kernel = {
+    .name = "topk_pairs",
+    .source = RFI_EMBEDDED("engines/select/gpu/pairs.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_PLAIN"},
+    .faults = &select_faults,
+};
+static const rfi_kernel lane_kernel = {
+    .name = "topk_lane",
+    .source = RFI_EMBEDDED("engines/select/gpu/lane.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_STAGED"},
+    .faults = &select_faults,
+};
+static const rfi_kernel warp_kernel = {
+    .name = "topk_warp",
+    .source = RFI_EMBEDDED("engines/select/gpu/warp.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_FORM", "SPEC_EXTENT", "SPEC_VECTORS", "SPEC_SLOTS",
+                  "SPEC_SORTED"},
+    .faults = &select_faults,
+};
+static const rfi_kernel radix_kernel = {
+    .name = "topk_radix",
+    .source = RFI_EMBEDDED("engines/select/gpu/radix.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_STAGE", "SPEC_READS_X"},
+    .faults = &select_faults,
+};
+
+enum { VECTOR_BYTES = 16, BANK_ROW_BYTES = 128 };
+
+/* Even a very short row gets eight lanes, so that each access fills a sector. */
+void rfi_topk_plan_copy(const topk_planner *self) {
+    int64_t k = self->problem->k;
+    int64_t slots =
+        rfi_power_of_two_above(rfi_min(k, (int64_t)TOPK_COPY_THREADS * TOPK_COPY_SLOTS));
+    int64_t lanes = rfi_max(slots / TOPK_COPY_SLOTS, rfi_min(slots, 8));
+    topk_copy_settings settings = {(uint32_t)rfi_log2(lanes),
+                                   rfi_divide_up(k, lanes * TOPK_COPY_SLOTS)};
+    rfi_add_step(self->plan, (rfi_variant){&copy_kernel, {self->problem->x.size, self->is_plain}},
+                 rfi_divide_up(self->rows * settings.pieces, TOPK_COPY_THREADS / lanes),
+                 TOPK_COPY_THREADS, &settings, sizeof settings);
+}
+
+void rfi_topk_plan_pairs(const topk_planner *self) {
+    int64_t lanes = rfi_max(self->longest, 1);
+    int64_t rows = rfi_min(TOPK_PAIRS_THREADS / lanes, self->rows / self->gpu->multiprocessors);
+    topk_pairs_settings settings = {(uint32_t)lanes, (uint32_t)rfi_max(rows, 1)};
+    int64_t threads = rfi_round_up(settings.rows * lanes, 32);
+    rfi_add_step(self->plan, (rfi_variant){&pairs_kernel, {self->problem->type, self->is_plain}},
+                 rfi_divide_up(self->rows, settings.rows), (int32_t)threads, &settings,
+                 sizeof settings)
+        ->shared_bytes = (int32_t)topk_rank_bytes(self, threads);
+}
+
+int64_t rfi_topk_radix_lists(const topk_planner *self) {
+    return rfi_min(self->problem->x.size - 1, 2);
+}
+
+void rfi_topk_add_radix(const topk_planner *self, int64_t parts) {
+    rfi_type type = self->problem->type;
+    int64_t tile = topk_radix_tile(type), lists[2] = {0};
+    int64_t part_length = rfi_round_up(rfi_divide_up(rfi_max(self->longest, 1), parts), tile);
+    parts = rfi_max(rfi_divide_up(self->longest, part_length), 1);
+    rfi_add_workspace(self->plan,
+                      self->rows * parts * TOPK_RADIX_DIGITS * (int64_t)sizeof(uint32_t));
+    for (int64_t list = 0; list < rfi_topk_radix_lists(self); list++)
+        lists[list] =
+            rfi_add_workspace(self->plan, topk_rank_bytes(self, self->rows * self->longest));
+
+    for (int32_t byte = 0; byte < rfi_size_of(type); byte++) {
+        topk_radix_settings settings = {(uint32_t)parts, (uint32_t)part_length, 8 * (uint32_t)byte,
+                                        lists[(byte + 1) % 2], lists[byte % 2]};
+        rfi_variant variant = {&radix_kernel, {type, TOPK_RADIX_COUNT, byte == 0}};
+        rfi_add_step(self->plan, variant, self->rows * parts, TOPK_RADIX_THREADS, &settings,
+                     sizeof settings);
+        variant.constants[1] = byte + 1 < rfi_size_of(type) ? TOPK_RADIX_MOVE : TOPK_RADIX_WRITE;
+        rfi_add_step(self->plan, variant, self->rows * parts, TOPK_RADIX_THREADS, &settings,
+                     sizeof settings)
+            ->shared_bytes = (int32_t)(sizeof(topk_radix_tables) + topk_rank_bytes(self, tile));
+    }
+}
+
+static const struct {
+    int32_t staged_row_bytes, block_bytes;
+} lane_policy = {
+    .staged_row_bytes = 1 << 10, /* Longer rows would leave too few warps in shared memory. */
+    .block_bytes = 24 << 10,     /* Small blocks fill shared memory better. */
+};
+
+bool rfi_topk_lanes_can_stage(const topk_planner *self) {
+    const topk_problem *problem = self->problem;
+    int64_t row_bytes = self->longest * self->element_bytes;
+    return self->is_plain && row_bytes <= lane_policy.staged_row_bytes &&
+           (uintptr_t)problem->x.data % VECTOR_BYTES == 0 &&
+           problem->x.row_stride[0] == row_bytes &&
+           problem->values.row_stride[0] == problem->k * problem->values.size &&
+           problem->indices.row_stride[0] == problem->k * problem->indices.size;
+}
+
+static topk_lane_settings staged_lanes(const topk_planner *self) {
+    int64_t k = self->problem->k, row_bytes = self->longest * self->element_bytes;
+    bool has_gaps =
+        row_bytes > 0 && row_bytes / VECTOR_BYTES % 2 == 0 && row_bytes % VECTOR_BYTES == 0;
+    int64_t pitch = row_bytes + (has_gaps ? VECTOR_BYTES : 0);
+    return (topk_lane_settings){
+        .warp_bytes = (uint32_t)(32 * (pitch + k * (int64_t)sizeof(uint16_t))),
+        .row_bytes = (uint32_t)pitch,
+        .gaps_per_vector =
+            has_gaps ? (uint32_t)rfi_divide_up((int64_t)VECTOR_BYTES << 32, row_bytes) : 0,
+        .rows_per_result = (uint32_t)rfi_divide_up(1 << 16, k),
+    };
+}
+
+void rfi_topk_plan_lanes(const topk_planner *self) {
+    bool stages = rfi_topk_lanes_can_stage(self);
+    topk_lane_settings settings = stages ? staged_lanes(self) : (topk_lane_settings){0};
+    int64_t warps = TOPK_LANE_THREADS / 32;
+    while (warps > 1 && warps * settings.warp_bytes > lane_policy.block_bytes)
+        warps /= 2;
+    int32_t items = (int32_t)rfi_power_of_two_above(self->problem->k);
+    rfi_add_step(self->plan, (rfi_variant){&lane_kernel, {self->problem->type, items, stages}},
+                 rfi_divide_up(self->rows, 32 * warps), (int32_t)(32 * warps), &settings,
+                 sizeof settings)
+        ->shared_bytes = (int32_t)(warps * settings.warp_bytes);
+}
+
+static const struct {
+    int32_t whole_row_bytes, chunk_bytes, column_chunk_bytes, block_bytes, column_run_bytes;
+} warp_policy = {
+    .whole_row_bytes = 17 << 10,   /* A row up to this size is staged whole. */
+    .chunk_bytes = 8 << 10,        /* A longer one is cut into chunks of about this size, */
+    .column_chunk_bytes = 4 << 10, /* or this if it is a column or has a length of its own. */
+    .block_bytes = 12 << 10,       /* Small blocks fill shared memory better. */
+    .column_run_bytes = 64,        /* A block takes enough columns to read runs of this size. */
+};
+
+/* Returns the vectors that a row may touch. */
+static int64_t row_vectors(const topk_planner *self, int64_t length) {
+    const rfi_segments *segments = &self->problem->segments;
+    const rfi_operand *x = &self->problem->x;
+    bool is_aligned = !segments->offsets.size && !segments->starts.size &&
+                      rfi_offsets_of(&segments->rows, x) % VECTOR_BYTES == 0;
+    int64_t lead = is_aligned || x->step != x->size ? 0 : VECTOR_BYTES - x->size;
+    return rfi_max(rfi_divide_up(length * x->size + lead, VECTOR_BYTES), 1);
+}
+
+/* Returns how many vectors a lane has of each tile, to cover `vectors` in the fewest tiles. A
+ * lane's hits must fit a word, and runs of 4, 6 or 8 vectors would crowd the lanes into few banks.
+ */
+static int64_t lane_vectors(const topk_planner *self, int64_t vectors) {
+    int64_t most = rfi_min(2 * self->element_bytes, 8);
+    most -= most > 2;
+    int64_t per_lane = rfi_divide_up(vectors, 32);
+    int64_t fewest = rfi_divide_up(per_lane, rfi_divide_up(per_lane, most));
+    return rfi_min(rfi_or_else(self->forced.vectors, fewest > 2 ? fewest | 1 : fewest), most);
+}
+
+void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
+    const topk_problem *problem = self->problem;
+    int64_t k = problem->most_wanted, longest = rfi_min(self->longest, routing.longest_kept);
+    bool has_columns = topk_neighbouring_rows(self) > 1 && !problem->segments.windowed &&
+                       routing.longest_kept == UINT32_MAX;
+    int64_t slots = rfi_power_of_two_above(rfi_divide_up(rfi_min(2 * k, longest), 32));
+    int64_t vectors = row_vectors(self, longest), chunk = vectors;
+    if (has_columns || problem->segments.offsets.size)
+        chunk = rfi_min(vectors, warp_policy.column_chunk_bytes / VECTOR_BYTES);
+    else if (vectors * VECTOR_BYTES > warp_policy.whole_row_bytes)
+        chunk = warp_policy.chunk_bytes / VECTOR_BYTES;
+    chunk = rfi_min(rfi_or_else(self->forced.chunk_bytes / VECTOR_BYTES, chunk), vectors);
+
+    int64_t per_lane = lane_vectors(self, chunk), tiles = rfi_divide_up(chunk, 32 * per_lane);
+    bool sorts = problem->order == TOPK_BY_VALUE && slots > 1;
+    topk_warp_shape of = {
+        .type = problem->type,
+        .form = has_columns                              ? TOPK_COLUMNS
+                : self->is_plain && !problem->later_wins ? TOPK_PLAIN
+                                                         : TOPK_GENERAL,
+        .extent = tiles * 32 * per_lane < vectors ? TOPK_MANY_CHUNKS
+                  : tiles > 1                     ? TOPK_ONE_CHUNK
+                                                  : TOPK_ONE_TILE,
+        .vectors = (int32_t)per_lane,
+        .slots = (int32_t)slots,
+        .sorted = sorts ? (int32_t)rfi_min(rfi_power_of_two_above(rfi_divide_up(k, 32)), slots) : 0,
+    };
+    int64_t bytes = topk_warp_list_bytes(of) + tiles * 32 * per_lane * VECTOR_BYTES;
+    int64_t warps = rfi_clamp(warp_policy.block_bytes / bytes, 1, 4);
+    if (has_columns) {
+        /* The columns then start in different banks. */
+        bytes = rfi_round_up(bytes, BANK_ROW_BYTES) + VECTOR_BYTES;
+        warps = rfi_power_of_two_above(rfi_min(topk_neighbouring_rows(self),
+                                               warp_policy.column_run_bytes / self->element_bytes));
+    }
+    warps = rfi_min(rfi_or_else(self->forced.threads, 32 * warps),
+                    TOPK_WARP_MOST_THREADS(of.type, of.slots)) /
+            32;
+    while (warps > 1 && rfi_blocks_in_shared_memory(self->gpu, warps * bytes) < 2)
+        warps /= 2;
+
+    topk_warp_settings settings = {routing, (uint32_t)tiles, (uint32_t)bytes};
+    rfi_variant variant = {&warp_kernel,
+                           {of.type, of.form, of.extent, of.vectors, of.slots, of.sorted}};
+    rfi_add_step(self->plan, variant, rfi_divide_up(self->rows, warps), (int32_t)(32 * warps),
+                 &settings, sizeof settings)
+        ->shared_bytes = (int32_t)(warps * bytes);
+}

@@ -1,0 +1,135 @@
+/* Plans the selection's launches that come before and after its teams: the sieve, and the merges.
+ */
+#include <math.h>
+
+#include "engines/select/geometry.h"
+#include "engines/select/planner.h"
+
+static const rfi_kernel guess_kernel = {
+    .name = "topk_guess",
+    .source = RFI_EMBEDDED("engines/select/gpu/guess.cu"),
+    .constants = {"SPEC_TYPE"},
+    .faults = &select_faults,
+};
+static const rfi_kernel sieve_kernel = {
+    .name = "topk_sift",
+    .source = RFI_EMBEDDED("engines/select/gpu/sieve.cu"),
+    .constants = {"SPEC_TYPE"},
+    .faults = &select_faults,
+};
+static const rfi_kernel merge_kernel = {
+    .name = "topk_merge",
+    .source = RFI_EMBEDDED("engines/select/gpu/merge.cu"),
+    .constants = {"SPEC_TYPE"},
+    .faults = &select_faults,
+};
+
+static const struct {
+    int32_t results_per_group, samples, max_stride, run, tile_rows;
+    double deviations;
+} policy = {
+    .results_per_group = 2, /* More groups guess a large k more closely. */
+    .samples = 1024,
+    .max_stride = 1024,
+    .run = 4,
+    .tile_rows = 32,
+    .deviations = 4, /* A row whose list overflows is read again, and slowly if it is strided. */
+};
+
+static int64_t add_ranks(const topk_planner *self, int64_t row_capacity) {
+    return rfi_add_workspace(self->plan, topk_rank_bytes(self, self->rows * row_capacity));
+}
+
+topk_lists rfi_topk_add_lists(const topk_planner *self, int64_t row_capacity) {
+    int64_t counts = rfi_add_workspace(self->plan, self->rows * (int64_t)sizeof(uint32_t));
+    return (topk_lists){counts, add_ranks(self, row_capacity), row_capacity};
+}
+
+/* The workspace may take a tenth of the input and four times the output. Ordering the results may
+ * need one list of k, and the candidates' own for the other. */
+static int64_t room_for_candidates(const topk_planner *self) {
+    const topk_problem *problem = self->problem;
+    int64_t k = problem->most_wanted;
+    int64_t bytes = self->typical * self->element_bytes / 10 +
+                    4 * k * (self->element_bytes + problem->indices.size) - TOPK_WINDOW_BYTES -
+                    2 * (int64_t)sizeof(uint32_t);
+    return bytes / topk_rank_bytes(self, 1) - (problem->order == TOPK_ANY_ORDER ? 0 : k);
+}
+
+typedef struct guessing {
+    int64_t groups, stride, capacity;
+} guessing;
+
+/* Takes the sparsest sample, up to the policy's, whose candidates fit. */
+static guessing plan_guess(const topk_planner *self) {
+    int64_t k = self->problem->most_wanted;
+    int64_t groups = rfi_clamp(rfi_power_of_two_above(k / policy.results_per_group), 128,
+                               TOPK_GUESS_MOST_THREADS);
+    groups = rfi_or_else(self->forced.groups, groups);
+    int64_t densest = rfi_densest_stride(k, groups);
+    int64_t stride = rfi_min(rfi_divide_up(self->longest, policy.samples), policy.max_stride);
+    for (stride = rfi_max(rfi_or_else(self->forced.stride, stride), densest);;
+         stride = rfi_max(stride * 3 / 4, densest)) {
+        double most = rfi_most_survivors(k, stride, groups, policy.deviations);
+        int64_t capacity = rfi_max((int64_t)fmin(most, (double)self->longest), 1);
+        if (capacity <= room_for_candidates(self) || stride == densest)
+            return (guessing){groups, stride, capacity};
+    }
+}
+
+bool rfi_topk_sieve_fits(const topk_planner *self) {
+    return self->rows <= INT32_MAX && !self->problem->segments.offsets.size &&
+           plan_guess(self).capacity <= room_for_candidates(self);
+}
+
+rf_status rfi_topk_plan_sieve(topk_planner *self) {
+    rfi_type type = self->problem->type;
+    guessing sample = plan_guess(self);
+    int64_t rows = rfi_min(topk_neighbouring_rows(self),
+                           rfi_or_else(self->forced.tile_rows, policy.tile_rows));
+    self->sieve.windows_offset = rfi_add_workspace(self->plan, self->rows * TOPK_WINDOW_BYTES);
+    self->sieve.candidates = rfi_topk_add_lists(self, sample.capacity);
+    topk_guess_settings guess = {self->sieve, (uint32_t)sample.stride,
+                                 rows > 1 ? 0 : (uint32_t)rfi_log2(policy.run)};
+    rfi_add_step(self->plan, (rfi_variant){&guess_kernel, {type}}, self->rows,
+                 (int32_t)sample.groups, &guess, sizeof guess);
+
+    topk_sieve_settings tiles = {self->sieve, rfi_divide_up(self->rows, rows), (uint32_t)rows,
+                                 (uint32_t)(TOPK_SIEVE_THREADS / rows)};
+    int64_t length = (int64_t)tiles.members * topk_sieve_items(type);
+    rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}},
+                 tiles.row_groups * rfi_max(rfi_divide_up(self->longest, length), 1),
+                 TOPK_SIEVE_THREADS, &tiles, sizeof tiles)
+        ->shared_bytes =
+        (int32_t)(rows * topk_sieve_pitch((uint32_t)length) * (int64_t)sizeof(uint16_t));
+    return rfi_topk_plan_teams(self, rfi_topk_choose_team(self));
+}
+
+static int64_t merge_shared_bytes(const topk_planner *self, int64_t threads) {
+    return rfi_bucket_bytes((uint32_t)threads) + 2 * topk_rank_bytes(self, threads * RFI_MERGE_RUN);
+}
+
+/* The launches take turns reading one half of the workspace and writing the other. */
+void rfi_topk_plan_merges(const topk_planner *self) {
+    int64_t length = self->spill.row_capacity, threads = TOPK_MERGE_THREADS;
+    if (length == 0)
+        return;
+    while (rfi_blocks_in_shared_memory(self->gpu, merge_shared_bytes(self, threads)) == 0)
+        threads /= 2;
+    int64_t chunk = threads * RFI_MERGE_RUN, other = self->sieve.candidates.ranks_offset;
+    if (length > chunk && self->sieve.candidates.row_capacity < length)
+        other = add_ranks(self, length);
+    topk_merge_settings settings = {.from = self->spill};
+    for (int64_t sorted = chunk; settings.to_offset >= 0; sorted *= 2) {
+        bool is_last = sorted >= length;
+        settings.to_offset = is_last ? -1 : other;
+        settings.chunks = rfi_divide_up(is_last ? self->problem->k : length, chunk);
+        rfi_step *step = rfi_add_step(
+            self->plan, (rfi_variant){&merge_kernel, {self->problem->type}},
+            self->rows * settings.chunks, (int32_t)threads, &settings, sizeof settings);
+        step->shared_bytes = (int32_t)merge_shared_bytes(self, threads);
+        other = settings.from.ranks_offset;
+        settings.from.ranks_offset = settings.to_offset;
+        settings.run_length = sorted;
+    }
+}
