@@ -6,7 +6,6 @@ a missed target or a peer's failure is only reported.
 
 import argparse
 import ctypes
-import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from bench.measure import measure
 from bench.peers import cub
 from bench.results import Results
 from bench.selection import Sweep, parse_sweeps, select, strategies_for
+from bench.timing import usable_cores
 from bench.workload import Settings, Workload
 
 EVERYTHING = re.compile("")
@@ -50,10 +50,6 @@ def make_parser() -> argparse.ArgumentParser:
         help="lines of `REGEX strategy strategy ...`; without --only, only their workloads run",
     )
     return parser
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def load_cub(prebuilt: Path | None) -> ctypes.CDLL | None:

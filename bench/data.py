@@ -20,6 +20,7 @@ TYPE_NAMES = {
     **{getattr(torch, f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"uint{bits}"): f"u{bits}" for bits in (8, 16, 32, 64)},
 }
+TYPES_BY_NAME = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 
 def normal(shape: Shape, generator: torch.Generator) -> torch.Tensor:

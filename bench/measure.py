@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import Protocol
 
 import torch
 
@@ -14,13 +15,17 @@ from bench.timing import Inputs, copies_of, event_time, graph_time
 from bench.workload import Call, Contender, Settings, Workload
 
 
+class Fallible(Protocol):
+    error: str | None
+
+
 def measure(
     workload: Workload, settings: Settings, strategies: Sequence[str], earlier: Mapping[str, Row]
 ) -> Row:
     row = Row(workload.name, workload.device, workload.shape, skipped=workload.skipped)
     row.target_rule = workload.target.rule if workload.target else None
     if not workload.skipped:
-        with _recording_failure(row.rowfold):
+        with recording_failure(row.rowfold):
             _run_contenders(row, workload, settings, strategies)
             if workload.target:
                 row.target_us = workload.target.microseconds(row, earlier)
@@ -54,7 +59,7 @@ def _run_contenders(
         if weighs:
             cell.peak_bytes = _peak_bytes(call, copies[0], held_before)
 
-    with _recording_failure(row.rowfold), rowfold.options(**settings.options):
+    with recording_failure(row.rowfold), rowfold.options(**settings.options):
         if trial.plan:
             plan = trial.plan()
             row.rowfold.name = plan.strategy
@@ -63,12 +68,12 @@ def _run_contenders(
 
     row.forced = [Cell(strategy) for strategy in strategies]
     for cell in row.forced:
-        with _recording_failure(cell), rowfold.options(strategy=cell.name, **settings.options):
+        with recording_failure(cell), rowfold.options(strategy=cell.name, **settings.options):
             check_and_time(cell, trial.rowfold)
 
     row.peers = [Cell(name) for name in trial.peers if settings.peers]
     for cell in row.peers:
-        with _recording_failure(cell):
+        with recording_failure(cell):
             check_and_time(cell, trial.peers[cell.name], is_peer=True)
 
 
@@ -93,7 +98,7 @@ def _peak_bytes(call: Call, inputs: Inputs, held_before: int) -> int:
 
 
 @contextmanager
-def _recording_failure(cell: Cell) -> Iterator[None]:
+def recording_failure(cell: Fallible) -> Iterator[None]:
     try:
         yield
     except Exception as error:

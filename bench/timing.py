@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -20,9 +21,14 @@ VERY_SLOW_US = 30_000  # a GPU call that takes longer gets FEW_REPEATS
 ROTATION_BYTES = 256 << 20  # five times an H100's L2
 MOST_COPIES = 32
 REPLAY_US = 2_000
+BRIEF_REPLAY_US = 1_000
 SLOW_REPLAY_US = 10_000  # a rotation that takes longer is cut short
 CPU_REPEAT_US = 20_000
 HOST_CALLS = 200  # few enough that the launch queue never fills
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def clock_for(device: str, capturable: bool = True) -> Clock:
@@ -36,17 +42,24 @@ def copies_of(inputs: Inputs) -> list[Inputs]:
     return [inputs, *(tuple(tensor.clone() for tensor in inputs) for _ in range(count - 1))]
 
 
-def calls_per_replay(call_us: float, copies: int) -> int:
-    """Return whole rotations that take about REPLAY_US, or part of one for a slow call."""
+def calls_per_replay(call_us: float, copies: int, replay_us: float = REPLAY_US) -> int:
+    """Return whole rotations that take about `replay_us`, or part of one for a slow call."""
     rotation_us = call_us * copies
     if rotation_us > SLOW_REPLAY_US:
         return max(1, int(SLOW_REPLAY_US / call_us))
-    return copies * max(1, round(REPLAY_US / rotation_us))
+    return copies * max(1, round(replay_us / rotation_us))
 
 
 def graph_time(run: Run, copies: Sequence[Inputs]) -> float:
     """Time the GPU's work alone, as many calls in one CUDA graph."""
     return _gpu_time(lambda calls: capture(lambda: _rotate(run, copies, calls)).replay, len(copies))
+
+
+def brief_graph_time(run: Run, copies: Sequence[Inputs]) -> float:
+    """As graph_time, in a quarter of the time: the replays are fewer and shorter."""
+    estimate = _batch_time(lambda: _rotate(run, copies, 1), repeats=1)
+    calls = calls_per_replay(max(estimate, 1.0), len(copies), BRIEF_REPLAY_US)
+    return _batch_time(capture(lambda: _rotate(run, copies, calls)).replay, FEW_REPEATS) / calls
 
 
 def event_time(run: Run, copies: Sequence[Inputs]) -> float:

@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 
 from bench.references.compare import require_equal
+from bench.views import for_torch
+from bench.workload import WrongResultError
 
 Selection = tuple[torch.Tensor, torch.Tensor]  # values and indices, each [segments, k]
 
@@ -77,6 +79,39 @@ class Problem:
         by_key = _ranking(self.x)
         segment_of = torch.bucketize(by_key, self.bounds[1], right=True, out_int32=True)
         return by_key[segment_of.argsort(stable=True)]
+
+
+def check_by_threshold(x: torch.Tensor, axis: int, result: Selection, order: str) -> None:
+    """Require what `Problem.check_exactly` does, of whole rows, without the cost of a sort.
+
+    k distinct elements are the best k just if they are all that rank no lower than their worst.
+    """
+    x, values = (for_torch(array).movedim(axis, -1) for array in (x, result[0]))
+    indices = result[1].movedim(axis, -1)
+    length = x.shape[-1]
+    require_equal("indices, held to their row,", indices, indices.clamp(0, length - 1))
+    places = indices.long()
+    require_equal("value bytes", _bytes(values), _bytes(x.gather(-1, places)))
+    selected = torch.zeros_like(x, dtype=torch.bool).scatter_(-1, places, True)
+    if selected.count_nonzero() != indices.numel():
+        raise WrongResultError("an index is repeated")
+
+    threshold = values.amin(-1, keepdim=True)
+    last_tie = indices.where(values == threshold, -1).amax(-1, keepdim=True)
+    positions = torch.arange(length, dtype=indices.dtype, device=x.device)
+    reaching = (x == threshold).logical_and_(positions <= last_tie).logical_or_(x > threshold)
+    require_equal("selected", selected, reaching)
+
+    in_order = indices[..., :-1] < indices[..., 1:]
+    if order == "value":
+        earlier, later = values[..., :-1], values[..., 1:]
+        in_order = (earlier > later) | (earlier == later) & in_order
+    if order != "any" and not in_order.all():
+        raise WrongResultError(f"the results are not in order of {order}")
+
+
+def _bytes(values: torch.Tensor) -> torch.Tensor:
+    return values.flatten().contiguous().view(torch.uint8)
 
 
 def _ranking(keys: torch.Tensor) -> torch.Tensor:

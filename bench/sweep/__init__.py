@@ -1,0 +1,1 @@
+"""Top-k's time over its floor on hundreds of shapes, which shows where it has cliffs."""
