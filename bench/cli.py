@@ -8,12 +8,14 @@ import argparse
 import ctypes
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from bench import machine, report, workloads
+from bench.compile_ahead import compile_ahead
 from bench.measure import measure
 from bench.peers import cub
 from bench.results import Results
@@ -31,6 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--device", choices=["cpu", "cuda"], help="default: all present")
     add("--list", action="store_true", help="name the workloads and run nothing")
     add("--no-peers", action="store_true", help="time rowfold alone")
+    add("--compile-ahead", action="store_true", help="first compile GPU kernels on every core")
     add(
         "--json",
         type=Path,
@@ -67,6 +70,14 @@ def make_settings(arguments: argparse.Namespace, devices: Sequence[str]) -> Sett
     wants_cub = "cuda" in devices and not arguments.no_peers and not arguments.list
     library = load_cub(arguments.cub) if wants_cub else None
     return Settings(options, not arguments.no_peers, arguments.logits, library, arguments.shapes)
+
+
+def gpu_plans(chosen: Sequence[Workload]) -> Iterator[Callable[[], object]]:
+    for workload in chosen:
+        if workload.device == "cuda" and not workload.skipped:
+            with suppress(Exception):  # its row will report it
+                if plan := workload.prepare().plan:
+                    yield plan
 
 
 def run(
@@ -110,6 +121,8 @@ def main(command_line: Sequence[str] | None = None) -> int:
         return 0
 
     torch.set_num_threads(arguments.threads or usable_cores())
+    if arguments.compile_ahead:
+        compile_ahead(gpu_plans(chosen), **settings.options)
     results = run(
         chosen, settings, [*sweeps, Sweep(EVERYTHING, arguments.strategy)], arguments.json
     )

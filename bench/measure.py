@@ -23,7 +23,9 @@ def measure(
     workload: Workload, settings: Settings, strategies: Sequence[str], earlier: Mapping[str, Row]
 ) -> Row:
     row = Row(workload.name, workload.device, workload.shape, skipped=workload.skipped)
-    row.target_rule = workload.target.rule if workload.target else None
+    row.part = workload.part
+    if workload.target:
+        row.target_rule, row.has_slack = workload.target.rule, workload.target.has_slack
     if not workload.skipped:
         with recording_failure(row.rowfold):
             _run_contenders(row, workload, settings, strategies)
@@ -37,6 +39,7 @@ def _run_contenders(
     row: Row, workload: Workload, settings: Settings, strategies: Sequence[str]
 ) -> None:
     trial = workload.prepare()
+    options = {**settings.options, **workload.options}
     copies = copies_of(trial.inputs)
     row.bytes_moved = trial.bytes_moved
     if workload.device == "cuda":
@@ -59,7 +62,7 @@ def _run_contenders(
         if weighs:
             cell.peak_bytes = _peak_bytes(call, copies[0], held_before)
 
-    with recording_failure(row.rowfold), rowfold.options(**settings.options):
+    with recording_failure(row.rowfold), rowfold.options(**options):
         if trial.plan:
             plan = trial.plan()
             row.rowfold.name = plan.strategy
@@ -68,7 +71,7 @@ def _run_contenders(
 
     row.forced = [Cell(strategy) for strategy in strategies]
     for cell in row.forced:
-        with recording_failure(cell), rowfold.options(strategy=cell.name, **settings.options):
+        with recording_failure(cell), rowfold.options(strategy=cell.name, **options):
             check_and_time(cell, trial.rowfold)
 
     row.peers = [Cell(name) for name in trial.peers if settings.peers]

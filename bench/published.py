@@ -13,8 +13,10 @@ from typing import Any
 
 from bench.peer_names import does_the_same_job, public_name
 from bench.results import Results, Row, ratio
+from bench.sweep.results import Sweep
 
 RANDOM, GROWTH = "random-", "growth/"  # the rows that are kept only as summaries
+SWEEP_FILE = "published_sweep.json"  # beside the figures' own
 
 
 @dataclass(frozen=True)
@@ -82,15 +84,17 @@ class Published:
     figures: list[Figure] = field(default_factory=list)
     spreads: dict[str, Spread] = field(default_factory=dict)  # by operation
     growth: Growth | None = None
+    sweep: Sweep | None = None
 
     @staticmethod
     def load(path: Path) -> "Published":
-        saved = json.loads(path.read_text())
+        saved, sweep = json.loads(path.read_text()), path.with_name(SWEEP_FILE)
         return Published(
             {name: Run(**run) for name, run in saved["runs"].items()},
             [Figure(**figure) for figure in saved["figures"]],
             {name: Spread(**spread) for name, spread in saved["spreads"].items()},
             Growth(**saved["growth"]) if saved["growth"] else None,
+            Sweep.load(sweep) if sweep.exists() else None,
         )
 
     def save(self, path: Path) -> None:
@@ -106,6 +110,16 @@ class Published:
             f'"spreads": {{\n{named(self.spreads)}\n}},\n'
             f'"growth": {_line(self.growth) if self.growth else "null"}}}\n'
         )
+        if self.sweep:
+            self.sweep.save(path.with_name(SWEEP_FILE))
+
+    def replace_sweep(self, sweep: Sweep) -> None:
+        """A sweep that lacked a cell would hide what may be the worst."""
+        if not sweep.whole:
+            raise ValueError("a published sweep must be run without --only or --strategy")
+        if lacking := [t for t in (*sweep.grid, *sweep.random) if not t.over_floor]:
+            raise ValueError(f"{lacking[0].cell}: {lacking[0].error or 'no floor on this card'}")
+        self.sweep = sweep
 
     def merge(self, run: str, results: Results, outside: Outside) -> None:
         """Replace the figures that a run timed, and keep the rest. A refusal changes nothing."""

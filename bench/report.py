@@ -4,17 +4,19 @@ import argparse
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bench.results import Cell, Results, Row, fastest, judge, ratio
+from bench.results import MEAN_LIMIT, WORST_LIMIT, Cell, Results, Row, fastest, judge, ratio
 
 LEGEND = (
     "Times are microseconds a call. On CUDA, fixed targets are H100 figures on any card. "
     "/target is time over target, gain is the best peer's time over rowfold's, and space is the "
     "workspace as a share of its limit. A peer marked * cannot be captured in a CUDA graph, and is "
-    "timed by events."
+    "timed by events. A table is met if, over its H100 figures, /target has a geometric mean of at "
+    f"most {MEAN_LIMIT:.2f} and is never over {WORST_LIMIT:.2f}, and if it is never over 1 for a "
+    "ratio or a limit."
 )
 COLUMNS = {
     "workload": "<31",
-    "shape": "<25",
+    "shape": "<29",
     "strategy": "<10",
     "time": ">7",
     "floor": ">6",
@@ -65,11 +67,17 @@ def notes(row: Row) -> Iterator[str]:
 
 def verdict(title: str, rows: Sequence[Row]) -> str:
     found = judge(rows)
-    word = "met" if found.met else "NOT MET" if found.scored or found.failed else "no verdict"
+    is_judged = found.scored or found.missed or found.failed
+    word = "met" if found.met else "NOT MET" if is_judged else "no verdict"
     parts = [f"{title}: {word}"]
     if found.worst:
         parts.append(f"time over target {found.mean:.2f} (geometric mean of {found.scored})")
         parts.append(f"worst {found.worst.over_target:.2f} ({found.worst.name})")
+    if found.held:
+        parts.append(f"ratios and limits held: {len(found.held)}")
+    if found.missed:
+        worst = max(found.missed, key=lambda row: row.over_target or 0)
+        parts.append(f"missed: {len(found.missed)}, worst {worst.over_target:.2f} ({worst.name})")
     if found.failed:
         parts.append(f"{len(found.failed)} failed or over the workspace limit")
     if found.unscored:

@@ -34,14 +34,17 @@ class Row:
     floor_us: float | None = None
     target_us: float | None = None
     target_rule: str | None = None
+    has_slack: bool = True
     launches: int | None = None
     workspace_bytes: int | None = None
     workspace_limit: int | None = None
     skipped: str | None = None
+    part: str = ""
 
     @property
     def table(self) -> str:
-        return f"{self.name.partition('/')[0]} on {self.device}"
+        title = f"{self.name.partition('/')[0]} on {self.device}"
+        return f"{title}, {self.part}" if self.part else title
 
     @property
     def over_target(self) -> float | None:
@@ -63,16 +66,22 @@ class Row:
 
 @dataclass(frozen=True)
 class Verdict:
-    scored: int
-    mean: float | None  # geometric, of time over target
-    worst: Row | None
+    """Fixed times have the slack of the two limits. A ratio, or a limit of its own, has none."""
+
+    scored: int  # rows with slack
+    mean: float | None  # geometric, of their time over target
+    worst: Row | None  # of them
+    held: list[Row]  # rows without slack that are within their targets
+    missed: list[Row]  # and those that are not
     failed: list[str]  # rows with an error, or a workspace over its limit
     unscored: list[str]  # rows whose target could not be applied
 
     @property
     def met(self) -> bool:
-        if self.failed or self.mean is None or self.worst is None:
+        if self.failed or self.missed:
             return False
+        if self.mean is None or self.worst is None:
+            return bool(self.held)
         return self.mean <= MEAN_LIMIT and (self.worst.over_target or 0) <= WORST_LIMIT
 
 
@@ -109,11 +118,15 @@ def fastest(cells: Iterable[Cell]) -> Cell | None:
 
 
 def judge(rows: Sequence[Row]) -> Verdict:
-    ratios = [row.over_target for row in rows if row.over_target]
+    lenient = [row for row in rows if row.has_slack]
+    ratios = [row.over_target for row in lenient if row.over_target]
+    strict = [(row, row.over_target) for row in rows if row.over_target and not row.has_slack]
     return Verdict(
         scored=len(ratios),
         mean=statistics.geometric_mean(ratios) if ratios else None,
-        worst=max(rows, key=lambda row: row.over_target or 0) if ratios else None,
+        worst=max(lenient, key=lambda row: row.over_target or 0) if ratios else None,
+        held=[row for row, over_target in strict if over_target <= 1],
+        missed=[row for row, over_target in strict if over_target > 1],
         failed=[row.name for row in rows if row.failed],
         unscored=[r.name for r in rows if r.target_rule and not r.over_target and not r.failed],
     )

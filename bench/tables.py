@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from bench.published import Figure, Published
+from bench.sweep.results import Timing, median_and_worst, worst_first
+
+HEAT_MAP = "topk_sweep.svg"
 
 # The README's rows. Keep among them the kinds of problem that rowfold loses.
 HEADLINES = {
@@ -69,6 +72,28 @@ def shapes(published: Published) -> Iterator[str]:
             f"From 10^4 to 10^8 elements, ten times the input takes at most {growth.time} times as "
             f"long, and {growth.workspace} times the workspace ({growth.run})."
         )
+
+
+def sweep(published: Published) -> Iterator[str]:
+    """The heat map, and a line for each of its types and axes and for the random shapes."""
+    if not published.sweep:
+        return
+    parts: dict[str, list[Timing]] = {}
+    for timing in published.sweep.grid:
+        axis = "last axis" if timing.cell.axis == -1 else "`axis=0`"
+        parts.setdefault(f"{timing.cell.type}, {axis}", []).append(timing)
+    parts["Random"] = published.sweep.random
+    lines = []
+    for name, timings in parts.items():
+        ratios = (f"{ratio:.2f}" for ratio in median_and_worst(timings) or ())
+        worst = worst_first(timings)[0]
+        lines.append([name, str(len(timings)), *ratios, str(worst.cell), f"`{worst.strategy}`"])
+    yield f"![Top-k's time over its floor, by type, axis, size, length and k]({HEAT_MAP})"
+    yield ""
+    heads = ["Shapes", "Count:", "Median:", "Worst:", "Worst shape", "Its strategy"]
+    yield from _markdown(heads, lines)
+    yield ""
+    yield f'Machine: {published.sweep.machine}. `order="{published.sweep.order}"`.'
 
 
 def runs(published: Published) -> Iterator[str]:

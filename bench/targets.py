@@ -17,6 +17,7 @@ class Target:
     rule: str
     microseconds: Callable[[Row, Mapping[str, Row]], float | None]  # given the earlier rows too
     baseline: str | None = None  # a workload that must run first
+    has_slack: bool = False  # see bench.results.Verdict
 
 
 def floor_us(bytes_moved: int | None, flops: int, card: str) -> float | None:
@@ -27,7 +28,11 @@ def floor_us(bytes_moved: int | None, flops: int, card: str) -> float | None:
 
 
 def at_most(microseconds: float) -> Target:
-    return Target("H100 figure", lambda row, earlier: microseconds)
+    return Target("H100 figure", lambda row, earlier: microseconds, has_slack=True)
+
+
+def never_over(microseconds: float) -> Target:
+    return Target("H100 limit", lambda row, earlier: microseconds)
 
 
 def times_floor(factor: float) -> Target:

@@ -76,3 +76,5 @@ class Workload:
     clock: Clock
     prepare: Callable[[], Trial]
     skipped: str | None = None  # why it cannot run
+    options: Mapping[str, Any] = field(default_factory=dict)  # over those of the Settings
+    part: str = ""  # names rows that are judged apart from their operation's others

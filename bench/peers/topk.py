@@ -17,7 +17,7 @@ def peers(problem: Problem, order: str, settings: Settings) -> dict[str, Contend
         found["torch"] = partial(torch_topk, problem, order == "value")
     if not problem.x.is_cuda:
         found["numpy"] = partial(numpy_argpartition, problem, order == "value")
-    elif settings.cub:
+    elif settings.cub and problem.axis == -1:
         found |= cub_topk.candidates(settings.cub, problem)
     return found
 
@@ -29,21 +29,21 @@ def torch_topk(problem: Problem, by_value: bool) -> Call:
     def run(x: torch.Tensor) -> Any:
         if lengths is not None:
             x = torch.where(columns < lengths[:, None], x, -torch.inf)
-        return torch.topk(x, k, sorted=by_value)
+        return torch.topk(x, k, problem.axis, sorted=by_value)
 
     return Call(run, lambda result: problem.check_values(result.values))
 
 
 def numpy_argpartition(problem: Problem, by_value: bool) -> Call:
-    k = problem.k
+    k, axis = problem.k, problem.axis
 
     def run(x: torch.Tensor) -> Any:
         keys = x.numpy()
-        indices = np.argpartition(keys, -k)[:, -k:]
-        values = np.take_along_axis(keys, indices, 1)
+        indices = np.argpartition(keys, -k, axis).swapaxes(axis, -1)[..., -k:].swapaxes(axis, -1)
+        values = np.take_along_axis(keys, indices, axis)
         if by_value:
-            order = np.argsort(-values)
-            return np.take_along_axis(values, order, 1), np.take_along_axis(indices, order, 1)
+            order = np.argsort(-values, axis)
+            return np.take_along_axis(values, order, axis), np.take_along_axis(indices, order, axis)
         return values, indices
 
     return Call(run, lambda result: problem.check_values(torch.from_numpy(result[0])))

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import torch
 
+from bench.data import Shape
 from bench.references.compare import require_equal
 from bench.views import for_torch
 from bench.workload import WrongResultError
 
-Selection = tuple[torch.Tensor, torch.Tensor]  # values and indices, each [segments, k]
+Selection = tuple[torch.Tensor, torch.Tensor]  # values and indices, with k in place of the axis
 
 CHUNK_ELEMENTS = 1 << 25  # bounds the memory that a sort takes
 
@@ -22,14 +23,19 @@ class Problem:
     k: int
     offsets: torch.Tensor | None = None
     lengths: torch.Tensor | None = None
+    axis: int = -1
+
+    def as_rows(self, array: torch.Tensor) -> torch.Tensor:
+        """Return x or a result as a contiguous matrix, with the axis last."""
+        return array.movedim(self.axis, -1).reshape(-1, array.shape[self.axis]).contiguous()
 
     @cached_property
     def bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Where each segment begins and ends in the flattened x."""
+        """Where each segment begins and ends in the flattened rows of x."""
         if self.offsets is not None:
             return self.offsets[:-1].long(), self.offsets[1:].long()
-        rows, length = self.x.shape
-        begins = torch.arange(rows, device=self.x.device) * length
+        length = self.x.shape[self.axis]
+        begins = torch.arange(0, self.x.numel(), length, device=self.x.device)
         return begins, begins + (length if self.lengths is None else self.lengths)
 
     @cached_property
@@ -40,7 +46,8 @@ class Problem:
         else:
             positions = self._sort_segments()[self.leading_positions()]
         indices = (positions - begins[:, None]).masked_fill(self.padding(), -1)
-        return self.x.flatten()[positions].masked_fill(self.padding(), -torch.inf), indices
+        values = self.as_rows(self.x).flatten()[positions]
+        return values.masked_fill(self.padding(), -torch.inf), indices
 
     def padding(self) -> torch.Tensor:
         """Mark the slots of the result that their segment is too short to fill."""
@@ -54,7 +61,7 @@ class Problem:
 
     def check_exactly(self, result: Selection, order: str) -> None:
         """Require the reference's indices and bits; under order="any", in any order."""
-        expected = self.expected
+        result, expected = (self.as_rows(result[0]), self.as_rows(result[1])), self.expected
         require_equal("padding", result[1] == -1, expected[1] == -1)
         if order == "any":
             result, expected = _by_index(result), _by_index(expected)
@@ -63,10 +70,11 @@ class Problem:
 
     def check_values(self, values: torch.Tensor) -> None:
         """Require the same multiset of values, which leaves a peer free to break ties its way."""
-        require_equal("sorted values", values.sort(descending=True).values, self.expected[0])
+        ordered = self.as_rows(values).sort(descending=True).values
+        require_equal("sorted values", ordered, self.expected[0])
 
     def _sort_rows(self) -> torch.Tensor:
-        keys = self.x
+        keys = self.as_rows(self.x)
         if self.lengths is not None:
             columns = torch.arange(keys.shape[1], device=keys.device)
             keys = keys.masked_fill(columns >= self.lengths[:, None], -torch.inf)
@@ -79,6 +87,13 @@ class Problem:
         by_key = _ranking(self.x)
         segment_of = torch.bucketize(by_key, self.bounds[1], right=True, out_int32=True)
         return by_key[segment_of.argsort(stable=True)]
+
+
+def empty_selection(like: torch.Tensor, shape: Shape, axis: int, k: int) -> Selection:
+    """Return the outputs for an input of this shape, with int32 indices."""
+    sizes = [*shape]
+    sizes[axis] = k
+    return like.new_empty(sizes), like.new_empty(sizes, dtype=torch.int32)
 
 
 def check_by_threshold(x: torch.Tensor, axis: int, result: Selection, order: str) -> None:

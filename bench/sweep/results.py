@@ -60,7 +60,7 @@ class Sweep:
     order: str
     grid: list[Timing] = field(default_factory=list)
     random: list[Timing] = field(default_factory=list)
-    whole: bool = False  # every cell has been run, by its default strategy
+    whole: bool = False  # it has every cell, by its default strategy
 
     def save(self, path: Path) -> None:
         """Give each cell one line, so that a diff shows which moved."""
@@ -88,7 +88,7 @@ def median_and_worst(timings: Sequence[Timing]) -> tuple[float, float] | None:
 
 def _line(timing: Timing) -> str:
     fields = {name: value for name, value in asdict(timing).items() if value is not None}
-    return json.dumps({n: round(v, 2) if isinstance(v, float) else v for n, v in fields.items()})
+    return json.dumps(fields)
 
 
 def _timing(saved: dict[str, Any]) -> Timing:

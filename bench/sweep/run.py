@@ -3,18 +3,17 @@
 import functools
 import math
 import random
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 import rowfold
 from bench import timing
+from bench.compile_ahead import compile_ahead
 from bench.data import TYPES_BY_NAME
 from bench.measure import recording_failure
-from bench.references.topk import Selection, check_by_threshold
+from bench.references.topk import Selection, check_by_threshold, empty_selection
 from bench.sweep.results import Cell, Timing
 from bench.targets import floor_us
 from bench.views import Matrix
@@ -23,18 +22,15 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ALIGNMENT = 256  # of each view, in elements
 
 
-def warm(cells: Iterable[Cell], strategy: str | None = None, order: str = "any") -> None:
+def warm(cells: Sequence[Cell], strategy: str | None = None, order: str = "any") -> None:
     """Make the cells' data, and compile their kernels on threads. No top-k runs."""
 
-    def plan(problem: tuple[Cell, torch.Tensor]) -> None:
-        cell, x = problem
-        with suppress(Exception), rowfold.options(strategy=strategy):  # `measure` reports it
-            rowfold.plan(_topk, x, cell, order, _outputs(cell, x))
+    def plan(cell: Cell) -> Callable[[], object]:
+        x = _views(cell)[0]
+        return lambda: rowfold.plan(_topk, x, cell, order, _outputs(cell, x))
 
-    problems = [(cell, _views(cell)[0]) for cell in cells]
-    random.Random(0).shuffle(problems)  # or neighbours would each compile the same kernel
-    with ThreadPoolExecutor(timing.usable_cores()) as pool:
-        list(pool.map(plan, problems))
+    shuffled = random.Random(0).sample(cells, len(cells))  # neighbours would compile alike
+    compile_ahead(map(plan, shuffled), strategy=strategy)
 
 
 def measure(cell: Cell, strategy: str | None = None, order: str = "any") -> Timing:
@@ -45,7 +41,8 @@ def measure(cell: Cell, strategy: str | None = None, order: str = "any") -> Timi
     indices.fill_(-2)  # the memory may hold an earlier answer
     values.view(torch.uint8).fill_(0xFF)
     card = torch.cuda.get_device_name() if x.is_cuda else ""
-    found = Timing(cell, x.nbytes, floor_us(x.nbytes + values.nbytes + indices.nbytes, 0, card))
+    floor = floor_us(x.nbytes + values.nbytes + indices.nbytes, 0, card)
+    found = Timing(cell, x.nbytes, floor and round(floor, 2))
     run = functools.partial(_topk, cell=cell, order=order, out=out)
     clock = timing.brief_graph_time if x.is_cuda else timing.wall_time
     with recording_failure(found), rowfold.options(strategy=strategy):
@@ -53,7 +50,7 @@ def measure(cell: Cell, strategy: str | None = None, order: str = "any") -> Timi
         found.strategy = plan.strategy
         run(x)
         check_by_threshold(x, cell.axis, out, order)
-        found.microseconds = clock(run, [(view,) for view in views])
+        found.microseconds = round(clock(run, [(view,) for view in views]), 2)
         if plan.workspace_bytes:
             torch.cuda.empty_cache()  # only this frees the memory of the graph
     return found
@@ -64,9 +61,7 @@ def _topk(x: torch.Tensor, cell: Cell, order: Any, out: Selection) -> None:
 
 
 def _outputs(cell: Cell, x: torch.Tensor) -> Selection:
-    shape = [*cell.shape]
-    shape[cell.axis] = cell.k
-    return x.new_empty(shape), x.new_empty(shape, dtype=torch.int32)
+    return empty_selection(x, cell.shape, cell.axis, cell.k)
 
 
 def _views(cell: Cell) -> list[torch.Tensor]:

@@ -48,7 +48,7 @@ H100_TARGETS = {
     "logits-64": (Case(64, 151936, torch.bfloat16), 9.5, 10.5),
     "logits-1": (Case(1, 151936), 3.3, 3.8),
     "long": (Case(4, 1 << 24), 91, 92),
-    "ragged-8": (Case((1 << 26) // 8, 8, power_law=True), 180, 220),
+    "ragged-8": (Case((1 << 26) // 8, 8, power_law=True), 140, 220),
     "ragged-1000": (Case((1 << 26) // 1000, 1000, power_law=True), 115, 125),
     "axis0": (Case(65536, 1000, axis=0), 87, None),
 }

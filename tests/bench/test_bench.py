@@ -15,6 +15,7 @@ import torch
 import rowfold
 from bench import cli, report, timing
 from bench.capture import CaptureError
+from bench.compile_ahead import compile_ahead
 from bench.measure import measure
 from bench.peers.cub_topk import parts_of_each_round
 from bench.references.topk import Problem
@@ -23,6 +24,7 @@ from bench.selection import parse_sweeps, select, strategies_for
 from bench.targets import faster_than, times_workload
 from bench.workload import Call, Settings, Trial, Workload, WrongResultError
 from bench.workloads.topk import workloads
+from rowfold._options import current_options
 
 
 def rows_at(*ratios: float) -> list[Row]:
@@ -45,6 +47,17 @@ def test_the_verdict_is_the_geometric_mean_and_the_worst_row() -> None:
 )
 def test_a_table_is_met_only_within_both_limits(ratios: tuple[float, ...], met: bool) -> None:
     assert judge(rows_at(*ratios)).met == met
+
+
+@pytest.mark.parametrize(
+    ("fixed", "ratio", "met"),
+    [((), 1, True), ((), 1.01, False), ((0.5,), 1.01, False), ((1.2,), 0.1, False)],
+)
+def test_a_ratio_gets_no_slack_and_gives_none(
+    fixed: tuple[float, ...], ratio: float, met: bool
+) -> None:
+    rows = [*rows_at(*fixed), replace(*rows_at(ratio), has_slack=False)]
+    assert report.verdict("op", rows).startswith("op: met" if met else "op: NOT MET")
 
 
 def test_an_error_or_an_oversized_workspace_fails_the_table() -> None:
@@ -111,6 +124,18 @@ def test_only_a_peer_falls_back_from_a_graph_to_events(monkeypatch: pytest.Monke
     assert row.rowfold.error == "CaptureError: waits for the GPU"
     assert len(captures) == 2
     assert report.cells(row)[-1] == "surprising 50000*, known 50000*"
+
+
+def test_compiling_ahead_goes_on_past_failures_under_its_options() -> None:
+    seen = []
+
+    def failing_plan() -> None:
+        seen.append(getattr(current_options.get(), "strategy", None))
+        raise MemoryError
+
+    count = timing.usable_cores() + 2
+    compile_ahead([failing_plan] * count, strategy="warp")
+    assert seen == ["warp"] * count
 
 
 def test_peak_memory_is_reported_for_each_side() -> None:
