@@ -25,7 +25,7 @@ def svg(grid: Sequence[Timing]) -> Iterator[str]:
         drawn += list(_band(name, band, lengths, panels, bottom))
         bottom += HEADS + LINE * len(lengths) + GAP
     yield opening(bottom)
-    yield text(WIDTH / 2, 20, "Top-k's time over its floor, by length (down) and k (across)")
+    yield text(WIDTH / 2, 20, "Top-k's time over its floor, by length n (down) and k (across)")
     yield from _key()
     yield from drawn
     yield "</svg>"
@@ -70,10 +70,12 @@ def _band(
         for y, length in zip(tops, lengths, strict=True):
             for x, k in zip(lefts, [*ks, length // LENGTH_OVER_K], strict=True):
                 if ratio := ratios.get((panel, length, k)):
-                    yield _box(
-                        x, y, width, ratio, f"{ratio:.1f}" if ratio < 9.95 else f"{ratio:.0f}"
-                    )
+                    yield _box(x, y, width, ratio, _two_digits(ratio))
     yield "</g>"
+
+
+def _two_digits(ratio: float) -> str:
+    return f"{ratio:.1f}" if round(ratio, 1) < 10 else f"{ratio:.0f}"
 
 
 def _box(x: float, y: float, width: float, ratio: float, label: str) -> str:

@@ -92,5 +92,5 @@ def _line(timing: Timing) -> str:
 
 
 def _timing(saved: dict[str, Any]) -> Timing:
-    cell = Cell(**saved["cell"] | {"shape": tuple(saved["cell"]["shape"])})
-    return Timing(**saved | {"cell": cell})
+    cell = saved.pop("cell")
+    return Timing(Cell(tuple(cell.pop("shape")), **cell), **saved)

@@ -3,6 +3,7 @@
 import math
 import shutil
 from dataclasses import replace
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -98,10 +99,8 @@ def test_each_type_and_axis_passes_its_check(name, shape, axis):
 
 @pytest.mark.usefixtures("small")
 def test_a_wrong_result_is_not_timed_and_is_listed_first(monkeypatch):
-    cell, topk = Cell((9, 300), 7), rowfold.topk
-    monkeypatch.setattr(
-        rowfold, "topk", lambda *given, **named: topk(*given, largest=False, **named)
-    )
+    cell = Cell((9, 300), 7)
+    monkeypatch.setattr(rowfold, "topk", partial(rowfold.topk, largest=False))
     wrong = run.measure(cell)
     assert wrong.microseconds is None
     assert wrong.error.startswith("WrongResultError")
