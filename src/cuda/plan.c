@@ -120,11 +120,13 @@ int64_t rfi_blocks_in_shared_memory(const rfi_gpu_facts *gpu, int64_t dynamic_by
 }
 
 /* A thread block cluster cannot span two of the GPU's eight or so graphics processing clusters
- * (GPCs), and about half a cluster's worth of each GPC goes unused. */
+ * (GPCs), and about half a cluster's worth of each GPC goes unused. Some cards have only seven
+ * full GPCs, so more clusters than that must fit two to a GPC. */
 int64_t rfi_cluster_blocks(const rfi_gpu_facts *gpu, int64_t clusters) {
-    enum { LOST_PER_BLOCK = 4 };
-    return rfi_min((gpu->multiprocessors + LOST_PER_BLOCK) / (clusters + LOST_PER_BLOCK),
-                   gpu->max_cluster);
+    enum { LOST_PER_BLOCK = 4, SURE_GPCS = 7, SURE_HALF_GPC = 8 };
+    int64_t most =
+        clusters > SURE_GPCS ? rfi_min(SURE_HALF_GPC, gpu->max_cluster) : gpu->max_cluster;
+    return rfi_min((gpu->multiprocessors + LOST_PER_BLOCK) / (clusters + LOST_PER_BLOCK), most);
 }
 
 rf_status rfi_check_cluster(const rfi_gpu_facts *gpu, int64_t blocks) {

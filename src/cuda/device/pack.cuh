@@ -58,6 +58,11 @@ RFI_INLINE char *pinned(char *address) {
     return address;
 }
 
+RFI_INLINE uint32_t pinned_word(uint32_t word) {
+    asm volatile("" : "+r"(word));
+    return word;
+}
+
 RFI_INLINE void store_pack(int32_t size, int32_t count, char *address, const pack *from) {
     const uint32_t *words = from->words;
     int32_t bytes = size * count;

@@ -40,7 +40,8 @@ typedef struct topk_routing {
 enum { TOPK_QUEUE_HEADER_BYTES = 128 };
 
 enum {
-    TOPK_MERGE_THREADS = 512,
+    TOPK_MERGE_THREADS = 256, /* The launch that sorts the first runs has twice as many. */
+    TOPK_MERGE_RUN = 15,      /* A thread merges this many. An odd number spreads over the banks. */
     TOPK_COPY_THREADS = 256,
     TOPK_COPY_SLOTS = 8, /* A thread of copy.cu moves this many results at a time. */
 };
@@ -49,7 +50,7 @@ enum {
  * neighbouring columns in memory. */
 enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED, TOPK_COLUMNS };
 
-enum { TOPK_LANE_THREADS = 128, TOPK_LANE_MAX_K = 16, TOPK_LANE_MAX_LENGTH = 65535 };
+enum { TOPK_LANE_THREADS = 128, TOPK_LANE_MAX_K = 32, TOPK_LANE_MAX_LENGTH = 65535 };
 
 /* Only lanes that stage their rows use these. */
 typedef struct topk_lane_settings {
@@ -61,7 +62,8 @@ typedef struct topk_lane_settings {
 } topk_lane_settings;
 
 enum { TOPK_WARP_MOST_LISTED = 1024 };
-enum { TOPK_ONE_TILE, TOPK_ONE_CHUNK, TOPK_MANY_CHUNKS }; /* A row is at most this long. */
+/* A row fills one word of hits for each lane, or one chunk, or it is longer. */
+enum { TOPK_ONE_WORD, TOPK_ONE_CHUNK, TOPK_MANY_CHUNKS };
 
 /* Keys in registers leave room for only so many threads. Launch bounds need a macro. */
 #define TOPK_WARP_MOST_THREADS(type, slots)                                                        \
@@ -71,7 +73,7 @@ enum { TOPK_ONE_TILE, TOPK_ONE_CHUNK, TOPK_MANY_CHUNKS }; /* A row is at most th
 typedef struct topk_warp_shape {
     rfi_type type;
     int32_t form, extent;
-    int32_t vectors; /* A lane has this many of each tile. */
+    int32_t vectors; /* A lane has this many for each word of hits. */
     int32_t slots;   /* It has this many groups, and as many of the list's survivors. */
     int32_t sorted;  /* It has this many of the results when they are sorted by a network, or 0. */
 } topk_warp_shape;
@@ -86,8 +88,8 @@ RFI_INLINE int32_t topk_warp_list_bytes(topk_warp_shape of) {
 
 typedef struct topk_warp_settings {
     topk_routing routing;
-    uint32_t tiles;      /* A chunk has at most this many. */
-    uint32_t warp_bytes; /* A warp has this much shared memory, for its list and its chunk. */
+    uint32_t turns;      /* A chunk has at most this many vectors for each lane. */
+    uint32_t warp_bytes; /* A warp has this much shared memory, for its list, chunk and hits. */
 } topk_warp_settings;
 
 /* Each row has a list of rank keys in the workspace. */
@@ -117,7 +119,16 @@ typedef struct topk_sieve_settings {
     topk_sieve sieve;
     int64_t row_groups;     /* So many tiles lie side by side. */
     uint32_t rows, members; /* A tile has `rows` rows, and `members` threads for each. */
+    uint32_t tiles_ahead;   /* A block prefetches the tile that is this much further along. */
 } topk_sieve_settings;
+
+enum { TOPK_COLUMNS_THREADS = 256, TOPK_COLUMNS_SLOTS = 16 }; /* A thread writes this many. */
+
+typedef struct topk_columns_settings {
+    topk_lists from;
+    int64_t row_groups; /* These three are as in the sieve. */
+    uint32_t rows, members;
+} topk_columns_settings;
 
 /* A thread of sieve.cu takes this many elements. */
 RFI_INLINE int32_t topk_sieve_items(rfi_type type) {
@@ -159,7 +170,8 @@ typedef struct topk_team_settings {
     topk_lists spill;
 } topk_team_settings;
 
-enum { TOPK_SLICES = 256 };
+/* A cluster that stages its row bounds it only if no warp's part of k is more than this. */
+enum { TOPK_SLICES = 256, TOPK_MOST_WARP_PART = 12 };
 
 /* gpu/slices.cuh explains these. Each block's counts follow them. */
 typedef struct topk_slice_tables {
@@ -167,8 +179,10 @@ typedef struct topk_slice_tables {
     uint32_t places[TOPK_SLICES];    /* Its next survivor of each slice goes here. */
     uint32_t edges[TOPK_SLICES + 1]; /* Slice s has the places from edges[s] to edges[s + 1]. */
     uint32_t owned_begin, owned_end;
-    uint32_t last_begin; /* The owned places before this are surely results. */
-    uint64_t barriers[2];
+    uint32_t last_begin;         /* The owned places before this are surely results. */
+    uint32_t wanted_end, unused; /* The last slice that is wanted ends here. */
+    uint64_t barriers[3];
+    uint64_t bounds[16][2]; /* gpu/team_staged.cuh has the blocks exchange these. */
 } topk_slice_tables;
 
 typedef struct topk_tally {
@@ -178,10 +192,10 @@ typedef struct topk_tally {
 
 typedef struct topk_merge_settings {
     topk_lists from;
-    int64_t to_offset; /* The launch writes its rank keys here, or to the outputs if this is -1. */
-    /* It merges sorted runs of this length in pairs, or makes the first runs if this is 0. */
-    int64_t run_length;
-    int64_t chunks; /* Each row has this many chunks, and a block makes one. */
+    int64_t to_offset;  /* The launch writes its rank keys here, or to the outputs if this is -1. */
+    int64_t run_length; /* It merges sorted runs of this length in pairs, after the first. */
+    uint32_t chunk;
+    int64_t chunks; /* Each row has this many chunks of that length, and a block makes one. */
 } topk_merge_settings;
 
 typedef struct topk_copy_settings {

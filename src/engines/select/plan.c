@@ -44,7 +44,7 @@ static const rfi_knob knobs[] = {
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(stride, 2, 1024, false),
     KNOB(run, 1, 16, true),
-    KNOB(vectors, 1, 7, false),
+    KNOB(vectors, 1, 8, false),
     KNOB(chunk_bytes, 512, 32 << 10, false),
     KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(short_length, 1, INT32_MAX, false),
@@ -67,8 +67,13 @@ static bool fits_a_warp(const topk_planner *self) {
     return rfi_min(2 * (int64_t)self->problem->most_wanted, self->longest) <= TOPK_WARP_MOST_LISTED;
 }
 
+/* A lane's registers hold fewer 64-bit keys. */
+static int32_t most_for_a_lane(const topk_planner *self) {
+    return TOPK_LANE_MAX_K / (self->element_bytes == 8 ? 2 : 1);
+}
+
 static bool fits_a_lane(const topk_planner *self) {
-    return self->problem->k <= TOPK_LANE_MAX_K && self->longest <= TOPK_LANE_MAX_LENGTH;
+    return self->problem->k <= most_for_a_lane(self) && self->longest <= TOPK_LANE_MAX_LENGTH;
 }
 
 /* Returns what rules out a radix sort, or NULL. */
@@ -94,7 +99,8 @@ static bool radix_beats_merging(const topk_planner *self) {
     int64_t length = self->longest, k = rfi_min(self->problem->k, length);
     if (k < policy.radix_k * self->element_bytes)
         return false;
-    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN) + 1));
+    int64_t merges =
+        rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * TOPK_MERGE_RUN) + 1));
     int64_t list_bytes = rfi_topk_radix_lists(self) * rfi_rank_bytes(self->problem->type) * length;
     return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
            list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
@@ -163,7 +169,7 @@ static rf_status check_strategy(const topk_planner *self, int32_t strategy) {
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy lane needs k of at most %d and a length of at most %d, got "
                         "k=%" PRId64 " and %" PRId64,
-                        TOPK_LANE_MAX_K, TOPK_LANE_MAX_LENGTH, problem->k, self->longest);
+                        most_for_a_lane(self), TOPK_LANE_MAX_LENGTH, problem->k, self->longest);
     if (strategy == PAIRS && problem->mask.size)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs every element, got a mask");
     if (strategy == PAIRS && self->longest > TOPK_PAIRS_MOST_THREADS)
@@ -229,6 +235,6 @@ rf_status rfi_plan_topk(const void *untyped, const rfi_gpu_facts *gpu, const cha
     RFI_TRY(check_strategy(&self, strategy));
     plan->strategy = strategies[strategy];
     RFI_TRY(plan_strategy(&self, strategy));
-    rfi_topk_plan_merges(&self);
+    rfi_topk_plan_spill(&self);
     return RF_OK;
 }

@@ -142,8 +142,7 @@ static const struct {
     .column_run_bytes = 64,        /* A block takes enough columns to read runs of this size. */
 };
 
-/* Returns the vectors that a row may touch. */
-static int64_t row_vectors(const topk_planner *self, int64_t length) {
+int64_t rfi_topk_row_vectors(const topk_planner *self, int64_t length) {
     const rfi_segments *segments = &self->problem->segments;
     const rfi_operand *x = &self->problem->x;
     bool is_aligned = !segments->offsets.size && !segments->starts.size &&
@@ -152,15 +151,12 @@ static int64_t row_vectors(const topk_planner *self, int64_t length) {
     return rfi_max(rfi_divide_up(length * x->size + lead, VECTOR_BYTES), 1);
 }
 
-/* Returns how many vectors a lane has of each tile, to cover `vectors` in the fewest tiles. A
- * lane's hits must fit a word, and runs of 4, 6 or 8 vectors would crowd the lanes into few banks.
+/* Returns how many of a lane's `turns` vectors go to a word of hits, so that it needs the fewest.
  */
-static int64_t lane_vectors(const topk_planner *self, int64_t vectors) {
+static int64_t word_vectors(const topk_planner *self, int64_t turns) {
     int64_t most = rfi_min(2 * self->element_bytes, 8);
-    most -= most > 2;
-    int64_t per_lane = rfi_divide_up(vectors, 32);
-    int64_t fewest = rfi_divide_up(per_lane, rfi_divide_up(per_lane, most));
-    return rfi_min(rfi_or_else(self->forced.vectors, fewest > 2 ? fewest | 1 : fewest), most);
+    return rfi_min(
+        rfi_or_else(self->forced.vectors, rfi_divide_up(turns, rfi_divide_up(turns, most))), most);
 }
 
 void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
@@ -168,30 +164,39 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     int64_t k = problem->most_wanted, longest = rfi_min(self->longest, routing.longest_kept);
     bool has_columns = topk_neighbouring_rows(self) > 1 && !problem->segments.windowed &&
                        routing.longest_kept == UINT32_MAX;
-    int64_t slots = rfi_power_of_two_above(rfi_divide_up(rfi_min(2 * k, longest), 32));
-    int64_t vectors = row_vectors(self, longest), chunk = vectors;
+    int64_t vectors = rfi_topk_row_vectors(self, longest), chunk = vectors;
     if (has_columns || problem->segments.offsets.size)
         chunk = rfi_min(vectors, warp_policy.column_chunk_bytes / VECTOR_BYTES);
     else if (vectors * VECTOR_BYTES > warp_policy.whole_row_bytes)
         chunk = warp_policy.chunk_bytes / VECTOR_BYTES;
     chunk = rfi_min(rfi_or_else(self->forced.chunk_bytes / VECTOR_BYTES, chunk), vectors);
 
-    int64_t per_lane = lane_vectors(self, chunk), tiles = rfi_divide_up(chunk, 32 * per_lane);
+    /* Runs of an even number of vectors, above two, would crowd the lanes into few banks. */
+    int64_t turns = rfi_divide_up(chunk, 32);
+    turns |= turns > 2;
+    int64_t per_word = word_vectors(self, turns);
+    int32_t extent = turns * 32 < vectors ? TOPK_MANY_CHUNKS
+                     : turns == per_word  ? TOPK_ONE_WORD
+                                          : TOPK_ONE_CHUNK;
+    int64_t listed = rfi_min((extent == TOPK_MANY_CHUNKS ? 4 : 2) * k, longest);
+    int64_t slots =
+        rfi_power_of_two_above(rfi_divide_up(rfi_min(listed, TOPK_WARP_MOST_LISTED), 32));
     bool sorts = problem->order == TOPK_BY_VALUE && slots > 1;
     topk_warp_shape of = {
         .type = problem->type,
         .form = has_columns                              ? TOPK_COLUMNS
                 : self->is_plain && !problem->later_wins ? TOPK_PLAIN
                                                          : TOPK_GENERAL,
-        .extent = tiles * 32 * per_lane < vectors ? TOPK_MANY_CHUNKS
-                  : tiles > 1                     ? TOPK_ONE_CHUNK
-                                                  : TOPK_ONE_TILE,
-        .vectors = (int32_t)per_lane,
+        .extent = extent,
+        .vectors = (int32_t)per_word,
         .slots = (int32_t)slots,
         .sorted = sorts ? (int32_t)rfi_min(rfi_power_of_two_above(rfi_divide_up(k, 32)), slots) : 0,
     };
-    int64_t bytes = topk_warp_list_bytes(of) + tiles * 32 * per_lane * VECTOR_BYTES;
-    int64_t warps = rfi_clamp(warp_policy.block_bytes / bytes, 1, 4);
+    /* The place of the last word, which needs none, is the room that its vectors may overhang. */
+    int64_t words = extent == TOPK_ONE_WORD ? 0 : rfi_divide_up(turns, per_word);
+    int64_t bytes =
+        topk_warp_list_bytes(of) + 32 * (turns * VECTOR_BYTES + words * (int64_t)sizeof(uint32_t));
+    int64_t warps = rfi_clamp(warp_policy.block_bytes / bytes, 1, 8);
     if (has_columns) {
         /* The columns then start in different banks. */
         bytes = rfi_round_up(bytes, BANK_ROW_BYTES) + VECTOR_BYTES;
@@ -204,7 +209,7 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     while (warps > 1 && rfi_blocks_in_shared_memory(self->gpu, warps * bytes) < 2)
         warps /= 2;
 
-    topk_warp_settings settings = {routing, (uint32_t)tiles, (uint32_t)bytes};
+    topk_warp_settings settings = {routing, (uint32_t)turns, (uint32_t)bytes};
     rfi_variant variant = {&warp_kernel,
                            {of.type, of.form, of.extent, of.vectors, of.slots, of.sorted}};
     rfi_add_step(self->plan, variant, rfi_divide_up(self->rows, warps), (int32_t)(32 * warps),

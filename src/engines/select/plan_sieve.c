@@ -20,12 +20,19 @@ static const rfi_kernel sieve_kernel = {
 static const rfi_kernel merge_kernel = {
     .name = "topk_merge",
     .source = RFI_EMBEDDED("engines/select/gpu/merge.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_SORTS"},
+    .faults = &select_faults,
+};
+static const rfi_kernel columns_kernel = {
+    .name = "topk_write_columns",
+    .source = RFI_EMBEDDED("engines/select/gpu/write_columns.cu"),
     .constants = {"SPEC_TYPE"},
     .faults = &select_faults,
 };
 
 static const struct {
-    int32_t results_per_group, samples, max_stride, run, tile_rows;
+    int32_t results_per_group, samples, max_stride, run, tile_rows, tiles_ahead, column_results,
+        column_rows;
     double deviations;
 } policy = {
     .results_per_group = 2, /* More groups guess a large k more closely. */
@@ -33,6 +40,9 @@ static const struct {
     .max_stride = 1024,
     .run = 4,
     .tile_rows = 32,
+    .tiles_ahead = 2,          /* L2 is asked for this many tiles more, for each multiprocessor. */
+    .column_results = 1 << 17, /* From this many results, it pays to coalesce their writes, */
+    .column_rows = 16,         /* which a tile of this many rows does. */
     .deviations = 4, /* A row whose list overflows is read again, and slowly if it is strided. */
 };
 
@@ -45,6 +55,12 @@ topk_lists rfi_topk_add_lists(const topk_planner *self, int64_t row_capacity) {
     return (topk_lists){counts, add_ranks(self, row_capacity), row_capacity};
 }
 
+static bool should_write_columns(const topk_planner *self) {
+    const topk_problem *problem = self->problem;
+    return topk_neighbouring_rows(self) > 1 && problem->values.step != problem->values.size &&
+           self->rows * problem->most_wanted >= policy.column_results;
+}
+
 /* The workspace may take a tenth of the input and four times the output. Ordering the results may
  * need one list of k, and the candidates' own for the other. */
 static int64_t room_for_candidates(const topk_planner *self) {
@@ -53,7 +69,8 @@ static int64_t room_for_candidates(const topk_planner *self) {
     int64_t bytes = self->typical * self->element_bytes / 10 +
                     4 * k * (self->element_bytes + problem->indices.size) - TOPK_WINDOW_BYTES -
                     2 * (int64_t)sizeof(uint32_t);
-    return bytes / topk_rank_bytes(self, 1) - (problem->order == TOPK_ANY_ORDER ? 0 : k);
+    bool may_spill = problem->order != TOPK_ANY_ORDER || should_write_columns(self);
+    return bytes / topk_rank_bytes(self, 1) - (may_spill ? k : 0);
 }
 
 typedef struct guessing {
@@ -95,7 +112,14 @@ rf_status rfi_topk_plan_sieve(topk_planner *self) {
                  (int32_t)sample.groups, &guess, sizeof guess);
 
     topk_sieve_settings tiles = {self->sieve, rfi_divide_up(self->rows, rows), (uint32_t)rows,
-                                 (uint32_t)(TOPK_SIEVE_THREADS / rows)};
+                                 (uint32_t)(TOPK_SIEVE_THREADS / rows), 0};
+    tiles.tiles_ahead =
+        self->forced.dev & 32
+            ? 0
+            : (uint32_t)rfi_divide_up(rfi_or_else(self->forced.sigma, policy.tiles_ahead) *
+                                          self->gpu->multiprocessors,
+                                      tiles.row_groups);
+    self->writes_columns = should_write_columns(self);
     int64_t length = (int64_t)tiles.members * topk_sieve_items(type);
     rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}},
                  tiles.row_groups * rfi_max(rfi_divide_up(self->longest, length), 1),
@@ -105,31 +129,47 @@ rf_status rfi_topk_plan_sieve(topk_planner *self) {
     return rfi_topk_plan_teams(self, rfi_topk_choose_team(self));
 }
 
-static int64_t merge_shared_bytes(const topk_planner *self, int64_t threads) {
-    return rfi_bucket_bytes((uint32_t)threads) + 2 * topk_rank_bytes(self, threads * RFI_MERGE_RUN);
+/* The first launch sorts in shared memory, with two lists and buckets. */
+static int64_t sorting_bytes(const topk_planner *self, int64_t threads) {
+    return rfi_bucket_bytes(2 * (uint32_t)threads) +
+           2 * topk_rank_bytes(self, threads * TOPK_MERGE_RUN);
 }
 
-/* The launches take turns reading one half of the workspace and writing the other. */
-void rfi_topk_plan_merges(const topk_planner *self) {
+/* The launches take turns reading one list and writing the other. This returns where the results
+ * end up, unless the last launch writes them. */
+static topk_lists plan_merges(const topk_planner *self) {
     int64_t length = self->spill.row_capacity, threads = TOPK_MERGE_THREADS;
-    if (length == 0)
-        return;
-    while (rfi_blocks_in_shared_memory(self->gpu, merge_shared_bytes(self, threads)) == 0)
+    while (rfi_blocks_in_shared_memory(self->gpu, sorting_bytes(self, threads)) == 0)
         threads /= 2;
-    int64_t chunk = threads * RFI_MERGE_RUN, other = self->sieve.candidates.ranks_offset;
-    if (length > chunk && self->sieve.candidates.row_capacity < length)
+    int64_t chunk = threads * TOPK_MERGE_RUN, other = self->sieve.candidates.ranks_offset;
+    if ((length > chunk || self->writes_columns) && self->sieve.candidates.row_capacity < length)
         other = add_ranks(self, length);
-    topk_merge_settings settings = {.from = self->spill};
-    for (int64_t sorted = chunk; settings.to_offset >= 0; sorted *= 2) {
-        bool is_last = sorted >= length;
-        settings.to_offset = is_last ? -1 : other;
-        settings.chunks = rfi_divide_up(is_last ? self->problem->k : length, chunk);
-        rfi_step *step = rfi_add_step(
-            self->plan, (rfi_variant){&merge_kernel, {self->problem->type}},
-            self->rows * settings.chunks, (int32_t)threads, &settings, sizeof settings);
-        step->shared_bytes = (int32_t)merge_shared_bytes(self, threads);
+    topk_merge_settings settings = {.from = self->spill, .chunk = (uint32_t)chunk};
+    for (int64_t sorted = chunk; settings.run_length < length; sorted *= 2) {
+        bool sorts = sorted == chunk, writes = sorted >= length && !self->writes_columns;
+        settings.to_offset = writes ? -1 : other;
+        settings.chunks = rfi_divide_up(writes ? self->problem->k : length, chunk);
+        rfi_add_step(self->plan, (rfi_variant){&merge_kernel, {self->problem->type, sorts}},
+                     self->rows * settings.chunks, (int32_t)(sorts ? 2 * threads : threads),
+                     &settings, sizeof settings)
+            ->shared_bytes =
+            (int32_t)(sorts ? sorting_bytes(self, threads) : topk_rank_bytes(self, chunk));
         other = settings.from.ranks_offset;
         settings.from.ranks_offset = settings.to_offset;
         settings.run_length = sorted;
     }
+    return settings.from;
+}
+
+void rfi_topk_plan_spill(const topk_planner *self) {
+    topk_lists results = self->needs_merges ? plan_merges(self) : self->spill;
+    if (!self->writes_columns)
+        return;
+    int64_t rows = rfi_min(topk_neighbouring_rows(self), policy.column_rows);
+    topk_columns_settings settings = {results, rfi_divide_up(self->rows, rows), (uint32_t)rows,
+                                      (uint32_t)(TOPK_COLUMNS_THREADS / rows)};
+    int64_t stretches =
+        rfi_divide_up(self->problem->k, (int64_t)settings.members * TOPK_COLUMNS_SLOTS);
+    rfi_add_step(self->plan, (rfi_variant){&columns_kernel, {self->problem->type}},
+                 settings.row_groups * stretches, TOPK_COLUMNS_THREADS, &settings, sizeof settings);
 }

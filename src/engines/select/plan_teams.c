@@ -8,7 +8,7 @@
 static const rfi_kernel team_kernel = {
     .name = "topk_team",
     .source = RFI_EMBEDDED("engines/select/gpu/team.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM"},
+    .constants = {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM", "SPEC_STAGED"},
     .faults = &select_faults,
 };
 static const rfi_kernel radix_select_kernel = {
@@ -160,6 +160,7 @@ static const double alone_deviations = 4.5, crowded_deviations = 2.5;
 
 typedef struct team {
     int32_t kind, form;
+    int32_t staged_vectors; /* Each thread of a cluster has this many of a row that is staged. */
     int64_t blocks, threads;
     int64_t stages; /* This is 0 for radix_select.cu, which has no ring. */
     bool lists_all; /* topk_team_settings explains this field and those after it. */
@@ -283,7 +284,8 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
                         "strategy must fit the GPU, got %" PRId64 " teams of %" PRId64
                         " blocks with %" PRId64 " threads and %" PRId64 " bytes of shared memory",
                         count, shape->blocks, shape->threads, shared_bytes(self, shape));
-    if (!shape->lists_all && problem->order != TOPK_ANY_ORDER && !self->spill.row_capacity)
+    self->needs_merges |= !shape->lists_all && problem->order != TOPK_ANY_ORDER;
+    if ((self->needs_merges || self->writes_columns) && !self->spill.row_capacity)
         self->spill = rfi_topk_add_lists(self, problem->most_wanted);
     topk_team_settings settings = {.routing = routing,
                                    .blocks = (uint32_t)shape->blocks,
@@ -301,7 +303,7 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
         add_grid_memory(self, shape, count, &settings);
 
     rfi_variant variant = {shape->stages > 0 ? &team_kernel : &radix_select_kernel,
-                           {problem->type, shape->kind, shape->form}};
+                           {problem->type, shape->kind, shape->form, shape->staged_vectors}};
     rfi_step *step = rfi_add_step(self->plan, variant, count * shape->blocks,
                                   (int32_t)shape->threads, &settings, sizeof settings);
     step->shared_bytes = (int32_t)shared_bytes(self, shape);
@@ -335,6 +337,24 @@ int32_t rfi_topk_choose_team(const topk_planner *self) {
     return clustered > 1 ? RFI_TEAM_CLUSTER : RFI_TEAM_BLOCK;
 }
 
+/* Lets a cluster stage its row, if a thread's hits would fit a word, and the survivors a list. */
+static team try_to_stage(const topk_planner *self, team shape) {
+    const topk_problem *problem = self->problem;
+    int64_t threads = shape.blocks * shape.threads, most = rfi_min(2 * self->element_bytes, 8);
+    int64_t vectors = rfi_divide_up(rfi_topk_row_vectors(self, self->longest), threads);
+    vectors = vectors > 2 ? rfi_round_up(vectors, rfi_max(most / 4, 1)) : vectors;
+    bool has_bound = problem->most_wanted <= threads / 32 * TOPK_MOST_WARP_PART;
+    if (shape.kind != RFI_TEAM_CLUSTER || shape.stages == 0 || problem->mask.size ||
+        problem->x.step != problem->x.size || vectors > most || (self->forced.dev & 16) ||
+        (!has_bound && vectors * shape.threads * 16 / self->element_bytes > shape.capacity))
+        return shape;
+    team staged = shape;
+    staged.staged_vectors = (int32_t)vectors;
+    staged.stages =
+        rfi_power_of_two_above(rfi_divide_up(vectors * 512, rfi_tile_bytes(problem->type)));
+    return resident_blocks(self, &staged) > 0 ? staged : shape;
+}
+
 /* A grid has at most one block for each multiprocessor, so that all are surely resident. */
 static team team_for_each_row(const topk_planner *self, int32_t kind) {
     int64_t room = self->gpu->multiprocessors / self->rows, blocks = 1;
@@ -346,7 +366,8 @@ static team team_for_each_row(const topk_planner *self, int32_t kind) {
     workload work = {bytes_read(self) / self->element_bytes, rfi_or_else(candidates, self->longest),
                      blocks <= room};
     int32_t form = self->is_plain ? TOPK_PLAIN : TOPK_GENERAL;
-    return shape_team(self, (team){.kind = kind, .form = form, .blocks = blocks}, work);
+    return try_to_stage(
+        self, shape_team(self, (team){.kind = kind, .form = form, .blocks = blocks}, work));
 }
 
 bool rfi_topk_team_lists_all(const topk_planner *self) {

@@ -21,8 +21,9 @@ typedef struct topk_planner {
     int64_t longest; /* No segment can be longer than this. */
     int64_t typical; /* This length is the mean with offsets, and otherwise the longest. */
     bool is_plain;
-    topk_sieve sieve; /* The teams read its candidates, if there are any. */
-    topk_lists spill; /* The first team that needs to spill sets this. */
+    topk_sieve sieve;                  /* The teams read its candidates, if there are any. */
+    topk_lists spill;                  /* The first team that needs to spill sets this. */
+    bool needs_merges, writes_columns; /* These are the two reasons to spill. */
 } topk_planner;
 
 static const topk_routing topk_keep_all = {UINT32_MAX, UINT32_MAX};
@@ -46,6 +47,9 @@ void rfi_topk_plan_pairs(const topk_planner *self);
 void rfi_topk_plan_lanes(const topk_planner *self);
 void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing);
 bool rfi_topk_lanes_can_stage(const topk_planner *self);
+
+/* Returns how many vectors a row of this length may touch. */
+int64_t rfi_topk_row_vectors(const topk_planner *self, int64_t length);
 void rfi_topk_add_radix(const topk_planner *job, int64_t parts);
 int64_t rfi_topk_radix_lists(const topk_planner *job);
 
@@ -65,5 +69,5 @@ bool rfi_topk_sieve_fits(const topk_planner *self);
 rf_status rfi_topk_plan_sieve(topk_planner *self);
 topk_lists rfi_topk_add_lists(const topk_planner *self, int64_t row_capacity);
 
-/* Sorts what the teams spilled, if anything. */
-void rfi_topk_plan_merges(const topk_planner *self);
+/* Orders and writes what the teams spilled, if anything. */
+void rfi_topk_plan_spill(const topk_planner *self);

@@ -8,14 +8,15 @@
 KERNEL(TOPK_GUESS_MOST_THREADS, 1)
 topk_guess(PARAMETER topk_problem problem, PARAMETER topk_guess_settings settings,
            PARAMETER rfi_context context) {
+    __shared__ rank_range scratch[WARP_SIZE];
     const bool wide = is_wide(SPEC_TYPE);
     wait_for_previous_kernel();
     let_next_kernel_start();
     topk_segment segment =
         open_segment(rfi_size_of(SPEC_TYPE), false, &problem, &context, blockIdx.x, false);
     ranked_row row = rank_segment(SPEC_TYPE, &problem, &segment);
-    rank_range guess =
-        estimate_window(SPEC_TYPE, &row, segment.wanted, settings.sample_stride, settings.run_bits);
+    rank_range guess = estimate_window(SPEC_TYPE, &row, segment.wanted, settings.sample_stride,
+                                       settings.run_bits, scratch);
     if (threadIdx.x == 0) {
         rank_list window = stored_window(&settings.sieve, &context, blockIdx.x);
         store_rank(wide, window, 0, guess.worst);

@@ -103,30 +103,49 @@ RFI_INLINE group_counts expect_groups(uint32_t groups, uint32_t draws_per_group,
     return counts;
 }
 
-/* Builds, a bit and a counting barrier at a time, the greatest word that `needed` threads reach. It
- * stops as soon as few more do, and then sets `*close`. */
-RFI_INLINE uint32_t bisect_word(uint32_t mine, uint32_t top_bit, uint32_t needed, bool *close) {
+/* Finds, a counting barrier at a time, the greatest word up to `most` that `needed` threads reach.
+ * It stops as soon as few more do, and then sets `*close`. The probes begin two steps below `most`,
+ * and go twice as far each time until they bisect. */
+RFI_INLINE uint32_t bisect_word(uint32_t mine, uint32_t most, uint32_t step, uint32_t needed,
+                                bool *close) {
     uint32_t found = 0, slack = needed / RFI_GUESS_SLACK + 1;
     RFI_ROLLED
-    for (uint32_t bit = top_bit; bit && !*close; bit >>= 1) {
-        int32_t spare = __syncthreads_count(mine >= found + bit) - needed;
-        found += spare >= 0 ? bit : 0;
+    while (found < most && !*close) {
+        step = min(2 * step, (most - found) / 2);
+        uint32_t probe = most - step;
+        int32_t spare = __syncthreads_count(mine >= probe) - needed;
+        found = spare >= 0 ? probe : found;
+        most = spare >= 0 ? most : probe - 1;
         *close = (uint32_t)spare <= slack;
     }
     return found;
 }
 
+/* The whole block calls this, which has one barrier. It takes a range for each warp, which is free
+ * again after the next. */
+RFI_INLINE rank best_of_threads(bool wide, rank mine, rank_range *scratch) {
+    rank best = warp_fold_rank(wide, RFI_OP_MAX, mine);
+    if (lane_index() == 0)
+        scratch[threadIdx.x / WARP_SIZE].best = best;
+    __syncthreads();
+    return warp_fold_rank(wide, RFI_OP_MAX, scratch[lane_index() & (warp_count() - 1)].best);
+}
+
 /* Returns a rank key that `needed` of the block's threads reach, and few more, or NO_RANK if
- * there are not so many. A lower word matters only to the threads that tie in the higher ones. */
-RFI_INLINE rank bisect_threads(rfi_type type, rank mine, uint32_t needed) {
+ * there are not so many. `best` is the best of theirs, and a float is sought first within two
+ * binades of it. A lower word matters only to the threads that tie in the higher ones. */
+RFI_INLINE rank bisect_threads(rfi_type type, rank mine, rank best, uint32_t needed) {
     bool wide = is_wide(type), close = false;
-    uint32_t top_bit = wide ? 1u << 31 : rfi_sign_bit(type);
+    uint32_t most = best >> (wide ? 64 : 32), step = INT32_MAX;
+    if (rfi_is_float(type))
+        step = 1u << (rfi_types[type].fraction_bits - (wide ? 32 : 0));
     rank found = NO_RANK;
 #pragma unroll
-    for (int32_t shift = wide ? 64 : 32; shift >= 0; shift -= 32, top_bit = 1u << 31) {
+    for (int32_t shift = wide ? 64 : 32; shift >= 0;
+         shift -= 32, most = UINT32_MAX, step = INT32_MAX) {
         rank above = outranks(wide, found, mine) ? 0 : trimmed(wide, mine - found) >> shift;
         uint32_t word = above > UINT32_MAX ? UINT32_MAX : (uint32_t)above;
-        found |= (rank)bisect_word(word, top_bit, needed, &close) << shift;
+        found |= (rank)bisect_word(word, most, step, needed, &close) << shift;
     }
     return trimmed(wide, found);
 }
@@ -141,17 +160,18 @@ RFI_INLINE uint32_t count_draws(uint32_t length, uint32_t wanted, uint32_t threa
 /* The whole block calls this. It returns a range that almost surely holds the last rank key
  * wanted. */
 RFI_INLINE rank_range estimate_window(rfi_type type, const ranked_row *row, uint32_t wanted,
-                                      uint32_t stride, uint32_t run_bits) {
+                                      uint32_t stride, uint32_t run_bits, rank_range *scratch) {
     uint32_t length = row_length(row), draws = count_draws(length, wanted, blockDim.x, stride);
     rank_range window = {NO_RANK, top_rank(type)};
     if (draws == 0)
         return window;
     rank mine = best_of_draws(type, row, plan_draws(length, draws, run_bits, 0, 1));
     group_counts expected = expect_groups(blockDim.x, draws, wanted, length);
+    rank best = best_of_threads(is_wide(type), mine, scratch);
     if (expected.most <= blockDim.x)
-        window.worst = bisect_threads(type, mine, expected.most);
+        window.worst = bisect_threads(type, mine, best, expected.most);
     if (expected.fewest > 0)
-        window.best =
-            better_rank(is_wide(type), window.worst, bisect_threads(type, mine, expected.fewest));
+        window.best = better_rank(is_wide(type), window.worst,
+                                  bisect_threads(type, mine, best, expected.fewest));
     return window;
 }

@@ -9,7 +9,12 @@
 #include "engines/select/gpu/results.cuh"
 #include "engines/sort/gpu/network.cuh"
 
-enum { IN_FLIGHT = TOPK_LANE_MAX_K, NO_POSITION = ENTRY_TIE_MASK };
+enum { NO_POSITION = ENTRY_TIE_MASK };
+
+/* A lane loads this many elements at a time. */
+RFI_INLINE uint32_t in_flight(int32_t items) {
+    return max(items, 16);
+}
 
 RFI_INLINE uint32_t tie_for(const topk_problem *problem, uint32_t position) {
     return position * (problem->later_wins ? 1 : -1) + (problem->later_wins ? 1 : ENTRY_TIE_MASK);
@@ -25,18 +30,18 @@ RFI_INLINE uint32_t position_in(const topk_problem *problem, entry found) {
 RFI_INLINE void merge_elements(rfi_type type, int32_t items, bool is_full,
                                const topk_problem *problem, const topk_segment *row, uint32_t first,
                                entry *best) {
-    uint32_t count = is_full ? IN_FLIGHT : min(row->length - first, IN_FLIGHT);
-    uint32_t present = (1u << count) - 1;
-    uint64_t bits[IN_FLIGHT];
+    uint32_t count = is_full ? in_flight(items) : min(row->length - first, in_flight(items));
+    uint32_t present = UINT32_MAX >> (32 - count);
+    uint64_t bits[TOPK_LANE_MAX_K];
     const char *address = rfi_at(row->x, first);
 #pragma unroll
-    for (uint32_t i = 0; i < IN_FLIGHT; i++, address += row->x.step)
+    for (uint32_t i = 0; i < in_flight(items); i++, address += row->x.step)
         bits[i] = i < count ? rfi_load_bits(rfi_size_of(type), address) : 0;
 #pragma unroll 4
     for (uint32_t i = 0; !is_full && row->mask.size && i < count; i++)
         present ^= !*rfi_at(row->mask, first + i) << i;
 #pragma unroll
-    for (uint32_t begin = 0; begin < IN_FLIGHT; begin += items) {
+    for (uint32_t begin = 0; begin < in_flight(items); begin += items) {
         if (begin >= count)
             break;
         entry batch[TOPK_LANE_MAX_K];
@@ -56,10 +61,10 @@ RFI_INLINE void find_best(rfi_type type, int32_t items, const topk_problem *prob
                           const topk_segment *row, entry *best) {
     uint32_t first = 0;
     RFI_ROLLED
-    for (; first + IN_FLIGHT <= row->length && !row->mask.size; first += IN_FLIGHT)
+    for (; first + in_flight(items) <= row->length && !row->mask.size; first += in_flight(items))
         merge_elements(type, items, true, problem, row, first, best);
     RFI_ROLLED
-    for (; first < row->length; first += IN_FLIGHT)
+    for (; first < row->length; first += in_flight(items))
         merge_elements(type, items, false, problem, row, first, best);
 }
 

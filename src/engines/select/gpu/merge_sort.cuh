@@ -42,23 +42,38 @@ RFI_INLINE uint32_t warp_merge_path(bool wide, rank_list left, uint32_t left_cou
     return low;
 }
 
-/* Writes outputs `first` to `first + RFI_MERGE_RUN` of the merge of from[0, middle) and [middle,
- * end). */
+/* These are the next rank keys of two sorted runs in one list, [0, middle) and [middle, end). */
+typedef struct merge_heads {
+    uint32_t left, right;
+    rank left_head, right_head;
+} merge_heads;
+
+RFI_INLINE merge_heads open_heads(bool wide, rank_list list, uint32_t left, uint32_t middle,
+                                  uint32_t right, uint32_t end) {
+    return {left, right, left < middle ? load_rank(wide, list, left) : NO_RANK,
+            right < end ? load_rank(wide, list, right) : NO_RANK};
+}
+
+RFI_INLINE rank take_better_head(bool wide, rank_list list, uint32_t middle, uint32_t end,
+                                 merge_heads *heads) {
+    bool left_wins = outranks(wide, heads->left_head, heads->right_head);
+    rank better = left_wins ? heads->left_head : heads->right_head;
+    heads->left += left_wins, heads->right += !left_wins;
+    uint32_t next = left_wins ? heads->left : heads->right;
+    rank head = next < (left_wins ? middle : end) ? load_rank(wide, list, next) : NO_RANK;
+    heads->left_head = left_wins ? head : heads->left_head;
+    heads->right_head = left_wins ? heads->right_head : head;
+    return better;
+}
+
+/* Writes outputs `first` to `first + RFI_MERGE_RUN` of the merge of those two runs. */
 RFI_INLINE void merge_run(bool wide, rank_list to, rank_list from, uint32_t middle, uint32_t end,
                           uint32_t first) {
     uint32_t left = merge_path(wide, from, middle, list_from(from, middle), end - middle, first);
-    uint32_t right = middle + first - left;
-    rank left_head = left < middle ? load_rank(wide, from, left) : NO_RANK;
-    rank right_head = right < end ? load_rank(wide, from, right) : NO_RANK;
+    merge_heads heads = open_heads(wide, from, left, middle, middle + first - left, end);
     RFI_ROLLED
-    for (uint32_t out = first; out < min(first + RFI_MERGE_RUN, end); out++) {
-        bool left_wins = outranks(wide, left_head, right_head);
-        store_rank(wide, to, out, left_wins ? left_head : right_head);
-        uint32_t next = left_wins ? ++left : ++right;
-        rank head = next < (left_wins ? middle : end) ? load_rank(wide, from, next) : NO_RANK;
-        left_head = left_wins ? head : left_head;
-        right_head = left_wins ? right_head : head;
-    }
+    for (uint32_t out = first; out < min(first + RFI_MERGE_RUN, end); out++)
+        store_rank(wide, to, out, take_better_head(wide, from, middle, end, &heads));
 }
 
 /* Returns whichever of the two lists holds the result. The caller must pass a barrier first, and

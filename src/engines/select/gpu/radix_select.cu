@@ -31,7 +31,7 @@ RFI_INLINE source open_source(rfi_type type, const team_block *self, const topk_
                     {worst, best}};
     }
     from.window = estimate_window(type, &from.row, segment->wanted, settings->sample_stride,
-                                  settings->run_bits);
+                                  settings->run_bits, self->state->scratch.warp_ranges);
     return from;
 }
 
@@ -97,17 +97,16 @@ RFI_INLINE boundary narrow(rfi_type type, team_block *self, const source *from, 
                              memory.scratch);
 }
 
-/* Results that are to be ordered, and are too many for the list, go to merge.cu. */
-RFI_INLINE void write_unsorted(rfi_type type, const team_block *self, tie_rule ties, uint32_t slot,
-                               rank value) {
+/* Results are spilled if merge.cu is to order them, or write_columns.cu to write them. */
+RFI_INLINE void emit_result(rfi_type type, const team_block *self, tie_rule ties, uint32_t slot,
+                            result found) {
     const topk_lists *spill = &self->settings->spill;
-    bool wide = is_wide(type);
-    result found = result_by_value(wide, ties, value);
     if (spill->row_capacity == 0)
         write_result(type, self->problem, &self->state->output, slot, found);
     else
-        store_rank(wide, stored_ranks(self->problem, spill, self->context, self->state->row), slot,
-                   self->problem->order == TOPK_BY_INDEX ? rank_by_position(wide, found) : value);
+        store_rank(is_wide(type),
+                   stored_ranks(self->problem, spill, self->context, self->state->row), slot,
+                   rank_in_order(is_wide(type), self->problem->order, ties, found));
 }
 
 /* The warp takes slots from a counter for its lanes' chosen elements. The lanes take them in turn,
@@ -151,7 +150,8 @@ RFI_INLINE void split_at(rfi_type type, team_block *self, const source *from, ra
 #pragma unroll
             for (int32_t i = 0; i < BATCH; i++)
                 if (above >> i & 1)
-                    write_unsorted(type, self, from->row.ties, slots[i], ranks[i]);
+                    emit_result(type, self, from->row.ties, slots[i],
+                                result_by_value(wide, from->row.ties, ranks[i]));
         }
     }
     team_sync(&self->group);
@@ -163,16 +163,17 @@ RFI_INLINE void write_rest(rfi_type type, const team_block *self, tie_rule ties,
     topk_tally tally = *common_tally(self);
     uint32_t taken = min(wanted - tally.written, tally.listed);
     select_memory memory = fetch_survivors(type, self, tally.listed);
-    if (spill->row_capacity == 0) {
-        pad_results(type, self, tally.written + taken);
-        return write_best_of(type, self, ties, memory, tally.listed, taken, tally.written);
-    }
-    select_best(is_wide(type), memory, tally.listed, taken, false);
+    int32_t order = self->settings->lists_all ? self->problem->order : TOPK_ANY_ORDER;
+    order_best(is_wide(type), order, ties, memory, tally.listed, taken);
     RFI_ROLLED
-    for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
-        write_unsorted(type, self, ties, tally.written + i,
-                       load_rank(is_wide(type), memory.ranks, i));
-    if (threadIdx.x == 0)
+    for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x) {
+        rank best = load_rank(is_wide(type), memory.ranks, i);
+        emit_result(type, self, ties, tally.written + i,
+                    result_in_order(is_wide(type), order, ties, best));
+    }
+    if (spill->row_capacity == 0)
+        pad_results(type, self, tally.written + taken);
+    else if (threadIdx.x == 0)
         *stored_count(spill, self->context, self->state->row) = tally.written + taken;
 }
 

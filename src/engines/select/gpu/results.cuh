@@ -68,11 +68,15 @@ RFI_INLINE result result_by_value(bool wide, tie_rule ties, rank value) {
     return found;
 }
 
-/* Decodes a rank key from a list in the problem's order. */
-RFI_INLINE result result_in_order(bool wide, const topk_problem *problem, tie_rule ties,
-                                  rank value) {
-    return problem->order == TOPK_BY_INDEX ? result_by_position(wide, value)
-                                           : result_by_value(wide, ties, value);
+/* These two encode and decode the rank keys of a list that is, or is to be, in `order`. */
+RFI_INLINE rank rank_in_order(bool wide, int32_t order, tie_rule ties, result found) {
+    return order == TOPK_BY_INDEX ? rank_by_position(wide, found)
+                                  : make_rank(wide, found.key, tie_at(ties, found.position));
+}
+
+RFI_INLINE result result_in_order(bool wide, int32_t order, tie_rule ties, rank value) {
+    return order == TOPK_BY_INDEX ? result_by_position(wide, value)
+                                  : result_by_value(wide, ties, value);
 }
 
 /* The value comes from the key, and from a second read only for zeros and NaNs. */

@@ -15,47 +15,103 @@ typedef struct tile_row {
     uint32_t begin, member, members;
 } tile_row;
 
-/* Returns a bit for each of this thread's elements that reaches the threshold. */
-RFI_INLINE uint32_t sift(rfi_type type, const tile_row *mine, rank threshold) {
-    enum { MOST_ITEMS = 32 };
-    const ranked_row *row = &mine->row;
-    const int32_t items = topk_sieve_items(type);
-    uint32_t position = mine->begin + mine->member, hits = 0;
-    int32_t left = row_length(row) - position;
-    const char *address = mine->first + mine->member * row->elements.step;
-    uint64_t bits[MOST_ITEMS];
+enum { MOST_ITEMS = 32 };
+
+/* This reads the element again, from the cache. */
+RFI_INLINE rank rank_in_tile(rfi_type type, const tile_row *mine, uint32_t offset) {
+    uint64_t bits =
+        rfi_load_bits(rfi_size_of(type), mine->first + offset * mine->row.elements.step);
+    return rank_element(type, &mine->row, bits, mine->begin + offset);
+}
+
+/* Returns a bit for each element whose key is at least `bound`. */
+RFI_INLINE uint32_t compare_items(rfi_type type, const uint64_t *bits, uint64_t flip,
+                                  uint64_t bound) {
+    uint32_t hits = 0;
+    if (!can_compare_floats(type, bound, flip)) {
 #pragma unroll
-    for (int32_t i = 0; i < items; i++, address += mine->members * row->elements.step)
-        bits[i] = i * (int32_t)mine->members < left ? rfi_load_bits(rfi_size_of(type), address) : 0;
-#pragma unroll
-    for (int32_t i = 0; i < items; i++) {
-        rank found = rank_element(type, row, bits[i], position + i * mine->members);
-        hits |= outranks(is_wide(type), threshold, found) ? 0 : 1u << i;
-    }
-    if (!row->mask && (items - 1) * (int32_t)mine->members < left)
+        for (int32_t i = 0; i < topk_sieve_items(type); i++)
+            hits |= reaches(is_wide(type), quick_key(type, bits[i], flip), bound) << i;
         return hits;
-    for (uint32_t rest = hits; rest;) {
-        uint32_t bit = take_hit(&rest), further = bit * mine->members;
-        hits ^= !((int32_t)further < left && is_present(row, position + further)) << bit;
+    }
+    uint32_t least = rfi_float_bits(rfi_to_float(type, rfi_key_bits(type, bound, flip)));
+#pragma unroll
+    for (int32_t smallest = 0; smallest < 2; smallest++) {
+#pragma unroll
+        for (int32_t i = 0; i < topk_sieve_items(type) && smallest == (flip != 0); i++)
+            hits = mark_float32(smallest, hits, rfi_float_bits(rfi_to_float(type, bits[i])), least,
+                                1u << i);
     }
     return hits;
 }
 
-/* The elements are read again, from the cache. The count goes on past the capacity. */
+/* Returns a bit for each of this thread's elements that reaches the threshold. As in filter.cuh,
+ * the keys almost always settle that. */
+RFI_INLINE uint32_t sift(rfi_type type, const tile_row *mine, rank threshold) {
+    const ranked_row *row = &mine->row;
+    const int32_t items = topk_sieve_items(type), size = rfi_size_of(type);
+    uint32_t first = mine->begin + mine->member, length = row_length(row);
+    if (first >= length)
+        return 0;
+    uint32_t count = items;
+    int64_t stride = mine->members * row->elements.step;
+    const char *address = mine->first + mine->member * row->elements.step;
+    uint64_t bits[MOST_ITEMS];
+    if (first + (items - 1) * mine->members < length) {
+#pragma unroll
+        for (int32_t i = 0; i < items; i++, address += stride)
+            bits[i] = rfi_load_bits(size, address);
+    } else {
+        count = (length - first - 1) / mine->members + 1;
+#pragma unroll
+        for (int32_t i = 0; i < items; i++, address += stride)
+            bits[i] = i < count ? rfi_load_bits(size, address) : 0;
+    }
+
+    bool first_passes = tie_at(row->ties, first) >= tie_of(threshold);
+    bool last_passes = tie_at(row->ties, first + (count - 1) * mine->members) >= tie_of(threshold);
+    bool equal_may_pass = first_passes || last_passes;
+    uint64_t key = key_of(is_wide(type), threshold);
+    if (!equal_may_pass && key == rfi_all_bits(type))
+        return 0;
+    uint32_t hits =
+        compare_items(type, bits, row->flip, key + !equal_may_pass) & UINT32_MAX >> (32 - count);
+    for (uint32_t left = row->mask || first_passes != last_passes ? hits : 0; left;) {
+        uint32_t bit = take_hit(&left), position = first + bit * mine->members;
+        rank found = rank_in_tile(type, mine, position - mine->begin);
+        hits ^= (outranks(is_wide(type), threshold, found) || !is_present(row, position)) << bit;
+    }
+    return hits;
+}
+
+/* The block's threads each ask L2 for a line of the tile that starts at `begin`. So memory stays
+ * busy while the guess is made, and while the blocks wait at their barriers. */
+RFI_INLINE void prefetch_tile(const topk_problem *problem, const char *row, int64_t begin,
+                              uint32_t length) {
+    int64_t position = begin + threadIdx.x * length / TOPK_SIEVE_THREADS;
+    if (position < problem->segments.row_length && !problem->segments.windowed)
+        prefetch_line(row + position * problem->x.step);
+}
+
 RFI_INLINE void store_candidates(rfi_type type, const tile_row *mine, const uint16_t *offsets,
                                  uint32_t count, rank_list to) {
-#pragma unroll 4
-    for (uint32_t i = mine->member; i < count; i += mine->members) {
-        uint64_t bits =
-            rfi_load_bits(rfi_size_of(type), mine->first + offsets[i] * mine->row.elements.step);
-        store_rank(is_wide(type), to, i,
-                   rank_element(type, &mine->row, bits, mine->begin + offsets[i]));
+    enum { IN_FLIGHT = 4 };
+    RFI_ROLLED
+    for (uint32_t at = mine->member; at < count;) {
+        rank ranks[IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++)
+            ranks[i] = rank_in_tile(type, mine, offsets[min(at + i * mine->members, count - 1)]);
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++, at += mine->members)
+            if (at < count)
+                store_rank(is_wide(type), to, at, ranks[i]);
     }
 }
 
 #include "constants.h"
 
-KERNEL(TOPK_SIEVE_THREADS, 4)
+KERNEL(TOPK_SIEVE_THREADS, 3)
 topk_sift(PARAMETER topk_problem problem, PARAMETER topk_sieve_settings settings,
           PARAMETER rfi_context context) {
     extern __shared__ uint16_t all_offsets[];
@@ -72,6 +128,12 @@ topk_sift(PARAMETER topk_problem problem, PARAMETER topk_sieve_settings settings
     uint16_t *offsets = all_offsets + column * topk_sieve_pitch(length);
     if (threadIdx.x < settings.rows)
         counts[threadIdx.x] = 0;
+    if (has_work && settings.tiles_ahead > 0) {
+        const char *row = rfi_row_address(&problem.segments.rows, &problem.x, number);
+        if (stretch < settings.tiles_ahead)
+            prefetch_tile(&problem, row, mine.begin, length);
+        prefetch_tile(&problem, row, (stretch + settings.tiles_ahead) * length, length);
+    }
     __syncthreads();
     wait_for_previous_kernel();
     let_next_kernel_start();

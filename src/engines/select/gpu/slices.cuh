@@ -10,7 +10,11 @@
 #include "engines/select/gpu/team_block.cuh"
 
 enum { SLICES = TOPK_SLICES, SLICES_PER_LANE = SLICES / WARP_SIZE };
-enum { COUNTS_ARRIVED, RANKS_ARRIVED }; /* Each has an mbarrier, and a bit of `parities`. */
+enum {
+    BOUNDS_ARRIVED,
+    COUNTS_ARRIVED,
+    RANKS_ARRIVED
+}; /* Each has an mbarrier, and a bit of `parities`. */
 
 /* A block whose list has overflowed gives this as its number of survivors. */
 static const uint32_t TOO_MANY = 0xffff;
@@ -47,19 +51,36 @@ RFI_INLINE float as_real(bool wide, rank value) {
     return __fmaf_rz(__ull2float_rz(key_of(true, value)), 0x1p32F, __uint2float_rz(tie_of(value)));
 }
 
-/* The best of the sample marks the middle of the slices. Few elements lie as far above it as it
- * does above the threshold. */
-RFI_INLINE slicing slice_above(bool wide, const team_block *self, rank threshold) {
-    const rank_range *of_warps = self->state->scratch.warp_ranges;
-    rank best = warp_fold_rank(wide, RFI_OP_MAX, of_warps[lane_index() & (warp_count() - 1)].best);
-    rank spread = better_rank(wide, best, threshold) - threshold;
-    return {threshold, __fdividef(SLICES / 2, as_real(wide, spread) + 1)};
+/* `stretch` times the range above its worst is cut into slices. Half of a float's keys lie close to
+ * zero, so a range across zero is cut only in its top binades. */
+RFI_INLINE slicing slice_range(rfi_type type, rank_range range, float stretch) {
+    enum { BINADES = 6 };
+    bool wide = is_wide(type);
+    rank zero = make_rank(wide, rfi_sign_bit(type), 0);
+    rank depth = make_rank(wide, (uint64_t)BINADES << rfi_types[type].fraction_bits, 0);
+    if (rfi_is_float(type) && !outranks(wide, range.worst, zero + UINT32_MAX) &&
+        outranks(wide, range.best, zero + depth))
+        range.worst = trimmed(wide, range.best - depth);
+    rank spread = better_rank(wide, range.best, range.worst) - range.worst;
+    return {range.worst, __fdividef(SLICES - 1, stretch * as_real(wide, spread) + 1)};
 }
 
-/* Slice 0 holds the best. */
+/* Slice 0 stays empty, and slice 1 holds the best. What is out of range goes to the nearest. */
 RFI_INLINE uint32_t slice_of(bool wide, slicing slices, rank value) {
-    float height = as_real(wide, value - slices.worst) * slices.scale;
-    return SLICES - 1 - min(__float2uint_rz(height), SLICES - 1);
+    float height =
+        as_real(wide, better_rank(wide, value, slices.worst) - slices.worst) * slices.scale;
+    return SLICES - 1 - min(__float2uint_rz(height), SLICES - 2);
+}
+
+/* A barrier must follow this. */
+RFI_INLINE void clear_slices(const team_block *self) {
+    RFI_ROLLED
+    for (uint32_t slice = threadIdx.x; slice < SLICES; slice += blockDim.x)
+        slice_tables(self)->counts[slice] = 0;
+}
+
+RFI_INLINE void count_in_slice(bool wide, const team_block *self, slicing slices, rank value) {
+    atomicAdd(&slice_tables(self)->counts[slice_of(wide, slices, value)], 1);
 }
 
 /* A whole warp calls this. It packs the running totals of this lane's slices in pairs. */
@@ -71,32 +92,44 @@ RFI_INLINE void total_slices(const uint32_t *counts, bool has_overflowed, uint32
     uint32_t before = warp_scan(sum);
 #pragma unroll
     for (int32_t i = 0; i < SLICES_PER_LANE / 2; i++)
-        pairs[i] = has_overflowed ? TOO_MANY * 0x10001
-                                  : (ends[2 * i + 1] << 16 | ends[2 * i]) + before * 0x10001;
+        pairs[i] = (ends[2 * i + 1] << 16 | ends[2 * i]) + before * 0x10001;
+#pragma unroll
+    for (int32_t i = 0; i < SLICES_PER_LANE / 2 && has_overflowed; i++)
+        pairs[i] = i == 0 && lane_index() == 0 ? TOO_MANY << 16 : TOO_MANY * 0x10001;
 }
 
-/* Counts this block's survivors by slice, and waits for all the other blocks' counts. */
-RFI_INLINE void exchange_counts(rfi_type type, team_block *self, slicing slices) {
+/* Sends this block's counts to every block, and waits for all of theirs. */
+RFI_INLINE void exchange_counts(team_block *self) {
+    enum { SENDING_WARPS = 4 }; /* That is one for each scheduler. */
     topk_slice_tables *tables = slice_tables(self);
     const team *group = &self->group;
-    bool wide = is_wide(type);
-    uint32_t listed = self->state->tally.listed, pairs[SLICES_PER_LANE / 2];
-    bool has_overflowed = listed > self->settings->capacity;
-    rank_list own = own_memory(type, self).ranks;
-#pragma unroll 2
-    for (uint32_t i = threadIdx.x; i < listed && !has_overflowed; i += blockDim.x)
-        atomicAdd(&tables->counts[slice_of(wide, slices, load_rank(wide, own, i))], 1);
     __syncthreads();
     STAMP(5);
-
-    if (warp_index() < group->blocks) {
-        total_slices(tables->counts, has_overflowed, pairs);
+    uint16_t *mine = counts_of_blocks(self) + group->block * SLICES;
+    bool bulk = self->settings->dev & 8;
+    if (warp_index() < (bulk ? 1 : SENDING_WARPS)) {
+        uint32_t pairs[SLICES_PER_LANE / 2];
+        total_slices(tables->counts, self->state->tally.listed > self->settings->capacity, pairs);
         fence_before_sending(); /* What comes back will overwrite the ring's slots. */
-        uint16_t *mine = counts_of_blocks(self) + group->block * SLICES;
-        RFI_ROLLED
-        for (uint32_t block = warp_index(); block < group->blocks; block += warp_count())
-            send_vector(block, mine + lane_index() * SLICES_PER_LANE, pairs,
-                        &tables->barriers[COUNTS_ARRIVED]);
+        if (bulk) {
+            __syncwarp();
+            ((uint4 *)tables->counts)[lane_index()] =
+                make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+            fence_async_proxy();
+            __syncwarp();
+            if (lane_index() < group->blocks)
+                SM90_ASM("{ .reg .u32 to, b; mapa.shared::cluster.u32 to, %0, %2; "
+                         "mapa.shared::cluster.u32 b, %1, %2; "
+                         "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes "
+                         "[to], [%3], 512, [b]; }" ::"r"(shared_address(mine)),
+                         "r"(shared_address(&tables->barriers[COUNTS_ARRIVED])), "r"(lane_index()),
+                         "r"(shared_address(tables->counts)));
+        } else {
+#pragma unroll 4
+            for (uint32_t block = warp_index(); block < group->blocks; block += SENDING_WARPS)
+                send_vector(block, mine + lane_index() * SLICES_PER_LANE, pairs,
+                            &tables->barriers[COUNTS_ARRIVED]);
+        }
     }
     wait_for_blocks(self, COUNTS_ARRIVED, group->blocks * SLICES * sizeof(uint16_t));
     STAMP(6);
@@ -110,37 +143,66 @@ RFI_INLINE uint32_t owner_bits(const team_block *self, uint32_t wanted) {
     return 32 - __clz((wanted - 1) >> owner_bits);
 }
 
-/* Finds where each slice begins, where this block's survivors go in it, and which places this block
- * owns. This ends with a barrier. It returns whether any of those slices is too crowded to compare
- * all its pairs. */
-RFI_INLINE bool place_slices(const team_block *self, uint32_t wanted) {
+/* A slice has places [begin, end) in the sorted order, and this block's survivors those from
+ * `place`. */
+typedef struct slice_places {
+    uint32_t begin, end, place;
+} slice_places;
+
+RFI_INLINE slice_places add_up_slice(const team_block *self, uint32_t slice) {
+    enum { AT_ONCE = 4, MOST_BLOCKS = 16 };
+    const uint16_t *ends = counts_of_blocks(self) + slice;
+    slice_places sums = {};
+#pragma unroll
+    for (uint32_t other = 0; other < MOST_BLOCKS && (other % AT_ONCE || other < self->group.blocks);
+         other++) {
+        bool exists = other < self->group.blocks;
+        uint32_t begin = exists ? (ends - 1)[other * SLICES] : 0,
+                 end = exists ? ends[other * SLICES] : 0;
+        sums.begin += begin, sums.end += end, sums.place += other < self->group.block ? end : begin;
+    }
+    return sums;
+}
+
+/* The whole team's survivors. */
+typedef struct survivors {
+    /* This goes on past a list's capacity. A cluster counts only as far as the last slice wanted.
+     */
+    uint32_t count;
+    slicing slices;  /* Only a cluster has these two. */
+    bool is_crowded; /* A slice of this block's is too large to compare all its pairs. */
+} survivors;
+
+/* Once the block has counted its survivors by slice, this finds where each slice begins, where
+ * those survivors go in it, and which places the block owns. It ends with a barrier. */
+RFI_INLINE survivors place_slices(team_block *self, slicing slices, uint32_t wanted) {
     enum { MOST_PAIRS = 48 << 10 };
     topk_slice_tables *tables = slice_tables(self);
     uint32_t bits = owner_bits(self, wanted), block = self->group.block;
-    uint32_t own_begin = min(block << bits, wanted), own_end = min((block + 1) << bits, wanted);
+    uint32_t own_begin = pinned_word(min(block << bits, wanted));
+    uint32_t own_end = pinned_word(min((block + 1) << bits, wanted));
     bool is_crowded = false, sorts = self->problem->order == TOPK_BY_VALUE;
+    if (threadIdx.x == 0)
+        tables->edges[1] = tables->owned_begin = 0;
+    exchange_counts(self);
     RFI_ROLLED
-    for (uint32_t slice = threadIdx.x; slice < SLICES; slice += blockDim.x) {
-        const uint16_t *ends = counts_of_blocks(self) + slice;
-        uint32_t begin = 0, end = 0, place = 0;
-#pragma unroll 4
-        for (uint32_t other = 0; other < self->group.blocks; other++, ends += SLICES) {
-            uint32_t before = slice > 0 ? ends[-1] : 0;
-            begin += before, end += ends[0], place += other < block ? ends[0] : before;
-        }
-        tables->edges[slice + 1] = end, tables->places[slice] = place;
-        if (slice == 0)
-            tables->edges[0] = 0;
+    for (uint32_t slice = threadIdx.x + 1; slice < SLICES; slice += blockDim.x) {
+        slice_places at = add_up_slice(self, slice);
+        tables->edges[slice + 1] = at.end, tables->places[slice] = at.place;
         /* There may be fewer survivors than are wanted, so the last slice reaches to any place. */
-        uint32_t reach = slice == SLICES - 1 ? UINT32_MAX : end;
-        if (own_begin == 0 ? slice == 0 : begin < own_begin && own_begin <= reach)
-            tables->owned_begin = own_begin == 0 ? 0 : end;
-        if (begin < own_end && own_end <= reach)
-            tables->owned_end = end, tables->last_begin = end > wanted ? begin : end;
-        if (begin >= own_begin && begin < own_end && (sorts || end > wanted))
-            is_crowded |= (end - begin) * max(end - begin, sorts ? 1u << bits : 0) > MOST_PAIRS;
+        uint32_t reach = slice == SLICES - 1 ? UINT32_MAX : at.end, size = at.end - at.begin;
+        if (at.begin < own_begin && own_begin <= reach)
+            tables->owned_begin = at.end;
+        if (at.begin < own_end && own_end <= reach)
+            tables->owned_end = at.end, tables->last_begin = at.end > wanted ? at.begin : at.end;
+        if (at.begin < wanted && wanted <= reach)
+            tables->wanted_end = at.end;
+        if (at.begin >= own_begin && at.begin < own_end && (sorts || at.end > wanted))
+            is_crowded |= size * max(size, sorts ? 1u << bits : 0) > MOST_PAIRS;
     }
-    return __syncthreads_or(is_crowded);
+    is_crowded = __syncthreads_or(is_crowded);
+    STAMP(7);
+    return {tables->wanted_end, slices, is_crowded};
 }
 
 /* Sends each survivor of a slice that is wanted to the same place in its owner's spare list, and
@@ -167,27 +229,34 @@ RFI_INLINE void exchange_ranks(rfi_type type, team_block *self, slicing slices, 
     STAMP(8);
 }
 
-/* Writes the results among places [begin, end). A few lanes share the count of the better ones in a
- * rank key's slice. */
+/* Writes the results among places [begin, end). As many lanes as can be spared share the count of
+ * the better ones in a rank key's slice. */
 RFI_INLINE void write_by_counting(rfi_type type, const team_block *self, tie_rule ties,
                                   slicing slices, uint32_t begin, uint32_t end, uint32_t wanted) {
-    enum { LANES = 4 };
+    enum { MOST_LANE_BITS = 3 };
     const uint32_t *edges = slice_tables(self)->edges;
     bool wide = is_wide(type);
     rank_list ranks = own_memory(type, self).spare;
+    uint32_t bits =
+        min(max(__clz((end - begin - 1) | 1) - __clz(blockDim.x - 1), 0), MOST_LANE_BITS);
+    uint32_t lanes = 1u << bits, member = threadIdx.x & (lanes - 1);
     RFI_ROLLED
-    for (uint32_t first = begin; first + warp_index() * (WARP_SIZE / LANES) < end;
-         first += blockDim.x / LANES) {
-        uint32_t at = first + threadIdx.x / LANES, better = 0;
+    for (uint32_t first = begin + (warp_index() * WARP_SIZE >> bits); first < end;
+         first += blockDim.x >> bits) {
+        uint32_t at = first + (lane_index() >> bits), better = 0;
         rank mine = load_rank(wide, ranks, min(at, end - 1));
         uint32_t slice = slice_of(wide, slices, mine), place = edges[slice];
-#pragma unroll 4
-        for (uint32_t i = place + threadIdx.x % LANES; i < edges[slice + 1]; i += LANES)
-            better = count_if_better(wide, better, load_rank(wide, ranks, i), mine);
+        RFI_ROLLED
+        for (uint32_t i = place + member, last = edges[slice + 1]; i < last;) {
 #pragma unroll
-        for (uint32_t distance = 1; distance < LANES; distance *= 2)
-            better += __shfl_xor_sync(ALL_LANES, better, distance);
-        if (threadIdx.x % LANES == 0 && at < end && place + better < wanted)
+            for (uint32_t step = 0; step < 4; step++, i += lanes)
+                better = count_if_better(wide, better,
+                                         i < last ? load_rank(wide, ranks, i) : NO_RANK, mine);
+        }
+#pragma unroll
+        for (uint32_t bit = 0; bit < MOST_LANE_BITS && bit < bits; bit++)
+            better += __shfl_xor_sync(ALL_LANES, better, 1 << bit);
+        if (member == 0 && at < end && place + better < wanted)
             write_result(type, self->problem, &self->state->output, place + better,
                          result_by_value(wide, ties, mine));
     }

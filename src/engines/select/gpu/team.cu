@@ -3,53 +3,75 @@
  *
  * Every warp streams its own tiles of the row past a threshold that a sample has suggested, and
  * lists the few survivors. The results are then selected exactly among those. */
-#include "engines/select/gpu/slices.cuh"
 #include "engines/select/gpu/team_guess.cuh"
+#include "engines/select/gpu/team_staged.cuh"
 
-typedef struct survivors {
-    uint32_t count; /* This is the whole team's, and goes on past the list's capacity. */
-    slicing slices; /* Only a cluster has these two. */
-    bool is_crowded;
-} survivors;
-
-/* Finishes a started pass. A cluster's blocks each fill a list of their own. */
+/* Finishes a started pass, listing what reaches the guess's worst. A cluster's blocks each fill a
+ * list of their own. Few elements lie as far above the sample's best as it does above the guess. */
 RFI_INLINE survivors list_survivors(rfi_type type, team_block *self, const ranked_row *row,
-                                    rank threshold, uint32_t wanted) {
-    if (self->group.kind != RFI_TEAM_CLUSTER) {
-        keep_at_least(type, &self->tiles, row, threshold, common_survivors(self));
+                                    rank_range guess, uint32_t wanted) {
+    bool wide = is_wide(type), is_cluster = self->group.kind == RFI_TEAM_CLUSTER;
+    common_list own = {own_memory(type, self).ranks, &self->state->tally.listed,
+                       self->settings->capacity};
+    keep_at_least(type, &self->tiles, row, guess.worst, is_cluster ? own : common_survivors(self));
+    if (self->settings->dev & 4)
+        let_next_kernel_start();
+    if (!is_cluster) {
         team_sync(&self->group);
         STAMP(4);
         return {common_tally(self)->listed};
     }
-    topk_slice_tables *tables = slice_tables(self);
-    for (uint32_t slice = threadIdx.x; slice < SLICES; slice += blockDim.x)
-        tables->counts[slice] = 0;
-    common_list own = {own_memory(type, self).ranks, &self->state->tally.listed,
-                       self->settings->capacity};
-    keep_at_least(type, &self->tiles, row, threshold, own);
-    if (self->settings->dev & 4)
-        let_next_kernel_start();
+    slicing slices = slice_range(type, guess, 2);
+    clear_slices(self);
     __syncthreads();
     STAMP(4);
-    slicing slices = slice_above(is_wide(type), self, threshold);
-    exchange_counts(type, self, slices);
-    bool is_crowded = place_slices(self, wanted);
-    STAMP(7);
-    return {tables->edges[SLICES], slices, is_crowded};
+#pragma unroll 2
+    for (uint32_t i = threadIdx.x; i < *own.count && *own.count <= own.capacity; i += blockDim.x)
+        count_in_slice(wide, self, slices, load_rank(wide, own.ranks, i));
+    return place_slices(self, slices, wanted);
+}
+
+RFI_INLINE void start_again(team_block *self) {
+    team_sync(&self->group); /* Every block has now read the count. */
+    reset_team(self);
 }
 
 /* Starts a pass, and returns a rank key that `wanted` elements reach, or all if there are fewer,
  * and no more than the list holds. That takes a pass for each nine bits or so of a rank key. */
 RFI_INLINE rank start_exactly(rfi_type type, team_block *self, const ranked_row *row,
                               uint32_t wanted) {
-    team_sync(&self->group); /* Every block has now read the count. */
-    reset_team(self);
     boundary edge = {{NO_RANK, top_rank(type)}, 0, row_length(row)};
     while (edge.above + edge.inside > self->settings->capacity)
         edge = narrow_boundary(type, &self->group, &self->tiles, row, edge, edge.range, wanted,
                                common_histogram(self));
     start_pass(type, &self->group, &self->tiles, row);
     return edge.range.worst;
+}
+
+/* The row is usually read once. The guess only decides how much work is left, never the answer. */
+RFI_INLINE survivors stream_and_list(rfi_type type, team_block *self, const ranked_row *row,
+                                     uint32_t wanted) {
+    rank_range guess = start_and_guess(type, self, row, wanted);
+    STAMP(3);
+    survivors kept = list_survivors(type, self, row, guess, wanted);
+    if (kept.count > self->settings->capacity || (kept.count < wanted && guess.worst != NO_RANK)) {
+        start_again(self);
+        guess.worst = start_exactly(type, self, row, wanted);
+        kept = list_survivors(type, self, row, guess, wanted);
+    }
+    return kept;
+}
+
+/* A staged row's bound knows only keys, so many ties leave too many survivors. */
+RFI_INLINE survivors find_survivors(rfi_type type, int32_t staged_vectors, team_block *self,
+                                    const ranked_row *row, uint32_t wanted) {
+    if (staged_vectors > 0) {
+        survivors kept = stage_and_list(type, staged_vectors, self, row, wanted);
+        if (kept.count <= self->settings->capacity)
+            return kept;
+        start_again(self);
+    }
+    return stream_and_list(type, self, row, wanted);
 }
 
 RFI_INLINE void write_best(rfi_type type, team_block *self, tie_rule ties, survivors kept,
@@ -64,21 +86,14 @@ RFI_INLINE void write_best(rfi_type type, team_block *self, tie_rule ties, survi
     STAMP(10);
 }
 
-/* The row is usually read once. The guess only decides how much work is left, never the answer. */
-RFI_INLINE void select_row(rfi_type type, team_block *self, const ranked_row *row,
-                           uint32_t wanted) {
-    rank guess = start_and_guess(type, self, row, wanted);
-    STAMP(3);
-    survivors kept = list_survivors(type, self, row, guess, wanted);
-    if (kept.count > self->settings->capacity || (kept.count < wanted && guess != NO_RANK))
-        kept = list_survivors(type, self, row, start_exactly(type, self, row, wanted), wanted);
-    write_best(type, self, row->ties, kept, wanted);
-}
-
-RFI_INLINE void select_segment(rfi_type type, team_block *self, const topk_segment *segment) {
+RFI_INLINE void select_segment(rfi_type type, int32_t staged_vectors, team_block *self,
+                               const topk_segment *segment) {
     ranked_row row = rank_segment(type, self->problem, segment);
-    if (segment->wanted > 0)
-        return select_row(type, self, &row, segment->wanted);
+    uint32_t wanted = segment->wanted;
+    if (wanted > 0)
+        return write_best(type, self, row.ties,
+                          find_survivors(type, staged_vectors, self, &row, wanted), wanted);
+    wait_to_read(self);
     __syncthreads();
     pad_results(type, self, 0);
 }
@@ -114,15 +129,13 @@ topk_team(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
         reset_team(self);
     if (SPEC_TEAM == RFI_TEAM_CLUSTER || is_small_launch())
         start_early(&problem, &settings, sizeof settings);
-    wait_for_previous_kernel();
-    if (!(settings.dev & 4))
-        let_next_kernel_start();
-    STAMP(0);
+    if (SPEC_FORM != TOPK_PLAIN)
+        wait_to_read(self);
 
     int64_t row;
     topk_segment segment;
     RFI_ROLLED
     for (uint32_t turn = 0; find_row(SPEC_FORM, self, turn, &row); turn++)
         if (take_segment(SPEC_TYPE, SPEC_FORM, self, row, &segment))
-            select_segment(SPEC_TYPE, self, &segment);
+            select_segment(SPEC_TYPE, SPEC_STAGED, self, &segment);
 }

@@ -91,6 +91,14 @@ RFI_INLINE void reset_team(team_block *self) {
     team_sync(&self->group);
 }
 
+/* A team on a plain row does all its arithmetic on addresses before it calls this. */
+RFI_INLINE void wait_to_read(const team_block *self) {
+    wait_for_previous_kernel();
+    if (!(self->settings->dev & 4))
+        let_next_kernel_start();
+    STAMP(0);
+}
+
 /* Opens a segment, and returns false if it is queued for a later launch. The outputs' addresses are
  * ready after the next barrier. */
 RFI_INLINE bool take_segment(rfi_type type, int32_t form, const team_block *self, int64_t row,
@@ -127,17 +135,14 @@ RFI_INLINE bool find_row(int32_t form, team_block *self, uint32_t turn, int64_t 
     return true;
 }
 
-/* The whole block calls this, after a barrier. It selects the best `taken` of `count` rank keys,
- * and writes them in the problem's order from `slot` on. */
-RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ties,
-                              select_memory memory, uint32_t count, uint32_t taken, uint32_t slot) {
-    const topk_problem *problem = self->problem;
-    bool wide = is_wide(type);
-    /* To order by index, the results get new rank keys and go round again to be sorted. */
-    for (int32_t order = problem->order;; order = TOPK_BY_VALUE, count = taken) {
+/* The whole block calls this, after a barrier. It moves the best `taken` of `count` rank keys to
+ * the front, in `order`. To be ordered by index they get new rank keys, and go round again. */
+RFI_INLINE void order_best(bool wide, int32_t order, tie_rule ties, select_memory memory,
+                           uint32_t count, uint32_t taken) {
+    for (;; order = TOPK_BY_VALUE, count = taken) {
         select_best(wide, memory, count, taken, order == TOPK_BY_VALUE);
         if (order != TOPK_BY_INDEX)
-            break;
+            return;
         RFI_ROLLED
         for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x) {
             result found = result_by_value(wide, ties, load_rank(wide, memory.ranks, i));
@@ -145,12 +150,20 @@ RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ti
         }
         __syncthreads();
     }
+}
+
+/* Does that in the problem's order, and writes them from `slot` on. */
+RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ties,
+                              select_memory memory, uint32_t count, uint32_t taken, uint32_t slot) {
+    const topk_problem *problem = self->problem;
+    bool wide = is_wide(type);
+    order_best(wide, problem->order, ties, memory, count, taken);
     STAMP(9);
     topk_output output = self->state->output;
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
         write_result(type, problem, &output, slot + i,
-                     result_in_order(wide, problem, ties, load_rank(wide, memory.ranks, i)));
+                     result_in_order(wide, problem->order, ties, load_rank(wide, memory.ranks, i)));
 }
 
 /* Only the leader calls this, once the team has listed `count` rank keys in its common list. */

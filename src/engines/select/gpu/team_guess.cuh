@@ -28,13 +28,13 @@ RFI_INLINE rank pool_samples(rfi_type type, team_block *self, rank mine) {
     return mine;
 }
 
-/* Starts a pass, and returns a rank key that almost surely `wanted` elements reach, or NO_RANK. A
- * cluster's warps also leave the best of their samples in `warp_ranges`.
+/* Starts a pass. It returns a range from a rank key that almost surely `wanted` elements reach, or
+ * NO_RANK, to the best in the sample.
  *
  * Unless a grid pools them, all blocks read the same sample, which is quicker than exchanging parts
  * of it. Its loads go first, or they would queue behind the tiles. */
-RFI_INLINE rank start_and_guess(rfi_type type, team_block *self, const ranked_row *row,
-                                uint32_t wanted) {
+RFI_INLINE rank_range start_and_guess(rfi_type type, team_block *self, const ranked_row *row,
+                                      uint32_t wanted) {
     const team *group = &self->group;
     const topk_team_settings *settings = self->settings;
     bool pooled = group->kind == RFI_TEAM_GRID && settings->groups_per_block > 0;
@@ -43,6 +43,8 @@ RFI_INLINE rank start_and_guess(rfi_type type, team_block *self, const ranked_ro
     draw_pattern pattern =
         plan_draws(length, max(draws, 1), settings->run_bits, pooled ? group->block : 0, blocks);
     pattern.draws = draws;
+    pattern.phase = pinned_word(pattern.phase), pattern.stretch = pinned_word(pattern.stretch);
+    wait_to_read(self);
     draw_batch batch = load_draws(type, row, pattern, 0);
     if (!(settings->dev & 2))
         start_pass(type, group, &self->tiles, row);
@@ -55,11 +57,7 @@ RFI_INLINE rank start_and_guess(rfi_type type, team_block *self, const ranked_ro
     STAMP(2);
     if (pooled)
         mine = pool_samples(type, self, mine);
-    if (group->kind == RFI_TEAM_CLUSTER) {
-        rank best = warp_fold_rank(is_wide(type), RFI_OP_MAX, mine);
-        if (lane_index() == 0)
-            self->state->scratch.warp_ranges[threadIdx.x / WARP_SIZE].best = best;
-    }
+    rank best = best_of_threads(is_wide(type), mine, self->state->scratch.warp_ranges);
     bool can_guess = draws > 0 && expected.most <= blockDim.x;
-    return can_guess ? bisect_threads(type, mine, expected.most) : NO_RANK;
+    return {can_guess ? bisect_threads(type, mine, best, expected.most) : NO_RANK, best};
 }

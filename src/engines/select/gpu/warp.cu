@@ -23,71 +23,67 @@ RFI_INLINE void sync_with_movers(shape of) {
         __syncwarp();
 }
 
-RFI_INLINE void stage_chunk(shape of, uint32_t first, uint32_t most_tiles, warp_row *row,
+/* An odd number of turns spreads the lanes' runs over the banks. */
+RFI_INLINE void stage_chunk(shape of, uint32_t first, uint32_t most_turns, warp_row *row,
                             mover *helping) {
-    uint32_t tiles = (row->indices.end - first + tile_length(of) - 1) / tile_length(of);
+    uint32_t turns = (row->indices.end - first + turn_length(of) - 1) / turn_length(of) | 1;
     row->first = helping->row.first = first;
-    row->tiles = helping->row.tiles = of.extent == TOPK_ONE_TILE ? 1 : min(tiles, most_tiles);
+    row->turns = helping->row.turns =
+        of.extent == TOPK_ONE_WORD ? of.vectors : min(turns, most_turns);
     if (first > 0)
         sync_with_movers(of);
     if (row->has_vectors)
-        stage_vectors(of, row);
+        stage_turns(rfi_size_of(of.type), &row->indices, chunk_turns(of, row),
+                    worst_bits(of.type, row->problem));
     else
         stage_elements(of, &helping->row, helping->member);
     sync_with_movers(of);
 }
 
-RFI_INLINE bool is_unbeatable(shape of, const warp_row *row, survivors list) {
-    return reaches(is_wide(of.type), list.least, rfi_all_bits(of.type)) &&
-           list.count >= row->segment.wanted;
+/* A later chunk first tries the bound that the earlier ones left. Only ties, or data that is
+ * ordered or periodic, leave too many survivors under a chunk's own bound. */
+RFI_INLINE void list_chunk(shape of, const warp_row *row, uint64_t *bound, survivors *list) {
+    bool wide = is_wide(of.type), is_later = row->first > 0;
+    uint32_t wanted = row->segment.wanted;
+    if (is_later && try_to_list(of, row, *bound, list))
+        return;
+    if (is_later && list->count > wanted)
+        *list = keep_best(of, row, of.slots, *list, wanted);
+    if (is_later && list->count == wanted) /* A later element must beat the last result so far. */
+        *bound = greater_key(wide, *bound, min(list->least, rfi_all_bits(of.type) - 1) + 1);
+    if (row->segment.length > of.slots * WARP_SIZE)
+        *bound = greater_key(wide, *bound, bound_from_groups(of, row, wanted));
+    list->least = is_later ? list->least : *bound;
+    if (!try_to_list(of, row, *bound, list))
+        list_with_cuts(of, row, *bound, list);
 }
 
-/* Lists the chunk's elements that reach the bound. When ties or a weak bound fill the list, it is
- * cut back to the results so far, and a later element must beat the last of them. */
-RFI_INLINE void list_survivors(shape of, const warp_row *row, uint64_t *bound, survivors *list) {
-    bool wide = is_wide(of.type);
-    RFI_ROLLED
-    for (uint32_t tile = 0; tile < row->tiles; tile++) {
-        RFI_ROLLED
-        for (uint32_t hits = UINT32_MAX; !is_unbeatable(of, row, *list);) {
-            hits &= hits_in_run(of, row, tile, *bound);
-            if (append_hits(of, row, tile, &hits, list))
-                break;
-            *list = keep_best(of, row, *list, row->segment.wanted);
-            *bound = greater_key(wide, *bound, list->least + 1);
-        }
-    }
-}
-
-RFI_INLINE survivors find_survivors(shape of, uint32_t most_tiles, warp_row *row, mover *helping) {
-    uint32_t wanted = row->segment.wanted, first = 0;
-    bool needs_bound = row->segment.length > of.slots * WARP_SIZE && wanted > 0;
-    uint64_t maxima[MOST_SLOTS] = {}, bound = 0;
+RFI_INLINE survivors find_survivors(shape of, uint32_t most_turns, warp_row *row, mover *helping) {
+    uint32_t first = 0;
+    uint64_t bound = 0;
     survivors list = {};
     RFI_ROLLED
     do {
-        stage_chunk(of, first, most_tiles, row, helping);
-        if (needs_bound) {
-            fold_groups(of, row, maxima);
-            bound = greater_key(is_wide(of.type), bound, bound_from_groups(of, maxima, wanted));
-        }
-        list.least = first == 0 ? bound : list.least;
-        if (wanted > 0)
-            list_survivors(of, row, &bound, &list);
-        first += most_tiles * tile_length(of);
+        stage_chunk(of, first, most_turns, row, helping);
+        if (row->segment.wanted > 0)
+            list_chunk(of, row, &bound, &list);
+        first += most_turns * turn_length(of);
     } while (of.extent == TOPK_MANY_CHUNKS && first < row->indices.end);
     return list;
 }
 
-/* Leaves the results at the front of the list, in the problem's order, and returns their number. */
+/* Leaves the results at the front of the list, in the problem's order, and returns their number.
+ * The list is seldom over three quarters full. */
 RFI_INLINE uint32_t order_results(shape of, const warp_row *row, survivors list) {
-    uint32_t wanted = row->segment.wanted;
-    if (of.slots == 1 && row->problem->order != TOPK_BY_INDEX) {
+    uint32_t wanted = row->segment.wanted, usual = of.slots * 3 / 4;
+    if (of.slots <= 2 && list.count <= WARP_SIZE && row->problem->order != TOPK_BY_INDEX) {
         sort_by_counting(of, row, list.count);
         return min(list.count, wanted);
     }
-    if (list.count > wanted)
-        list = keep_best(of, row, list, wanted);
+    if (list.count > wanted && of.slots > 4 && list.count <= usual * WARP_SIZE)
+        list = keep_best(of, row, usual, list, wanted);
+    else if (list.count > wanted)
+        list = keep_best(of, row, of.slots, list, wanted);
     if (of.sorted > 0)
         sort_by_network(of, row, list.count);
     return list.count;
@@ -99,7 +95,7 @@ RFI_INLINE void write_results(shape of, const mover *helping, uint32_t count) {
     int32_t size = rfi_size_of(of.type);
     topk_output output = topk_open_output(size, of.form == TOPK_PLAIN, problem, &row->segment);
     bool is_reversed = row->is_backwards && problem->order == TOPK_BY_INDEX;
-#pragma unroll 2
+#pragma unroll 4
     for (uint32_t slot = helping->member; slot < count; slot += WARP_SIZE) {
         uint32_t index = listed_index(of, row, is_reversed ? count - 1 - slot : slot);
         topk_write_slot(size, &output, slot, bits_at(of, row, index),
@@ -113,14 +109,15 @@ RFI_INLINE void write_results(shape of, const mover *helping, uint32_t count) {
 RFI_INLINE void select_row(shape of, const topk_problem *problem,
                            const topk_warp_settings *settings, const rfi_context *context,
                            int64_t number, char *shared) {
-    warp_row row = open_row(of, problem, context, number, lane_index() == 0, shared);
+    warp_row row =
+        open_row(of, problem, context, number, lane_index() == 0, shared, settings->turns);
     if (of.form == TOPK_GENERAL && row.segment.length > settings->routing.longest_kept) {
         if (lane_index() == 0)
             queue_segment(problem, &settings->routing, context, &row.segment);
         return;
     }
     mover helping = {row, lane_index()};
-    uint32_t count = order_results(of, &row, find_survivors(of, settings->tiles, &row, &helping));
+    uint32_t count = order_results(of, &row, find_survivors(of, settings->turns, &row, &helping));
     __syncwarp();
     write_results(of, &helping, count);
 }
@@ -133,11 +130,11 @@ RFI_INLINE void select_columns(shape of, const topk_problem *problem,
     uint32_t own = warp_index(), helped = threadIdx.x & (warp_count() - 1);
     int64_t first = block_number() * warp_count(), last = problem->segments.rows.count - 1;
     warp_row row = open_row(of, problem, context, rfi_min(first + own, last), lane_index() == 0,
-                            shared + own * settings->warp_bytes);
+                            shared + own * settings->warp_bytes, settings->turns);
     mover helping = {open_row(of, problem, context, rfi_min(first + helped, last), false,
-                              shared + helped * settings->warp_bytes),
+                              shared + helped * settings->warp_bytes, settings->turns),
                      threadIdx.x >> (__ffs(warp_count()) - 1)};
-    uint32_t count = order_results(of, &row, find_survivors(of, settings->tiles, &row, &helping));
+    uint32_t count = order_results(of, &row, find_survivors(of, settings->turns, &row, &helping));
     if (lane_index() == 0)
         counts[own] = count;
     __syncthreads();

@@ -5,9 +5,8 @@
  * by the mask or beyond the row's ends, is staged as the worst value that there is. */
 #pragma once
 
-#include "cuda/device/cp_async.cuh"
-#include "engines/select/gpu/compare.cuh"
 #include "engines/select/gpu/results.cuh"
+#include "engines/select/gpu/staged.cuh"
 
 /* These are the kernel's constants. topk_warp_shape explains them. */
 typedef topk_warp_shape shape;
@@ -18,20 +17,22 @@ typedef struct warp_row {
     span indices; /* Its `origin` serves only a row that is staged in vectors. */
     bool has_vectors, is_backwards;
     char *chunk, *list;
-    uint32_t first, tiles; /* The chunk starts at this index, and has so many tiles. */
+    uint32_t *hits;
+    uint32_t first, turns; /* The chunk starts at this index, and has so many vectors a lane. */
 } warp_row;
 
-RFI_INLINE uint32_t lane_elements(shape of) {
-    return of.vectors * per_vector(rfi_size_of(of.type));
+RFI_INLINE uint32_t turn_length(shape of) {
+    return WARP_SIZE * per_vector(rfi_size_of(of.type));
 }
 
-RFI_INLINE uint32_t tile_length(shape of) {
-    return WARP_SIZE * lane_elements(of);
+RFI_INLINE turns chunk_turns(shape of, const warp_row *row) {
+    return {(vector *)row->chunk, WARP_SIZE, row->first / per_vector(rfi_size_of(of.type)),
+            WARP_SIZE, row->turns};
 }
 
 /* `shared` is the memory of the warp that selects from this row. */
 RFI_INLINE warp_row open_row(shape of, const topk_problem *problem, const rfi_context *context,
-                             int64_t number, bool reports, char *shared) {
+                             int64_t number, bool reports, char *shared, uint32_t most_turns) {
     int32_t size = rfi_size_of(of.type);
     bool plain = of.form == TOPK_PLAIN;
     warp_row row = {problem, open_segment(size, plain, problem, context, number, reports)};
@@ -42,6 +43,7 @@ RFI_INLINE warp_row open_row(shape of, const topk_problem *problem, const rfi_co
     row.indices = span_of(size, x->first, row.has_vectors ? size : 0, row.segment.length);
     row.list = shared;
     row.chunk = shared + topk_warp_list_bytes(of);
+    row.hits = (uint32_t *)((vector *)row.chunk + most_turns * WARP_SIZE) + WARP_SIZE;
     return row;
 }
 
@@ -58,90 +60,88 @@ RFI_INLINE uint64_t bits_at(shape of, const warp_row *row, uint32_t index) {
     return rfi_load_bits(size, address);
 }
 
-/* Among the smallest, NaN is worse than the padding. */
-RFI_INLINE uint64_t worst_bits(rfi_type type, const topk_problem *problem) {
-    return rfi_is_float(type) && problem->flip ? rfi_all_bits(type) : problem->padding;
-}
-
-RFI_INLINE void stage_vectors(shape of, const warp_row *row) {
-    int32_t size = rfi_size_of(of.type), per = per_vector(size);
-    const span *indices = &row->indices;
-    pack worst = filled_pack(size, worst_bits(of.type, row->problem));
-    const vector *from = (const vector *)indices->origin + row->first / per + lane_index();
-    vector *to = (vector *)row->chunk + lane_index();
-    RFI_ROLLED
-    for (uint32_t first = 0; first < row->tiles * of.vectors * WARP_SIZE;
-         first += of.vectors * WARP_SIZE) {
-#pragma unroll
-        for (uint32_t i = 0; i < of.vectors; i++) {
-            uint32_t v = first + i * WARP_SIZE, index = row->first + (v + lane_index()) * per;
-            if (index >= indices->begin && index + per <= indices->end)
-                cp_async(to + v, from + v);
-            else
-                store_pack(size, per, (char *)(to + v), &worst);
-        }
-    }
-    cp_async_commit();
-    if (indices->begin > 0 || indices->end % per > 0) {
-        __syncwarp();
-        load_edges(size, indices, row->first, row->tiles * tile_length(of), row->chunk);
-    }
-    cp_async_wait(0);
+RFI_INLINE bool is_present_at(const warp_row *row, uint32_t index) {
+    return in_span(&row->indices, index) &&
+           (!row->segment.mask.size || *rfi_at(row->segment.mask, position_at(row, index)));
 }
 
 /* Any 32 threads do this together, of which this one is `member`. */
 RFI_INLINE void stage_elements(shape of, const warp_row *row, uint32_t member) {
     enum { MOST_IN_FLIGHT = 32 };
-    int32_t size = rfi_size_of(of.type);
+    const int32_t size = rfi_size_of(of.type), batch = of.vectors * per_vector(size);
     const topk_segment *segment = &row->segment;
     uint64_t worst = worst_bits(of.type, row->problem);
     int64_t stride = segment->x.step * (row->is_backwards ? -WARP_SIZE : WARP_SIZE);
     const char *from = rfi_at(segment->x, (int32_t)position_at(row, row->first + member));
+    uint32_t length = row->turns * turn_length(of);
+    uint32_t end = min(length, segment->length - row->first);
     RFI_ROLLED
-    for (uint32_t at = member; at < row->tiles * tile_length(of); at += tile_length(of)) {
+    for (uint32_t first = 0; first < length; first += batch * WARP_SIZE) {
         uint64_t bits[MOST_IN_FLIGHT];
-        int32_t left = segment->length - row->first - at;
+        int32_t left = end - first - member;
 #pragma unroll
-        for (int32_t i = 0; i < lane_elements(of); i++, from += stride)
+        for (int32_t i = 0; i < batch; i++, from += stride)
             bits[i] = i * WARP_SIZE < left ? rfi_load_bits(size, from) : worst;
-        uint32_t absent = 0;
-#pragma unroll 4
-        for (int32_t i = 0; segment->mask.size && i < lane_elements(of); i++)
-            if (i * WARP_SIZE < left)
-                absent |= !*rfi_at(segment->mask, position_at(row, row->first + at + i * WARP_SIZE))
-                          << i;
 #pragma unroll
-        for (int32_t i = 0; i < lane_elements(of); i++)
-            rfi_store_bits(size, row->chunk + (at + i * WARP_SIZE) * size, bits[i]);
-        while (absent)
-            rfi_store_bits(size, row->chunk + (at + take_hit(&absent) * WARP_SIZE) * size, worst);
+        for (int32_t i = 0; i < batch; i++)
+            if (first + i / per_vector(size) * turn_length(of) < length)
+                rfi_store_bits(size, row->chunk + (first + member + i * WARP_SIZE) * size, bits[i]);
     }
+#pragma unroll 8
+    for (uint32_t at = member; segment->mask.size && at < end; at += WARP_SIZE)
+        if (!*rfi_at(segment->mask, position_at(row, row->first + at)))
+            rfi_store_bits(size, row->chunk + at * size, worst);
 }
 
-/* Each lane has a run of neighbours in a tile, so the hits come in the order of the lanes. */
-RFI_INLINE uint32_t lane_run(shape of, uint32_t tile) {
-    return (tile * WARP_SIZE + lane_index()) * lane_elements(of);
+/* To find hits, each lane takes a run of neighbours, so that the hits come in the order of the
+ * lanes. It has a word of hits for each `of.vectors` of them. */
+RFI_INLINE uint32_t lane_run(shape of, const warp_row *row) {
+    return lane_index() * row->turns * per_vector(rfi_size_of(of.type));
 }
 
-RFI_INLINE uint32_t keep_present(shape of, const warp_row *row, uint32_t first, uint32_t hits) {
+RFI_INLINE uint32_t keep_present(const warp_row *row, uint32_t first, uint32_t hits) {
     uint32_t begin = max(row->indices.begin, first) - first;
     uint32_t end = min(max(row->indices.end, first) - first, WARP_SIZE);
     hits &= (uint32_t)((1ull << end) - 1) >> begin << begin;
     for (uint32_t left = row->segment.mask.size ? hits : 0; left;) {
         uint32_t bit = take_hit(&left);
-        hits ^= !*rfi_at(row->segment.mask, position_at(row, first + bit)) << bit;
+        hits ^= !is_present_at(row, first + bit) << bit;
     }
     return hits;
 }
 
-/* Returns a bit for each element of this lane's run that is present and reaches the bound. */
-RFI_INLINE uint32_t hits_in_run(shape of, const warp_row *row, uint32_t tile, uint64_t bound) {
-    uint64_t flip = row->problem->flip;
-    uint32_t run = lane_run(of, tile);
-    lane_vectors mine = {(const vector *)(row->chunk + run * rfi_size_of(of.type)),
+enum { BY_KEYS, BY_GREATER_FLOATS, BY_LESSER_FLOATS };
+
+/* The last word's vectors may run past the lane's own, and even past the chunk. */
+RFI_INLINE uint32_t mark_run(shape of, int32_t way, const warp_row *row, uint64_t bound,
+                             uint32_t *last_word) {
+    const uint32_t per = per_vector(rfi_size_of(of.type));
+    uint32_t count = 0, first = row->first + lane_run(of, row), *word = row->hits + lane_index();
+    lane_vectors mine = {(const vector *)row->chunk + lane_index() * row->turns,
                          (uint32_t)of.vectors, 1};
-    if (can_compare_floats(of.type, bound, flip) && can_compare_floats(of.type, bound - 1, flip))
-        return compare_floats(of.type, mine, flip, floats_of_key(of.type, bound, flip));
-    /* The worst value may reach this bound. */
-    return keep_present(of, row, row->first + run, compare_keys(of.type, mine, flip, bound));
+    RFI_ROLLED
+    for (int32_t left = row->turns; left > 0; left -= of.vectors) {
+        uint32_t hits =
+            way == BY_KEYS
+                ? keep_present(row, first, compare_keys(of.type, mine, row->problem->flip, bound))
+                : mark_vectors(of.type, way == BY_LESSER_FLOATS, mine, bound);
+        if (left < of.vectors)
+            hits &= (1u << left * per) - 1;
+        if (left > of.vectors)
+            *word = hits;
+        *last_word = hits, count += __popc(hits);
+        mine.first += of.vectors, first += of.vectors * per, word += WARP_SIZE;
+    }
+    return count;
+}
+
+/* Marks the elements of this lane's run that are present and reach the bound, and counts them. The
+ * last word of hits stays in a register. */
+RFI_INLINE uint32_t mark_hits(shape of, const warp_row *row, uint64_t bound, uint32_t *last_word) {
+    uint64_t flip = row->problem->flip;
+    if (!is_float_bound(of.type, bound, flip))
+        return mark_run(of, BY_KEYS, row, bound, last_word);
+    uint32_t floats = floats_of_key(of.type, bound, flip);
+    return flip ? mark_run(of, BY_LESSER_FLOATS, row, floats, last_word)
+                : mark_run(of, BY_GREATER_FLOATS, row, floats, last_word);
 }

@@ -46,14 +46,20 @@ RFI_INLINE uint64_t entry_key(rfi_type type, entry of) {
 
 /* Two words with their top bits clear order as float64 numbers do. The chips with fast float64
  * compare them so in one instruction, on a pipe that is otherwise idle. */
+RFI_INLINE bool is_like_float64(rfi_type type) {
+    return entry_words(type) == 2 && (RFI_ARCH == 90 || RFI_ARCH == 100);
+}
+
+RFI_INLINE double as_float64(entry of) {
+    return __hiloint2double(of.words[1], of.words[0]);
+}
+
 RFI_INLINE bool is_greater(rfi_type type, entry a, entry b) {
     uint64_t first = entry_bits(type, a), second = entry_bits(type, b);
     if (entry_words(type) == 3)
         return ((unsigned __int128)a.words[2] << 64 | first) >
                ((unsigned __int128)b.words[2] << 64 | second);
-    if (entry_words(type) == 2 && (RFI_ARCH == 90 || RFI_ARCH == 100))
-        return __longlong_as_double(first) > __longlong_as_double(second);
-    return first > second;
+    return is_like_float64(type) ? as_float64(a) > as_float64(b) : first > second;
 }
 
 RFI_INLINE entry pick_entry(rfi_type type, bool takes_greater, entry a, entry b) {
@@ -64,10 +70,16 @@ RFI_INLINE entry pick_entry(rfi_type type, bool takes_greater, entry a, entry b)
              takes_a ? a.words[2] : b.words[2]}};
 }
 
+/* Such numbers are subnormal, so their sums are exact, and two additions there replace two of the
+ * four selections. */
 RFI_INLINE void compare_exchange(rfi_type type, entry *first, entry *second) {
     entry a = *first, b = *second;
     *first = pick_entry(type, true, a, b);
     *second = pick_entry(type, false, a, b);
+    if (is_like_float64(type)) {
+        double lesser = as_float64(a) + as_float64(b) - as_float64(*first);
+        *second = {{(uint32_t)__double2loint(lesser), (uint32_t)__double2hiint(lesser)}};
+    }
 }
 
 /* The whole warp calls this. Each lane gets the entry of the lane whose number differs from its

@@ -14,7 +14,9 @@ RFI_INLINE void list_likely_best(rfi_type type, sample_block *self, ranked_row r
     start_pass(type, &self->group, &self->tiles, &row);
     if (samples)
         guess = bisect_threads(
-            type, mine, expect_groups(blockDim.x, draws, self->state->rule.top_k, length).most);
+            type, mine,
+            best_of_threads(is_wide(type), mine, self->state->scratch.select.warp_ranges),
+            expect_groups(blockDim.x, draws, self->state->rule.top_k, length).most);
     keep_at_least(type, &self->tiles, &row, guess, leaders_list(self));
 }
 
