@@ -35,10 +35,6 @@ def never_over(microseconds: float) -> Target:
     return Target("H100 limit", lambda row, earlier: microseconds)
 
 
-def times_floor(factor: float) -> Target:
-    return Target(f"{factor:g} x floor", lambda row, earlier: _scaled(row.floor_us, factor))
-
-
 def times_workload(factor: float, name: str) -> Target:
     def microseconds(row: Row, earlier: Mapping[str, Row]) -> float | None:
         return _scaled(earlier[name].rowfold.microseconds, factor) if name in earlier else None
