@@ -4,13 +4,16 @@
 
 #include "cuda/device/mbarrier.cuh"
 
-RFI_INLINE void cp_async(void *shared, const void *global) {
+/* `shared` is a shared_address. */
+RFI_INLINE void cp_async_if(bool is_wanted, uint32_t shared, const void *global) {
 #if RFI_ARCH >= 80
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
-                 "l"(global)
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0;\n"
+                 "  @wanted cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(shared),
+                 "l"(global), "r"((uint32_t)is_wanted)
                  : "memory");
 #else
-    *(uint4 *)shared = *(const uint4 *)global;
+    if (is_wanted)
+        *(uint4 *)__cvta_shared_to_generic(shared) = *(const uint4 *)global;
 #endif
 }
 

@@ -24,6 +24,12 @@ RFI_INLINE uint32_t warp_index(void) {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP_SIZE, 0);
 }
 
+/* Returns a condition on which the lanes agree, and tells the assembler that they do. It does not
+ * know that of a fold's result, and would guard every later shuffle against divergence. */
+RFI_INLINE bool agreed(bool condition) {
+    return __any_sync(ALL_LANES, condition);
+}
+
 RFI_INLINE uint32_t lanes_before(void) {
     uint32_t lanes;
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lanes));

@@ -61,13 +61,18 @@ typedef struct topk_lane_settings {
     uint32_t rows_per_result; /* This is a fraction of 2^16. */
 } topk_lane_settings;
 
+#define TOPK_IS_WIDE(type) ((type) == RFI_FLOAT64 || (type) == RFI_UINT64)
+
 enum { TOPK_WARP_MOST_LISTED = 1024 };
 /* A row fills one word of hits for each lane, or one chunk, or it is longer. */
 enum { TOPK_ONE_WORD, TOPK_ONE_CHUNK, TOPK_MANY_CHUNKS };
 
-/* Keys in registers leave room for only so many threads. Launch bounds need a macro. */
-#define TOPK_WARP_MOST_THREADS(type, slots)                                                        \
-    ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 || (slots) > 8 ? 256 : 512)
+/* It takes 16 columns of a narrow type to fill a sector. Launch bounds need a macro. */
+#define TOPK_WARP_MOST_THREADS(type, form)                                                         \
+    ((form) == TOPK_COLUMNS && (type) != RFI_FLOAT32 && (type) != RFI_UINT32 &&                    \
+             !TOPK_IS_WIDE(type)                                                                   \
+         ? 512                                                                                     \
+         : 256)
 
 /* These are warp.cu's constants. */
 typedef struct topk_warp_shape {
@@ -90,6 +95,7 @@ typedef struct topk_warp_settings {
     topk_routing routing;
     uint32_t turns;      /* A chunk has at most this many vectors for each lane. */
     uint32_t warp_bytes; /* A warp has this much shared memory, for its list, chunk and hits. */
+    uint32_t rows_ahead; /* A warp prefetches the row that is this much later, unless this is 0. */
 } topk_warp_settings;
 
 /* Each row has a list of rank keys in the workspace. */
@@ -109,6 +115,7 @@ typedef struct topk_sieve {
 } topk_sieve;
 
 enum { TOPK_GUESS_MOST_THREADS = 1024, TOPK_SIEVE_THREADS = 256, TOPK_SIEVE_MOST_ROWS = 64 };
+enum { TOPK_SIEVE_BLOCKS = 3 }; /* A multiprocessor has registers for this many. */
 
 typedef struct topk_guess_settings {
     topk_sieve sieve;
@@ -117,9 +124,10 @@ typedef struct topk_guess_settings {
 
 typedef struct topk_sieve_settings {
     topk_sieve sieve;
-    int64_t row_groups;     /* So many tiles lie side by side. */
     uint32_t rows, members; /* A tile has `rows` rows, and `members` threads for each. */
-    uint32_t tiles_ahead;   /* A block prefetches the tile that is this much further along. */
+    uint32_t row_groups;    /* So many tiles lie side by side. */
+    uint32_t parts;         /* So many blocks take a group's tiles in turn. */
+    uint32_t prefetched;    /* A block prefetches this many of its tiles. */
 } topk_sieve_settings;
 
 enum { TOPK_COLUMNS_THREADS = 256, TOPK_COLUMNS_SLOTS = 16 }; /* A thread writes this many. */
@@ -143,14 +151,14 @@ RFI_INLINE uint32_t topk_sieve_pitch(uint32_t tile_length) {
 /* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds
  * need it as a macro. */
 #define TOPK_RESIDENT_THREADS(type, form)                                                          \
-    ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 ? 512 : (form) == TOPK_PLAIN ? 1024 : 768)
+    (TOPK_IS_WIDE(type) ? 512 : (form) == TOPK_PLAIN ? 1024 : 768)
 
 typedef struct topk_team_settings {
     topk_routing routing;
     uint32_t blocks, stages;
-    uint32_t capacity; /* The survivor list holds this many rank keys. */
-    bool lists_all;    /* This is false when k is too large for that list. */
-    uint8_t dev;
+    uint32_t capacity;       /* The survivor list holds this many rank keys. */
+    bool lists_all;          /* This is false when k is too large for that list. */
+    uint8_t bounding_lanes;  /* gpu/team_staged.cuh explains this. */
     uint32_t sample_stride;  /* The sample takes at least one element in this many. */
     uint32_t run_bits;       /* 2^run_bits neighbours are sampled together. */
     uint32_t prefetch_bytes; /* Each warp prefetches this much of a plain row's start. */
@@ -170,8 +178,15 @@ typedef struct topk_team_settings {
     topk_lists spill;
 } topk_team_settings;
 
-/* A cluster that stages its row bounds it only if no warp's part of k is more than this. */
-enum { TOPK_SLICES = 256, TOPK_MOST_WARP_PART = 12 };
+enum { TOPK_SLICES = 256, TOPK_MOST_BLOCKS = 16 }; /* These are a cluster's. */
+
+/* The blocks' counts are padded with zeros to a multiple of this many rows, which are read
+ * together. */
+enum { TOPK_COUNT_ROWS = 4 };
+
+RFI_INLINE uint32_t topk_count_rows(uint32_t blocks) {
+    return (blocks + TOPK_COUNT_ROWS - 1) / TOPK_COUNT_ROWS * TOPK_COUNT_ROWS;
+}
 
 /* gpu/slices.cuh explains these. Each block's counts follow them. */
 typedef struct topk_slice_tables {
@@ -182,7 +197,7 @@ typedef struct topk_slice_tables {
     uint32_t last_begin;         /* The owned places before this are surely results. */
     uint32_t wanted_end, unused; /* The last slice that is wanted ends here. */
     uint64_t barriers[3];
-    uint64_t bounds[16][2]; /* gpu/team_staged.cuh has the blocks exchange these. */
+    uint64_t bounds[TOPK_MOST_BLOCKS][2]; /* gpu/team_staged.cuh has the blocks exchange these. */
 } topk_slice_tables;
 
 typedef struct topk_tally {

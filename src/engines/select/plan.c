@@ -10,27 +10,33 @@ enum { RAGGED = RFI_TEAM_GRID + 1, SIEVE, WARP, LANE, PAIRS, COPY, RADIX, UNFORC
 static const char *const strategies[] = {"block", "cluster", "grid", "ragged", "sieve", "warp",
                                          "lane",  "pairs",   "copy", "radix",  NULL};
 
+/* Numbers of rows are for each multiprocessor. */
 static const struct {
-    int32_t idle_rows, busy_rows, lane_rows;
-    int32_t warp_pairs_length, idle_pairs_length, pairs_slots;
-    int32_t lane_length, lane_column_length;
-    int32_t warp_row_bytes, busy_warp_row_bytes, idle_warp_k;
+    int32_t idle_rows, warp_rows, column_warp_rows, lane_rows, busy_lane_rows;
+    int32_t pairs_length, idle_pairs_length, pairs_slots;
+    int32_t lane_row_bytes, unstaged_lane_length, lane_column_length, tiny_k;
+    int32_t warp_row_bytes, busy_warp_row_bytes, small_k, idle_warp_k;
     int32_t few_segments, sieve_bytes, radix_k;
 } policy = {
-    .idle_rows = 2,   /* Up to this many rows for each multiprocessor leave the GPU idle. */
-    .busy_rows = 12,  /* This many for each fill it with warps, */
-    .lane_rows = 128, /* and this many with lanes. */
+    .idle_rows = 2,         /* Up to this many rows leave the GPU idle. */
+    .warp_rows = 4,         /* This many keep it busy with warps, */
+    .column_warp_rows = 12, /* or this many if they are columns, which load more slowly. */
+    .lane_rows = 128,       /* This many keep it busy with lanes on short rows, */
+    .busy_lane_rows = 400,  /* and this many on rows of any length. */
 
-    .warp_pairs_length = 32,  /* Comparing all pairs beats a warp on rows up to this long. */
-    .idle_pairs_length = 272, /* On an idle GPU it does on rows up to this long. */
-    .pairs_slots = 8,         /* Each of its threads may have to pad this many results. */
+    .pairs_length = 32,      /* Comparing all pairs beats a warp on rows up to this long. */
+    .idle_pairs_length = 96, /* On an idle GPU it does on rows up to this long. */
+    .pairs_slots = 8,        /* Each of its threads may have to pad this many results. */
 
-    .lane_length = 128,        /* A lane beats a warp on rows up to this long, */
-    .lane_column_length = 512, /* or this if they are neighbouring columns. */
+    .lane_row_bytes = 896,      /* A lane beats a warp on dense rows up to this size, */
+    .unstaged_lane_length = 64, /* on other rows up to this long, */
+    .lane_column_length = 384,  /* and on columns up to this long, */
+    .tiny_k = 2,                /* or four times that for a k up to this. */
 
     .warp_row_bytes = 6 << 10,       /* A warp beats a block on rows up to this size, */
-    .busy_warp_row_bytes = 17 << 10, /* or this when the rows fill the GPU with warps. */
-    .idle_warp_k = 16,               /* Above this k, a block beats a warp on an idle GPU. */
+    .busy_warp_row_bytes = 32 << 10, /* or this when the GPU is busy, */
+    .small_k = 64,                   /* or three times that for a k up to this. */
+    .idle_warp_k = 32,               /* Above this k, a block beats a warp on an idle GPU. */
 
     .few_segments = 16,     /* With offsets, up to this many segments are planned like rows. */
     .sieve_bytes = 4 << 20, /* From this size of input, the sieve's three launches pay. */
@@ -45,7 +51,7 @@ static const rfi_knob knobs[] = {
     KNOB(stride, 2, 1024, false),
     KNOB(run, 1, 16, true),
     KNOB(vectors, 1, 8, false),
-    KNOB(chunk_bytes, 512, 32 << 10, false),
+    KNOB(chunk_bytes, 512, 56 << 10, false),
     KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(short_length, 1, INT32_MAX, false),
     KNOB(medium_length, 1, INT32_MAX, false),
@@ -110,27 +116,36 @@ static bool has_rows_for(const topk_planner *self, int64_t each_multiprocessor) 
     return self->rows > each_multiprocessor * self->gpu->multiprocessors;
 }
 
+static int64_t longest_for_lanes(const topk_planner *self) {
+    if (topk_neighbouring_rows(self) > 1)
+        return (int64_t)policy.lane_column_length * (self->problem->k <= policy.tiny_k ? 4 : 1);
+    return rfi_topk_lanes_can_stage(self) ? policy.lane_row_bytes / self->element_bytes
+                                          : policy.unstaged_lane_length;
+}
+
 static bool suits_lanes(const topk_planner *self) {
-    bool has_columns = topk_neighbouring_rows(self) > 1;
-    return fits_a_lane(self) && has_rows_for(self, policy.lane_rows) &&
-           self->longest <= (has_columns ? policy.lane_column_length : policy.lane_length);
+    return fits_a_lane(self) && self->longest <= longest_for_lanes(self) &&
+           has_rows_for(self, rfi_clamp(self->longest, policy.lane_rows, policy.busy_lane_rows));
 }
 
 static bool suits_pairs(const topk_planner *self) {
     bool is_idle = !has_rows_for(self, policy.idle_rows);
     return !self->problem->mask.size && self->problem->k <= policy.pairs_slots * self->longest &&
            topk_rank_bytes(self, self->longest) <=
-               8 * (int64_t)(is_idle ? policy.idle_pairs_length : policy.warp_pairs_length);
+               8 * (int64_t)(is_idle ? policy.idle_pairs_length : policy.pairs_length);
 }
 
 static bool suits_warps(const topk_planner *self) {
-    bool is_busy = has_rows_for(self, policy.busy_rows);
-    if (!fits_a_warp(self) ||
-        (!has_rows_for(self, policy.idle_rows) && self->problem->k > policy.idle_warp_k))
+    int64_t k = self->problem->k, bytes = self->longest * self->element_bytes;
+    if (!fits_a_warp(self) || (!has_rows_for(self, policy.idle_rows) && k > policy.idle_warp_k))
         return false;
-    return self->longest * self->element_bytes <=
-               (is_busy ? policy.busy_warp_row_bytes : policy.warp_row_bytes) ||
-           (is_busy && topk_neighbouring_rows(self) > 1) || self->rows > INT32_MAX;
+    if (bytes <= policy.warp_row_bytes || self->rows > INT32_MAX)
+        return true;
+    if (topk_neighbouring_rows(self) > 1)
+        return has_rows_for(self, policy.column_warp_rows) &&
+               (bytes <= policy.busy_warp_row_bytes || k <= 2 * (int64_t)policy.small_k);
+    return has_rows_for(self, policy.warp_rows) &&
+           bytes <= (int64_t)policy.busy_warp_row_bytes * (k <= policy.small_k ? 3 : 1);
 }
 
 static bool suits_the_sieve(const topk_planner *self) {

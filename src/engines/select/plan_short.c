@@ -133,13 +133,21 @@ void rfi_topk_plan_lanes(const topk_planner *self) {
 }
 
 static const struct {
-    int32_t whole_row_bytes, chunk_bytes, column_chunk_bytes, block_bytes, column_run_bytes;
+    int32_t most_chunk_bytes, least_chunk_bytes, chunk_bytes_per_result, block_bytes,
+        column_run_bytes;
+    int32_t roomy_length, roomy_k;
 } warp_policy = {
-    .whole_row_bytes = 17 << 10,   /* A row up to this size is staged whole. */
-    .chunk_bytes = 8 << 10,        /* A longer one is cut into chunks of about this size, */
-    .column_chunk_bytes = 4 << 10, /* or this if it is a column or has a length of its own. */
-    .block_bytes = 12 << 10,       /* Small blocks fill shared memory better. */
-    .column_run_bytes = 64,        /* A block takes enough columns to read runs of this size. */
+    /* Rows are cut into equal chunks of at most this size. */
+    .most_chunk_bytes = 17 << 10,
+    /* Columns and ragged rows gain more from many resident warps, but each chunk costs a cut. */
+    .least_chunk_bytes = 4608,
+    .chunk_bytes_per_result = 272,
+    .block_bytes = 12 << 10, /* Small blocks fill shared memory better. */
+    .column_run_bytes = 32,  /* A block takes enough columns to read whole sectors. */
+    /* A short list overflows in one row of some dozens. From this length that is slow enough for a
+     * k up to this to get a longer one. */
+    .roomy_length = 2048,
+    .roomy_k = 64,
 };
 
 int64_t rfi_topk_row_vectors(const topk_planner *self, int64_t length) {
@@ -164,12 +172,13 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     int64_t k = problem->most_wanted, longest = rfi_min(self->longest, routing.longest_kept);
     bool has_columns = topk_neighbouring_rows(self) > 1 && !problem->segments.windowed &&
                        routing.longest_kept == UINT32_MAX;
-    int64_t vectors = rfi_topk_row_vectors(self, longest), chunk = vectors;
+    int64_t vectors = rfi_topk_row_vectors(self, longest),
+            most_bytes = warp_policy.most_chunk_bytes;
     if (has_columns || problem->segments.offsets.size)
-        chunk = rfi_min(vectors, warp_policy.column_chunk_bytes / VECTOR_BYTES);
-    else if (vectors * VECTOR_BYTES > warp_policy.whole_row_bytes)
-        chunk = warp_policy.chunk_bytes / VECTOR_BYTES;
-    chunk = rfi_min(rfi_or_else(self->forced.chunk_bytes / VECTOR_BYTES, chunk), vectors);
+        most_bytes = rfi_clamp(k * warp_policy.chunk_bytes_per_result,
+                               warp_policy.least_chunk_bytes, most_bytes);
+    most_bytes = rfi_or_else(self->forced.chunk_bytes, most_bytes);
+    int64_t chunk = rfi_divide_up(vectors, rfi_divide_up(vectors, most_bytes / VECTOR_BYTES));
 
     /* Runs of an even number of vectors, above two, would crowd the lanes into few banks. */
     int64_t turns = rfi_divide_up(chunk, 32);
@@ -178,7 +187,8 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     int32_t extent = turns * 32 < vectors ? TOPK_MANY_CHUNKS
                      : turns == per_word  ? TOPK_ONE_WORD
                                           : TOPK_ONE_CHUNK;
-    int64_t listed = rfi_min((extent == TOPK_MANY_CHUNKS ? 4 : 2) * k, longest);
+    bool is_roomy = longest >= warp_policy.roomy_length && k <= warp_policy.roomy_k;
+    int64_t listed = rfi_min((extent == TOPK_MANY_CHUNKS ? 4 : is_roomy ? 3 : 2) * k, longest);
     int64_t slots =
         rfi_power_of_two_above(rfi_divide_up(rfi_min(listed, TOPK_WARP_MOST_LISTED), 32));
     bool sorts = problem->order == TOPK_BY_VALUE && slots > 1;
@@ -204,12 +214,15 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
                                                warp_policy.column_run_bytes / self->element_bytes));
     }
     warps = rfi_min(rfi_or_else(self->forced.threads, 32 * warps),
-                    TOPK_WARP_MOST_THREADS(of.type, of.slots)) /
+                    TOPK_WARP_MOST_THREADS(of.type, of.form)) /
             32;
-    while (warps > 1 && rfi_blocks_in_shared_memory(self->gpu, warps * bytes) < 2)
+    while (warps > 1 && rfi_blocks_in_shared_memory(self->gpu, warps * bytes) < 1)
         warps /= 2;
 
-    topk_warp_settings settings = {routing, (uint32_t)turns, (uint32_t)bytes};
+    int64_t resident = self->gpu->shared_bytes / (bytes + 1024) * self->gpu->multiprocessors;
+    topk_warp_settings settings = {routing, (uint32_t)turns, (uint32_t)bytes,
+                                   self->forced.dev ? (uint32_t)(resident * self->forced.dev / 4)
+                                                    : 0};
     rfi_variant variant = {&warp_kernel,
                            {of.type, of.form, of.extent, of.vectors, of.slots, of.sorted}};
     rfi_add_step(self->plan, variant, rfi_divide_up(self->rows, warps), (int32_t)(32 * warps),

@@ -31,8 +31,8 @@ static const rfi_kernel columns_kernel = {
 };
 
 static const struct {
-    int32_t results_per_group, samples, max_stride, run, tile_rows, tiles_ahead, column_results,
-        column_rows;
+    int32_t results_per_group, samples, max_stride, run, tile_rows, prefetched_tiles,
+        column_results, column_rows;
     double deviations;
 } policy = {
     .results_per_group = 2, /* More groups guess a large k more closely. */
@@ -40,7 +40,7 @@ static const struct {
     .max_stride = 1024,
     .run = 4,
     .tile_rows = 32,
-    .tiles_ahead = 2,          /* L2 is asked for this many tiles more, for each multiprocessor. */
+    .prefetched_tiles = 2,
     .column_results = 1 << 17, /* From this many results, it pays to coalesce their writes, */
     .column_rows = 16,         /* which a tile of this many rows does. */
     .deviations = 4, /* A row whose list overflows is read again, and slowly if it is strided. */
@@ -111,19 +111,24 @@ rf_status rfi_topk_plan_sieve(topk_planner *self) {
     rfi_add_step(self->plan, (rfi_variant){&guess_kernel, {type}}, self->rows,
                  (int32_t)sample.groups, &guess, sizeof guess);
 
-    topk_sieve_settings tiles = {self->sieve, rfi_divide_up(self->rows, rows), (uint32_t)rows,
-                                 (uint32_t)(TOPK_SIEVE_THREADS / rows), 0};
-    tiles.tiles_ahead =
-        self->forced.dev & 32
-            ? 0
-            : (uint32_t)rfi_divide_up(rfi_or_else(self->forced.sigma, policy.tiles_ahead) *
-                                          self->gpu->multiprocessors,
-                                      tiles.row_groups);
+    int64_t members = TOPK_SIEVE_THREADS / rows, length = members * topk_sieve_items(type);
+    int64_t groups = rfi_divide_up(self->rows, rows), tiles = rfi_divide_up(self->longest, length);
+    int64_t resident = TOPK_SIEVE_BLOCKS * self->gpu->multiprocessors;
+    /* One wave of blocks if the groups divide it well, or else several. */
+    int64_t parts = resident / groups * groups * 8 >= resident * 7
+                        ? resident / groups
+                        : rfi_divide_up(4 * resident, groups);
+    parts = rfi_clamp(rfi_or_else(self->forced.dev, parts), 1, rfi_max(tiles, 1));
+    topk_sieve_settings settings = {
+        .sieve = self->sieve,
+        .rows = (uint32_t)rows,
+        .members = (uint32_t)members,
+        .row_groups = (uint32_t)groups,
+        .parts = (uint32_t)parts,
+        .prefetched = (uint32_t)rfi_or_else(self->forced.sigma, policy.prefetched_tiles)};
     self->writes_columns = should_write_columns(self);
-    int64_t length = (int64_t)tiles.members * topk_sieve_items(type);
-    rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}},
-                 tiles.row_groups * rfi_max(rfi_divide_up(self->longest, length), 1),
-                 TOPK_SIEVE_THREADS, &tiles, sizeof tiles)
+    rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}}, groups * parts,
+                 TOPK_SIEVE_THREADS, &settings, sizeof settings)
         ->shared_bytes =
         (int32_t)(rows * topk_sieve_pitch((uint32_t)length) * (int64_t)sizeof(uint16_t));
     return rfi_topk_plan_teams(self, rfi_topk_choose_team(self));

@@ -49,7 +49,7 @@ enum {
 };
 
 static const policy hopper_policy = {
-    .min_part_bytes = 16 << 10,
+    .min_part_bytes = 4 << 10,
     .grid_row_bytes = 4 << 20,
     .boundary_capacity = 4096,
     .short_length = 4096,
@@ -66,6 +66,7 @@ static const policy hopper_policy = {
                .stages = 2,
                .samples = 2048,
                .max_stride = 256,
+               .prefetch_bytes = 128 << 10,
                .run = SHORT_RUN},
               {.part_bytes = INT64_MAX,
                .threads = 1024,
@@ -156,7 +157,7 @@ enum { RESULT_BYTES = 32 };
 /* The survivor list has room for this many standard deviations more than the expected number.
  * Where a multiprocessor holds several blocks, a rare overflow costs less than the room to avoid
  * it. */
-static const double alone_deviations = 4.5, crowded_deviations = 2.5;
+static const double alone_deviations = 3.5, crowded_deviations = 2.5;
 
 typedef struct team {
     int32_t kind, form;
@@ -164,7 +165,7 @@ typedef struct team {
     int64_t blocks, threads;
     int64_t stages; /* This is 0 for radix_select.cu, which has no ring. */
     bool lists_all; /* topk_team_settings explains this field and those after it. */
-    int64_t capacity, sample_stride, sample_run, prefetch_bytes;
+    int64_t capacity, sample_stride, sample_run, prefetch_bytes, bounding_lanes;
 } team;
 
 static int64_t slices_offset(const topk_planner *self, const team *shape) {
@@ -174,8 +175,9 @@ static int64_t slices_offset(const topk_planner *self, const team *shape) {
 }
 
 static int64_t shared_bytes(const topk_planner *self, const team *shape) {
-    int64_t slices = (int64_t)sizeof(topk_slice_tables) +
-                     shape->blocks * TOPK_SLICES * (int64_t)sizeof(uint16_t);
+    int64_t slices =
+        (int64_t)sizeof(topk_slice_tables) +
+        (int64_t)topk_count_rows((uint32_t)shape->blocks) * TOPK_SLICES * (int64_t)sizeof(uint16_t);
     return slices_offset(self, shape) +
            (shape->kind == RFI_TEAM_CLUSTER && shape->stages > 0 ? slices : 0);
 }
@@ -292,7 +294,7 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
                                    .stages = (uint32_t)shape->stages,
                                    .capacity = (uint32_t)shape->capacity,
                                    .lists_all = shape->lists_all,
-                                   .dev = (uint8_t)self->forced.dev,
+                                   .bounding_lanes = (uint8_t)shape->bounding_lanes,
                                    .sample_stride = (uint32_t)shape->sample_stride,
                                    .run_bits = (uint32_t)rfi_log2(shape->sample_run),
                                    .prefetch_bytes = (uint32_t)shape->prefetch_bytes,
@@ -337,22 +339,46 @@ int32_t rfi_topk_choose_team(const topk_planner *self) {
     return clustered > 1 ? RFI_TEAM_CLUSTER : RFI_TEAM_BLOCK;
 }
 
+/* Returns how many of a warp's lanes must reach a key, for the least such key of all `warps` to be
+ * almost surely reached by k elements, or 0 if that is too many. The guess is too high only if
+ * every warp has so many of the best k, and a warp's number of them is about Poisson. */
+static int64_t bounding_lanes(int64_t k, int64_t warps) {
+    enum { MOST = 12, SURE = 12 }; /* A miss has a chance of about e^-SURE. */
+    double mean = (double)k / (double)warps, exactly = exp(-mean), fewer = 0;
+    for (int64_t lanes = 1; lanes <= MOST; lanes++) {
+        fewer += exactly;
+        exactly *= mean / (double)lanes;
+        if (lanes * warps >= k || fewer * (double)warps >= SURE)
+            return lanes;
+    }
+    return 0;
+}
+
 /* Lets a cluster stage its row, if a thread's hits would fit a word, and the survivors a list. */
-static team try_to_stage(const topk_planner *self, team shape) {
+static team try_to_stage(const topk_planner *self, team shape, workload work) {
     const topk_problem *problem = self->problem;
-    int64_t threads = shape.blocks * shape.threads, most = rfi_min(2 * self->element_bytes, 8);
-    int64_t vectors = rfi_divide_up(rfi_topk_row_vectors(self, self->longest), threads);
-    vectors = vectors > 2 ? rfi_round_up(vectors, rfi_max(most / 4, 1)) : vectors;
-    bool has_bound = problem->most_wanted <= threads / 32 * TOPK_MOST_WARP_PART;
     if (shape.kind != RFI_TEAM_CLUSTER || shape.stages == 0 || problem->mask.size ||
-        problem->x.step != problem->x.size || vectors > most || (self->forced.dev & 16) ||
-        (!has_bound && vectors * shape.threads * 16 / self->element_bytes > shape.capacity))
+        problem->x.step != problem->x.size || (self->forced.dev & 16))
         return shape;
+    int64_t most = rfi_min(2 * self->element_bytes, 8);
+    int64_t in_block = rfi_divide_up(rfi_topk_row_vectors(self, self->longest), shape.blocks);
     team staged = shape;
+    /* More threads only repeat each other's arithmetic, unless they shorten a thread's run of hits.
+     */
+    staged.threads =
+        rfi_max(rfi_power_of_two_above(rfi_divide_up(in_block, most)), in_block > 512 ? 512 : 256);
+    staged.threads = rfi_or_else(self->forced.threads, staged.threads);
+    int64_t vectors = rfi_divide_up(in_block, staged.threads);
     staged.staged_vectors = (int32_t)vectors;
     staged.stages =
         rfi_power_of_two_above(rfi_divide_up(vectors * 512, rfi_tile_bytes(problem->type)));
-    return resident_blocks(self, &staged) > 0 ? staged : shape;
+    staged.bounding_lanes =
+        bounding_lanes(problem->most_wanted, shape.blocks * staged.threads / 32);
+    if (vectors > most || staged.threads > TOPK_RESIDENT_THREADS(problem->type, shape.form) ||
+        !fit_list(self, &staged, work.longest, shape.sample_stride, 1))
+        return shape;
+    bool can_list_all = vectors * staged.threads * 16 / self->element_bytes <= staged.capacity;
+    return staged.bounding_lanes > 0 || can_list_all ? staged : shape;
 }
 
 /* A grid has at most one block for each multiprocessor, so that all are surely resident. */
@@ -367,7 +393,7 @@ static team team_for_each_row(const topk_planner *self, int32_t kind) {
                      blocks <= room};
     int32_t form = self->is_plain ? TOPK_PLAIN : TOPK_GENERAL;
     return try_to_stage(
-        self, shape_team(self, (team){.kind = kind, .form = form, .blocks = blocks}, work));
+        self, shape_team(self, (team){.kind = kind, .form = form, .blocks = blocks}, work), work);
 }
 
 bool rfi_topk_team_lists_all(const topk_planner *self) {

@@ -86,16 +86,16 @@ typedef struct lane_vectors {
 } lane_vectors;
 
 RFI_INLINE uint32_t mark_vectors(rfi_type type, bool smallest, lane_vectors mine, uint32_t bound) {
-    uint32_t hits = 0, per_word = 4 / rfi_size_of(type);
+    uint32_t hits[2] = {}, per_word = 4 / rfi_size_of(type); /* One word would make a chain. */
 #pragma unroll
     for (uint32_t v = 0; v < mine.count; v++) {
         vector floats = mine.first[v * mine.stride];
 #pragma unroll
         for (uint32_t w = 0; w < 4; w++)
-            hits = mark_floats(type, smallest, hits, floats.words[w], bound,
-                               1u << (4 * v + w) * per_word);
+            hits[w % 2] = mark_floats(type, smallest, hits[w % 2], floats.words[w], bound,
+                                      1u << (4 * v + w) * per_word);
     }
-    return hits;
+    return hits[0] | hits[1];
 }
 
 RFI_INLINE uint32_t compare_floats(rfi_type type, lane_vectors mine, uint64_t flip,

@@ -36,56 +36,33 @@ RFI_INLINE uint32_t position_drawn(draw_pattern pattern, uint32_t draw) {
            (threadIdx.x & ~(UINT32_MAX << pattern.run_bits));
 }
 
-/* A batch of draws is loaded before any is used. No positions are kept meanwhile, which would
- * spill. */
-enum { MOST_DRAWS_IN_FLIGHT = 8 };
-
-typedef struct draw_batch {
-    uint64_t bits[MOST_DRAWS_IN_FLIGHT];
-} draw_batch;
-
-RFI_INLINE uint32_t draws_in_flight(rfi_type type) {
-    return MOST_DRAWS_IN_FLIGHT / (is_wide(type) ? 2 : 1);
-}
-
-RFI_INLINE draw_batch load_draws(rfi_type type, const ranked_row *row, draw_pattern pattern,
-                                 uint32_t first) {
-    const span *elements = &row->elements;
-    const char *origin = elements->origin + elements->begin * rfi_size_of(type);
-    draw_batch batch;
-#pragma unroll
-    for (uint32_t i = 0; i < draws_in_flight(type) && first + i < pattern.draws; i++)
-        batch.bits[i] = rfi_load_bits(rfi_size_of(type),
-                                      origin + position_drawn(pattern, first + i) * elements->step);
-    return batch;
-}
-
-/* `batch` holds the first draws, so that the caller can start other work while they load. */
-RFI_INLINE rank finish_draws(rfi_type type, const ranked_row *row, draw_pattern pattern,
-                             draw_batch batch) {
+/* Loads a batch before it uses any, and keeps no positions meanwhile, which would spill. */
+RFI_INLINE rank best_of_draws(rfi_type type, const ranked_row *row, draw_pattern pattern) {
+    enum { MOST_IN_FLIGHT = 8 };
     bool wide = is_wide(type), later_wins = row->ties.offset == 1;
+    uint32_t batch_size = wide ? MOST_IN_FLIGHT / 2 : MOST_IN_FLIGHT;
+    const span *elements = &row->elements;
+    const char *first = elements->origin + elements->begin * rfi_size_of(type);
     rank best = NO_RANK; /* Until the end, its tie-break is the draw's number, counted from 1. */
     RFI_ROLLED
-    for (uint32_t first = 0;; batch = load_draws(type, row, pattern, first)) {
+    for (uint32_t batch = 0; batch < pattern.draws; batch += batch_size) {
+        uint64_t bits[MOST_IN_FLIGHT];
 #pragma unroll
-        for (uint32_t i = 0; i < draws_in_flight(type) && first + i < pattern.draws; i++) {
-            uint32_t draw = first + i, order = later_wins ? draw + 1 : pattern.draws - draw;
+        for (uint32_t i = 0; i < batch_size && batch + i < pattern.draws; i++)
+            bits[i] = rfi_load_bits(rfi_size_of(type),
+                                    first + position_drawn(pattern, batch + i) * elements->step);
+#pragma unroll
+        for (uint32_t i = 0; i < batch_size && batch + i < pattern.draws; i++) {
+            uint32_t draw = batch + i, order = later_wins ? draw + 1 : pattern.draws - draw;
             /* is_present tests the mask too, but without this first test the kernel can spill. */
             if (!row->mask || is_present(row, position_drawn(pattern, draw)))
-                best = better_rank(
-                    wide, best, make_rank(wide, quick_key(type, batch.bits[i], row->flip), order));
+                best = better_rank(wide, best,
+                                   make_rank(wide, quick_key(type, bits[i], row->flip), order));
         }
-        first += draws_in_flight(type);
-        if (first >= pattern.draws)
-            break;
     }
     uint32_t draw = later_wins ? tie_of(best) - 1 : pattern.draws - tie_of(best);
     uint32_t tie = tie_at(row->ties, position_drawn(pattern, draw));
     return tie_of(best) > 0 ? make_rank(wide, key_of(wide, best), tie) : NO_RANK;
-}
-
-RFI_INLINE rank best_of_draws(rfi_type type, const ranked_row *row, draw_pattern pattern) {
-    return finish_draws(type, row, pattern, load_draws(type, row, pattern, 0));
 }
 
 /* Almost surely, the number of sample groups that reach the last rank key wanted lies between

@@ -112,8 +112,9 @@ RFI_INLINE void stage_rows(int32_t size, const topk_problem *problem,
     span rows = {rfi_plain_line(size, &problem->x, first).first, size, 0, elements};
 #pragma unroll 4
     for (uint32_t v = lane_index(); v < elements / per_vector(size); v += WARP_SIZE)
-        cp_async((vector *)shared + v + __umulhi(v, settings->gaps_per_vector),
-                 (const vector *)rows.origin + v);
+        cp_async_if(true,
+                    shared_address((vector *)shared + v + __umulhi(v, settings->gaps_per_vector)),
+                    (const vector *)rows.origin + v);
     cp_async_commit();
     if (elements % per_vector(size) > 0) /* Such rows have no gaps. */
         load_edges(size, &rows, 0, elements, shared);

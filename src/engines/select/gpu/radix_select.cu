@@ -101,12 +101,12 @@ RFI_INLINE boundary narrow(rfi_type type, team_block *self, const source *from, 
 RFI_INLINE void emit_result(rfi_type type, const team_block *self, tie_rule ties, uint32_t slot,
                             result found) {
     const topk_lists *spill = &self->settings->spill;
+    topk_output output = own_output(type, self);
     if (spill->row_capacity == 0)
-        write_result(type, self->problem, &self->state->output, slot, found);
+        write_result(type, self->problem, &output, slot, found);
     else
-        store_rank(is_wide(type),
-                   stored_ranks(self->problem, spill, self->context, self->state->row), slot,
-                   rank_in_order(is_wide(type), self->problem->order, ties, found));
+        store_rank(is_wide(type), stored_ranks(self->problem, spill, self->context, own_row(self)),
+                   slot, rank_in_order(is_wide(type), self->problem->order, ties, found));
 }
 
 /* The warp takes slots from a counter for its lanes' chosen elements. The lanes take them in turn,
@@ -174,7 +174,7 @@ RFI_INLINE void write_rest(rfi_type type, const team_block *self, tie_rule ties,
     if (spill->row_capacity == 0)
         pad_results(type, self, tally.written + taken);
     else if (threadIdx.x == 0)
-        *stored_count(spill, self->context, self->state->row) = tally.written + taken;
+        *stored_count(spill, self->context, own_row(self)) = tally.written + taken;
 }
 
 RFI_INLINE void select_segment(rfi_type type, team_block *self, const topk_segment *segment) {
@@ -202,7 +202,7 @@ topk_radix_select(PARAMETER topk_problem problem, PARAMETER topk_team_settings s
                   PARAMETER rfi_context context) {
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
-    team_block self = {&problem, &settings, &context, &state, shared};
+    team_block self = {&problem, &settings, &context, &state, shared, SPEC_FORM};
     self.group = join_team(SPEC_TEAM, settings.blocks,
                            (uint32_t *)(context.workspace + settings.arrivals_offset));
     if (SPEC_TEAM != RFI_TEAM_GRID) /* A grid team's tally is in the zeroed workspace. */
@@ -213,7 +213,7 @@ topk_radix_select(PARAMETER topk_problem problem, PARAMETER topk_team_settings s
     int64_t row;
     topk_segment segment;
     RFI_ROLLED
-    for (uint32_t turn = 0; find_row(SPEC_FORM, &self, turn, &row); turn++)
-        if (take_segment(SPEC_TYPE, SPEC_FORM, &self, row, &segment))
+    for (uint32_t turn = 0; find_row(&self, turn, &row); turn++)
+        if (take_segment(SPEC_TYPE, &self, row, &segment))
             select_segment(SPEC_TYPE, &self, &segment);
 }

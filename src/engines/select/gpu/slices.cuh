@@ -32,6 +32,10 @@ RFI_INLINE uint16_t *counts_of_blocks(const team_block *self) {
 RFI_INLINE void prepare_slices(const team_block *self) {
     if (threadIdx.x <= RANKS_ARRIVED)
         mbarrier_init(&slice_tables(self)->barriers[threadIdx.x], 1);
+    RFI_ROLLED
+    for (uint32_t i = self->group.blocks * SLICES + threadIdx.x;
+         i < topk_count_rows(self->group.blocks) * SLICES; i += blockDim.x)
+        counts_of_blocks(self)[i] = 0;
 }
 
 RFI_INLINE void wait_for_blocks(team_block *self, int32_t arrival, uint32_t bytes) {
@@ -85,10 +89,12 @@ RFI_INLINE void count_in_slice(bool wide, const team_block *self, slicing slices
 
 /* A whole warp calls this. It packs the running totals of this lane's slices in pairs. */
 RFI_INLINE void total_slices(const uint32_t *counts, bool has_overflowed, uint32_t *pairs) {
+    const vector *mine = (const vector *)counts + lane_index() * SLICES_PER_LANE / 4;
+    vector halves[] = {mine[0], mine[1]};
     uint32_t ends[SLICES_PER_LANE], sum = 0;
 #pragma unroll
     for (int32_t i = 0; i < SLICES_PER_LANE; i++)
-        ends[i] = sum += counts[lane_index() * SLICES_PER_LANE + i];
+        ends[i] = sum += halves[i / 4].words[i % 4];
     uint32_t before = warp_scan(sum);
 #pragma unroll
     for (int32_t i = 0; i < SLICES_PER_LANE / 2; i++)
@@ -103,36 +109,22 @@ RFI_INLINE void exchange_counts(team_block *self) {
     enum { SENDING_WARPS = 4 }; /* That is one for each scheduler. */
     topk_slice_tables *tables = slice_tables(self);
     const team *group = &self->group;
+    uint32_t warp = warp_index();
     __syncthreads();
-    STAMP(5);
     uint16_t *mine = counts_of_blocks(self) + group->block * SLICES;
-    bool bulk = self->settings->dev & 8;
-    if (warp_index() < (bulk ? 1 : SENDING_WARPS)) {
+    if (warp < SENDING_WARPS) {
         uint32_t pairs[SLICES_PER_LANE / 2];
         total_slices(tables->counts, self->state->tally.listed > self->settings->capacity, pairs);
         fence_before_sending(); /* What comes back will overwrite the ring's slots. */
-        if (bulk) {
-            __syncwarp();
-            ((uint4 *)tables->counts)[lane_index()] =
-                make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
-            fence_async_proxy();
-            __syncwarp();
-            if (lane_index() < group->blocks)
-                SM90_ASM("{ .reg .u32 to, b; mapa.shared::cluster.u32 to, %0, %2; "
-                         "mapa.shared::cluster.u32 b, %1, %2; "
-                         "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes "
-                         "[to], [%3], 512, [b]; }" ::"r"(shared_address(mine)),
-                         "r"(shared_address(&tables->barriers[COUNTS_ARRIVED])), "r"(lane_index()),
-                         "r"(shared_address(tables->counts)));
-        } else {
-#pragma unroll 4
-            for (uint32_t block = warp_index(); block < group->blocks; block += SENDING_WARPS)
+#pragma unroll
+        for (uint32_t turn = 0; turn < TOPK_MOST_BLOCKS / SENDING_WARPS; turn++) {
+            uint32_t block = turn * SENDING_WARPS + warp;
+            if (block < group->blocks)
                 send_vector(block, mine + lane_index() * SLICES_PER_LANE, pairs,
                             &tables->barriers[COUNTS_ARRIVED]);
         }
     }
     wait_for_blocks(self, COUNTS_ARRIVED, group->blocks * SLICES * sizeof(uint16_t));
-    STAMP(6);
 }
 
 /* A block owns the slices that begin within its 2^bits places. Ordering by index needs all the
@@ -150,16 +142,16 @@ typedef struct slice_places {
 } slice_places;
 
 RFI_INLINE slice_places add_up_slice(const team_block *self, uint32_t slice) {
-    enum { AT_ONCE = 4, MOST_BLOCKS = 16 };
     const uint16_t *ends = counts_of_blocks(self) + slice;
+    uint32_t rows = topk_count_rows(self->group.blocks);
     slice_places sums = {};
 #pragma unroll
-    for (uint32_t other = 0; other < MOST_BLOCKS && (other % AT_ONCE || other < self->group.blocks);
+    for (uint32_t other = 0;
+         other < TOPK_MOST_BLOCKS && (other % TOPK_COUNT_ROWS || other == 0 || other < rows);
          other++) {
-        bool exists = other < self->group.blocks;
-        uint32_t begin = exists ? (ends - 1)[other * SLICES] : 0,
-                 end = exists ? ends[other * SLICES] : 0;
-        sums.begin += begin, sums.end += end, sums.place += other < self->group.block ? end : begin;
+        uint32_t begin = (ends - 1)[other * SLICES], end = ends[other * SLICES];
+        sums.begin += begin, sums.end += end;
+        sums.place += other < self->group.block ? end : begin;
     }
     return sums;
 }
@@ -201,7 +193,6 @@ RFI_INLINE survivors place_slices(team_block *self, slicing slices, uint32_t wan
             is_crowded |= size * max(size, sorts ? 1u << bits : 0) > MOST_PAIRS;
     }
     is_crowded = __syncthreads_or(is_crowded);
-    STAMP(7);
     return {tables->wanted_end, slices, is_crowded};
 }
 
@@ -226,7 +217,6 @@ RFI_INLINE void exchange_ranks(rfi_type type, team_block *self, slicing slices, 
     }
     wait_for_blocks(self, RANKS_ARRIVED,
                     (tables->owned_end - tables->owned_begin) * rfi_rank_bytes(type));
-    STAMP(8);
 }
 
 /* Writes the results among places [begin, end). As many lanes as can be spared share the count of
@@ -237,6 +227,7 @@ RFI_INLINE void write_by_counting(rfi_type type, const team_block *self, tie_rul
     const uint32_t *edges = slice_tables(self)->edges;
     bool wide = is_wide(type);
     rank_list ranks = own_memory(type, self).spare;
+    topk_output output = own_output(type, self);
     uint32_t bits =
         min(max(__clz((end - begin - 1) | 1) - __clz(blockDim.x - 1), 0), MOST_LANE_BITS);
     uint32_t lanes = 1u << bits, member = threadIdx.x & (lanes - 1);
@@ -257,7 +248,7 @@ RFI_INLINE void write_by_counting(rfi_type type, const team_block *self, tie_rul
         for (uint32_t bit = 0; bit < MOST_LANE_BITS && bit < bits; bit++)
             better += __shfl_xor_sync(ALL_LANES, better, 1 << bit);
         if (member == 0 && at < end && place + better < wanted)
-            write_result(type, self->problem, &self->state->output, place + better,
+            write_result(type, self->problem, &output, place + better,
                          result_by_value(wide, ties, mine));
     }
 }
@@ -268,13 +259,14 @@ RFI_INLINE void write_slices(rfi_type type, team_block *self, tie_rule ties, sli
     bool wide = is_wide(type);
     exchange_ranks(type, self, slices, wanted);
     select_memory own = own_memory(type, self);
+    topk_output output = own_output(type, self);
     uint32_t begin = tables->owned_begin, end = tables->owned_end;
     /* In any order, only the last slice that is wanted needs its rank keys compared. */
     uint32_t compared =
         self->problem->order == TOPK_ANY_ORDER ? max(begin, tables->last_begin) : begin;
     RFI_ROLLED
     for (uint32_t i = begin + blockDim.x - 1 - threadIdx.x; i < compared; i += blockDim.x)
-        write_result(type, self->problem, &self->state->output, i,
+        write_result(type, self->problem, &output, i,
                      result_by_value(wide, ties, load_rank(wide, own.spare, i)));
     if (!is_crowded && self->problem->order != TOPK_BY_INDEX)
         return write_by_counting(type, self, ties, slices, compared, end, wanted);

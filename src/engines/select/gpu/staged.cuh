@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/device/cp_async.cuh"
+#include "cuda/device/kernel.cuh"
 #include "engines/select/gpu/compare.cuh"
 #include "engines/select/params.h"
 
@@ -34,21 +35,29 @@ RFI_INLINE void patch_turn(int32_t size, const span *row, turns mine, uint32_t t
     }
 }
 
-/* A whole warp calls this for a contiguous row. Each lane can then read its own vectors. */
+/* A whole warp calls this for a contiguous row. Each lane can then read its own vectors. It waits
+ * for the previous kernel itself, once the addresses are ready. */
 RFI_INLINE void stage_turns(int32_t size, const span *row, turns mine, uint64_t worst) {
     uint32_t begin = row->begin > 0, end = max(row->end / per_vector(size), begin);
-    const vector *from = (const vector *)row->origin + mine.first + lane_index();
+    const vector *from = (const vector *)pinned(
+        (char *)row->origin + (uint64_t)(mine.first + lane_index()) * VECTOR_BYTES);
+    uint32_t to = pinned_word(shared_address(mine.shared + lane_index()));
+    uint32_t at = pinned_word(mine.first + lane_index() - begin), whole = pinned_word(end - begin);
+    wait_for_previous_kernel();
 #pragma unroll 8
     for (uint32_t turn = 0; turn < mine.count; turn++)
-        if (mine.first + lane_index() - begin + turn * mine.stride < end - begin)
-            cp_async(mine.shared + lane_index() + turn * mine.shared_stride,
-                     from + turn * mine.stride);
+        cp_async_if(at + turn * mine.stride < whole, to + turn * mine.shared_stride * VECTOR_BYTES,
+                    from + turn * mine.stride);
     cp_async_commit();
     if (mine.first < begin)
         patch_turn(size, row, mine, 0, worst);
-    RFI_ROLLED
-    for (uint32_t turn = mine.count; turn-- && mine.first + turn * mine.stride + WARP_SIZE > end;)
-        patch_turn(size, row, mine, turn, worst);
+    uint32_t turn = mine.count;
+    if (mine.first + (turn - 1) * mine.stride + WARP_SIZE > end) {
+        RFI_ROLLED
+        do
+            patch_turn(size, row, mine, --turn, worst);
+        while (turn > 0 && mine.first + (turn - 1) * mine.stride + WARP_SIZE > end);
+    }
     cp_async_wait(0);
 }
 
@@ -106,23 +115,27 @@ RFI_INLINE void fold_keys(rfi_type type, uint64_t flip, turns mine, dealing deal
     }
 }
 
-/* Each word holds one group's best float, or two. */
-RFI_INLINE void fold_floats(rfi_type type, bool smallest, turns mine, int32_t batch, int32_t count,
-                            uint32_t *words) {
-    RFI_ROLLED
-    for (uint32_t first = 0; first < mine.count; first += batch) {
+/* Folds up to a batch of turns. Each word holds one group's best float, or two. */
+RFI_INLINE void fold_batch(rfi_type type, bool smallest, turns mine, uint32_t first, uint32_t left,
+                           int32_t batch, int32_t count, uint32_t *words) {
 #pragma unroll
-        for (int32_t v = 0; v < batch; v++) {
-            if (first + v >= mine.count)
-                continue;
-            vector floats = lane_vector_at(mine, first + v);
+    for (int32_t v = 0; v < batch && v < left; v++) {
+        vector floats = lane_vector_at(mine, first + v);
 #pragma unroll
-            for (int32_t w = 0; w < 4; w++) {
-                uint32_t *group = &words[(4 * v + w) % count];
-                *group = better_floats(type, smallest, *group, floats.words[w]);
-            }
+        for (int32_t w = 0; w < 4; w++) {
+            uint32_t *group = &words[(4 * v + w) % count];
+            *group = better_floats(type, smallest, *group, floats.words[w]);
         }
     }
+}
+
+RFI_INLINE void fold_floats(rfi_type type, bool smallest, turns mine, int32_t batch, int32_t count,
+                            uint32_t *words) {
+    uint32_t first = 0;
+    RFI_ROLLED
+    for (; first + batch <= mine.count; first += batch)
+        fold_batch(type, smallest, mine, first, batch, batch, count, words);
+    fold_batch(type, smallest, mine, first, mine.count - first, batch - 1, count, words);
 }
 
 /* Gives the greatest key in each of this lane's groups. `maxima` must start as zeros. */

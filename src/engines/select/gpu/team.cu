@@ -14,17 +14,14 @@ RFI_INLINE survivors list_survivors(rfi_type type, team_block *self, const ranke
     common_list own = {own_memory(type, self).ranks, &self->state->tally.listed,
                        self->settings->capacity};
     keep_at_least(type, &self->tiles, row, guess.worst, is_cluster ? own : common_survivors(self));
-    if (self->settings->dev & 4)
-        let_next_kernel_start();
+    let_next_kernel_start(); /* Its prefetches then come while this one leaves memory idle. */
     if (!is_cluster) {
         team_sync(&self->group);
-        STAMP(4);
         return {common_tally(self)->listed};
     }
     slicing slices = slice_range(type, guess, 2);
     clear_slices(self);
     __syncthreads();
-    STAMP(4);
 #pragma unroll 2
     for (uint32_t i = threadIdx.x; i < *own.count && *own.count <= own.capacity; i += blockDim.x)
         count_in_slice(wide, self, slices, load_rank(wide, own.ranks, i));
@@ -52,7 +49,6 @@ RFI_INLINE rank start_exactly(rfi_type type, team_block *self, const ranked_row 
 RFI_INLINE survivors stream_and_list(rfi_type type, team_block *self, const ranked_row *row,
                                      uint32_t wanted) {
     rank_range guess = start_and_guess(type, self, row, wanted);
-    STAMP(3);
     survivors kept = list_survivors(type, self, row, guess, wanted);
     if (kept.count > self->settings->capacity || (kept.count < wanted && guess.worst != NO_RANK)) {
         start_again(self);
@@ -62,12 +58,12 @@ RFI_INLINE survivors stream_and_list(rfi_type type, team_block *self, const rank
     return kept;
 }
 
-/* A staged row's bound knows only keys, so many ties leave too many survivors. */
+/* A staged row's guess knows only keys, so many ties leave too many survivors. */
 RFI_INLINE survivors find_survivors(rfi_type type, int32_t staged_vectors, team_block *self,
                                     const ranked_row *row, uint32_t wanted) {
     if (staged_vectors > 0) {
         survivors kept = stage_and_list(type, staged_vectors, self, row, wanted);
-        if (kept.count <= self->settings->capacity)
+        if (kept.count <= self->settings->capacity && kept.count >= wanted)
             return kept;
         start_again(self);
     }
@@ -83,7 +79,6 @@ RFI_INLINE void write_best(rfi_type type, team_block *self, tie_rule ties, survi
     else if (is_leader(&self->group))
         write_best_of(type, self, ties, fetch_survivors(type, self, kept.count), kept.count, taken,
                       0);
-    STAMP(10);
 }
 
 RFI_INLINE void select_segment(rfi_type type, int32_t staged_vectors, team_block *self,
@@ -93,7 +88,7 @@ RFI_INLINE void select_segment(rfi_type type, int32_t staged_vectors, team_block
     if (wanted > 0)
         return write_best(type, self, row.ties,
                           find_survivors(type, staged_vectors, self, &row, wanted), wanted);
-    wait_to_read(self);
+    wait_for_previous_kernel();
     __syncthreads();
     pad_results(type, self, 0);
 }
@@ -116,26 +111,27 @@ topk_team(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
           PARAMETER rfi_context context) {
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
-    team_block block = {&problem, &settings, &context, &state, shared}, *self = &block;
-    self->group = join_team(SPEC_TEAM, settings.blocks,
-                            (uint32_t *)(context.workspace + settings.arrivals_offset));
-    self->tiles = make_ring(shared + lists_end(SPEC_TYPE, self), state.barriers,
-                            rfi_tile_bytes(SPEC_TYPE), settings.stages);
-    if (SPEC_FORM == TOPK_PLAIN)
-        prefetch_row(SPEC_TYPE, self);
+    team_block self = {&problem, &settings, &context, &state, shared, SPEC_FORM};
+    self.group = join_team(SPEC_TEAM, settings.blocks,
+                           (uint32_t *)(context.workspace + settings.arrivals_offset));
+    self.tiles = make_ring(shared + lists_end(SPEC_TYPE, &self), state.barriers,
+                           rfi_tile_bytes(SPEC_TYPE), settings.stages);
+    if (SPEC_FORM == TOPK_PLAIN && SPEC_STAGED == 0)
+        prefetch_row(SPEC_TYPE, &self);
     if (SPEC_TEAM == RFI_TEAM_CLUSTER)
-        prepare_slices(self);
+        prepare_slices(&self);
     if (SPEC_TEAM != RFI_TEAM_GRID) /* A grid team's tally is in the zeroed workspace. */
-        reset_team(self);
+        reset_team(&self);
     if (SPEC_TEAM == RFI_TEAM_CLUSTER || is_small_launch())
         start_early(&problem, &settings, sizeof settings);
+    /* A plain row's addresses are worked out first, and the wait comes just before its loads. */
     if (SPEC_FORM != TOPK_PLAIN)
-        wait_to_read(self);
+        wait_for_previous_kernel();
 
     int64_t row;
     topk_segment segment;
     RFI_ROLLED
-    for (uint32_t turn = 0; find_row(SPEC_FORM, self, turn, &row); turn++)
-        if (take_segment(SPEC_TYPE, SPEC_FORM, self, row, &segment))
-            select_segment(SPEC_TYPE, SPEC_STAGED, self, &segment);
+    for (uint32_t turn = 0; find_row(&self, turn, &row); turn++)
+        if (take_segment(SPEC_TYPE, &self, row, &segment))
+            select_segment(SPEC_TYPE, SPEC_STAGED, &self, &segment);
 }

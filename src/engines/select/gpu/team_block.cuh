@@ -12,7 +12,6 @@ typedef struct block_state {
     int64_t row;
     select_scratch scratch;
     topk_tally tally;
-    uint32_t started;
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
 } block_state;
 static_assert(sizeof(block_state) <= RFI_STATIC_SHARED_BYTES, "the planner counts on this");
@@ -24,22 +23,11 @@ typedef struct team_block {
     const rfi_context *context;
     block_state *state;
     char *shared; /* This holds the buckets, the list, and then the ring's slots. */
+    int32_t form; /* This is a constant. */
     team group;
     ring tiles;
     uint32_t parities; /* See slices.cuh. */
 } team_block;
-
-#define STAMP(n)                                                                                   \
-    do {                                                                                           \
-        if (self->settings->dev & 1 && threadIdx.x == 0) {                                         \
-            if (n == 0)                                                                            \
-                self->state->started = clock();                                                    \
-            else                                                                                   \
-                ((uint32_t *)self->problem->indices                                                \
-                     .data)[self->problem->k * self->problem->segments.rows.count +                \
-                            blockIdx.x * 16 + n] = clock() - self->state->started;                 \
-        }                                                                                          \
-    } while (0)
 
 RFI_INLINE uint32_t lists_end(rfi_type type, const team_block *self) {
     return rfi_bucket_bytes(blockDim.x) + self->settings->capacity * rfi_rank_bytes(type);
@@ -91,28 +79,32 @@ RFI_INLINE void reset_team(team_block *self) {
     team_sync(&self->group);
 }
 
-/* A team on a plain row does all its arithmetic on addresses before it calls this. */
-RFI_INLINE void wait_to_read(const team_block *self) {
-    wait_for_previous_kernel();
-    if (!(self->settings->dev & 4))
-        let_next_kernel_start();
-    STAMP(0);
+RFI_INLINE int64_t own_row(const team_block *self) {
+    return self->form == TOPK_PLAIN ? self->group.index : self->state->row;
+}
+
+RFI_INLINE topk_output own_output(rfi_type type, const team_block *self) {
+    if (self->form != TOPK_PLAIN)
+        return self->state->output;
+    int32_t size = rfi_size_of(type);
+    topk_segment row = topk_open_segment(size, true, self->problem, own_row(self), NULL);
+    return topk_open_output(size, true, self->problem, &row);
 }
 
 /* Opens a segment, and returns false if it is queued for a later launch. The outputs' addresses are
  * ready after the next barrier. */
-RFI_INLINE bool take_segment(rfi_type type, int32_t form, const team_block *self, int64_t row,
+RFI_INLINE bool take_segment(rfi_type type, const team_block *self, int64_t row,
                              topk_segment *segment) {
     const topk_routing *routing = &self->settings->routing;
     int32_t size = rfi_size_of(type);
-    bool is_elected = is_leader(&self->group) && threadIdx.x == 0, plain = form == TOPK_PLAIN;
+    bool is_elected = is_leader(&self->group) && threadIdx.x == 0, plain = self->form == TOPK_PLAIN;
     *segment = open_segment(size, plain, self->problem, self->context, row, is_elected);
-    if (form == TOPK_GENERAL && segment->length > routing->longest_kept) {
+    if (self->form == TOPK_GENERAL && segment->length > routing->longest_kept) {
         if (is_elected)
             queue_segment(self->problem, routing, self->context, segment);
         return false;
     }
-    if (threadIdx.x == blockDim.x - 1) {
+    if (!plain && threadIdx.x == blockDim.x - 1) {
         self->state->output = topk_open_output(size, plain, self->problem, segment);
         self->state->row = row;
     }
@@ -120,10 +112,10 @@ RFI_INLINE bool take_segment(rfi_type type, int32_t form, const team_block *self
 }
 
 /* Finds the team's row for this turn. A team has only one, unless it serves a queue. */
-RFI_INLINE bool find_row(int32_t form, team_block *self, uint32_t turn, int64_t *row) {
+RFI_INLINE bool find_row(team_block *self, uint32_t turn, int64_t *row) {
     bool giant = self->group.kind == RFI_TEAM_CLUSTER;
     *row = self->group.index + (int64_t)turn * self->group.count;
-    if (form != TOPK_QUEUED)
+    if (self->form != TOPK_QUEUED)
         return turn == 0;
     if (*row >= *queue_count(self->context, giant))
         return false;
@@ -158,8 +150,7 @@ RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ti
     const topk_problem *problem = self->problem;
     bool wide = is_wide(type);
     order_best(wide, problem->order, ties, memory, count, taken);
-    STAMP(9);
-    topk_output output = self->state->output;
+    topk_output output = own_output(type, self);
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
         write_result(type, problem, &output, slot + i,
@@ -177,7 +168,9 @@ RFI_INLINE select_memory fetch_survivors(rfi_type type, const team_block *self, 
 }
 
 RFI_INLINE void pad_results(rfi_type type, const team_block *self, uint32_t count) {
-    if (is_leader(&self->group) && count < self->problem->k)
-        topk_write_padding(rfi_size_of(type), self->problem, &self->state->output,
-                           count + threadIdx.x, self->problem->k, blockDim.x);
+    if (!is_leader(&self->group) || count >= self->problem->k)
+        return;
+    topk_output output = own_output(type, self);
+    topk_write_padding(rfi_size_of(type), self->problem, &output, count + threadIdx.x,
+                       self->problem->k, blockDim.x);
 }

@@ -32,7 +32,7 @@ RFI_INLINE rank pool_samples(rfi_type type, team_block *self, rank mine) {
  * NO_RANK, to the best in the sample.
  *
  * Unless a grid pools them, all blocks read the same sample, which is quicker than exchanging parts
- * of it. Its loads go first, or they would queue behind the tiles. */
+ * of it. The tiles start after the sample, whose loads would queue behind them. */
 RFI_INLINE rank_range start_and_guess(rfi_type type, team_block *self, const ranked_row *row,
                                       uint32_t wanted) {
     const team *group = &self->group;
@@ -44,17 +44,13 @@ RFI_INLINE rank_range start_and_guess(rfi_type type, team_block *self, const ran
         plan_draws(length, max(draws, 1), settings->run_bits, pooled ? group->block : 0, blocks);
     pattern.draws = draws;
     pattern.phase = pinned_word(pattern.phase), pattern.stretch = pinned_word(pattern.stretch);
-    wait_to_read(self);
-    draw_batch batch = load_draws(type, row, pattern, 0);
-    if (!(settings->dev & 2))
-        start_pass(type, group, &self->tiles, row);
-    STAMP(1);
-    group_counts expected = expect_groups(blockDim.x, draws * blocks, wanted, length);
+    wait_for_previous_kernel();
+    if (group->kind != RFI_TEAM_CLUSTER)
+        let_next_kernel_start();
 
-    rank mine = finish_draws(type, row, pattern, batch);
-    if (settings->dev & 2)
-        start_pass(type, group, &self->tiles, row);
-    STAMP(2);
+    rank mine = best_of_draws(type, row, pattern);
+    start_pass(type, group, &self->tiles, row);
+    group_counts expected = expect_groups(blockDim.x, draws * blocks, wanted, length);
     if (pooled)
         mine = pool_samples(type, self, mine);
     rank best = best_of_threads(is_wide(type), mine, self->state->scratch.warp_ranges);

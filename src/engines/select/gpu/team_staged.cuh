@@ -1,7 +1,8 @@
 /* How a cluster of team.cu lists the survivors of a row that its shared memory holds whole.
  *
- * It needs no sample. Every warp finds a key that its part of k elements reach, and the least of
- * those keys is a bound that k reach. The warps take turns of the row one after another, so that
+ * It needs no sample. Every warp finds a key that a few of its lanes reach, and the least of those
+ * keys is the guess. The planner sets those `bounding_lanes` so that k elements almost surely reach
+ * it, or to 0 if all are to survive. The warps take turns of the row one after another, so that
  * ordered data still spreads its best over many of them. */
 #pragma once
 
@@ -55,7 +56,9 @@ RFI_INLINE void list_staged(rfi_type type, const team_block *self, const ranked_
             (const char *)(vectors.first + turn * vectors.stride) + bit % per * size;
         rank found =
             rank_element(type, row, rfi_load_bits(size, address), element - row->elements.begin);
-        uint32_t slot = atomicAdd(&self->state->tally.listed, 1);
+        /* The assembler would gather the lanes' plain additions, which takes longer than they do.
+         */
+        uint32_t slot = atomicInc(&self->state->tally.listed, INT32_MAX);
         if (slot < self->settings->capacity)
             store_rank(is_wide(type), own_memory(type, self).ranks, slot, found);
         count_in_slice(is_wide(type), self, slices, found);
@@ -67,23 +70,20 @@ RFI_INLINE survivors stage_and_list(rfi_type type, int32_t vectors, team_block *
                                     const ranked_row *row, uint32_t wanted) {
     const team *group = &self->group;
     bool wide = is_wide(type);
-    uint32_t warps = group->blocks * warp_count(), part = pinned_word((wanted - 1) / warps + 1);
+    uint32_t warps = group->blocks * warp_count(), lanes = self->settings->bounding_lanes;
     turns mine = {(vector *)own_memory(type, self).spare.leading +
                       warp_index() * vectors * WARP_SIZE,
                   WARP_SIZE, pinned_word((warp_index() * group->blocks + group->block) * WARP_SIZE),
                   warps * WARP_SIZE, (uint32_t)vectors};
     clear_slices(self);
-    wait_to_read(self);
     stage_turns(rfi_size_of(type), &row->elements, mine, worst_bits(type, self->problem));
-    STAMP(1);
+    let_next_kernel_start();
 
     uint64_t best = 0;
     fold_groups(type, self->problem, mine, {1, vectors}, &best);
-    key_range range = {part <= TOPK_MOST_WARP_PART ? reached_by_lanes(wide, best, part) : 0,
+    key_range range = {lanes > 0 ? reached_by_lanes(wide, best, lanes) : 0,
                        warp_fold_key(wide, RFI_OP_MAX, best)};
-    STAMP(2);
     range = exchange_ranges(wide, self, range);
-    STAMP(3);
     slicing slices = slice_range(
         type, {make_rank(wide, range.worst, 0), make_rank(wide, range.best, UINT32_MAX)}, 1);
     list_staged(type, self, row, mine, range.worst, slices);

@@ -7,6 +7,7 @@
  *
  * Where rows are neighbouring columns in memory, the block's warps stage and write each other's, so
  * that their accesses are coalesced. */
+#include "engines/select/gpu/ring.cuh"
 #include "engines/select/gpu/warp_list.cuh"
 
 /* A thread helps to stage and write one row, as one of its 32 members. */
@@ -23,6 +24,19 @@ RFI_INLINE void sync_with_movers(shape of) {
         __syncwarp();
 }
 
+/* Where shared memory holds few warps, they all load and then all select. So each asks L2 for the
+ * row that will take its place. */
+RFI_INLINE void prefetch_later_row(shape of, const warp_row *row) {
+    const topk_problem *problem = row->problem;
+    int32_t size = rfi_size_of(of.type);
+    int64_t later = row->segment.row + row->rows_ahead;
+    if (row->rows_ahead == 0 || later >= problem->segments.rows.count)
+        return;
+    span elements =
+        span_of(size, rfi_plain_line(size, &problem->x, later).first, size, row->segment.length);
+    prefetch_vectors(size, &elements, 0, elements.end);
+}
+
 /* An odd number of turns spreads the lanes' runs over the banks. */
 RFI_INLINE void stage_chunk(shape of, uint32_t first, uint32_t most_turns, warp_row *row,
                             mover *helping) {
@@ -37,6 +51,9 @@ RFI_INLINE void stage_chunk(shape of, uint32_t first, uint32_t most_turns, warp_
                     worst_bits(of.type, row->problem));
     else
         stage_elements(of, &helping->row, helping->member);
+    let_next_kernel_start();
+    if (of.form == TOPK_PLAIN && of.extent == TOPK_ONE_CHUNK)
+        prefetch_later_row(of, row);
     sync_with_movers(of);
 }
 
@@ -47,7 +64,7 @@ RFI_INLINE void list_chunk(shape of, const warp_row *row, uint64_t *bound, survi
     uint32_t wanted = row->segment.wanted;
     if (is_later && try_to_list(of, row, *bound, list))
         return;
-    if (is_later && list->count > wanted)
+    if (is_later && agreed(list->count > wanted))
         *list = keep_best(of, row, of.slots, *list, wanted);
     if (is_later && list->count == wanted) /* A later element must beat the last result so far. */
         *bound = greater_key(wide, *bound, min(list->least, rfi_all_bits(of.type) - 1) + 1);
@@ -76,13 +93,14 @@ RFI_INLINE survivors find_survivors(shape of, uint32_t most_turns, warp_row *row
  * The list is seldom over three quarters full. */
 RFI_INLINE uint32_t order_results(shape of, const warp_row *row, survivors list) {
     uint32_t wanted = row->segment.wanted, usual = of.slots * 3 / 4;
-    if (of.slots <= 2 && list.count <= WARP_SIZE && row->problem->order != TOPK_BY_INDEX) {
+    if ((of.slots == 1 || (of.slots == 2 && agreed(list.count <= WARP_SIZE))) &&
+        row->problem->order != TOPK_BY_INDEX) {
         sort_by_counting(of, row, list.count);
         return min(list.count, wanted);
     }
-    if (list.count > wanted && of.slots > 4 && list.count <= usual * WARP_SIZE)
+    if (of.slots > 4 && agreed(list.count > wanted && list.count <= usual * WARP_SIZE))
         list = keep_best(of, row, usual, list, wanted);
-    else if (list.count > wanted)
+    else if (agreed(list.count > wanted))
         list = keep_best(of, row, of.slots, list, wanted);
     if (of.sorted > 0)
         sort_by_network(of, row, list.count);
@@ -117,6 +135,7 @@ RFI_INLINE void select_row(shape of, const topk_problem *problem,
         return;
     }
     mover helping = {row, lane_index()};
+    row.rows_ahead = settings->rows_ahead;
     uint32_t count = order_results(of, &row, find_survivors(of, settings->turns, &row, &helping));
     __syncwarp();
     write_results(of, &helping, count);
@@ -144,7 +163,13 @@ RFI_INLINE void select_columns(shape of, const topk_problem *problem,
 
 #include "constants.h"
 
-KERNEL(TOPK_WARP_MOST_THREADS(SPEC_TYPE, SPEC_SLOTS), 1)
+/* A short list leaves room for many warps, as long as the compiler spares the registers. */
+static const int32_t MOST_THREADS = TOPK_WARP_MOST_THREADS(SPEC_TYPE, SPEC_FORM);
+static const int32_t RESIDENT_THREADS = TOPK_IS_WIDE(SPEC_TYPE) || SPEC_SLOTS > 4 ? MOST_THREADS
+                                        : SPEC_FORM == TOPK_COLUMNS               ? 768
+                                                                                  : 1024;
+
+KERNEL(MOST_THREADS, RESIDENT_THREADS / MOST_THREADS)
 topk_warp(PARAMETER topk_problem problem, PARAMETER topk_warp_settings settings,
           PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char shared[];
@@ -153,8 +178,8 @@ topk_warp(PARAMETER topk_problem problem, PARAMETER topk_warp_settings settings,
     int64_t number = block_number() * warp_count() + warp;
     if (is_small_launch())
         start_early(&problem, &settings, sizeof settings);
-    wait_for_previous_kernel();
-    let_next_kernel_start();
+    if (SPEC_FORM != TOPK_PLAIN || number >= problem.segments.rows.count)
+        wait_for_previous_kernel(); /* A plain row waits when it is staged. */
     if (SPEC_FORM == TOPK_COLUMNS)
         select_columns(of, &problem, &settings, &context, shared);
     else if (number < problem.segments.rows.count)

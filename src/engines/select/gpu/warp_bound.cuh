@@ -19,10 +19,10 @@ RFI_INLINE uint32_t count_if_reached(bool wide, uint32_t count, uint64_t key, ui
 }
 
 RFI_INLINE uint32_t count_reaching(shape of, const uint64_t *keys, int32_t count, uint64_t bound) {
-    uint32_t counts[4] = {}; /* One would make a chain. */
+    uint32_t counts[4] = {}, chains = count < 8 ? 1 : count < 16 ? 2 : 4;
 #pragma unroll
     for (int32_t i = 0; i < count; i++)
-        counts[i / 8] = count_if_reached(is_wide(of.type), counts[i / 8], keys[i], bound);
+        counts[i % chains] = count_if_reached(is_wide(of.type), counts[i % chains], keys[i], bound);
     return warp_fold(RFI_OP_SUM, counts[0] + counts[1] + counts[2] + counts[3]);
 }
 
@@ -54,14 +54,15 @@ RFI_INLINE threshold raise_threshold(shape of, const uint64_t *keys, int32_t ite
     if (rfi_is_float(of.type))
         step = 1ull << rfi_types[of.type].fraction_bits;
     RFI_ROLLED
-    while (found.reached > tolerated && !reaches(wide, found.key, most)) {
-        step = min(as_key(wide, 2 * step), as_key(wide, most - found.key) / 2);
+    while (agreed(found.reached > tolerated && !reaches(wide, found.key, most))) {
+        step = wide ? min(2 * step, (most - found.key) / 2)
+                    : min(2 * (uint32_t)step, (uint32_t)(most - found.key) / 2);
         uint64_t probe = as_key(wide, most - step);
         uint32_t count = count_reaching(of, keys, items, probe);
-        if (count >= wanted)
-            found = {probe, count, found.exceeded};
-        else
-            most = as_key(wide, probe - 1), found.exceeded = count;
+        bool is_reached = count >= wanted;
+        found = {is_reached ? probe : found.key, is_reached ? count : found.reached,
+                 is_reached ? found.exceeded : count};
+        most = is_reached ? most : as_key(wide, probe - 1);
     }
     return found;
 }

@@ -19,6 +19,7 @@ typedef struct warp_row {
     char *chunk, *list;
     uint32_t *hits;
     uint32_t first, turns; /* The chunk starts at this index, and has so many vectors a lane. */
+    uint32_t rows_ahead;
 } warp_row;
 
 RFI_INLINE uint32_t turn_length(shape of) {
@@ -68,7 +69,10 @@ RFI_INLINE bool is_present_at(const warp_row *row, uint32_t index) {
 /* Any 32 threads do this together, of which this one is `member`. */
 RFI_INLINE void stage_elements(shape of, const warp_row *row, uint32_t member) {
     enum { MOST_IN_FLIGHT = 32 };
-    const int32_t size = rfi_size_of(of.type), batch = of.vectors * per_vector(size);
+    const int32_t size = rfi_size_of(of.type);
+    /* Few rows of the general form come this way, so it is not worth registers there. */
+    const int32_t batch = (of.form == TOPK_COLUMNS ? of.vectors : 1) * per_vector(size) *
+                          (of.form != TOPK_COLUMNS && size >= 4 ? 2 : 1);
     const topk_segment *segment = &row->segment;
     uint64_t worst = worst_bits(of.type, row->problem);
     int64_t stride = segment->x.step * (row->is_backwards ? -WARP_SIZE : WARP_SIZE);
@@ -139,7 +143,7 @@ RFI_INLINE uint32_t mark_run(shape of, int32_t way, const warp_row *row, uint64_
  * last word of hits stays in a register. */
 RFI_INLINE uint32_t mark_hits(shape of, const warp_row *row, uint64_t bound, uint32_t *last_word) {
     uint64_t flip = row->problem->flip;
-    if (!is_float_bound(of.type, bound, flip))
+    if (!has_float_compare(of.type) || agreed(!is_float_bound(of.type, bound, flip)))
         return mark_run(of, BY_KEYS, row, bound, last_word);
     uint32_t floats = floats_of_key(of.type, bound, flip);
     return flip ? mark_run(of, BY_LESSER_FLOATS, row, floats, last_word)

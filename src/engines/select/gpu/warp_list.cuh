@@ -23,9 +23,12 @@ RFI_INLINE void list_index(shape of, const warp_row *row, uint32_t slot, uint32_
 /* Lists a word's hits so that the last is just before `end`. */
 RFI_INLINE void list_hits(shape of, const warp_row *row, uint32_t first, uint32_t hits,
                           uint32_t end) {
+    int32_t size = topk_warp_index_bytes(of);
+    uint32_t address = pinned_word(shared_address(row->list) + end * size);
+    first = pinned_word(first);
     RFI_ROLLED
     while (hits)
-        list_index(of, row, --end, first + take_hit(&hits));
+        rfi_store_bits(size, __cvta_shared_to_generic(address -= size), first + take_hit(&hits));
 }
 
 /* Lists the chunk's elements that reach the bound, if the list has room for them all. */
@@ -33,7 +36,7 @@ RFI_INLINE bool try_to_list(shape of, const warp_row *row, uint64_t bound, survi
     uint32_t last_word = 0, count = mark_hits(of, row, bound, &last_word);
     uint32_t total = list->count + warp_fold(RFI_OP_SUM, count);
     uint32_t slot = list->count + warp_scan(count), first = row->first + lane_run(of, row);
-    if (total > of.slots * WARP_SIZE)
+    if (agreed(total > of.slots * WARP_SIZE))
         return false;
     const uint32_t *word = row->hits + lane_index();
     RFI_ROLLED
@@ -80,7 +83,7 @@ RFI_INLINE survivors keep_best(shape of, const warp_row *row, int32_t items, sur
     load_survivors(of, row, list.count, items, indices, keys);
     threshold cut = raise_threshold(of, keys, items, {list.least, list.count}, wanted, wanted);
     uint32_t kept = keys_reaching(of, keys, items, cut.key);
-    if (cut.reached > wanted) { /* The latest of the ties go. */
+    if (agreed(cut.reached > wanted)) { /* The latest of the ties go. */
         uint32_t above = cut.exceeded > 0 ? keys_reaching(of, keys, items, cut.key + 1) : 0;
         uint32_t ties = kept ^ above;
         int32_t room = wanted - cut.exceeded - warp_scan(__popc(ties));
@@ -114,7 +117,7 @@ RFI_INLINE void list_with_cuts(shape of, const warp_row *row, uint64_t bound, su
             if (is_hit && slot < capacity)
                 list_index(of, row, slot, index);
             list->count += __popc(lanes);
-            if (list->count <= capacity)
+            if (agreed(list->count <= capacity))
                 break;
             is_hit &= slot >= capacity;
             *list = keep_best(of, row, of.slots, {capacity, list->least}, wanted);
@@ -130,7 +133,8 @@ RFI_INLINE void sort_by_counting(shape of, const warp_row *row, uint32_t count) 
     load_survivors(of, row, count, 1, &index, &key);
     rank mine = make_rank(wide, key, ~lane_index());
 #pragma unroll
-    for (uint32_t lane = 0; lane < WARP_SIZE && (lane % 4 || lane < count); lane++)
+    for (uint32_t lane = 0; lane < WARP_SIZE && (lane % 4 || lane < 8 || agreed(lane < count));
+         lane++)
         place =
             count_if_better(wide, place, make_rank(wide, from_lane(wide, key, lane), ~lane), mine);
     if (lane_index() < count)
