@@ -15,7 +15,7 @@ enum {
     /* A guessed threshold is lowered by this many standard deviations, and this
      * many samples more. */
     RFI_GUESS_DEVIATIONS = 4,
-    RFI_GUESS_EXTRA = 5,
+    RFI_GUESS_EXTRA = 3,
     RFI_GUESS_SLACK = 16, /* The search for the guess stops within one part in this many. */
 };
 

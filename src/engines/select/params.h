@@ -114,8 +114,8 @@ typedef struct topk_sieve {
     topk_lists candidates;
 } topk_sieve;
 
-enum { TOPK_GUESS_MOST_THREADS = 1024, TOPK_SIEVE_THREADS = 256, TOPK_SIEVE_MOST_ROWS = 64 };
-enum { TOPK_SIEVE_BLOCKS = 3 }; /* A multiprocessor has registers for this many. */
+enum { TOPK_GUESS_MOST_THREADS = 1024, TOPK_SIEVE_THREADS = 256, TOPK_SIEVE_MOST_ROWS = 32 };
+enum { TOPK_SIEVE_BLOCKS = 4 }; /* A multiprocessor has registers for this many. */
 
 typedef struct topk_guess_settings {
     topk_sieve sieve;
@@ -126,8 +126,7 @@ typedef struct topk_sieve_settings {
     topk_sieve sieve;
     uint32_t rows, members; /* A tile has `rows` rows, and `members` threads for each. */
     uint32_t row_groups;    /* So many tiles lie side by side. */
-    uint32_t parts;         /* So many blocks take a group's tiles in turn. */
-    uint32_t prefetched;    /* A block prefetches this many of its tiles. */
+    uint32_t tiles_ahead;   /* A block prefetches the tile that is so much further along. */
 } topk_sieve_settings;
 
 enum { TOPK_COLUMNS_THREADS = 256, TOPK_COLUMNS_SLOTS = 16 }; /* A thread writes this many. */

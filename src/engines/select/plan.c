@@ -20,23 +20,23 @@ static const struct {
 } policy = {
     .idle_rows = 2,         /* Up to this many rows leave the GPU idle. */
     .warp_rows = 4,         /* This many keep it busy with warps, */
-    .column_warp_rows = 12, /* or this many if they are columns, which load more slowly. */
+    .column_warp_rows = 24, /* or this many if they are long columns, which load slowly. */
     .lane_rows = 128,       /* This many keep it busy with lanes on short rows, */
     .busy_lane_rows = 400,  /* and this many on rows of any length. */
 
-    .pairs_length = 32,      /* Comparing all pairs beats a warp on rows up to this long. */
-    .idle_pairs_length = 96, /* On an idle GPU it does on rows up to this long. */
-    .pairs_slots = 8,        /* Each of its threads may have to pad this many results. */
+    .pairs_length = 32,       /* Comparing all pairs beats a warp on rows up to this long. */
+    .idle_pairs_length = 104, /* On an idle GPU it does on rows up to this long. */
+    .pairs_slots = 8,         /* Each of its threads may have to pad this many results. */
 
     .lane_row_bytes = 896,      /* A lane beats a warp on dense rows up to this size, */
     .unstaged_lane_length = 64, /* on other rows up to this long, */
     .lane_column_length = 384,  /* and on columns up to this long, */
     .tiny_k = 2,                /* or four times that for a k up to this. */
 
-    .warp_row_bytes = 6 << 10,       /* A warp beats a block on rows up to this size, */
-    .busy_warp_row_bytes = 32 << 10, /* or this when the GPU is busy, */
+    .warp_row_bytes = 8 << 10,       /* A warp beats a block on rows up to this size, */
+    .busy_warp_row_bytes = 33 << 10, /* or this when the GPU is busy, */
     .small_k = 64,                   /* or three times that for a k up to this. */
-    .idle_warp_k = 32,               /* Above this k, a block beats a warp on an idle GPU. */
+    .idle_warp_k = 16,               /* An idle GPU wants more threads on a row for a greater k. */
 
     .few_segments = 16,     /* With offsets, up to this many segments are planned like rows. */
     .sieve_bytes = 4 << 20, /* From this size of input, the sieve's three launches pay. */
@@ -57,7 +57,6 @@ static const rfi_knob knobs[] = {
     KNOB(medium_length, 1, INT32_MAX, false),
     KNOB(dev, 1, 255, false),
     KNOB(sigma, 1, 255, false),
-    KNOB(tile_rows, 1, TOPK_SIEVE_MOST_ROWS, false),
     KNOB(groups, 128, 1024, true),
     {0},
 };
@@ -129,23 +128,25 @@ static bool suits_lanes(const topk_planner *self) {
 }
 
 static bool suits_pairs(const topk_planner *self) {
-    bool is_idle = !has_rows_for(self, policy.idle_rows);
-    return !self->problem->mask.size && self->problem->k <= policy.pairs_slots * self->longest &&
-           topk_rank_bytes(self, self->longest) <=
-               8 * (int64_t)(is_idle ? policy.idle_pairs_length : policy.pairs_length);
+    int64_t k = self->problem->k, longest = policy.pairs_length;
+    if (!has_rows_for(self, policy.idle_rows))
+        longest = (int64_t)policy.idle_pairs_length * (k > policy.idle_warp_k ? 2 : 1);
+    return !self->problem->mask.size && k <= policy.pairs_slots * self->longest &&
+           topk_rank_bytes(self, self->longest) <= 8 * longest;
 }
 
 static bool suits_warps(const topk_planner *self) {
     int64_t k = self->problem->k, bytes = self->longest * self->element_bytes;
-    if (!fits_a_warp(self) || (!has_rows_for(self, policy.idle_rows) && k > policy.idle_warp_k))
+    if (!fits_a_warp(self))
         return false;
+    if (!has_rows_for(self, policy.idle_rows) && k > policy.idle_warp_k)
+        return bytes <= policy.warp_row_bytes / 4;
     if (bytes <= policy.warp_row_bytes || self->rows > INT32_MAX)
         return true;
-    if (topk_neighbouring_rows(self) > 1)
-        return has_rows_for(self, policy.column_warp_rows) &&
-               (bytes <= policy.busy_warp_row_bytes || k <= 2 * (int64_t)policy.small_k);
+    bool has_more =
+        topk_neighbouring_rows(self) == 1 || has_rows_for(self, policy.column_warp_rows);
     return has_rows_for(self, policy.warp_rows) &&
-           bytes <= (int64_t)policy.busy_warp_row_bytes * (k <= policy.small_k ? 3 : 1);
+           bytes <= (int64_t)policy.busy_warp_row_bytes * (k <= policy.small_k && has_more ? 3 : 1);
 }
 
 static bool suits_the_sieve(const topk_planner *self) {

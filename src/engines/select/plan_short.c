@@ -34,7 +34,7 @@ static const rfi_kernel radix_kernel = {
     .faults = &select_faults,
 };
 
-enum { VECTOR_BYTES = 16, BANK_ROW_BYTES = 128 };
+enum { RFI_SMALL_LAUNCH_BLOCKS = 32, VECTOR_BYTES = 16, BANK_ROW_BYTES = 128 };
 
 /* Even a very short row gets eight lanes, so that each access fills a sector. */
 void rfi_topk_plan_copy(const topk_planner *self) {
@@ -135,10 +135,11 @@ void rfi_topk_plan_lanes(const topk_planner *self) {
 static const struct {
     int32_t most_chunk_bytes, least_chunk_bytes, chunk_bytes_per_result, block_bytes,
         column_run_bytes;
-    int32_t roomy_length, roomy_k;
+    int32_t roomy_length, roomy_k, most_cut_k;
 } warp_policy = {
     /* Rows are cut into equal chunks of at most this size. */
     .most_chunk_bytes = 17 << 10,
+    .most_cut_k = 128, /* A greater k makes a cut so costly that chunks are twice that size. */
     /* Columns and ragged rows gain more from many resident warps, but each chunk costs a cut. */
     .least_chunk_bytes = 4608,
     .chunk_bytes_per_result = 272,
@@ -177,6 +178,8 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     if (has_columns || problem->segments.offsets.size)
         most_bytes = rfi_clamp(k * warp_policy.chunk_bytes_per_result,
                                warp_policy.least_chunk_bytes, most_bytes);
+    if (k > warp_policy.most_cut_k)
+        most_bytes = 2 * (int64_t)warp_policy.most_chunk_bytes;
     most_bytes = rfi_or_else(self->forced.chunk_bytes, most_bytes);
     int64_t chunk = rfi_divide_up(vectors, rfi_divide_up(vectors, most_bytes / VECTOR_BYTES));
 
@@ -206,7 +209,9 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     int64_t words = extent == TOPK_ONE_WORD ? 0 : rfi_divide_up(turns, per_word);
     int64_t bytes =
         topk_warp_list_bytes(of) + 32 * (turns * VECTOR_BYTES + words * (int64_t)sizeof(uint32_t));
-    int64_t warps = rfi_clamp(warp_policy.block_bytes / bytes, 1, 8);
+    int64_t warps = rfi_min(warp_policy.block_bytes / bytes,
+                            rfi_divide_up(self->rows, RFI_SMALL_LAUNCH_BLOCKS));
+    warps = rfi_clamp(warps, 1, 8);
     if (has_columns) {
         /* The columns then start in different banks. */
         bytes = rfi_round_up(bytes, BANK_ROW_BYTES) + VECTOR_BYTES;
@@ -219,10 +224,10 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     while (warps > 1 && rfi_blocks_in_shared_memory(self->gpu, warps * bytes) < 1)
         warps /= 2;
 
-    int64_t resident = self->gpu->shared_bytes / (bytes + 1024) * self->gpu->multiprocessors;
+    int64_t half_wave = self->gpu->shared_bytes / bytes * self->gpu->multiprocessors *
+                        rfi_or_else(self->forced.dev, 4) / 8;
     topk_warp_settings settings = {routing, (uint32_t)turns, (uint32_t)bytes,
-                                   self->forced.dev ? (uint32_t)(resident * self->forced.dev / 4)
-                                                    : 0};
+                                   bytes > warp_policy.block_bytes ? (uint32_t)half_wave : 0};
     rfi_variant variant = {&warp_kernel,
                            {of.type, of.form, of.extent, of.vectors, of.slots, of.sorted}};
     rfi_add_step(self->plan, variant, rfi_divide_up(self->rows, warps), (int32_t)(32 * warps),

@@ -31,19 +31,22 @@ static const rfi_kernel columns_kernel = {
 };
 
 static const struct {
-    int32_t results_per_group, samples, max_stride, run, tile_rows, prefetched_tiles,
-        column_results, column_rows;
+    int32_t all_samples, fewest_samples, most_samples, max_stride, draws, run;
+    int32_t results_per_group, busy_groups, prefetched_tiles, column_results;
     double deviations;
 } policy = {
-    .results_per_group = 2, /* More groups guess a large k more closely. */
-    .samples = 1024,
-    .max_stride = 1024,
+    /* Each sample costs a sector, so many rows get fewer each. */
+    .all_samples = 1 << 19,
+    .fewest_samples = 512,
+    .most_samples = 8192,
+    .max_stride = 2048,
+    .draws = 8, /* A thread loads this many at once. */
     .run = 4,
-    .tile_rows = 32,
-    .prefetched_tiles = 2,
-    .column_results = 1 << 17, /* From this many results, it pays to coalesce their writes, */
-    .column_rows = 16,         /* which a tile of this many rows does. */
-    .deviations = 4, /* A row whose list overflows is read again, and slowly if it is strided. */
+    .results_per_group = 2,    /* More groups guess a large k more closely, */
+    .busy_groups = 256,        /* but more than this cost too much when the rows fill the GPU. */
+    .prefetched_tiles = 3,     /* L2 is asked for this many ahead, for each multiprocessor. */
+    .column_results = 1 << 17, /* From this many results, it pays to coalesce their writes. */
+    .deviations = 4.5, /* A row whose list overflows is read again, and slowly if it is strided. */
 };
 
 static int64_t add_ranks(const topk_planner *self, int64_t row_capacity) {
@@ -80,11 +83,15 @@ typedef struct guessing {
 /* Takes the sparsest sample, up to the policy's, whose candidates fit. */
 static guessing plan_guess(const topk_planner *self) {
     int64_t k = self->problem->most_wanted;
-    int64_t groups = rfi_clamp(rfi_power_of_two_above(k / policy.results_per_group), 128,
-                               TOPK_GUESS_MOST_THREADS);
+    int64_t samples =
+        rfi_clamp(policy.all_samples / self->rows, policy.fewest_samples, policy.most_samples);
+    int64_t stride = rfi_min(rfi_divide_up(self->longest, samples), policy.max_stride);
+    int64_t groups = rfi_max(k / policy.results_per_group, samples / policy.draws);
+    bool is_busy = self->rows > self->gpu->multiprocessors;
+    groups = rfi_clamp(rfi_power_of_two_above(groups), 128,
+                       is_busy ? policy.busy_groups : TOPK_GUESS_MOST_THREADS);
     groups = rfi_or_else(self->forced.groups, groups);
     int64_t densest = rfi_densest_stride(k, groups);
-    int64_t stride = rfi_min(rfi_divide_up(self->longest, policy.samples), policy.max_stride);
     for (stride = rfi_max(rfi_or_else(self->forced.stride, stride), densest);;
          stride = rfi_max(stride * 3 / 4, densest)) {
         double most = rfi_most_survivors(k, stride, groups, policy.deviations);
@@ -99,38 +106,39 @@ bool rfi_topk_sieve_fits(const topk_planner *self) {
            plan_guess(self).capacity <= room_for_candidates(self);
 }
 
-rf_status rfi_topk_plan_sieve(topk_planner *self) {
-    rfi_type type = self->problem->type;
-    guessing sample = plan_guess(self);
-    int64_t rows = rfi_min(topk_neighbouring_rows(self),
-                           rfi_or_else(self->forced.tile_rows, policy.tile_rows));
-    self->sieve.windows_offset = rfi_add_workspace(self->plan, self->rows * TOPK_WINDOW_BYTES);
-    self->sieve.candidates = rfi_topk_add_lists(self, sample.capacity);
-    topk_guess_settings guess = {self->sieve, (uint32_t)sample.stride,
-                                 rows > 1 ? 0 : (uint32_t)rfi_log2(policy.run)};
-    rfi_add_step(self->plan, (rfi_variant){&guess_kernel, {type}}, self->rows,
-                 (int32_t)sample.groups, &guess, sizeof guess);
+/* A tile of the sieve, or of the writes, has this many rows. */
+static int64_t tile_rows(const topk_planner *self) {
+    return rfi_min(topk_neighbouring_rows(self), TOPK_SIEVE_MOST_ROWS);
+}
 
-    int64_t members = TOPK_SIEVE_THREADS / rows, length = members * topk_sieve_items(type);
-    int64_t groups = rfi_divide_up(self->rows, rows), tiles = rfi_divide_up(self->longest, length);
-    int64_t resident = TOPK_SIEVE_BLOCKS * self->gpu->multiprocessors;
-    /* One wave of blocks if the groups divide it well, or else several. */
-    int64_t parts = resident / groups * groups * 8 >= resident * 7
-                        ? resident / groups
-                        : rfi_divide_up(4 * resident, groups);
-    parts = rfi_clamp(rfi_or_else(self->forced.dev, parts), 1, rfi_max(tiles, 1));
-    topk_sieve_settings settings = {
-        .sieve = self->sieve,
-        .rows = (uint32_t)rows,
-        .members = (uint32_t)members,
-        .row_groups = (uint32_t)groups,
-        .parts = (uint32_t)parts,
-        .prefetched = (uint32_t)rfi_or_else(self->forced.sigma, policy.prefetched_tiles)};
-    self->writes_columns = should_write_columns(self);
-    rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}}, groups * parts,
-                 TOPK_SIEVE_THREADS, &settings, sizeof settings)
+static void add_sifting(const topk_planner *self) {
+    rfi_type type = self->problem->type;
+    int64_t rows = tile_rows(self), members = TOPK_SIEVE_THREADS / rows;
+    int64_t groups = rfi_divide_up(self->rows, rows), length = members * topk_sieve_items(type);
+    int64_t ahead =
+        rfi_or_else(self->forced.sigma, policy.prefetched_tiles) * self->gpu->multiprocessors;
+    topk_sieve_settings settings = {.sieve = self->sieve,
+                                    .rows = (uint32_t)rows,
+                                    .members = (uint32_t)members,
+                                    .row_groups = (uint32_t)groups,
+                                    .tiles_ahead = (uint32_t)rfi_divide_up(ahead, groups)};
+    rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}},
+                 groups * rfi_max(rfi_divide_up(self->longest, length), 1), TOPK_SIEVE_THREADS,
+                 &settings, sizeof settings)
         ->shared_bytes =
         (int32_t)(rows * topk_sieve_pitch((uint32_t)length) * (int64_t)sizeof(uint16_t));
+}
+
+rf_status rfi_topk_plan_sieve(topk_planner *self) {
+    guessing sample = plan_guess(self);
+    self->sieve.windows_offset = rfi_add_workspace(self->plan, self->rows * TOPK_WINDOW_BYTES);
+    self->sieve.candidates = rfi_topk_add_lists(self, sample.capacity);
+    self->writes_columns = should_write_columns(self);
+    topk_guess_settings guess = {self->sieve, (uint32_t)sample.stride,
+                                 tile_rows(self) > 1 ? 0 : (uint32_t)rfi_log2(policy.run)};
+    rfi_add_step(self->plan, (rfi_variant){&guess_kernel, {self->problem->type}}, self->rows,
+                 (int32_t)sample.groups, &guess, sizeof guess);
+    add_sifting(self);
     return rfi_topk_plan_teams(self, rfi_topk_choose_team(self));
 }
 
@@ -170,7 +178,7 @@ void rfi_topk_plan_spill(const topk_planner *self) {
     topk_lists results = self->needs_merges ? plan_merges(self) : self->spill;
     if (!self->writes_columns)
         return;
-    int64_t rows = rfi_min(topk_neighbouring_rows(self), policy.column_rows);
+    int64_t rows = tile_rows(self);
     topk_columns_settings settings = {results, rfi_divide_up(self->rows, rows), (uint32_t)rows,
                                       (uint32_t)(TOPK_COLUMNS_THREADS / rows)};
     int64_t stretches =

@@ -30,6 +30,7 @@ typedef struct block_policy {
 
 typedef struct policy {
     int32_t min_part_bytes;    /* A row is divided among blocks no finer than this. */
+    int32_t long_row_bytes;    /* From this size, see cluster_blocks. */
     int32_t grid_row_bytes;    /* From this size a grid pays, if clusters leave the GPU idle. */
     int32_t boundary_capacity; /* The list has this length when k is too large for it. */
 
@@ -49,10 +50,11 @@ enum {
 };
 
 static const policy hopper_policy = {
-    .min_part_bytes = 4 << 10,
+    .min_part_bytes = 2 << 10,
+    .long_row_bytes = 512 << 10,
     .grid_row_bytes = 4 << 20,
     .boundary_capacity = 4096,
-    .short_length = 4096,
+    .short_length = 8192,
     .medium_length = 65536,
     .ragged_cluster = 8,
     .alone = {{.part_bytes = 48 << 10,
@@ -102,6 +104,7 @@ static const policy hopper_policy = {
 /* This serves chips that have no TMA to fill a ring ahead, or no room for deep rings. */
 static const policy modest_policy = {
     .min_part_bytes = 64 << 10,
+    .long_row_bytes = 512 << 10,
     .grid_row_bytes = 1 << 20,
     .boundary_capacity = 1024,
     .short_length = 4096,
@@ -159,6 +162,10 @@ enum { RESULT_BYTES = 32 };
  * it. */
 static const double alone_deviations = 3.5, crowded_deviations = 2.5;
 
+/* Up to this many survivors for each thread take little room, so a short list is all but safe. */
+enum { CHEAP_SURVIVORS = 8 };
+static const double safe_deviations = 6;
+
 typedef struct team {
     int32_t kind, form;
     int32_t staged_vectors; /* Each thread of a cluster has this many of a row that is staged. */
@@ -196,12 +203,12 @@ static bool fit_list(const topk_planner *self, team *shape, int64_t longest, int
     int64_t k = rfi_min(self->problem->k, longest);
     int64_t densest = rfi_densest_stride(k, shape->threads);
     double deviations = resident > 1 ? crowded_deviations : alone_deviations;
-    if (self->forced.sigma)
-        deviations = self->forced.sigma;
     shape->lists_all = true;
     for (stride = rfi_max(stride, densest);; stride = rfi_max(stride * 3 / 4, densest)) {
-        double survivors =
-            fmin(rfi_most_survivors(k, stride, shape->threads, deviations), (double)longest);
+        double survivors = rfi_most_survivors(k, stride, shape->threads, deviations);
+        double safely = rfi_most_survivors(k, stride, shape->threads, safe_deviations);
+        survivors = fmax(survivors, fmin(safely, (double)(CHEAP_SURVIVORS * shape->threads)));
+        survivors = fmin(survivors, (double)longest);
         shape->capacity = rfi_round_up(rfi_max((int64_t)survivors, 2 * shape->threads), 32);
         shape->sample_stride = stride;
         if (rfi_blocks_in_shared_memory(self->gpu, shared_bytes(self, shape)) >= resident)
@@ -223,7 +230,8 @@ static team shape_radix_select(const topk_planner *self, team shape, workload wo
     int64_t k = rfi_min(self->problem->k, work.longest);
     int64_t boundary = policy_of(self)->boundary_capacity;
     shape.stages = 0;
-    shape.capacity = rfi_round_up(rfi_min(work.longest, k + boundary / 2), 32);
+    shape.capacity = rfi_round_up(
+        rfi_min(work.longest, rfi_max(k + boundary / 2, work.alone ? 2 * boundary : 0)), 32);
     shape.lists_all = self->sieve.candidates.row_capacity > 0 &&
                       resident_blocks(self, &shape) > 0 &&
                       (k < boundary || self->problem->order != TOPK_ANY_ORDER);
@@ -320,15 +328,24 @@ static int64_t bytes_read(const topk_planner *self) {
     return candidates > 0 ? topk_rank_bytes(self, candidates) : self->typical * self->element_bytes;
 }
 
+/* Candidates that fit a block's list are not worth dividing. */
 static int64_t most_parts(const topk_planner *self) {
-    return bytes_read(self) / policy_of(self)->min_part_bytes;
+    const policy *rules = policy_of(self);
+    int64_t least = self->sieve.candidates.row_capacity > 0
+                        ? topk_rank_bytes(self, rules->boundary_capacity)
+                        : rules->min_part_bytes;
+    return bytes_read(self) / least;
 }
 
 /* Each block of a cluster gets a multiprocessor to itself, so the size is often no power of two.
  * At 16 rows, 6 blocks a row take two thirds of the time of 7, where the clusters no longer fit
  * side by side. */
 static int64_t cluster_blocks(const topk_planner *self) {
-    return rfi_min(rfi_cluster_blocks(self->gpu, self->rows), most_parts(self));
+    int64_t blocks = rfi_cluster_blocks(self->gpu, self->rows);
+    /* Long rows that would leave many multiprocessors idle do better with two blocks on some. */
+    if (blocks == 1 && bytes_read(self) >= policy_of(self)->long_row_bytes)
+        blocks = rfi_min(2 * self->gpu->multiprocessors / self->rows, self->gpu->max_cluster);
+    return rfi_min(blocks, most_parts(self));
 }
 
 int32_t rfi_topk_choose_team(const topk_planner *self) {

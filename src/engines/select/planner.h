@@ -9,7 +9,7 @@
 /* A forced strategy may override these, for tuning. 0 leaves the policy's value. */
 typedef struct topk_overrides {
     int32_t blocks, threads, stages, stride, run, vectors, chunk_bytes, prefetch_bytes,
-        short_length, medium_length, dev, sigma, tile_rows, groups;
+        short_length, medium_length, dev, sigma, groups;
 } topk_overrides;
 
 typedef struct topk_planner {

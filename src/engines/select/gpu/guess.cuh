@@ -76,7 +76,8 @@ RFI_INLINE group_counts expect_groups(uint32_t groups, uint32_t draws_per_group,
     float missed = exp2f(draws_per_group * __log2f(1 - __fdividef(wanted, length)));
     float mean = groups * (1 - missed), variance = mean * missed + 1e-6f;
     float margin = RFI_GUESS_DEVIATIONS * variance * rsqrtf(variance) + RFI_GUESS_EXTRA;
-    group_counts counts = {(uint32_t)fmaxf(mean - margin, 0), (uint32_t)(mean + margin)};
+    group_counts counts = {(uint32_t)fmaxf(mean - margin, 0),
+                           min((uint32_t)(mean + margin), wanted)};
     return counts;
 }
 
@@ -139,6 +140,9 @@ RFI_INLINE uint32_t count_draws(uint32_t length, uint32_t wanted, uint32_t threa
 RFI_INLINE rank_range estimate_window(rfi_type type, const ranked_row *row, uint32_t wanted,
                                       uint32_t stride, uint32_t run_bits, rank_range *scratch) {
     uint32_t length = row_length(row), draws = count_draws(length, wanted, blockDim.x, stride);
+    enum {
+        FEW_RESULTS = 2048
+    }; /* Their candidates seldom need a histogram, and so a close best. */
     rank_range window = {NO_RANK, top_rank(type)};
     if (draws == 0)
         return window;
@@ -147,7 +151,7 @@ RFI_INLINE rank_range estimate_window(rfi_type type, const ranked_row *row, uint
     rank best = best_of_threads(is_wide(type), mine, scratch);
     if (expected.most <= blockDim.x)
         window.worst = bisect_threads(type, mine, best, expected.most);
-    if (expected.fewest > 0)
+    if (expected.fewest > 0 && wanted > FEW_RESULTS)
         window.best = better_rank(is_wide(type), window.worst,
                                   bisect_threads(type, mine, best, expected.fewest));
     return window;

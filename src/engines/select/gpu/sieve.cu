@@ -4,18 +4,14 @@
  *
  * A block takes a tile, which is a stretch of several rows. Neighbouring threads take neighbouring
  * rows. The hits wait in shared memory, so that each row needs one atomic, and its candidates are
- * stored side by side. The next tile loads meanwhile. */
-#include "engines/select/gpu/passes.cuh"
+ * stored side by side. */
 #include "engines/select/gpu/results.cuh"
 
 /* A row has `members` threads in the block, of which this one is `member`. They take the elements
- * of a tile in turn. */
+ * of the tile in turn, from the position `begin`. */
 typedef struct sifter {
     ranked_row row;
-    rank threshold;
-    uint32_t member, members;
-    uint16_t *offsets; /* The row's hits in a tile wait here, counted from the tile's start. */
-    uint32_t *count, *slot;
+    uint32_t begin, member, members;
 } sifter;
 
 enum { MOST_ITEMS = 32 };
@@ -31,18 +27,22 @@ RFI_INLINE rank rank_at(rfi_type type, const ranked_row *row, uint32_t position)
         type, row, rfi_load_bits(rfi_size_of(type), address_of(type, row, position)), position);
 }
 
-/* Starts to load this thread's elements of the tile at `begin`, and returns how many it has. */
-RFI_INLINE uint32_t load_items(rfi_type type, const sifter *self, uint32_t begin, uint64_t *bits) {
-    const int32_t items = topk_sieve_items(type);
-    uint32_t first = begin + self->member, length = row_length(&self->row), count = items;
-    if (first + (items - 1) * self->members >= length)
-        count = first < length ? (length - first - 1) / self->members + 1 : 0;
+/* Loads this thread's elements, and returns how many it has. */
+RFI_INLINE uint32_t load_items(rfi_type type, const sifter *self, uint64_t *bits) {
+    const int32_t items = topk_sieve_items(type), size = rfi_size_of(type);
+    uint32_t first = self->begin + self->member, length = row_length(&self->row);
     int64_t stride = self->members * self->row.elements.step;
     const char *address = address_of(type, &self->row, first);
+    if (first + (items - 1) * self->members < length) {
+#pragma unroll
+        for (int32_t i = 0; i < items; i++, address += stride)
+            bits[i] = rfi_load_bits(size, address);
+        return items;
+    }
+    uint32_t count = first < length ? (length - first - 1) / self->members + 1 : 0;
 #pragma unroll
     for (int32_t i = 0; i < items; i++, address += stride)
-        if (i < count)
-            bits[i] = rfi_load_bits(rfi_size_of(type), address);
+        bits[i] = i < count ? rfi_load_bits(size, address) : 0;
     return count;
 }
 
@@ -68,69 +68,65 @@ RFI_INLINE uint32_t compare_items(rfi_type type, const uint64_t *bits, uint64_t 
     return hits[0] | hits[1];
 }
 
-/* Returns a bit for each of this thread's `count` elements that reaches the threshold. As in
- * filter.cuh, the keys almost always settle that. */
-RFI_INLINE uint32_t sift(rfi_type type, const sifter *self, uint32_t begin, const uint64_t *bits,
-                         uint32_t count) {
+/* Returns a bit for each of this thread's elements that reaches the threshold. As in filter.cuh,
+ * the keys almost always settle that. */
+RFI_INLINE uint32_t sift(rfi_type type, const sifter *self, rank threshold) {
     const ranked_row *row = &self->row;
-    uint32_t first = begin + self->member, tie = tie_of(self->threshold);
+    uint64_t bits[MOST_ITEMS];
+    uint32_t count = load_items(type, self, bits);
+    uint32_t first = self->begin + self->member, tie = tie_of(threshold);
     bool first_passes = tie_at(row->ties, first) >= tie;
     bool last_passes = tie_at(row->ties, first + (count - 1) * self->members) >= tie;
     bool equal_may_pass = first_passes || last_passes;
-    uint64_t key = key_of(is_wide(type), self->threshold);
+    uint64_t key = key_of(is_wide(type), threshold);
     if (count == 0 || (!equal_may_pass && key == rfi_all_bits(type)))
         return 0;
     uint32_t hits =
         compare_items(type, bits, row->flip, key + !equal_may_pass) & UINT32_MAX >> (32 - count);
+    RFI_ROLLED
     for (uint32_t left = row->mask || first_passes != last_passes ? hits : 0; left;) {
         uint32_t bit = take_hit(&left), position = first + bit * self->members;
-        hits ^= (outranks(is_wide(type), self->threshold, rank_at(type, row, position)) ||
+        hits ^= (outranks(is_wide(type), threshold, rank_at(type, row, position)) ||
                  !is_present(row, position))
                 << bit;
     }
     return hits;
 }
 
-/* The whole block calls this. It appends a tile's hits to the rows' candidates, whose counts go on
- * past their capacity. */
-RFI_INLINE void append_tile(rfi_type type, const sifter *self, uint32_t begin, uint32_t hits,
-                            common_list to) {
+/* A row's hits in the tile have these slots among its candidates. */
+typedef struct row_hits {
+    ranked_row row;
+    uint32_t slot, count;
+} row_hits;
+
+RFI_INLINE void store_candidates(rfi_type type, const sifter *self, const uint16_t *offsets,
+                                 uint32_t count, rank_list to) {
     enum { IN_FLIGHT = 4 };
     RFI_ROLLED
-    for (uint32_t at = hits ? atomicAdd(self->count, __popc(hits)) : 0; hits;)
-        self->offsets[at++] = self->member + take_hit(&hits) * self->members;
-    __syncthreads();
-    uint32_t count = self->member < self->members ? *self->count : 0;
-    if (count > 0 && self->member == 0)
-        *self->slot = atomicAdd(to.count, count);
-    __syncthreads();
-    if (self->member == 0)
-        *self->count = 0;
-    uint32_t slot = count > 0 ? *self->slot : 0;
-    RFI_ROLLED
-    for (uint32_t at = self->member; at < count && slot + count <= to.capacity;) {
+    for (uint32_t at = self->member; at < count;) {
         rank ranks[IN_FLIGHT];
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++)
             if (at + i * self->members < count)
-                ranks[i] = rank_at(type, &self->row, begin + self->offsets[at + i * self->members]);
+                ranks[i] = rank_at(type, &self->row, self->begin + offsets[at + i * self->members]);
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++, at += self->members)
             if (at < count)
-                store_rank(is_wide(type), to.ranks, slot + at, ranks[i]);
+                store_rank(is_wide(type), to, at, ranks[i]);
     }
-    __syncthreads();
 }
 
-/* The block's threads each ask L2 for a line of its first tiles, while the guess is made. */
-RFI_INLINE void prefetch_tiles(const topk_problem *problem, const topk_sieve_settings *settings,
-                               int64_t row, uint32_t begin, uint32_t length) {
+/* The block's threads each ask L2 for a line of a later tile, and in the first wave for one of
+ * their own. So memory stays busy while the guess is made, and while blocks wait at their barriers.
+ */
+RFI_INLINE void prefetch_tiles(const topk_problem *problem, int64_t row, uint32_t begin,
+                               uint32_t length, uint32_t distance) {
     const char *first = rfi_row_address(&problem->segments.rows, &problem->x, row);
     int64_t position = begin + threadIdx.x * length / TOPK_SIEVE_THREADS;
-    RFI_ROLLED
-    for (uint32_t tile = 0; tile < settings->prefetched && position < problem->segments.row_length;
-         tile++, position += settings->parts * length)
+    if (begin < distance && position < problem->segments.row_length)
         prefetch_line(first + position * problem->x.step);
+    if (position + distance < problem->segments.row_length)
+        prefetch_line(first + (position + distance) * problem->x.step);
 }
 
 #include "constants.h"
@@ -138,45 +134,52 @@ RFI_INLINE void prefetch_tiles(const topk_problem *problem, const topk_sieve_set
 KERNEL(TOPK_SIEVE_THREADS, TOPK_SIEVE_BLOCKS)
 topk_sift(PARAMETER topk_problem problem, PARAMETER topk_sieve_settings settings,
           PARAMETER rfi_context context) {
-    extern __shared__ uint16_t offsets[];
-    __shared__ uint32_t counts[TOPK_SIEVE_MOST_ROWS], slots[TOPK_SIEVE_MOST_ROWS];
+    extern __shared__ uint16_t offsets[]; /* These are each row's hits, counted from `begin`. */
+    __shared__ row_hits found[TOPK_SIEVE_MOST_ROWS];
     const topk_lists *lists = &settings.sieve.candidates;
-    uint32_t column = threadIdx.x % settings.rows,
-             length = settings.members * topk_sieve_items(SPEC_TYPE);
-    uint32_t begin = blockIdx.x / settings.row_groups * length, stride = settings.parts * length;
-    uint32_t longest = rfi_min(problem.segments.row_length, INT32_MAX);
-    int64_t number = blockIdx.x % settings.row_groups * settings.rows + column;
+    uint32_t length = settings.members * topk_sieve_items(SPEC_TYPE),
+             pitch = topk_sieve_pitch(length);
+    uint32_t column = threadIdx.x % settings.rows;
+    uint32_t first_row = blockIdx.x % settings.row_groups * settings.rows, row = first_row + column;
     sifter self = {{},
-                   NO_RANK,
+                   blockIdx.x / settings.row_groups * length,
                    threadIdx.x / settings.rows,
-                   settings.members,
-                   offsets + column * topk_sieve_pitch(length),
-                   &counts[column],
-                   &slots[column]};
-    bool has_row = number < problem.segments.rows.count && self.member < self.members;
+                   settings.members};
+    bool has_row = row < problem.segments.rows.count && self.member < self.members;
     if (self.member == 0)
-        *self.count = 0;
+        found[column].count = 0;
     if (has_row)
-        prefetch_tiles(&problem, &settings, number, begin, length);
+        prefetch_tiles(&problem, row, self.begin, length, settings.tiles_ahead * length);
     __syncthreads();
     wait_for_previous_kernel();
     let_next_kernel_start();
 
     if (has_row) {
         topk_segment segment =
-            open_segment(rfi_size_of(SPEC_TYPE), false, &problem, &context, number, false);
+            open_segment(rfi_size_of(SPEC_TYPE), false, &problem, &context, row, false);
         self.row = rank_segment(SPEC_TYPE, &problem, &segment);
-        self.threshold =
-            load_rank(is_wide(SPEC_TYPE), stored_window(&settings.sieve, &context, number), 0);
+        if (self.member == 0)
+            found[column].row = self.row;
+        rank_list window = stored_window(&settings.sieve, &context, row);
+        uint32_t hits = sift(SPEC_TYPE, &self, load_rank(is_wide(SPEC_TYPE), window, 0));
+        RFI_ROLLED
+        for (uint32_t at = hits ? atomicAdd(&found[column].count, __popc(hits)) : 0; hits; at++)
+            offsets[column * pitch + at] = self.member + take_hit(&hits) * self.members;
     }
-    common_list candidates = {stored_ranks(&problem, lists, &context, number),
-                              stored_count(lists, &context, number), (uint32_t)lists->row_capacity};
-    uint64_t bits[MOST_ITEMS] = {};
-    uint32_t count = load_items(SPEC_TYPE, &self, begin, bits);
-    RFI_ROLLED
-    for (; begin < longest; begin += stride) {
-        uint32_t hits = sift(SPEC_TYPE, &self, begin, bits, count);
-        count = load_items(SPEC_TYPE, &self, begin + stride, bits);
-        append_tile(SPEC_TYPE, &self, begin, hits, candidates);
-    }
+    __syncthreads();
+    /* A row's count of candidates goes on past their capacity. */
+    if (self.member == 0 && found[column].count > 0)
+        found[column].slot = atomicAdd(stored_count(lists, &context, row), found[column].count);
+    __syncthreads();
+
+    /* Now neighbouring threads take one row. */
+    column = threadIdx.x / settings.members, self.member = threadIdx.x % settings.members;
+    if (column >= settings.rows || self.member >= found[column].count)
+        return;
+    row_hits hits = found[column];
+    self.row = hits.row;
+    if (hits.slot + hits.count <= lists->row_capacity)
+        store_candidates(
+            SPEC_TYPE, &self, offsets + column * pitch, hits.count,
+            list_from(stored_ranks(&problem, lists, &context, first_row + column), hits.slot));
 }

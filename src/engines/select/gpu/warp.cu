@@ -24,13 +24,12 @@ RFI_INLINE void sync_with_movers(shape of) {
         __syncwarp();
 }
 
-/* Where shared memory holds few warps, they all load and then all select. So each asks L2 for the
- * row that will take its place. */
-RFI_INLINE void prefetch_later_row(shape of, const warp_row *row) {
+/* Where shared memory holds few warps, they all load and then all select. So each asks L2 for a row
+ * of the next wave. */
+RFI_INLINE void prefetch_row(shape of, const warp_row *row, int64_t later) {
     const topk_problem *problem = row->problem;
     int32_t size = rfi_size_of(of.type);
-    int64_t later = row->segment.row + row->rows_ahead;
-    if (row->rows_ahead == 0 || later >= problem->segments.rows.count)
+    if (later >= problem->segments.rows.count)
         return;
     span elements =
         span_of(size, rfi_plain_line(size, &problem->x, later).first, size, row->segment.length);
@@ -52,8 +51,6 @@ RFI_INLINE void stage_chunk(shape of, uint32_t first, uint32_t most_turns, warp_
     else
         stage_elements(of, &helping->row, helping->member);
     let_next_kernel_start();
-    if (of.form == TOPK_PLAIN && of.extent == TOPK_ONE_CHUNK)
-        prefetch_later_row(of, row);
     sync_with_movers(of);
 }
 
@@ -75,27 +72,35 @@ RFI_INLINE void list_chunk(shape of, const warp_row *row, uint64_t *bound, survi
         list_with_cuts(of, row, *bound, list);
 }
 
-RFI_INLINE survivors find_survivors(shape of, uint32_t most_turns, warp_row *row, mover *helping) {
+RFI_INLINE survivors find_survivors(shape of, const topk_warp_settings *settings, warp_row *row,
+                                    mover *helping) {
     uint32_t first = 0;
     uint64_t bound = 0;
     survivors list = {};
     RFI_ROLLED
     do {
-        stage_chunk(of, first, most_turns, row, helping);
+        stage_chunk(of, first, settings->turns, row, helping);
+        if (of.form == TOPK_PLAIN && of.extent == TOPK_ONE_CHUNK && settings->rows_ahead > 0)
+            prefetch_row(of, row, row->segment.row + settings->rows_ahead);
         if (row->segment.wanted > 0)
             list_chunk(of, row, &bound, &list);
-        first += most_turns * turn_length(of);
+        first += settings->turns * turn_length(of);
     } while (of.extent == TOPK_MANY_CHUNKS && first < row->indices.end);
     return list;
+}
+
+RFI_INLINE bool can_count_places(shape of, const warp_row *row, survivors list) {
+    return (of.slots == 1 || (of.slots == 2 && agreed(list.count <= WARP_SIZE))) &&
+           row->problem->order != TOPK_BY_INDEX;
 }
 
 /* Leaves the results at the front of the list, in the problem's order, and returns their number.
  * The list is seldom over three quarters full. */
 RFI_INLINE uint32_t order_results(shape of, const warp_row *row, survivors list) {
     uint32_t wanted = row->segment.wanted, usual = of.slots * 3 / 4;
-    if ((of.slots == 1 || (of.slots == 2 && agreed(list.count <= WARP_SIZE))) &&
-        row->problem->order != TOPK_BY_INDEX) {
-        sort_by_counting(of, row, list.count);
+    if (of.form == TOPK_COLUMNS && can_count_places(of, row, list)) {
+        uint32_t index, place = place_by_counting(of, row, list.count, &index);
+        list_index(of, row, place, index);
         return min(list.count, wanted);
     }
     if (of.slots > 4 && agreed(list.count > wanted && list.count <= usual * WARP_SIZE))
@@ -107,21 +112,48 @@ RFI_INLINE uint32_t order_results(shape of, const warp_row *row, survivors list)
     return list.count;
 }
 
+RFI_INLINE topk_output output_of(shape of, const warp_row *row) {
+    return topk_open_output(rfi_size_of(of.type), of.form == TOPK_PLAIN, row->problem,
+                            &row->segment);
+}
+
 RFI_INLINE void write_results(shape of, const mover *helping, uint32_t count) {
+    enum { MOST_IN_FLIGHT = 4 };
     const warp_row *row = &helping->row;
-    const topk_problem *problem = row->problem;
-    int32_t size = rfi_size_of(of.type);
-    topk_output output = topk_open_output(size, of.form == TOPK_PLAIN, problem, &row->segment);
-    bool is_reversed = row->is_backwards && problem->order == TOPK_BY_INDEX;
-#pragma unroll 4
-    for (uint32_t slot = helping->member; slot < count; slot += WARP_SIZE) {
-        uint32_t index = listed_index(of, row, is_reversed ? count - 1 - slot : slot);
-        topk_write_slot(size, &output, slot, bits_at(of, row, index),
-                        topk_index_at(&output, position_at(row, index)));
-        if (of.slots == 1)
-            break;
+    const int32_t size = rfi_size_of(of.type), batch = min(max(of.slots / 2, 1), MOST_IN_FLIGHT);
+    topk_output output = output_of(of, row);
+    bool is_reversed = row->is_backwards && row->problem->order == TOPK_BY_INDEX;
+    RFI_ROLLED
+    for (uint32_t first = helping->member; first < count; first += batch * WARP_SIZE) {
+        uint32_t indices[MOST_IN_FLIGHT];
+        uint64_t bits[MOST_IN_FLIGHT];
+#pragma unroll
+        for (int32_t i = 0; i < batch; i++) {
+            uint32_t slot = min(first + i * WARP_SIZE, count - 1);
+            indices[i] = listed_index(of, row, is_reversed ? count - 1 - slot : slot);
+            bits[i] = bits_at(of, row, indices[i]);
+        }
+#pragma unroll
+        for (int32_t i = 0; i < batch && first + i * WARP_SIZE < count; i++)
+            topk_write_slot(size, &output, (int64_t)first + i * WARP_SIZE, bits[i],
+                            topk_index_at(&output, position_at(row, indices[i])));
     }
-    topk_write_padding(size, problem, &output, count + helping->member, problem->k, WARP_SIZE);
+    topk_write_padding(size, row->problem, &output, count + helping->member, row->problem->k,
+                       WARP_SIZE);
+}
+
+/* A few survivors go straight from the lanes that have counted their places. */
+RFI_INLINE void write_counted(shape of, const warp_row *row, uint32_t count) {
+    int32_t size = rfi_size_of(of.type);
+    topk_output output = output_of(of, row);
+    uint32_t index, place = place_by_counting(of, row, count, &index);
+    count = min(count, row->segment.wanted);
+    if (place < count)
+        topk_write_slot(size, &output, place, bits_at(of, row, index),
+                        topk_index_at(&output, position_at(row, index)));
+    if (count < row->problem->k)
+        topk_write_padding(size, row->problem, &output, count + lane_index(), row->problem->k,
+                           WARP_SIZE);
 }
 
 RFI_INLINE void select_row(shape of, const topk_problem *problem,
@@ -135,8 +167,10 @@ RFI_INLINE void select_row(shape of, const topk_problem *problem,
         return;
     }
     mover helping = {row, lane_index()};
-    row.rows_ahead = settings->rows_ahead;
-    uint32_t count = order_results(of, &row, find_survivors(of, settings->turns, &row, &helping));
+    survivors list = find_survivors(of, settings, &row, &helping);
+    if (can_count_places(of, &row, list))
+        return write_counted(of, &row, list.count);
+    uint32_t count = order_results(of, &row, list);
     __syncwarp();
     write_results(of, &helping, count);
 }
@@ -153,7 +187,7 @@ RFI_INLINE void select_columns(shape of, const topk_problem *problem,
     mover helping = {open_row(of, problem, context, rfi_min(first + helped, last), false,
                               shared + helped * settings->warp_bytes, settings->turns),
                      threadIdx.x >> (__ffs(warp_count()) - 1)};
-    uint32_t count = order_results(of, &row, find_survivors(of, settings->turns, &row, &helping));
+    uint32_t count = order_results(of, &row, find_survivors(of, settings, &row, &helping));
     if (lane_index() == 0)
         counts[own] = count;
     __syncthreads();

@@ -69,7 +69,7 @@ RFI_INLINE threshold raise_threshold(shape of, const uint64_t *keys, int32_t ite
 
 /* Returns a key that `wanted` of the chunk's groups reach, and few more, or 0. */
 RFI_INLINE uint64_t bound_from_groups(shape of, const warp_row *row, uint32_t wanted) {
-    enum { SLACK = 8, LEAST_BATCH = 4 }; /* The search stops within one part in SLACK. */
+    enum { SLACK = 16, LEAST_BATCH = 4 }; /* The search stops within one part in SLACK. */
     int32_t batch = max(of.slots / (int32_t)per_vector(rfi_size_of(of.type)), LEAST_BATCH);
     uint64_t maxima[MOST_SLOTS] = {};
     fold_groups(of.type, row->problem, chunk_turns(of, row),

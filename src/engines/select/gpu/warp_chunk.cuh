@@ -19,7 +19,6 @@ typedef struct warp_row {
     char *chunk, *list;
     uint32_t *hits;
     uint32_t first, turns; /* The chunk starts at this index, and has so many vectors a lane. */
-    uint32_t rows_ahead;
 } warp_row;
 
 RFI_INLINE uint32_t turn_length(shape of) {

@@ -20,15 +20,20 @@ RFI_INLINE void list_index(shape of, const warp_row *row, uint32_t slot, uint32_
     rfi_store_bits(size, row->list + slot * size, index);
 }
 
-/* Lists a word's hits so that the last is just before `end`. */
-RFI_INLINE void list_hits(shape of, const warp_row *row, uint32_t first, uint32_t hits,
-                          uint32_t end) {
+/* Lists a word's hits from `slot` on, and returns the next slot. It takes them from both ends at
+ * once, which halves the wait for the bit searches. An odd one out is stored twice. */
+RFI_INLINE uint32_t list_hits(shape of, const warp_row *row, uint32_t first, uint32_t hits,
+                              uint32_t slot) {
     int32_t size = topk_warp_index_bytes(of);
-    uint32_t address = pinned_word(shared_address(row->list) + end * size);
-    first = pinned_word(first);
+    uint32_t next = slot + __popc(hits), list = shared_address(row->list);
     RFI_ROLLED
-    while (hits)
-        rfi_store_bits(size, __cvta_shared_to_generic(address -= size), first + take_hit(&hits));
+    for (uint32_t begin = list + slot * size, end = list + next * size; hits; begin += size) {
+        uint32_t lowest = hits & -hits, rest = hits ^ lowest;
+        rfi_store_bits(size, __cvta_shared_to_generic(begin), first + take_hit(&lowest));
+        rfi_store_bits(size, __cvta_shared_to_generic(end -= size), first + take_hit(&hits));
+        hits &= rest;
+    }
+    return next;
 }
 
 /* Lists the chunk's elements that reach the bound, if the list has room for them all. */
@@ -41,11 +46,10 @@ RFI_INLINE bool try_to_list(shape of, const warp_row *row, uint64_t bound, survi
     const uint32_t *word = row->hits + lane_index();
     RFI_ROLLED
     for (uint32_t left = row->turns; left > of.vectors; left -= of.vectors, word += WARP_SIZE) {
-        uint32_t hits = *word;
-        list_hits(of, row, first, hits, slot += __popc(hits));
+        slot = list_hits(of, row, first, *word, slot);
         first += of.vectors * per_vector(rfi_size_of(of.type));
     }
-    list_hits(of, row, first, last_word, slot + __popc(last_word));
+    list_hits(of, row, first, last_word, slot);
     list->count = total;
     return true;
 }
@@ -125,20 +129,20 @@ RFI_INLINE void list_with_cuts(shape of, const warp_row *row, uint64_t bound, su
     }
 }
 
-/* Sorts up to 32 survivors, best first. Each one's place is the number of better ones. */
-RFI_INLINE void sort_by_counting(shape of, const warp_row *row, uint32_t count) {
+/* Gives each lane one of up to 32 survivors, and returns its place: the number of better ones. */
+RFI_INLINE uint32_t place_by_counting(shape of, const warp_row *row, uint32_t count,
+                                      uint32_t *index) {
     bool wide = is_wide(of.type);
-    uint32_t index, place = 0;
+    uint32_t place = 0;
     uint64_t key;
-    load_survivors(of, row, count, 1, &index, &key);
+    load_survivors(of, row, count, 1, index, &key);
     rank mine = make_rank(wide, key, ~lane_index());
 #pragma unroll
     for (uint32_t lane = 0; lane < WARP_SIZE && (lane % 4 || lane < 8 || agreed(lane < count));
          lane++)
         place =
             count_if_better(wide, place, make_rank(wide, from_lane(wide, key, lane), ~lane), mine);
-    if (lane_index() < count)
-        list_index(of, row, place, index);
+    return lane_index() < count ? place : lane_index();
 }
 
 RFI_INLINE void sort_by_network(shape of, const warp_row *row, uint32_t count) {
