@@ -17,6 +17,22 @@ RFI_INLINE void cp_async_if(bool is_wanted, uint32_t shared, const void *global)
 #endif
 }
 
+/* Copies one element of 4 or 8 bytes, and asks L2 for its line. This needs sm_80. */
+RFI_INLINE void cp_async_element(int32_t size, void *shared, const void *global) {
+#if RFI_ARCH >= 80
+    if (size == 4)
+        asm volatile(
+            "cp.async.ca.shared.global.L2::128B [%0], [%1], 4;" ::"r"(shared_address(shared)),
+            "l"(global)
+            : "memory");
+    else
+        asm volatile(
+            "cp.async.ca.shared.global.L2::128B [%0], [%1], 8;" ::"r"(shared_address(shared)),
+            "l"(global)
+            : "memory");
+#endif
+}
+
 /* An unwanted vector's address may be anything. */
 RFI_INLINE void cp_async_or_zeros(void *shared, const void *global, bool is_wanted) {
 #if RFI_ARCH >= 80

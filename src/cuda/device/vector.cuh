@@ -7,7 +7,7 @@
 #include "cuda/device/pack.cuh"
 #include "cuda/device/warp.cuh"
 
-enum { VECTOR_BYTES = 16 };
+enum { VECTOR_BYTES = 16, LINE_BYTES = 128 };
 
 typedef struct vector {
     __align__(VECTOR_BYTES) uint32_t words[4];
@@ -28,6 +28,18 @@ RFI_INLINE span span_of(int32_t size, const char *first, int64_t step, uint32_t 
     uint32_t lead = step == size ? (uint32_t)(uintptr_t)first % VECTOR_BYTES : 0;
     span row = {first - lead, step, lead / size, lead / size + length};
     return row;
+}
+
+/* Numbers the same elements from the 128-byte line at or before them. TMA loads are half as fast
+ * again when they start on one. */
+RFI_INLINE span from_line(int32_t size, span row) {
+    uint32_t lead = row.step == size ? (uint32_t)(uintptr_t)row.origin % LINE_BYTES : 0;
+    return {row.origin - lead, row.step, row.begin + lead / size, row.end + lead / size};
+}
+
+/* Returns the first vector that lies wholly at or after the row's start. */
+RFI_INLINE uint32_t first_whole_vector(int32_t size, const span *row) {
+    return (row->begin + per_vector(size) - 1) / per_vector(size);
 }
 
 RFI_INLINE bool in_span(const span *row, uint32_t element) {
@@ -66,9 +78,10 @@ RFI_INLINE vector load_vector(int32_t size, const span *row, uint32_t index) {
 RFI_INLINE void load_edges(int32_t size, const span *row, uint32_t first, uint32_t count,
                            char *shared) {
     uint32_t per = per_vector(size), offset = lane_index() % 16;
-    bool is_head = lane_index() < 16;
-    uint32_t element = (is_head ? 0 : row->end / per * per) + offset;
-    bool is_partial = is_head ? row->begin > 0 : row->begin == 0 || row->end >= per;
+    uint32_t head = row->begin / per, tail = row->end / per;
+    bool is_head = lane_index() < 16, has_head = row->begin % per > 0;
+    uint32_t element = (is_head ? head : tail) * per + offset;
+    bool is_partial = is_head ? has_head : !has_head || tail > head;
     if (is_partial && offset < per && in_span(row, element) && element - first < count)
         rfi_store_bits(size, shared + (element - first) * size,
                        rfi_load_bits(size, row->origin + (uint64_t)element * size));
@@ -81,7 +94,6 @@ RFI_INLINE void prefetch_line(const char *address) {
 
 /* The warp asks L2 for the lines at `first` and every 128 bytes on. */
 RFI_INLINE void prefetch_lines(const char *first, uint32_t bytes) {
-    enum { LINE_BYTES = 128 };
     RFI_ROLLED
     for (uint32_t offset = lane_index() * LINE_BYTES; offset < bytes;
          offset += WARP_SIZE * LINE_BYTES)

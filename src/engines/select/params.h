@@ -115,7 +115,8 @@ typedef struct topk_sieve {
 } topk_sieve;
 
 enum { TOPK_GUESS_MOST_THREADS = 1024, TOPK_SIEVE_THREADS = 256, TOPK_SIEVE_MOST_ROWS = 32 };
-enum { TOPK_SIEVE_BLOCKS = 4 }; /* A multiprocessor has registers for this many. */
+enum { TOPK_SIEVE_WAITING = 3072 }; /* A block has room for this many hits. */
+enum { TOPK_SIEVE_BLOCKS = 4 };     /* A multiprocessor has registers for this many. */
 
 typedef struct topk_guess_settings {
     topk_sieve sieve;
@@ -126,7 +127,9 @@ typedef struct topk_sieve_settings {
     topk_sieve sieve;
     uint32_t rows, members; /* A tile has `rows` rows, and `members` threads for each. */
     uint32_t row_groups;    /* So many tiles lie side by side. */
-    uint32_t tiles_ahead;   /* A block prefetches the tile that is so much further along. */
+    uint32_t tiles;         /* A block takes this many, one after another. */
+    uint32_t room;          /* So many of a row's hits can wait in shared memory. */
+    uint32_t prefetched;
 } topk_sieve_settings;
 
 enum { TOPK_COLUMNS_THREADS = 256, TOPK_COLUMNS_SLOTS = 16 }; /* A thread writes this many. */
@@ -140,11 +143,6 @@ typedef struct topk_columns_settings {
 /* A thread of sieve.cu takes this many elements. */
 RFI_INLINE int32_t topk_sieve_items(rfi_type type) {
     return rfi_size_of(type) == 8 ? 16 : 32;
-}
-
-/* The rows' lists of hits in a tile begin this many entries apart, and so in different banks. */
-RFI_INLINE uint32_t topk_sieve_pitch(uint32_t tile_length) {
-    return tile_length + 2;
 }
 
 /* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds

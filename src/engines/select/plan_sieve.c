@@ -32,19 +32,20 @@ static const rfi_kernel columns_kernel = {
 
 static const struct {
     int32_t all_samples, fewest_samples, most_samples, max_stride, draws, run;
-    int32_t results_per_group, busy_groups, prefetched_tiles, column_results;
+    int32_t results_per_group, busy_groups, waves, most_tiles, column_results;
     double deviations;
 } policy = {
     /* Each sample costs a sector, so many rows get fewer each. */
     .all_samples = 1 << 19,
     .fewest_samples = 512,
-    .most_samples = 8192,
-    .max_stride = 2048,
-    .draws = 8, /* A thread loads this many at once. */
+    .most_samples = 2048,
+    .max_stride = 1024,
+    .draws = 4, /* A thread takes about this many samples. */
     .run = 4,
-    .results_per_group = 2,    /* More groups guess a large k more closely, */
-    .busy_groups = 256,        /* but more than this cost too much when the rows fill the GPU. */
-    .prefetched_tiles = 3,     /* L2 is asked for this many ahead, for each multiprocessor. */
+    .results_per_group = 2, /* More groups guess a large k more closely, */
+    .busy_groups = 256,     /* but more than this cost too much when the rows fill the GPU. */
+    .waves = 4,
+    .most_tiles = 16,
     .column_results = 1 << 17, /* From this many results, it pays to coalesce their writes. */
     .deviations = 4.5, /* A row whose list overflows is read again, and slowly if it is strided. */
 };
@@ -86,7 +87,7 @@ static guessing plan_guess(const topk_planner *self) {
     int64_t samples =
         rfi_clamp(policy.all_samples / self->rows, policy.fewest_samples, policy.most_samples);
     int64_t stride = rfi_min(rfi_divide_up(self->longest, samples), policy.max_stride);
-    int64_t groups = rfi_max(k / policy.results_per_group, samples / policy.draws);
+    int64_t groups = rfi_max(k / policy.results_per_group, self->longest / stride / policy.draws);
     bool is_busy = self->rows > self->gpu->multiprocessors;
     groups = rfi_clamp(rfi_power_of_two_above(groups), 128,
                        is_busy ? policy.busy_groups : TOPK_GUESS_MOST_THREADS);
@@ -115,18 +116,27 @@ static void add_sifting(const topk_planner *self) {
     rfi_type type = self->problem->type;
     int64_t rows = tile_rows(self), members = TOPK_SIEVE_THREADS / rows;
     int64_t groups = rfi_divide_up(self->rows, rows), length = members * topk_sieve_items(type);
-    int64_t ahead =
-        rfi_or_else(self->forced.sigma, policy.prefetched_tiles) * self->gpu->multiprocessors;
+    int64_t row_tiles = rfi_max(rfi_divide_up(self->longest, length), 1);
+    /* An odd room starts the rows in different banks. A block takes as many tiles as are likely to
+     * fit it, as long as that leaves a few waves of blocks. */
+    int64_t room = (TOPK_SIEVE_WAITING / rows - 1) | 1;
+    int64_t tiles = room * row_tiles / self->sieve.candidates.row_capacity;
+    int64_t wave = (int64_t)TOPK_SIEVE_BLOCKS * self->gpu->multiprocessors;
+    tiles =
+        rfi_clamp(rfi_min(tiles, rfi_divide_up(groups * row_tiles,
+                                               rfi_or_else(self->forced.dev, policy.waves) * wave)),
+                  1, policy.most_tiles);
     topk_sieve_settings settings = {.sieve = self->sieve,
                                     .rows = (uint32_t)rows,
                                     .members = (uint32_t)members,
                                     .row_groups = (uint32_t)groups,
-                                    .tiles_ahead = (uint32_t)rfi_divide_up(ahead, groups)};
+                                    .tiles = (uint32_t)tiles,
+                                    .room = (uint32_t)room,
+                                    .prefetched = (uint32_t)rfi_or_else(self->forced.sigma, 2) - 1};
     rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}},
-                 groups * rfi_max(rfi_divide_up(self->longest, length), 1), TOPK_SIEVE_THREADS,
-                 &settings, sizeof settings)
-        ->shared_bytes =
-        (int32_t)(rows * topk_sieve_pitch((uint32_t)length) * (int64_t)sizeof(uint16_t));
+                 groups * rfi_divide_up(row_tiles, tiles), TOPK_SIEVE_THREADS, &settings,
+                 sizeof settings)
+        ->shared_bytes = (int32_t)topk_rank_bytes(self, TOPK_SIEVE_WAITING);
 }
 
 rf_status rfi_topk_plan_sieve(topk_planner *self) {

@@ -50,7 +50,7 @@ enum {
 };
 
 static const policy hopper_policy = {
-    .min_part_bytes = 2 << 10,
+    .min_part_bytes = 3 << 10,
     .long_row_bytes = 512 << 10,
     .grid_row_bytes = 4 << 20,
     .boundary_capacity = 4096,
@@ -302,7 +302,8 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
                                    .stages = (uint32_t)shape->stages,
                                    .capacity = (uint32_t)shape->capacity,
                                    .lists_all = shape->lists_all,
-                                   .bounding_lanes = (uint8_t)shape->bounding_lanes,
+                                   .bounding_lanes =
+                                       (uint8_t)(shape->bounding_lanes + (self->forced.dev == 1)),
                                    .sample_stride = (uint32_t)shape->sample_stride,
                                    .run_bits = (uint32_t)rfi_log2(shape->sample_run),
                                    .prefetch_bytes = (uint32_t)shape->prefetch_bytes,

@@ -90,7 +90,7 @@ RFI_INLINE uint32_t drop_outside_row(rfi_type type, const ranked_row *row, tile 
     RFI_ROLLED
     for (uint32_t bit = 0; bit < tile_elements(type) / WARP_SIZE; bit += per) {
         uint32_t first = at.first + hit_offset(type, bit);
-        uint32_t begin = max(row->elements.begin, first) - first;
+        uint32_t begin = min(max(row->elements.begin, first) - first, per);
         uint32_t end = min(max(row->elements.end, first) - first, per);
         inside |= ((1u << end) - 1) >> begin << begin << bit;
     }

@@ -31,7 +31,7 @@ typedef struct ring {
 /* A whole warp calls this. It asks L2 for those of `count` vectors from `first` that lie wholly
  * within the row. */
 RFI_INLINE void prefetch_vectors(int32_t size, const span *row, uint32_t first, uint32_t count) {
-    uint32_t begin = max(first, (uint32_t)(row->begin > 0)),
+    uint32_t begin = max(first, first_whole_vector(size, row)),
              end = min(first + count, row->end / per_vector(size));
     if (begin < end && lane_index() == 0)
         tma_prefetch((const vector *)row->origin + begin, (end - begin) * VECTOR_BYTES);
@@ -60,7 +60,7 @@ RFI_INLINE void request_tile(int32_t size, const ring *tiles, const span *row, u
     if (first >= row->end || lane_index() != 0)
         return;
     uint32_t slot = (tiles->turn + ahead) & (tiles->stages - 1);
-    uint32_t begin = first < row->begin ? per : first;
+    uint32_t begin = max(first, first_whole_vector(size, row) * per);
     uint32_t end = max(begin, min(first + tiles->tile_bytes / size, row->end / per * per));
     tma_load_1d(tiles->slots + slot * tiles->tile_bytes + (begin - first) * size,
                 row->origin + (uint64_t)begin * size, (end - begin) * size, &tiles->barriers[slot]);

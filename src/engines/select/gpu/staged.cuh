@@ -159,12 +159,14 @@ RFI_INLINE void fold_groups(rfi_type type, const topk_problem *problem, turns mi
     }
 }
 
-/* Returns a key that `wanted` lanes reach, up to 16, by striking out the greatest one by one. It is
- * 0 if they have too few distinct keys. */
+/* Returns a key that `wanted` lanes reach, up to 16, by striking out the greatest one by one. To
+ * save branches, an odd number above 1 counts as the next. It is 0 if they have too few distinct
+ * keys. */
 RFI_INLINE uint64_t reached_by_lanes(bool wide, uint64_t mine, uint32_t wanted) {
     uint64_t greatest = warp_fold_key(wide, RFI_OP_MAX, mine);
 #pragma unroll
-    for (uint32_t taken = 1; taken < WARP_SIZE / 2 && taken < wanted; taken++) {
+    for (uint32_t taken = 1; taken < WARP_SIZE / 2 && ((taken > 2 && taken % 2) || taken < wanted);
+         taken++) {
         mine = reaches(wide, mine, greatest) ? 0 : mine;
         greatest = warp_fold_key(wide, RFI_OP_MAX, mine);
     }

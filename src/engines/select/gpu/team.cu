@@ -7,7 +7,8 @@
 #include "engines/select/gpu/team_staged.cuh"
 
 /* Finishes a started pass, listing what reaches the guess's worst. A cluster's blocks each fill a
- * list of their own. Few elements lie as far above the sample's best as it does above the guess. */
+ * list of their own. Its slices reach at least as far above the sample's best as that lies above
+ * the guess, and further for a small k, whose guess lies close to it. */
 RFI_INLINE survivors list_survivors(rfi_type type, team_block *self, const ranked_row *row,
                                     rank_range guess, uint32_t wanted) {
     bool wide = is_wide(type), is_cluster = self->group.kind == RFI_TEAM_CLUSTER;
@@ -19,7 +20,7 @@ RFI_INLINE survivors list_survivors(rfi_type type, team_block *self, const ranke
         team_sync(&self->group);
         return {common_tally(self)->listed};
     }
-    slicing slices = slice_range(type, guess, 2);
+    slicing slices = slice_range(type, guess, 2 + __fdividef(512, wanted + 64));
     clear_slices(self);
     __syncthreads();
 #pragma unroll 2
@@ -84,6 +85,8 @@ RFI_INLINE void write_best(rfi_type type, team_block *self, tie_rule ties, survi
 RFI_INLINE void select_segment(rfi_type type, int32_t staged_vectors, team_block *self,
                                const topk_segment *segment) {
     ranked_row row = rank_segment(type, self->problem, segment);
+    if (staged_vectors == 0 && !self->settings->bounding_lanes)
+        row.elements = from_line(rfi_size_of(type), row.elements);
     uint32_t wanted = segment->wanted;
     if (wanted > 0)
         return write_best(type, self, row.ties,

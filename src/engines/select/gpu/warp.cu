@@ -199,9 +199,9 @@ RFI_INLINE void select_columns(shape of, const topk_problem *problem,
 
 /* A short list leaves room for many warps, as long as the compiler spares the registers. */
 static const int32_t MOST_THREADS = TOPK_WARP_MOST_THREADS(SPEC_TYPE, SPEC_FORM);
-static const int32_t RESIDENT_THREADS = TOPK_IS_WIDE(SPEC_TYPE) || SPEC_SLOTS > 4 ? MOST_THREADS
-                                        : SPEC_FORM == TOPK_COLUMNS               ? 768
-                                                                                  : 1024;
+static const int32_t RESIDENT_THREADS =
+    TOPK_IS_WIDE(SPEC_TYPE) || SPEC_SLOTS > 4 || MOST_THREADS > 256 || RFI_ARCH < 80 ? MOST_THREADS
+                                                                                     : 1024;
 
 KERNEL(MOST_THREADS, RESIDENT_THREADS / MOST_THREADS)
 topk_warp(PARAMETER topk_problem problem, PARAMETER topk_warp_settings settings,

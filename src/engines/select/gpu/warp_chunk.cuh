@@ -65,32 +65,48 @@ RFI_INLINE bool is_present_at(const warp_row *row, uint32_t index) {
            (!row->segment.mask.size || *rfi_at(row->segment.mask, position_at(row, index)));
 }
 
-/* Any 32 threads do this together, of which this one is `member`. */
-RFI_INLINE void stage_elements(shape of, const warp_row *row, uint32_t member) {
+/* Copies the elements that lie `stride` apart to every 32nd place from `at`, up to `end`. */
+RFI_INLINE void copy_elements(shape of, char *chunk, uint32_t at, uint32_t end, const char *from,
+                              int64_t stride) {
     enum { MOST_IN_FLIGHT = 32 };
     const int32_t size = rfi_size_of(of.type);
+    if (size >= 4 && RFI_ARCH >= 80) {
+#pragma unroll 8
+        for (; at < end; at += WARP_SIZE, from += stride)
+            cp_async_element(size, chunk + at * size, from);
+        cp_async_commit();
+        return cp_async_wait(0);
+    }
     /* Few rows of the general form come this way, so it is not worth registers there. */
-    const int32_t batch = (of.form == TOPK_COLUMNS ? of.vectors : 1) * per_vector(size) *
-                          (of.form != TOPK_COLUMNS && size >= 4 ? 2 : 1);
-    const topk_segment *segment = &row->segment;
-    uint64_t worst = worst_bits(of.type, row->problem);
-    int64_t stride = segment->x.step * (row->is_backwards ? -WARP_SIZE : WARP_SIZE);
-    const char *from = rfi_at(segment->x, (int32_t)position_at(row, row->first + member));
-    uint32_t length = row->turns * turn_length(of);
-    uint32_t end = min(length, segment->length - row->first);
+    const int32_t batch = of.form == TOPK_COLUMNS
+                              ? min(2 * of.vectors * (int32_t)per_vector(size), MOST_IN_FLIGHT)
+                              : 8;
     RFI_ROLLED
-    for (uint32_t first = 0; first < length; first += batch * WARP_SIZE) {
+    for (; at < end; at += batch * WARP_SIZE) {
         uint64_t bits[MOST_IN_FLIGHT];
-        int32_t left = end - first - member;
 #pragma unroll
         for (int32_t i = 0; i < batch; i++, from += stride)
-            bits[i] = i * WARP_SIZE < left ? rfi_load_bits(size, from) : worst;
+            bits[i] = i * WARP_SIZE < end - at ? rfi_load_bits(size, from) : 0;
 #pragma unroll
         for (int32_t i = 0; i < batch; i++)
-            if (first + i / per_vector(size) * turn_length(of) < length)
-                rfi_store_bits(size, row->chunk + (first + member + i * WARP_SIZE) * size, bits[i]);
+            if (i * WARP_SIZE < end - at)
+                rfi_store_bits(size, chunk + (at + i * WARP_SIZE) * size, bits[i]);
     }
-#pragma unroll 8
+}
+
+/* Any 32 threads do this together, of which this one is `member`. */
+RFI_INLINE void stage_elements(shape of, const warp_row *row, uint32_t member) {
+    const int32_t size = rfi_size_of(of.type);
+    const topk_segment *segment = &row->segment;
+    uint64_t worst = worst_bits(of.type, row->problem);
+    uint32_t length = row->turns * turn_length(of), end = min(length, segment->length - row->first);
+    RFI_ROLLED
+    for (uint32_t at = end + member; at < length; at += WARP_SIZE)
+        rfi_store_bits(size, row->chunk + at * size, worst);
+    copy_elements(of, row->chunk, member, end,
+                  rfi_at(segment->x, (int32_t)position_at(row, row->first + member)),
+                  segment->x.step * (row->is_backwards ? -WARP_SIZE : WARP_SIZE));
+#pragma unroll 4
     for (uint32_t at = member; segment->mask.size && at < end; at += WARP_SIZE)
         if (!*rfi_at(segment->mask, position_at(row, row->first + at)))
             rfi_store_bits(size, row->chunk + at * size, worst);
