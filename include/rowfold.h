@@ -22,6 +22,7 @@
 #include "rowfold/rope.h"
 #include "rowfold/sample.h"
 #include "rowfold/scalar.h"
+#include "rowfold/sort.h"
 #include "rowfold/status.h"
 #include "rowfold/tensor.h"
 #include "rowfold/topk.h"

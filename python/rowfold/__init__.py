@@ -17,10 +17,12 @@ from ._ops.norm import rms_norm
 from ._ops.reduce import argmax, argmin, popcount, reduce
 from ._ops.rope import qkv_prepare, rope
 from ._ops.sample import sample
+from ._ops.sort import sort
 from ._ops.topk import topk
 from ._options import Plan, options, plan
 from ._rope import Prepared
 from ._sample import Sampled
+from ._sort import Sorted
 from ._topk import TopK
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "Prepared",
     "Reduced",
     "Sampled",
+    "Sorted",
     "TopK",
     "__version__",
     "add",
@@ -59,5 +62,6 @@ __all__ = [
     "rope",
     "sample",
     "silu_mul",
+    "sort",
     "topk",
 ]

@@ -97,6 +97,7 @@ typedef struct topk_merge_settings {
 typedef struct topk_copy_settings {
     uint32_t lane_bits; /* 2^lane_bits threads copy one piece of a row. */
     int64_t pieces;     /* Each row has this many pieces. */
+    bool only_pads;     /* The results are already there. */
 } topk_copy_settings;
 
 enum { TOPK_PAIRS_THREADS = 256, TOPK_PAIRS_MOST_THREADS = 1024 };
@@ -104,28 +105,3 @@ enum { TOPK_PAIRS_THREADS = 256, TOPK_PAIRS_MOST_THREADS = 1024 };
 typedef struct topk_pairs_settings {
     uint32_t lanes, rows; /* A row has `lanes` threads, and a block has `rows` rows. */
 } topk_pairs_settings;
-
-enum { TOPK_RADIX_THREADS = 512, TOPK_RADIX_DIGITS = 256 };
-enum { TOPK_RADIX_COUNT, TOPK_RADIX_MOVE, TOPK_RADIX_WRITE }; /* These are radix.cu's stages. */
-
-/* Returns how many elements a thread of radix.cu holds. Those of a whole block make a tile. */
-RFI_INLINE int32_t topk_radix_items(rfi_type type) {
-    return rfi_size_of(type) == 8 ? 4 : 8;
-}
-
-RFI_INLINE uint32_t topk_radix_tile(rfi_type type) {
-    return TOPK_RADIX_THREADS * (uint32_t)topk_radix_items(type);
-}
-
-/* These tables lie in shared memory, before the tile's rank keys. */
-typedef struct topk_radix_tables {
-    uint32_t of_warps[TOPK_RADIX_THREADS / 32][TOPK_RADIX_DIGITS];
-    uint32_t begins[TOPK_RADIX_DIGITS], shifts[TOPK_RADIX_DIGITS], scratch[32];
-} topk_radix_tables;
-
-/* The workspace starts with the counts of each part's digits. */
-typedef struct topk_radix_settings {
-    uint32_t parts, part_length;    /* A row has `parts` parts, each made of whole tiles. */
-    uint32_t shift;                 /* The digit starts at this bit of a key. */
-    int64_t from_offset, to_offset; /* The rank keys move between these two lists. */
-} topk_radix_settings;

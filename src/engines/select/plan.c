@@ -4,6 +4,7 @@
 #include "engines/select/geometry.h"
 #include "engines/select/select.h"
 #include "engines/select/steps.h"
+#include "engines/sort/sort.h"
 
 enum { WARP, BLOCK, CLUSTER, GRID, RAGGED, COPY, PAIRS, RADIX, UNFORCED };
 static const char *const strategies[] = {"warp", "block", "cluster", "grid", "ragged",
@@ -150,7 +151,7 @@ static const policy modest_policy = {
 static const struct {
     int32_t idle_rows, busy_rows;
     int32_t warp_pairs_length, block_pairs_length, idle_pairs_length, pairs_slots;
-    int32_t idle_warp_k, radix_k, result_bytes;
+    int32_t idle_warp_k, radix_k, sorted_share, result_bytes;
 } any_chip = {
     .idle_rows = 2,  /* Up to this many rows for each multiprocessor leave the GPU idle. */
     .busy_rows = 32, /* This many for each fill it with warps. */
@@ -160,8 +161,9 @@ static const struct {
     .idle_pairs_length = 272,  /* On an idle GPU it beats both on rows up to this long. */
     .pairs_slots = 8,          /* Each of its threads may have to pad this many results. */
 
-    .idle_warp_k = 8, /* Above this k, a block beats a warp on an idle GPU. */
-    .radix_k = 3072,  /* A k under this, for each byte of a key, is sorted on chip. */
+    .idle_warp_k = 8,  /* Above this k, a block beats a warp on an idle GPU. */
+    .radix_k = 3072,   /* A k under this, for each byte of a key, is sorted on chip. */
+    .sorted_share = 4, /* From a k of one in this many, it is faster to sort the whole row. */
     /* Survivors cost a block more than the elements that it only reads. So each result counts as
      * this many bytes in the choice of a size class. */
     .result_bytes = 32,
@@ -361,22 +363,20 @@ static rf_status plan_radix(const planner *self) {
     if (obstacle)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs whole rows and order value, got %s",
                         obstacle);
-    int64_t parts = rfi_max(2 * self->multiprocessors / self->job.rows, 1);
-    rfi_topk_add_radix(&self->job, rfi_or_else(self->forced.blocks, parts));
-    return RF_OK;
+    return rfi_topk_add_radix(&self->job);
 }
 
-/* Both costs are counted in passes over an element. The radix sort's lists may take four times
- * the memory of the outputs. */
-static bool radix_beats_merging(const planner *self) {
+/* A row too long for a block takes up to two lists of its elements with their positions, and tables
+ * of under half a byte for each. Those may take four times the memory of the outputs. */
+static bool sorting_beats_selecting(const planner *self) {
     const topk_planning *job = &self->job;
-    int64_t length = job->longest, k = rfi_min(job->problem->k, length);
-    if (k < any_chip.radix_k * self->element_bytes)
-        return false;
-    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN) + 1));
-    int64_t list_bytes = rfi_topk_radix_lists(job) * rfi_rank_bytes(job->problem->type) * length;
-    return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
-           list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
+    int64_t length = job->longest, k = rfi_min(job->problem->k, length), size = self->element_bytes;
+    if (length <= rfi_sort_block_length(job->problem->type, job->gpu))
+        return k * any_chip.sorted_share >= length && k <= 2 * length;
+    int64_t list_bytes = rfi_min(size - 1, 2) * (size + 4) * length;
+    return k >= any_chip.radix_k * size && k * any_chip.sorted_share >= length &&
+           list_bytes + (size > 4 ? length : length * size / 4) * 2 / 3 <=
+               4 * k * (size + 4) + length * size / 10;
 }
 
 static int32_t choose_strategy(const planner *self) {
@@ -385,7 +385,7 @@ static int32_t choose_strategy(const planner *self) {
     int64_t k = job->problem->k;
     if (is_only_a_copy(job))
         return COPY;
-    if (!radix_obstacle(job->problem) && radix_beats_merging(self))
+    if (!radix_obstacle(job->problem) && sorting_beats_selecting(self))
         return RADIX;
     bool idle = job->rows <= any_chip.idle_rows * self->multiprocessors;
     bool busy = job->rows >= any_chip.busy_rows * self->multiprocessors;

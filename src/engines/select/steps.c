@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "engines/select/geometry.h"
+#include "engines/sort/sort.h"
 
 static const rfi_kernel warp_kernel = {
     .name = "topk_warp",
@@ -35,12 +36,6 @@ static const rfi_kernel pairs_kernel = {
     .constants = {"SPEC_TYPE", "SPEC_PLAIN"},
     .faults = &select_faults,
 };
-static const rfi_kernel radix_kernel = {
-    .name = "topk_radix",
-    .source = RFI_EMBEDDED("engines/select/gpu/radix.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_STAGE", "SPEC_READS_X"},
-    .faults = &select_faults,
-};
 
 void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing routing) {
     bool one_chunk = job->is_plain && job->longest <= 32 * items;
@@ -51,16 +46,20 @@ void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing ro
 }
 
 /* Even a very short row gets eight lanes, so that each access fills a sector. */
-void rfi_topk_add_copy(const topk_planning *job) {
+static void add_copy(const topk_planning *job, bool only_pads) {
     int64_t k = job->problem->k;
     int64_t slots =
         rfi_power_of_two_above(rfi_min(k, (int64_t)TOPK_COPY_THREADS * TOPK_COPY_SLOTS));
     int64_t lanes = rfi_max(slots / TOPK_COPY_SLOTS, rfi_min(slots, 8));
     topk_copy_settings settings = {(uint32_t)rfi_log2(lanes),
-                                   rfi_divide_up(k, lanes * TOPK_COPY_SLOTS)};
+                                   rfi_divide_up(k, lanes * TOPK_COPY_SLOTS), only_pads};
     rfi_add_step(job->plan, (rfi_variant){&copy_kernel, {job->problem->x.size, job->is_plain}},
                  rfi_divide_up(job->rows * settings.pieces, TOPK_COPY_THREADS / lanes),
                  TOPK_COPY_THREADS, &settings, sizeof settings);
+}
+
+void rfi_topk_add_copy(const topk_planning *job) {
+    add_copy(job, false);
 }
 
 static int64_t rank_bytes(const topk_planning *job, int64_t count) {
@@ -78,30 +77,23 @@ void rfi_topk_add_pairs(const topk_planning *job) {
         ->shared_bytes = (int32_t)rank_bytes(job, threads);
 }
 
-int64_t rfi_topk_radix_lists(const topk_planning *job) {
-    return rfi_min(job->problem->x.size - 1, 2);
-}
-
-void rfi_topk_add_radix(const topk_planning *job, int64_t parts) {
-    rfi_type type = job->problem->type;
-    int64_t tile = topk_radix_tile(type), lists[2] = {0};
-    int64_t part_length = rfi_round_up(rfi_divide_up(rfi_max(job->longest, 1), parts), tile);
-    parts = rfi_max(rfi_divide_up(job->longest, part_length), 1);
-    rfi_add_workspace(job->plan, job->rows * parts * TOPK_RADIX_DIGITS * (int64_t)sizeof(uint32_t));
-    for (int64_t list = 0; list < rfi_topk_radix_lists(job); list++)
-        lists[list] = rfi_add_workspace(job->plan, rank_bytes(job, job->rows * job->longest));
-
-    for (int32_t byte = 0; byte < rfi_size_of(type); byte++) {
-        topk_radix_settings settings = {(uint32_t)parts, (uint32_t)part_length, 8 * (uint32_t)byte,
-                                        lists[(byte + 1) % 2], lists[byte % 2]};
-        rfi_variant variant = {&radix_kernel, {type, TOPK_RADIX_COUNT, byte == 0}};
-        rfi_add_step(job->plan, variant, job->rows * parts, TOPK_RADIX_THREADS, &settings,
-                     sizeof settings);
-        variant.constants[1] = byte + 1 < rfi_size_of(type) ? TOPK_RADIX_MOVE : TOPK_RADIX_WRITE;
-        rfi_add_step(job->plan, variant, job->rows * parts, TOPK_RADIX_THREADS, &settings,
-                     sizeof settings)
-            ->shared_bytes = (int32_t)(sizeof(topk_radix_tables) + rank_bytes(job, tile));
-    }
+rf_status rfi_topk_add_radix(const topk_planning *job) {
+    const topk_problem *problem = job->problem;
+    sort_problem rows = {.k = problem->k,
+                         .flip = problem->flip,
+                         .type = problem->type,
+                         .later_wins = problem->later_wins,
+                         .segments = problem->segments,
+                         .x = problem->x,
+                         .values = problem->values,
+                         .indices = problem->indices,
+                         .ids = problem->ids};
+    const char *strategy = job->plan->strategy;
+    RFI_TRY(rfi_add_subplan(job->plan, rfi_plan_sort, &rows, sizeof rows, job->gpu, NULL));
+    job->plan->strategy = strategy;
+    if (problem->k > job->longest || problem->row_k.size)
+        add_copy(job, true);
+    return RF_OK;
 }
 
 static int64_t shared_bytes(const topk_planning *job, const topk_team *team) {

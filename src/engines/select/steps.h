@@ -39,10 +39,8 @@ void rfi_topk_add_warps(const topk_planning *job, int64_t items, topk_routing ro
 void rfi_topk_add_copy(const topk_planning *job);
 void rfi_topk_add_pairs(const topk_planning *job);
 
-/* The radix sort cuts each row into at most `parts` parts. Its workspace holds
- * rfi_topk_radix_lists lists of all the rank keys. */
-void rfi_topk_add_radix(const topk_planning *job, int64_t parts);
-int64_t rfi_topk_radix_lists(const topk_planning *job);
+/* The sorting engine sorts the whole rows, and writes their first k. */
+rf_status rfi_topk_add_radix(const topk_planning *job);
 
 /* Sorts what the teams spilled, if anything. */
 void rfi_topk_add_merges(const topk_planning *job);

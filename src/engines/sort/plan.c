@@ -1,21 +1,270 @@
-#include "engines/select/select.h"
+/* Chooses how a GPU sorts, and lays out the workspace. docs/kernels/sort.md describes the ways. */
+#include <inttypes.h>
+
 #include "engines/sort/sort.h"
 
-static rfi_operand one_row(rfi_line line) {
-    return (rfi_operand){.data = line.first, .step = line.step, .size = line.size};
+enum { MERGE, RADIX, RAGGED };
+static const char *const strategies[] = {"merge", "radix", "ragged", NULL};
+
+static const rfi_kernel route_kernel = {
+    .name = "sort_route",
+    .source = RFI_EMBEDDED("engines/sort/gpu/route.cu"),
+};
+static const rfi_kernel merge_kernel = {
+    .name = "sort_merge",
+    .source = RFI_EMBEDDED("engines/sort/gpu/merge.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_FORM"},
+};
+static const rfi_kernel count_kernel = {
+    .name = "sort_count",
+    .source = RFI_EMBEDDED("engines/sort/gpu/count.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_DIGITS"},
+};
+static const rfi_kernel radix_kernel = {
+    .name = "sort_radix",
+    .source = RFI_EMBEDDED("engines/sort/gpu/radix.cu"),
+    .constants = {"SPEC_TYPE", "SPEC_INDEXED", "SPEC_THREADS", "SPEC_ITEMS", "SPEC_BLOCKS",
+                  "SPEC_BATCH"},
+};
+
+static const struct {
+    int32_t items, wide_items, least_items, sector_lanes;
+    int32_t warps_threads, queue_threads, tile_threads, resident_threads;
+} policy = {
+    .items = 16,     /* A thread holds this many elements, which leaves it 64 registers. */
+    .wide_items = 8, /* This replaces it for keys of 64 bits. */
+    .least_items = 4,
+    .sector_lanes = 8, /* A short row is spread over this many lanes, so that they fill sectors. */
+    .warps_threads = 128, /* This is the block for teams of up to a warp. */
+    .queue_threads = 512, /* Two such blocks on a multiprocessor hide each other's barriers. */
+    .tile_threads = 512,
+    .resident_threads = 1024,
+};
+
+/* A forced strategy may override these, for tuning. 0 leaves the policy's value. */
+typedef struct overrides {
+    int32_t items, queue_threads, tile_threads, tile_items, blocks, batch;
+} overrides;
+
+#define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
+static const rfi_knob knobs[] = {
+    KNOB(items, 4, 32, true),
+    KNOB(queue_threads, 32, SORT_MOST_THREADS, true),
+    KNOB(tile_threads, SORT_RADIX, SORT_MOST_THREADS, false),
+    KNOB(tile_items, 4, 32, false),
+    KNOB(blocks, 1, 8, false),
+    KNOB(batch, 1, 16, false),
+    {0},
+};
+
+typedef struct planner {
+    const sort_problem *problem;
+    const rfi_gpu_facts *gpu;
+    rfi_gpu_plan *plan;
+    overrides forced;
+    sort_settings settings;
+    int64_t tile_threads, tile_items;
+} planner;
+
+static void add_step(const planner *self, rfi_variant variant, int64_t blocks, int64_t threads,
+                     int64_t shared_bytes) {
+    rfi_add_step(self->plan, variant, blocks, (int32_t)threads, &self->settings,
+                 sizeof self->settings)
+        ->shared_bytes = (int32_t)shared_bytes;
 }
 
-rf_status rfi_plan_sort(const void *untyped, const rfi_gpu_facts *gpu, const char *strategy,
+static int64_t most_items(rfi_type type) {
+    return rfi_size_of(type) == 8 ? policy.wide_items : policy.items;
+}
+
+static int64_t resident_blocks(const rfi_gpu_facts *gpu, int64_t threads, int64_t shared_bytes) {
+    return rfi_min(rfi_blocks_in_shared_memory(gpu, shared_bytes),
+                   policy.resident_threads / threads);
+}
+
+/* Each thread has a cell, and each warp one more for a sentinel. See merge.cuh. */
+static int64_t merge_bytes(rfi_type type, int64_t items, int64_t threads) {
+    return (threads + threads / 32) * (items + 1) * (rfi_size_of(type) / 4 + 1) * 4;
+}
+
+static int64_t most_merge_threads(rfi_type type, int64_t items, const rfi_gpu_facts *gpu) {
+    int64_t warps = (gpu->shared_bytes - RFI_STATIC_SHARED_BYTES) / merge_bytes(type, items, 32);
+    return rfi_min(32 * warps, SORT_MOST_THREADS / (items > 16 ? 2 : 1));
+}
+
+int64_t rfi_sort_block_length(rfi_type type, const rfi_gpu_facts *gpu) {
+    return most_items(type) * most_merge_threads(type, most_items(type), gpu);
+}
+
+static void add_merge(const planner *self, int32_t form, int64_t blocks, int64_t threads) {
+    rfi_type type = self->problem->type;
+    int32_t items = (int32_t)self->settings.items;
+    add_step(self, (rfi_variant){&merge_kernel, {type, items, form}}, blocks, threads,
+             merge_bytes(type, items, threads));
+}
+
+static rf_status plan_merge(planner *self) {
+    const sort_problem *problem = self->problem;
+    int64_t rows = problem->segments.rows.count, length = problem->segments.row_length;
+    int64_t items = rfi_or_else(self->forced.items,
+                                rfi_clamp(rfi_power_of_two_above(length) / policy.sector_lanes,
+                                          policy.least_items, most_items(problem->type)));
+    int64_t longest = items * most_merge_threads(problem->type, items, self->gpu);
+    if (length > longest)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy merge needs a length of at most %" PRId64 ", got %" PRId64,
+                        longest, length);
+    int64_t needed = rfi_divide_up(length, items), team = rfi_power_of_two_above(needed);
+    int64_t threads = team > 32 ? rfi_round_up(needed, 32) : policy.warps_threads;
+    self->settings.items = (uint32_t)items;
+    self->settings.team_bits = (uint32_t)rfi_log2(team);
+    add_merge(self, sort_is_plain(problem) ? SORT_PLAIN : SORT_GENERAL,
+              rfi_divide_up(rows, rfi_max(threads / team, 1)), threads);
+    return RF_OK;
+}
+
+/* Shared memory holds each warp's counters, and the tile. */
+static int64_t radix_bytes(const planner *self) {
+    int64_t element_bytes = self->problem->x.size + (self->problem->indices.size ? 4 : 0);
+    return self->tile_threads * (SORT_RADIX * 4 / 32 + self->tile_items * element_bytes);
+}
+
+static void shape_tiles(planner *self) {
+    self->tile_items =
+        rfi_round_up(rfi_or_else(self->forced.tile_items, most_items(self->problem->type)), 4);
+    self->tile_threads = rfi_or_else(self->forced.tile_threads, policy.tile_threads) / 32 * 32;
+    while (rfi_blocks_in_shared_memory(self->gpu, radix_bytes(self)) == 0 &&
+           self->tile_threads > SORT_RADIX)
+        self->tile_threads -= 32;
+    self->settings.tile = (uint32_t)(self->tile_threads * self->tile_items);
+}
+
+/* Lays out the radix sort's tables for `segments` long segments, of which `inner_tiles` tiles are
+ * not the last. The tables may take a tenth of a list with positions. Where that leaves no room for
+ * the histograms of four digits, x is counted more often. */
+static void add_radix_tables(planner *self, int64_t segments, int64_t inner_tiles) {
+    const sort_problem *problem = self->problem;
+    sort_settings *settings = &self->settings;
+    int64_t size = problem->x.size, digits = rfi_min(size, 4), table_bytes = SORT_RADIX * 4LL;
+    int64_t status_bytes = inner_tiles * table_bytes, tiles = segments + inner_tiles;
+    int64_t long_bytes = segments * (int64_t)sizeof(sort_long_segment);
+    int64_t room = sort_element_count(problem) * (size + 4) / 10 + (1 << 19);
+    while (digits > 1 &&
+           segments * digits * table_bytes + 2 * status_bytes + long_bytes + 4 * tiles > room)
+        digits /= 2;
+    settings->counted_digits = (uint32_t)digits;
+    settings->most_long = (uint32_t)segments;
+    settings->most_tiles = (uint32_t)tiles;
+    settings->lists =
+        (uint32_t)rfi_min(size - 1, problem->k < problem->segments.row_length ? 2 : 1);
+    settings->status_bytes = status_bytes;
+
+    rfi_gpu_plan *plan = self->plan;
+    settings->histograms_offset = rfi_add_zeroed_workspace(plan, segments * digits * table_bytes);
+    settings->status_offset = rfi_add_zeroed_workspace(plan, status_bytes);
+    rfi_add_workspace(plan, size > 1 ? status_bytes : 0);
+    if (problem->segments.windowed) {
+        settings->long_offset = rfi_add_workspace(plan, long_bytes);
+        settings->owners_offset = rfi_add_workspace(plan, 4 * tiles);
+    }
+}
+
+static rf_status add_radix_passes(planner *self) {
+    const sort_problem *problem = self->problem;
+    sort_settings *settings = &self->settings;
+    int64_t threads = self->tile_threads, multiprocessors = self->gpu->multiprocessors;
+    int64_t resident = resident_blocks(self->gpu, threads, radix_bytes(self));
+    if (resident == 0)
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy must fit the GPU, got %" PRId64 " bytes of shared memory",
+                        radix_bytes(self));
+    resident = rfi_or_else(self->forced.blocks, resident);
+    rfi_variant count = {&count_kernel, {problem->type, (int32_t)settings->counted_digits}};
+    rfi_variant pass = {&radix_kernel,
+                        {problem->type, problem->indices.size > 0, (int32_t)threads,
+                         (int32_t)self->tile_items, (int32_t)resident,
+                         (int32_t)rfi_or_else(self->forced.batch, 4)}};
+    for (; settings->digit < (uint32_t)problem->x.size; settings->digit++) {
+        if (settings->digit % settings->counted_digits == 0)
+            add_step(self, count, rfi_min(settings->most_tiles, 2 * multiprocessors),
+                     SORT_COUNT_THREADS, 4LL * SORT_RADIX * SORT_COUNT_COLUMNS);
+        add_step(self, pass, rfi_min(settings->most_tiles, resident * multiprocessors), threads,
+                 radix_bytes(self));
+    }
+    return RF_OK;
+}
+
+static rf_status plan_radix(planner *self) {
+    const rfi_segments *segments = &self->problem->segments;
+    sort_settings *settings = &self->settings;
+    shape_tiles(self);
+    int64_t rows = segments->rows.count,
+            tiles = rfi_divide_up(segments->row_length, settings->tile);
+    if (rows * tiles > INT32_MAX)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs under 2^31 tiles, got %" PRId64,
+                        rows * tiles);
+    settings->row_tiles = (uint32_t)tiles;
+    rfi_add_zeroed_workspace(self->plan, sizeof(sort_header));
+    add_radix_tables(self, rows, rows * (tiles - 1));
+    settings->lists_offset =
+        rfi_add_workspace(self->plan, settings->lists * sort_list_bytes(self->problem));
+    return add_radix_passes(self);
+}
+
+/* Every table is sized for the worst valid offsets. */
+static rf_status plan_ragged(planner *self) {
+    const sort_problem *problem = self->problem;
+    sort_settings *settings = &self->settings;
+    int64_t count = problem->segments.rows.count, total = problem->segments.row_length;
+    int64_t items = rfi_or_else(self->forced.items, most_items(problem->type));
+    int64_t threads = rfi_or_else(self->forced.queue_threads, policy.queue_threads);
+    while (threads > most_merge_threads(problem->type, items, self->gpu))
+        threads /= 2;
+    settings->items = (uint32_t)items;
+    settings->team_bits = (uint32_t)rfi_log2(threads);
+    settings->queue_entries = total / items * 2;
+
+    int64_t most_long = rfi_min(count, total / (threads * items + 1));
+    rfi_add_zeroed_workspace(self->plan, sizeof(sort_header));
+    if (most_long > 0) {
+        shape_tiles(self);
+        add_radix_tables(self, most_long, total / settings->tile);
+    }
+    settings->lists_offset =
+        rfi_add_workspace(self->plan, rfi_max(8 * settings->queue_entries,
+                                              settings->lists * sort_list_bytes(problem)));
+    if (count > 0)
+        add_step(self, (rfi_variant){.kernel = &route_kernel},
+                 rfi_divide_up(count, SORT_ROUTE_THREADS), SORT_ROUTE_THREADS, 0);
+    int64_t resident =
+        resident_blocks(self->gpu, threads, merge_bytes(problem->type, items, threads));
+    add_merge(self, SORT_QUEUED,
+              rfi_min(rfi_divide_up(total + count, threads), resident * self->gpu->multiprocessors),
+              threads);
+    return most_long > 0 ? add_radix_passes(self) : RF_OK;
+}
+
+static int32_t choose_strategy(const sort_problem *problem, const rfi_gpu_facts *gpu) {
+    if (problem->segments.windowed)
+        return RAGGED;
+    return problem->segments.row_length <= rfi_sort_block_length(problem->type, gpu) ? MERGE
+                                                                                     : RADIX;
+}
+
+rf_status rfi_plan_sort(const void *untyped, const rfi_gpu_facts *gpu, const char *forced,
                         rfi_gpu_plan *plan) {
     const sort_problem *problem = untyped;
-    topk_problem all = {.k = problem->count,
-                        .most_wanted = (uint32_t)problem->count,
-                        .flip = rfi_key_flip(problem->type, true),
-                        .type = rfi_key_type(problem->type),
-                        .order = TOPK_BY_VALUE,
-                        .segments = {.rows = rfi_rows_of(0, NULL), .row_length = problem->count},
-                        .x = one_row(problem->keys),
-                        .values = one_row(problem->sorted),
-                        .indices = one_row(problem->order)};
-    return rfi_add_subplan(plan, rfi_plan_topk, &all, sizeof all, gpu, strategy);
+    planner self = {.problem = problem, .gpu = gpu, .plan = plan};
+    int32_t strategy = choose_strategy(problem, gpu);
+    RFI_TRY(rfi_read_strategy(forced, strategies, knobs, &strategy, &self.forced));
+    if (sort_element_count(problem) == 0)
+        return RF_OK;
+    bool has_offsets = problem->segments.windowed;
+    if ((strategy == RAGGED) != has_offsets)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy %s needs %s", strategies[strategy],
+                        has_offsets ? "whole rows, got offsets" : "offsets, got whole rows");
+    plan->strategy = strategies[strategy];
+    if (strategy == RAGGED)
+        return plan_ragged(&self);
+    return strategy == MERGE ? plan_merge(&self) : plan_radix(&self);
 }

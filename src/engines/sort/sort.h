@@ -1,18 +1,13 @@
-/* The sorting engine on a GPU. A stable sort is the selection of every element by value, so it runs
- * on the selection engine's kernels, whose planner takes a radix sort where that pays. */
+/* The sorting engine: a stable sort of each segment, on either back end. */
 #pragma once
 
-#include "core/rows.h"
-#include "core/types.h"
+#include "cpu/isa.h"
 #include "cuda/plan.h"
+#include "engines/sort/params.h"
 
-/* The problem is to sort `count` keys, fewer than 2^31, in ascending order. */
-typedef struct sort_problem {
-    rfi_type type;
-    int64_t count;
-    rfi_line keys, sorted;
-    rfi_line order; /* This gets the position that each sorted key had. */
-} sort_problem;
-
-/* This takes a sort_problem, and the selection engine's strategies. */
+/* Both of these take a sort_problem. */
 rfi_planner rfi_plan_sort;
+RFI_DECLARE_CPU_KERNEL(rfi_sort_on_cpu);
+
+/* Returns the longest row that one block sorts, which needs no workspace. */
+int64_t rfi_sort_block_length(rfi_type type, const rfi_gpu_facts *gpu);

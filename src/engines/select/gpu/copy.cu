@@ -20,6 +20,16 @@ RFI_INLINE void copy_piece(int32_t size, bool plain, const topk_problem *problem
                             i * lanes < left ? topk_index_at(&output, first + i * lanes) : -1);
 }
 
+/* This follows a sort of whole rows, which knows nothing of row_k or of a k above the length. */
+RFI_INLINE void pad_piece(int32_t size, bool plain, const topk_problem *problem,
+                          const topk_segment *segment, int64_t first, uint32_t lanes) {
+    topk_output output = topk_open_output(size, plain, problem, segment);
+    int64_t end = rfi_min(first + TOPK_COPY_SLOTS * lanes, problem->k);
+    for (int64_t slot = first; slot < end; slot += lanes)
+        if (slot >= segment->wanted)
+            topk_write_slot(size, &output, slot, problem->padding, -1);
+}
+
 #include "constants.h"
 
 KERNEL(TOPK_COPY_THREADS, 4)
@@ -35,6 +45,9 @@ topk_copy(PARAMETER topk_problem problem, PARAMETER topk_copy_settings settings,
         return;
     topk_segment segment =
         open_segment(SPEC_SIZE, SPEC_PLAIN, &problem, &context, row, piece == 0 && lane == 0);
-    copy_piece(SPEC_SIZE, SPEC_PLAIN, &problem, &segment, piece * lanes * TOPK_COPY_SLOTS + lane,
-               lanes);
+    int64_t first = piece * lanes * TOPK_COPY_SLOTS + lane;
+    if (settings.only_pads)
+        pad_piece(SPEC_SIZE, SPEC_PLAIN, &problem, &segment, first, lanes);
+    else
+        copy_piece(SPEC_SIZE, SPEC_PLAIN, &problem, &segment, first, lanes);
 }
