@@ -5,9 +5,11 @@
 
 /* load_segments reads these options. */
 // clang-format off
-#define SEGMENT_OPTIONS                                                              \
+#define AXIS_AND_OFFSETS_OPTIONS                                                     \
     {"--axis", "A", "the axis that rows lie along (-1)", false},                     \
-    {"--offsets", "F", "S + 1 offsets that cut a 1-D array into S segments", false}, \
+    {"--offsets", "F", "S + 1 offsets that cut a 1-D array into S segments", false}
+#define SEGMENT_OPTIONS                                                              \
+    AXIS_AND_OFFSETS_OPTIONS,                                                        \
     {"--starts", "F", "where each row's window starts", false},                      \
     {"--lengths", "F", "the length of each row's window", false},                    \
     {"--mask", "F", "booleans, false where an element is absent", false}

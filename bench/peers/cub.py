@@ -9,6 +9,7 @@ from pathlib import Path
 
 PACKAGE = "nvidia-cuda-cccl"
 SOURCES = sorted(Path(__file__).parent.glob("cub_*.cu"))
+HEADERS = sorted(Path(__file__).parent.glob("cub_*.cuh"))
 CACHE = Path(__file__).parents[2] / "build" / "bench"
 
 # PyTorch holds another CUB, so this one's symbols stay private. The static runtimes let the
@@ -35,7 +36,11 @@ def build(architecture: str, output: Path) -> None:
 
 
 def build_once(architecture: str) -> Path:
-    recipe = [*FLAGS, importlib.metadata.version(PACKAGE), *(s.read_text() for s in SOURCES)]
+    recipe = [
+        *FLAGS,
+        importlib.metadata.version(PACKAGE),
+        *(s.read_text() for s in SOURCES + HEADERS),
+    ]
     digest = hashlib.sha256("\n".join(recipe).encode()).hexdigest()[:12]
     output = CACHE / f"cub-{architecture}-{digest}.so"
     if not output.exists():

@@ -16,7 +16,7 @@ MOST_SEPARATE_ROWS = 64  # DeviceTopK takes several launches for each row
 
 
 class Arguments(ctypes.Structure):
-    """`struct Call` of cub_topk.cu."""
+    """`struct Call` of cub_call.cuh."""
 
     _fields_ = (
         ("temp", ctypes.c_void_p),

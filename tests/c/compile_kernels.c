@@ -18,6 +18,7 @@
 #include "layer_problems.h"
 #include "problems.h"
 #include "random.h"
+#include "sort_problems.h"
 
 enum { MAX_VARIANTS = 1024 };
 enum { FOLD_PROBLEMS = 150, LAYER_PROBLEMS = 100, GEMM_PROBLEMS = 40, ATTENTION_PROBLEMS = 40 };
@@ -111,6 +112,22 @@ static void find_fold_variants(const rfi_gpu_facts *gpu) {
     }
 }
 
+static void find_sort_variants(const rfi_gpu_facts *gpu) {
+    static const sort_case cases[] = {
+        {.rows = 9, .length = 30},
+        {.rows = 9, .length = 60, .is_transposed = true},
+        {.rows = 9, .length = 999},
+        {.rows = 9, .length = 99999, .lacks_indices = true},
+        {.rows = 99999, .length = 1 << 26, .has_offsets = true},
+    };
+    for (rfi_type type = 0; type < RFI_BOOL; type++) {
+        for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
+            CHECK(plan_sort_case(cases[i], type, gpu, &plan) == RF_OK);
+            remember_new_pairs();
+        }
+    }
+}
+
 static void find_sample_variants(const rfi_gpu_facts *gpu) {
     for (rfi_type type = 0; rfi_is_float(type); type++) {
         for (int64_t rows = 1; rows < 9999; rows *= 999) {
@@ -149,6 +166,7 @@ static void find_variants(const rfi_gpu_facts *gpu) {
     find_topk_variants(gpu);
     find_fold_variants(gpu);
     find_sample_variants(gpu);
+    find_sort_variants(gpu);
     for (int32_t i = 0; i < LAYER_PROBLEMS; i++) {
         CHECK(plan_random_layer(i, gpu, &plan) == RF_OK);
         remember_new_pairs();
