@@ -10,7 +10,7 @@ from tests.support.data import bits_of
 
 
 def check(backend, x, *, index_dtype=np.int64, out=None, note="", **options):
-    """Asserts that the back end gives the reference's bits. `index_dtype` is None for no indices."""
+    """Asserts that the back end gives the reference's bits. Without `index_dtype`, no indices."""
     if out is None:
         values = guarded(x.shape, x.dtype)
         out = values if index_dtype is None else (values, guarded(x.shape, index_dtype))

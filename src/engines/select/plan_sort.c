@@ -1,5 +1,6 @@
 /* Plans the strategy radix, in which the sorting engine sorts whole rows and writes their first k.
  */
+#include "engines/select/geometry.h"
 #include "engines/select/planner.h"
 #include "engines/sort/sort.h"
 

@@ -18,7 +18,8 @@ typedef struct sort_problem {
 
 RFI_INLINE bool sort_is_plain(const sort_problem *problem) {
     return problem->segments.rows.dims <= 1 && !problem->segments.windowed && !problem->ids.size &&
-           problem->x.step == problem->x.size && problem->values.step == problem->values.size &&
+           !problem->later_wins && problem->x.step == problem->x.size &&
+           problem->values.step == problem->values.size &&
            problem->indices.step == problem->indices.size;
 }
 
@@ -49,6 +50,15 @@ RFI_INLINE void sort_leave_in_place(int32_t size, const sort_problem *problem, i
 enum { SORT_DIGIT_BITS = 8, SORT_RADIX = 1 << SORT_DIGIT_BITS, SORT_MOST_DIGITS = 8 };
 enum { SORT_MOST_THREADS = 1024, SORT_CLASSES = 11 }; /* A team of class c has 2^c threads. */
 enum { SORT_ROUTE_THREADS = 512, SORT_COUNT_THREADS = 512, SORT_COUNT_COLUMNS = 32 };
+
+/* A multiprocessor has registers for this many threads of merge.cu. The kernel's launch bounds need
+ * it as a macro. */
+#define SORT_MERGE_THREADS(type, items)                                                            \
+    ((items) > ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 ? 8 : 16) &&                         \
+             (type == RFI_FLOAT32 || type == RFI_UINT32 || type == RFI_FLOAT64 ||                  \
+              type == RFI_UINT64)                                                                  \
+         ? 512                                                                                     \
+         : SORT_MOST_THREADS)
 
 /* A workspace starts with this, zeroed. */
 typedef struct sort_header {

@@ -13,7 +13,7 @@ static const rfi_kernel route_kernel = {
 static const rfi_kernel merge_kernel = {
     .name = "sort_merge",
     .source = RFI_EMBEDDED("engines/sort/gpu/merge.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_FORM"},
+    .constants = {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_FORM", "SPEC_LANES"},
 };
 static const rfi_kernel count_kernel = {
     .name = "sort_count",
@@ -24,7 +24,7 @@ static const rfi_kernel radix_kernel = {
     .name = "sort_radix",
     .source = RFI_EMBEDDED("engines/sort/gpu/radix.cu"),
     .constants = {"SPEC_TYPE", "SPEC_INDEXED", "SPEC_THREADS", "SPEC_ITEMS", "SPEC_BLOCKS",
-                  "SPEC_BATCH"},
+                  "SPEC_DEV"},
 };
 
 static const struct {
@@ -53,7 +53,7 @@ static const rfi_knob knobs[] = {
     KNOB(tile_threads, SORT_RADIX, SORT_MOST_THREADS, false),
     KNOB(tile_items, 4, 32, false),
     KNOB(blocks, 1, 8, false),
-    KNOB(batch, 1, 16, false),
+    KNOB(batch, 1, 1023, false),
     {0},
 };
 
@@ -89,7 +89,7 @@ static int64_t merge_bytes(rfi_type type, int64_t items, int64_t threads) {
 
 static int64_t most_merge_threads(rfi_type type, int64_t items, const rfi_gpu_facts *gpu) {
     int64_t warps = (gpu->shared_bytes - RFI_STATIC_SHARED_BYTES) / merge_bytes(type, items, 32);
-    return rfi_min(32 * warps, SORT_MOST_THREADS / (items > 16 ? 2 : 1));
+    return rfi_min(32 * warps, SORT_MERGE_THREADS(type, items));
 }
 
 int64_t rfi_sort_block_length(rfi_type type, const rfi_gpu_facts *gpu) {
@@ -99,7 +99,8 @@ int64_t rfi_sort_block_length(rfi_type type, const rfi_gpu_facts *gpu) {
 static void add_merge(const planner *self, int32_t form, int64_t blocks, int64_t threads) {
     rfi_type type = self->problem->type;
     int32_t items = (int32_t)self->settings.items;
-    add_step(self, (rfi_variant){&merge_kernel, {type, items, form}}, blocks, threads,
+    int32_t lanes = form == SORT_PLAIN ? (int32_t)rfi_min(1 << self->settings.team_bits, 32) : 0;
+    add_step(self, (rfi_variant){&merge_kernel, {type, items, form, lanes}}, blocks, threads,
              merge_bytes(type, items, threads));
 }
 
@@ -183,7 +184,7 @@ static rf_status add_radix_passes(planner *self) {
     rfi_variant pass = {&radix_kernel,
                         {problem->type, problem->indices.size > 0, (int32_t)threads,
                          (int32_t)self->tile_items, (int32_t)resident,
-                         (int32_t)rfi_or_else(self->forced.batch, 4)}};
+                         (int32_t)self->forced.batch}};
     for (; settings->digit < (uint32_t)problem->x.size; settings->digit++) {
         if (settings->digit % settings->counted_digits == 0)
             add_step(self, count, rfi_min(settings->most_tiles, 2 * multiprocessors),
@@ -237,7 +238,8 @@ static rf_status plan_ragged(planner *self) {
         add_step(self, (rfi_variant){.kernel = &route_kernel},
                  rfi_divide_up(count, SORT_ROUTE_THREADS), SORT_ROUTE_THREADS, 0);
     int64_t resident =
-        resident_blocks(self->gpu, threads, merge_bytes(problem->type, items, threads));
+        rfi_min(SORT_MERGE_THREADS(problem->type, items) / threads,
+                resident_blocks(self->gpu, threads, merge_bytes(problem->type, items, threads)));
     add_merge(self, SORT_QUEUED,
               rfi_min(rfi_divide_up(total + count, threads), resident * self->gpu->multiprocessors),
               threads);

@@ -11,7 +11,7 @@ enum {
     PART_ELEMENTS = 1 << 15,
     MOST_PARTS = 64,
     GIANT_SHARE = 16,      /* A segment with more than this share of the work would hold it up. */
-    VECTORS_TO_COUNT = 16, /* Up to this length, comparing all pairs beats the radix sort. */
+    VECTORS_TO_COUNT = 12, /* Up to this length, comparing all pairs beats the radix sort. */
 };
 
 /* This is the state of one segment's sort. */

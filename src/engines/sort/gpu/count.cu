@@ -5,6 +5,7 @@
  * The block's counters have a column for each bank, and column c counts digit c % digits. The lanes
  * of a warp are always in different columns, so no data makes their atomics conflict. */
 #include "cuda/device/warp.cuh"
+#include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/workspace.cuh"
 
 enum { ITEMS = 16, COLUMNS = SORT_COUNT_COLUMNS };

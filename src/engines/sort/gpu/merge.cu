@@ -30,21 +30,23 @@ RFI_INLINE sort_segment queued_segment(const sort_job *job, uint32_t items, uint
     return {0, start, length <= items ? (uint32_t)length : 0};
 }
 
-/* The longest segments go first. The turns run on from one queue into the next. */
+/* A work item is a block's worth of one queue. They are numbered from the longest segments down,
+ * and a lane looks at each queue to find the one that holds an item. */
 RFI_INLINE void sort_queues(merge_variant of, const sort_job *job, uint32_t *shared) {
     const uint32_t block_bits = job->settings->team_bits;
-    uint32_t queue = block_bits;
-    for (uint32_t turn = blockIdx.x;; turn += gridDim.x) {
-        for (;; queue--) {
-            uint32_t turns = ((queue_length(job, queue) << queue) + blockDim.x - 1) >> block_bits;
-            if (turn < turns)
-                break;
-            if (queue == 0)
-                return;
-            turn -= turns;
-        }
-        int64_t index = (((int64_t)turn << block_bits) + threadIdx.x) >> queue;
-        sort_segments(of, job->problem, queued_segment(job, of.items, queue, index), queue, shared);
+    for (uint32_t item = blockIdx.x;; item += gridDim.x) {
+        uint32_t lane = lane_index_here(), queue = block_bits - lane, items = 0;
+        if (lane <= block_bits)
+            items = ((queue_length(job, queue) << queue) + blockDim.x - 1) >> block_bits;
+        uint32_t before = warp_scan(items);
+        uint32_t passed = __popc(__ballot_sync(ALL_LANES, before + items <= item));
+        if (passed > block_bits)
+            return;
+        queue = block_bits - passed;
+        int64_t thread =
+            (int64_t)(item - __shfl_sync(ALL_LANES, before, passed)) * blockDim.x + threadIdx.x;
+        sort_segments(of, job->problem, queued_segment(job, of.items, queue, thread >> queue),
+                      queue, shared);
     }
 }
 
@@ -64,12 +66,12 @@ RFI_INLINE void sort_between_offsets(merge_variant of, const sort_job *job, uint
 
 #include "constants.h"
 
-KERNEL(SORT_MOST_THREADS / (SPEC_ITEMS > 16 ? 2 : 1), 1)
+KERNEL(SORT_MERGE_THREADS(SPEC_TYPE, SPEC_ITEMS), 1)
 sort_merge(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
            PARAMETER rfi_context context) {
     extern __shared__ __align__(16) uint32_t shared[];
     const sort_job job = {&problem, &settings, context.workspace};
-    const merge_variant of = {SPEC_TYPE, SPEC_ITEMS, SPEC_FORM};
+    const merge_variant of = {SPEC_TYPE, SPEC_ITEMS, SPEC_FORM, SPEC_LANES};
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (SPEC_FORM == SORT_QUEUED)

@@ -6,6 +6,7 @@
  * stable, and they may be loaded in whatever order coalesces. */
 #pragma once
 
+#include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/network.cuh"
 #include "engines/sort/params.h"
 
@@ -16,6 +17,7 @@ typedef struct merge_variant {
     rfi_type type;
     int32_t items;
     int32_t form;
+    uint32_t lanes; /* A team has this many lanes in a warp, or it is 0 if they may be any. */
 } merge_variant;
 
 /* Shared memory is divided into cells, each for one thread's entries. An unused entry after each
@@ -24,11 +26,13 @@ RFI_INLINE uint32_t *cell_at(merge_variant of, uint32_t *cells, uint32_t cell) {
     return cells + cell * (of.items + 1) * entry_words(of.type);
 }
 
+/* The load is volatile, or the compiler would repeat it for each type that the words are used as.
+ */
 RFI_INLINE entry load_entry(merge_variant of, const uint32_t *cells, uint32_t index) {
     const uint32_t *words = cells + (index + index / of.items) * entry_words(of.type);
     if (entry_words(of.type) == 2) {
-        uint2 both = *(const uint2 *)words;
-        return {{both.x, both.y}};
+        uint64_t both = *(const volatile uint64_t *)words;
+        return {{(uint32_t)both, (uint32_t)(both >> 32)}};
     }
     return entry_words(of.type) == 1 ? entry{{words[0]}} : entry{{words[0], words[1], words[2]}};
 }
@@ -81,8 +85,7 @@ RFI_INLINE void merge_serially(merge_variant of, const uint32_t *cells, uint32_t
 }
 
 typedef struct sort_team {
-    uint32_t bits;   /* It has up to 2^bits threads. */
-    uint32_t member; /* This is the thread's number in it. */
+    uint32_t member; /* This is the thread's number in the team. */
     uint32_t busy;   /* This many of its threads are in warps that hold elements. */
     uint32_t wanted; /* Only this many results matter. */
 } sort_team;
@@ -123,13 +126,31 @@ RFI_INLINE rfi_line open_line(merge_variant of, int32_t size, const sort_problem
                               const rfi_operand *operand, sort_segment segment) {
     if (of.form == SORT_QUEUED)
         return {operand->data + segment.start * operand->step, operand->step, size};
-    return of.form == SORT_PLAIN ? rfi_plain_line(size, operand, segment.row)
-                                 : sort_line(problem, operand, segment);
+    if (of.form == SORT_PLAIN)
+        return rfi_plain_line(size, operand, segment.row);
+    return {rfi_row_address(&problem->segments.rows, operand, segment.row), operand->step, size};
+}
+
+RFI_INLINE uint64_t flip_of(merge_variant of, const sort_problem *problem) {
+    return problem->flip & rfi_all_bits(of.type);
 }
 
 /* A position, XORed with this, is its tie-break. The top bit keeps it above the padding's. */
-RFI_INLINE uint32_t tie_flip(const sort_problem *problem) {
-    return problem->later_wins ? ENTRY_TIE_MASK / 2 + 1 : ENTRY_TIE_MASK;
+RFI_INLINE uint32_t tie_flip(merge_variant of, const sort_problem *problem) {
+    return of.form == SORT_GENERAL && problem->later_wins ? ENTRY_TIE_MASK / 2 + 1 : ENTRY_TIE_MASK;
+}
+
+/* A team's last warp may have few elements. They go to as few lanes as hold them, which saves
+ * levels of the network. */
+RFI_INLINE stripe pack_last_warp(merge_variant of, sort_segment segment, stripe at) {
+    uint32_t left = __shfl_sync(ALL_LANES, segment.length - at.first, 0);
+    uint32_t lanes = min(1u << 32 - __clz((left - 1) / of.items), WARP_SIZE);
+    return {lane_index() < lanes ? at.first : segment.length, lanes};
+}
+
+/* Returns how many of a thread's positions are below `end`. */
+RFI_INLINE int32_t items_below(stripe at, uint32_t end) {
+    return (int32_t)(end - at.first + at.lanes - 1) >> __popc(at.lanes - 1);
 }
 
 /* The padding sorts after every element, and before a sentinel. */
@@ -138,63 +159,117 @@ RFI_INLINE void load_elements(merge_variant of, const sort_problem *problem, sor
     const int32_t size = rfi_size_of(of.type);
     rfi_line x = open_line(of, size, problem, &problem->x, segment);
     const char *address = rfi_at(x, at.first);
-    int32_t present = (int32_t)(segment.length - at.first + at.lanes - 1) >> __popc(at.lanes - 1);
+    int32_t present = items_below(at, segment.length);
     uint64_t bits[MOST_ITEMS];
 #pragma unroll
     for (int32_t i = 0; i < of.items; i++, address += at.lanes * x.step)
         bits[i] = i < present ? rfi_load_bits(size, address) : 0;
     __syncwarp(); /* This keeps the loads together, ahead of their first use. */
+    uint32_t tie = at.first ^ tie_flip(of, problem),
+             step = tie_flip(of, problem) % 2 ? -at.lanes : at.lanes;
 #pragma unroll
-    for (int32_t i = 0; i < of.items; i++)
-        mine[i] = make_entry(of.type, i < present ? rfi_key(of.type, bits[i], problem->flip) : 0,
-                             i < present ? at.first + i * at.lanes ^ tie_flip(problem) : 1);
+    for (int32_t i = 0; i < of.items; i++, tie += step) {
+        uint64_t key = unflipped_key(of.type, bits[i]) ^ flip_of(of, problem);
+        entry element = make_entry(of.type, key, tie);
+        mine[i] = {{i < present ? element.words[0] : 1, i < present ? element.words[1] : 0,
+                    i < present ? element.words[2] : 0}};
+    }
 }
 
-/* The warp transposes its entries through its own cells, so that the stores coalesce. A value comes
- * from its key, and from a second read only for zeros and NaNs. */
+enum { STORE_BATCH = 4 };
+
+/* A value is rebuilt from its key. This returns whether that lost anything. */
+RFI_INLINE bool store_values(merge_variant of, const sort_problem *problem, rfi_line values,
+                             stripe at, int32_t count, const entry *batch) {
+    char *address = rfi_at(values, at.first);
+    bool is_lossy = false;
+#pragma unroll
+    for (int32_t i = 0; i < STORE_BATCH; i++, address += at.lanes * values.step) {
+        uint64_t key = entry_key(of.type, batch[i]) ^ flip_of(of, problem);
+        is_lossy |= i < count & is_zero_or_nan(of.type, key);
+        if (i < count)
+            rfi_store_bits(values.size, address, bits_of_key(of.type, key));
+    }
+    return is_lossy;
+}
+
+RFI_INLINE void store_positions(merge_variant of, int32_t size, const sort_problem *problem,
+                                rfi_line indices, stripe at, int32_t count, const entry *batch) {
+    indices.step = of.form == SORT_PLAIN ? size : indices.step;
+    char *address = rfi_at(indices, at.first);
+#pragma unroll
+    for (int32_t i = 0; i < STORE_BATCH; i++, address += at.lanes * indices.step)
+        if (i < count)
+            rfi_store_bits(size, address, entry_tie(batch[i]) ^ tie_flip(of, problem));
+}
+
+/* Zeros and NaNs are read again, for their signs and payloads, and positions give way to ids. */
+RFI_INLINE void amend_results(merge_variant of, const sort_problem *problem, sort_segment segment,
+                              const uint32_t *cells, stripe at, uint32_t wanted) {
+    const int32_t size = rfi_size_of(of.type);
+    rfi_line x = open_line(of, size, problem, &problem->x, segment), ids = {}, indices = {};
+    rfi_line values = open_line(of, size, problem, &problem->values, segment);
+    if (of.form == SORT_GENERAL) {
+        ids = sort_line(problem, &problem->ids, segment);
+        indices = sort_line(problem, &problem->indices, segment);
+    }
+    RFI_ROLLED
+    for (uint32_t i = 0, slot = at.first; i < of.items && slot < wanted; i++, slot += at.lanes) {
+        entry found = load_entry(of, cells, slot);
+        uint32_t position = entry_tie(found) ^ tie_flip(of, problem);
+        if (is_zero_or_nan(of.type, entry_key(of.type, found) ^ flip_of(of, problem)))
+            rfi_store_bits(size, rfi_at(values, slot), rfi_load_bits(size, rfi_at(x, position)));
+        if (ids.size)
+            rfi_set_index(indices, slot, rfi_index_at(ids, position));
+    }
+}
+
+/* The warp transposes its entries through its own cells, so that its stores coalesce. */
 RFI_INLINE void store_results(merge_variant of, const sort_problem *problem, sort_segment segment,
                               uint32_t *shared, sort_team team, stripe at, const entry *mine) {
-    const int32_t size = rfi_size_of(of.type);
+    uint32_t *cells = cell_at(of, shared, threadIdx.x - team.member);
     __syncwarp();
-    store_entries(of.type, cell_at(of, shared, threadIdx.x), mine, of.items);
+    store_entries(of.type, cell_at(of, cells, team.member), mine, of.items);
     __syncwarp();
-    const uint32_t *cells = cell_at(of, shared, threadIdx.x - team.member);
-    rfi_line x = open_line(of, size, problem, &problem->x, segment);
-    rfi_line values = open_line(of, size, problem, &problem->values, segment);
+    rfi_line values = open_line(of, rfi_size_of(of.type), problem, &problem->values, segment);
     rfi_line indices = open_line(of, problem->indices.size, problem, &problem->indices, segment);
-    rfi_line ids =
-        of.form == SORT_GENERAL ? sort_line(problem, &problem->ids, segment) : rfi_line{};
-#pragma unroll 4
-    for (uint32_t i = 0, slot = at.first; i < of.items; i++, slot += at.lanes) {
-        if (slot >= team.wanted)
-            break;
-        entry found = load_entry(of, cells, slot);
-        uint32_t position = entry_tie(found) ^ tie_flip(problem);
-        uint64_t key = entry_key(of.type, found), flip = problem->flip & rfi_all_bits(of.type);
-        uint64_t bits = rfi_key_bits(of.type, key, flip);
-        if (rfi_key_is_lossy(of.type, key, flip))
-            bits = rfi_load_bits(size, rfi_at(x, position));
-        rfi_store_bits(size, rfi_at(values, slot), bits);
-        if (indices.size)
-            rfi_set_index(indices, slot, ids.size ? rfi_index_at(ids, position) : position);
+    bool needs_amending = of.form == SORT_GENERAL && problem->ids.size;
+    int32_t count = min(items_below(at, team.wanted), of.items);
+    RFI_ROLLED
+    for (stripe next = at; count > 0; count -= STORE_BATCH, next.first += STORE_BATCH * at.lanes) {
+        entry batch[STORE_BATCH];
+#pragma unroll
+        for (int32_t i = 0; i < STORE_BATCH; i++)
+            batch[i] = load_entry(of, cells, next.first + i * at.lanes);
+        needs_amending |= store_values(of, problem, values, next, count, batch);
+        if (indices.size == 4)
+            store_positions(of, 4, problem, indices, next, count, batch);
+        else if (indices.size == 8)
+            store_positions(of, 8, problem, indices, next, count, batch);
     }
+    if (needs_amending)
+        amend_results(of, problem, segment, cells, at, team.wanted);
 }
 
 /* The whole block calls this. Each 2^team_bits neighbouring threads pass the same segment. */
 RFI_INLINE void sort_segments(merge_variant of, const sort_problem *problem, sort_segment segment,
                               uint32_t team_bits, uint32_t *shared) {
     enum { WARP_BITS = 5 };
-    sort_team team = {team_bits, threadIdx.x & (1 << team_bits) - 1,
-                      (segment.length + WARP_SIZE * of.items - 1) / (WARP_SIZE * of.items) *
-                          WARP_SIZE,
+    if (of.lanes > 0 && of.lanes < WARP_SIZE)
+        team_bits = rfi_log2(of.lanes);
+    uint32_t warp_slots = WARP_SIZE * of.items;
+    sort_team team = {threadIdx.x & (1 << team_bits) - 1,
+                      (segment.length + warp_slots - 1) / warp_slots * WARP_SIZE,
                       (uint32_t)rfi_min(segment.length, problem->k)};
-    stripe at = {team.member / WARP_SIZE * WARP_SIZE * of.items + team.member % WARP_SIZE,
-                 1u << min(team_bits, WARP_BITS)};
-    bool is_busy = __any_sync(ALL_LANES, team.member < team.busy);
+    stripe at = {team.member / WARP_SIZE * warp_slots + team.member % WARP_SIZE,
+                 of.lanes > 0 ? of.lanes : 1u << min(team_bits, WARP_BITS)};
+    bool is_busy =
+        (of.lanes > 0 && of.lanes < WARP_SIZE) || __any_sync(ALL_LANES, team.member < team.busy);
     entry mine[MOST_ITEMS] = {};
     if (is_busy) {
-        load_elements(of, problem, segment, at, mine);
-        sort_in_lanes(of.type, mine, of.items, at.lanes);
+        stripe packed = at.lanes == WARP_SIZE ? pack_last_warp(of, segment, at) : at;
+        load_elements(of, problem, segment, packed, mine);
+        sort_in_lanes(of.type, mine, of.items, packed.lanes);
     }
     RFI_ROLLED
     for (uint32_t level = WARP_BITS; level < team_bits; level++)

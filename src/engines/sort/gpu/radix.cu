@@ -4,6 +4,8 @@
  *
  * A warp holds a run of the tile, and thread v answers for the digit value v. */
 #include "cuda/device/block.cuh"
+#include "cuda/device/vector.cuh"
+#include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/tiles.cuh"
 
 enum { MOST_ITEMS = 32, STORE_BATCH = 4 };
@@ -12,7 +14,7 @@ enum { MOST_ITEMS = 32, STORE_BATCH = 4 };
 typedef struct radix_variant {
     rfi_type type;
     bool is_indexed;
-    uint32_t threads, items;
+    uint32_t threads, items, dev;
 } radix_variant;
 
 typedef struct held_elements {
@@ -48,18 +50,44 @@ RFI_INLINE bool warp_is_busy(radix_variant of, const radix_tile *tile) {
     return __any_sync(ALL_LANES, items_present(of, tile) > 0);
 }
 
+RFI_INLINE uint64_t load_once(radix_variant of, int32_t size, const char *address) {
+    if (size != 4 || !(of.dev & 16))
+        return rfi_load_bits(size, address);
+    uint32_t word;
+    asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(address));
+    return word;
+}
+RFI_INLINE void store_once(radix_variant of, int32_t size, char *address, uint64_t bits) {
+    if (size != 4 || !(of.dev & 16))
+        return rfi_store_bits(size, address, bits);
+    if (of.dev & 32)
+        asm volatile("st.global.L1::no_allocate.u32 [%1], %0;" ::"r"((uint32_t)bits), "l"(address));
+    else
+        asm volatile("st.global.u32 [%1], %0;" ::"r"((uint32_t)bits), "l"(address));
+}
+
 RFI_INLINE void load_items(int32_t size, radix_variant of, rfi_line line, int32_t present,
                            uint64_t *items) {
     const char *address = rfi_at(line, warp_start(of) + lane_index());
-    if (line.step == size && present >= (int32_t)of.items) {
+    if (line.step == size) {
 #pragma unroll
         for (int32_t i = 0; i < of.items; i++)
-            items[i] = rfi_load_bits(size, address + i * WARP_SIZE * size);
+            items[i] = i < present ? load_once(of, size, address + i * WARP_SIZE * size) : 0;
         return;
     }
 #pragma unroll
-    for (int32_t i = 0; i < of.items; i++, address += WARP_SIZE * line.step)
-        items[i] = i < present ? rfi_load_bits(size, address) : 0;
+    for (int32_t i = 0; i < of.items;
+         i++, address = pinned((char *)address + WARP_SIZE * line.step))
+        items[i] = i < present ? load_once(of, size, address) : 0;
+}
+
+RFI_INLINE void prefetch_ahead(radix_variant of, const radix_tile *tile) {
+    uint32_t ahead = gridDim.x * of.threads * of.items / (of.dev & 64 ? 2 : 1);
+    for (uint32_t i = threadIdx.x; i < of.threads * of.items / 16; i += of.threads) {
+        rfi_line line = i % 2 ? tile->from.positions : tile->from.bits;
+        if (line.size && ahead + i / 2 * 32 < tile->left)
+            prefetch_line(rfi_at(line, ahead + i / 2 * 32));
+    }
 }
 
 RFI_INLINE void load_tile(radix_variant of, const sort_job *job, const radix_tile *tile,
@@ -226,10 +254,14 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
         for (uint32_t i = 0, place = first; i < batch; i++, place += of.threads) {
             if (place >= count || slots[i] >= room)
                 continue;
-            rfi_store_bits(size, rfi_at(values, slots[i]), bits[i]);
+            if (of.dev & 2 && slots[i] != 77)
+                continue;
+            if (of.dev & 4)
+                slots[i] = slots[i] == 77 ? 0 : place + tile->first_position;
+            store_once(of, size, rfi_at(values, slots[i]), bits[i]);
             if (of.is_indexed)
-                rfi_set_index(indices, slots[i],
-                              ids.size ? rfi_index_at(ids, positions[i]) : positions[i]);
+                store_once(of, indices.size, rfi_at(indices, slots[i]),
+                           ids.size ? rfi_index_at(ids, positions[i]) : positions[i]);
         }
     }
 }
@@ -262,7 +294,7 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
     __shared__ radix_tile tiles[2];
     __shared__ uint32_t shifts[SORT_RADIX], scratch[2 * WARP_SIZE];
     const sort_job job = {&problem, &settings, context.workspace};
-    const radix_variant of = {SPEC_TYPE, SPEC_INDEXED, SPEC_THREADS, SPEC_ITEMS};
+    const radix_variant of = {SPEC_TYPE, SPEC_INDEXED, SPEC_THREADS, SPEC_ITEMS, SPEC_DEV};
     uint32_t *positions = shared + SPEC_THREADS / WARP_SIZE * SORT_RADIX;
     const tile_tables tables = {shared, positions,
                                 (char *)(positions + SPEC_INDEXED * SPEC_THREADS * SPEC_ITEMS),
@@ -282,9 +314,12 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
             take_tile(&job, tile);
         __syncthreads();
         held_elements mine;
-        load_tile(of, &job, tile, &mine);
+        if (!(SPEC_DEV & 8))
+            load_tile(of, &job, tile, &mine);
         if (turn > 0) /* The last tile is stored while those loads are in flight. */
             store_tile(of, &job, &tiles[(turn - 1) % 2], tables);
+        if (SPEC_DEV & 8)
+            load_tile(of, &job, tile, &mine);
         if (__all_sync(ALL_LANES, tile->count == 0))
             return;
 
@@ -292,10 +327,20 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
         __syncthreads();
         digit_run run = scan_counts(of, &job, tile, tables);
         __syncthreads();
+        if (SPEC_DEV & 1)
+            prefetch_ahead(of, tile);
+        if (SPEC_DEV & 128 && has_value && tile->earlier_tiles > 0) {
+            uint32_t slot = look_back(tile, threadIdx.x, 4);
+            publish(tile, threadIdx.x, STATUS_PLACED | slot + run.length);
+            set_shift(&job, tables, run, slot);
+        }
         if (warp_is_busy(of, tile))
             scatter_in_tile(of, tables, counters, &mine);
-        if (has_value && tile->earlier_tiles > 0) {
-            uint32_t slot = look_back(tile, threadIdx.x, SPEC_BATCH);
+        if (!(SPEC_DEV & 128) && has_value && tile->earlier_tiles > 0) {
+            uint32_t slot =
+                SPEC_DEV & 256
+                    ? threadIdx.x * 262144 + tile->earlier_tiles * (SPEC_THREADS * SPEC_ITEMS / 256)
+                    : look_back(tile, threadIdx.x, 4);
             publish(tile, threadIdx.x, STATUS_PLACED | slot + run.length);
             set_shift(&job, tables, run, slot);
         }

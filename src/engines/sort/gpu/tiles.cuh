@@ -50,7 +50,8 @@ typedef struct radix_tile {
     uint32_t earlier_tiles;  /* in its segment */
     uint32_t room;           /* Only slots below this are written. */
     uint32_t first_position; /* This matters only in the first pass. */
-    bool is_last;            /* in its segment */
+    uint32_t left;
+    bool is_last; /* in its segment */
 } radix_tile;
 
 /* Each tile but a segment's last has a status word for each digit value. The passes alternate
@@ -77,6 +78,7 @@ RFI_INLINE void take_tile(const sort_job *job, radix_tile *tile) {
     uint32_t length = own.segment.length, begin = (number - own.first_tile) * settings->tile;
     tile->count = min(length - begin, settings->tile);
     tile->earlier_tiles = number - own.first_tile;
+    tile->left = length - begin;
     tile->is_last = length - begin <= settings->tile;
     tile->room = pass.after > 0 ? length : rfi_min(length, problem->k);
     tile->first_position = problem->later_wins ? length - 1 - begin : begin;

@@ -63,16 +63,6 @@ RFI_INLINE uint32_t *histograms_of(const sort_job *job, uint32_t number) {
            (uint64_t)number * SORT_RADIX * job->settings->counted_digits;
 }
 
-/* The radix sort finds a key twice in each pass, so float32 gets a shorter form of rfi_key. This
- * leaves out the flip, which costs less on digits. */
-RFI_INLINE uint64_t unflipped_key(rfi_type type, uint64_t bits) {
-    if (type != RFI_FLOAT32)
-        return rfi_key(type, bits, 0);
-    uint32_t sign = (int32_t)bits >> 31;
-    float value = __uint_as_float(bits);
-    return value != value ? UINT32_MAX : (uint32_t)bits + sign ^ (sign | 1u << 31);
-}
-
 /* The radix sort puts the least first, so its flip is the inverse of the problem's. This returns
  * that of the step's digit, and of those above it. */
 RFI_INLINE uint32_t digit_flips(const sort_job *job) {
