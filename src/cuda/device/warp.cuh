@@ -30,6 +30,12 @@ RFI_INLINE uint32_t lanes_before(void) {
     return lanes;
 }
 
+RFI_INLINE uint32_t lanes_after(void) {
+    uint32_t lanes;
+    asm("mov.u32 %0, %%lanemask_gt;" : "=r"(lanes));
+    return lanes;
+}
+
 RFI_INLINE uint64_t from_lane(bool wide, uint64_t value, uint32_t lane) {
     return wide ? __shfl_sync(ALL_LANES, value, lane)
                 : __shfl_sync(ALL_LANES, (uint32_t)value, lane);
@@ -75,10 +81,9 @@ RFI_INLINE uint32_t warp_scan(uint32_t value) {
 /* Adds the last lane's `count` to a counter in any memory, and gives every lane the old value. The
  * address differs by lane on paper only, which stops the compiler wrapping the atomic in a scan. */
 RFI_INLINE uint32_t warp_add_once(uint32_t *counter, uint32_t count) {
-    uint32_t old = 0, lanes_after;
-    asm("mov.u32 %0, %%lanemask_gt;" : "=r"(lanes_after));
+    uint32_t old = 0;
     if (lane_index() == WARP_SIZE - 1)
-        old = atomicAdd(counter + lanes_after, count);
+        old = atomicAdd(counter + lanes_after(), count);
     return __shfl_sync(ALL_LANES, old, WARP_SIZE - 1);
 }
 

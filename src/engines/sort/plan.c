@@ -29,7 +29,7 @@ static const rfi_kernel radix_kernel = {
 
 static const struct {
     int32_t items, wide_items, least_items, sector_lanes;
-    int32_t warps_threads, queue_threads, tile_threads, resident_threads;
+    int32_t warps_threads, queue_threads, tile_threads, tile_items, wide_tile_items, roomy_bytes, least_tile, resident_threads;
 } policy = {
     .items = 16,     /* A thread holds this many elements, which leaves it 64 registers. */
     .wide_items = 8, /* This replaces it for keys of 64 bits. */
@@ -37,7 +37,13 @@ static const struct {
     .sector_lanes = 8, /* A short row is spread over this many lanes, so that they fill sectors. */
     .warps_threads = 128, /* This is the block for teams of up to a warp. */
     .queue_threads = 512, /* Two such blocks on a multiprocessor hide each other's barriers. */
+    /* The larger a tile, the longer its runs, and the fewer sectors it writes in part. One block of
+     * 16384 elements on a multiprocessor takes three quarters of the time of two of 8192. */
     .tile_threads = 512,
+    .tile_items = 32,
+    .wide_tile_items = 24,
+    .roomy_bytes = 160 << 10, /* With less shared memory, a block has a thread for each digit value. */
+    .least_tile = 4096,       /* Smaller tiles would need more tables than the workspace may hold. */
     .resident_threads = 1024,
 };
 
@@ -130,13 +136,17 @@ static int64_t radix_bytes(const planner *self) {
     return self->tile_threads * (SORT_RADIX * 4 / 32 + self->tile_items * element_bytes);
 }
 
+/* Tiles are as large as the chip allows, unless they would then be too few to fill it. */
 static void shape_tiles(planner *self) {
-    self->tile_items =
-        rfi_round_up(rfi_or_else(self->forced.tile_items, most_items(self->problem->type)), 4);
-    self->tile_threads = rfi_or_else(self->forced.tile_threads, policy.tile_threads) / 32 * 32;
-    while (rfi_blocks_in_shared_memory(self->gpu, radix_bytes(self)) == 0 &&
-           self->tile_threads > SORT_RADIX)
-        self->tile_threads -= 32;
+    const rfi_gpu_facts *gpu = self->gpu;
+    int64_t threads = gpu->shared_bytes >= policy.roomy_bytes ? policy.tile_threads : SORT_RADIX;
+    int64_t items = self->problem->x.size == 8 ? policy.wide_tile_items : policy.tile_items;
+    if (sort_element_count(self->problem) < threads * items * gpu->multiprocessors / 2)
+        items = policy.least_tile / threads;
+    self->tile_threads = rfi_or_else(self->forced.tile_threads, threads) / 32 * 32;
+    self->tile_items = rfi_round_up(rfi_or_else(self->forced.tile_items, items), 8);
+    while (rfi_blocks_in_shared_memory(gpu, radix_bytes(self)) == 0 && self->tile_items > 8)
+        self->tile_items -= 8;
     self->settings.tile = (uint32_t)(self->tile_threads * self->tile_items);
 }
 
@@ -179,7 +189,7 @@ static rf_status add_radix_passes(planner *self) {
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy must fit the GPU, got %" PRId64 " bytes of shared memory",
                         radix_bytes(self));
-    resident = rfi_or_else(self->forced.blocks, resident);
+    resident = rfi_or_else(self->forced.blocks, 1);
     rfi_variant count = {&count_kernel, {problem->type, (int32_t)settings->counted_digits}};
     rfi_variant pass = {&radix_kernel,
                         {problem->type, problem->indices.size > 0, (int32_t)threads,

@@ -6,6 +6,7 @@
  * stable, and they may be loaded in whatever order coalesces. */
 #pragma once
 
+#include "cuda/device/mbarrier.cuh"
 #include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/network.cuh"
 #include "engines/sort/params.h"
@@ -26,14 +27,21 @@ RFI_INLINE uint32_t *cell_at(merge_variant of, uint32_t *cells, uint32_t cell) {
     return cells + cell * (of.items + 1) * entry_words(of.type);
 }
 
-/* The load is volatile, or the compiler would repeat it for each type that the words are used as.
- */
+/* Written in C, this load is repeated for each type that its words are used as. */
+RFI_INLINE entry load_two_words(uint32_t address) {
+    entry both = {};
+    asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(both.words[0]), "=r"(both.words[1])
+                 : "r"(address)
+                 : "memory");
+    return both;
+}
+
 RFI_INLINE entry load_entry(merge_variant of, const uint32_t *cells, uint32_t index) {
-    const uint32_t *words = cells + (index + index / of.items) * entry_words(of.type);
-    if (entry_words(of.type) == 2) {
-        uint64_t both = *(const volatile uint64_t *)words;
-        return {{(uint32_t)both, (uint32_t)(both >> 32)}};
-    }
+    uint32_t word = (index + index / of.items) * entry_words(of.type);
+    if (entry_words(of.type) == 2)
+        return load_two_words(shared_address(cells) + 4 * word);
+    const uint32_t *words = cells + word;
     return entry_words(of.type) == 1 ? entry{{words[0]}} : entry{{words[0], words[1], words[2]}};
 }
 

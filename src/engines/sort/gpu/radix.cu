@@ -8,7 +8,7 @@
 #include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/tiles.cuh"
 
-enum { MOST_ITEMS = 32, STORE_BATCH = 4 };
+enum { MOST_ITEMS = 32, STORE_BATCH = 8 };
 
 /* These are the kernel's constants. */
 typedef struct radix_variant {
@@ -85,7 +85,7 @@ RFI_INLINE void prefetch_ahead(radix_variant of, const radix_tile *tile) {
     uint32_t ahead = gridDim.x * of.threads * of.items / (of.dev & 64 ? 2 : 1);
     for (uint32_t i = threadIdx.x; i < of.threads * of.items / 16; i += of.threads) {
         rfi_line line = i % 2 ? tile->from.positions : tile->from.bits;
-        if (line.size && ahead + i / 2 * 32 < tile->left)
+        if (line.size && (of.is_indexed || i % 2 == 0) && ahead + i / 2 * 32 < tile->left)
             prefetch_line(rfi_at(line, ahead + i / 2 * 32));
     }
 }
@@ -200,10 +200,27 @@ RFI_INLINE uint32_t keep_agreeing(uint32_t peers, uint32_t word, uint32_t bit) {
     return peers;
 }
 
+RFI_INLINE uint32_t keep_agreeing2(uint32_t peers, uint32_t word, uint32_t bit, uint32_t ones) {
+    asm volatile("{ .reg .pred a, b; .reg .b32 x, y;\n"
+                 "  and.b32 x, %1, %2; setp.ne.u32 a, x, 0; vote.sync.ballot.b32 x, a, 0xffffffff; @!a mad.lo.u32 x, x, %4, %4;\n"
+                 "  and.b32 y, %1, %3; setp.ne.u32 b, y, 0; vote.sync.ballot.b32 y, b, 0xffffffff; @!b mad.lo.u32 y, y, %4, %4;\n"
+                 "  lop3.b32 %0, %0, x, y, 0x80; }"
+                 : "+r"(peers)
+                 : "r"(word), "r"(bit), "r"(2 * bit), "r"(ones));
+    return peers;
+}
+
 /* Returns the lanes whose digit equals this lane's. A ballot for each bit is faster than the match
  * instruction, which takes a turn for each distinct value. */
-RFI_INLINE uint32_t match_digit(uint32_t digit) {
+RFI_INLINE uint32_t match_digit(radix_variant of, uint32_t digit) {
     uint32_t peers = ALL_LANES;
+    if (of.dev & 2) {
+        uint32_t ones = -gridDim.z;
+#pragma unroll
+    for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 4)
+        peers = keep_agreeing2(peers, digit, bit, ones);
+    return peers;
+    }
 #pragma unroll
     for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 2)
         peers = keep_agreeing(peers, digit, bit);
@@ -216,7 +233,7 @@ RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *
     const int32_t size = rfi_size_of(of.type);
 #pragma unroll
     for (int32_t i = 0; i < of.items; i++) {
-        uint32_t peers = match_digit(held_digit(mine, i));
+        uint32_t peers = match_digit(of, held_digit(mine, i));
         uint32_t *counter = &counters[held_digit(mine, i)];
         uint32_t place = *counter + __popc(peers & lanes_before());
         __syncwarp();
@@ -239,7 +256,7 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
     else
         ids = tile->ids;
     uint32_t count = tile->count, room = tile->room;
-    const uint32_t batch = index_size ? STORE_BATCH : 1;
+    const uint32_t batch = index_size ? (of.dev & 4 ? 8 : 4) : 1;
     RFI_ROLLED
     for (uint32_t first = threadIdx.x; first < count; first += batch * of.threads) {
         uint64_t bits[STORE_BATCH];
@@ -254,10 +271,6 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
         for (uint32_t i = 0, place = first; i < batch; i++, place += of.threads) {
             if (place >= count || slots[i] >= room)
                 continue;
-            if (of.dev & 2 && slots[i] != 77)
-                continue;
-            if (of.dev & 4)
-                slots[i] = slots[i] == 77 ? 0 : place + tile->first_position;
             store_once(of, size, rfi_at(values, slots[i]), bits[i]);
             if (of.is_indexed)
                 store_once(of, indices.size, rfi_at(indices, slots[i]),
@@ -292,6 +305,7 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
            PARAMETER rfi_context context) {
     extern __shared__ __align__(16) uint32_t shared[];
     __shared__ radix_tile tiles[2];
+    __shared__ radix_pass pass; /* It waits here, since registers are short. */
     __shared__ uint32_t shifts[SORT_RADIX], scratch[2 * WARP_SIZE];
     const sort_job job = {&problem, &settings, context.workspace};
     const radix_variant of = {SPEC_TYPE, SPEC_INDEXED, SPEC_THREADS, SPEC_ITEMS, SPEC_DEV};
@@ -303,15 +317,21 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
     bool takes_tiles = threadIdx.x == SPEC_THREADS - 1, has_value = threadIdx.x < SORT_RADIX;
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (!find_pass(&job).is_needed) {
+    radix_pass found = find_pass(&job);
+    if (!found.is_needed) {
         if (has_value)
             clear_histograms(&job);
         return;
     }
+    uint32_t number = 0;
+    if (takes_tiles) {
+        pass = found;
+        number = take_tile(&job);
+    }
     for (uint32_t turn = 0;; turn++) {
         radix_tile *tile = &tiles[turn % 2];
         if (takes_tiles)
-            take_tile(&job, tile);
+            describe_tile(&job, pass, number, tile);
         __syncthreads();
         held_elements mine;
         if (!(SPEC_DEV & 8))
@@ -329,18 +349,14 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
         __syncthreads();
         if (SPEC_DEV & 1)
             prefetch_ahead(of, tile);
-        if (SPEC_DEV & 128 && has_value && tile->earlier_tiles > 0) {
-            uint32_t slot = look_back(tile, threadIdx.x, 4);
-            publish(tile, threadIdx.x, STATUS_PLACED | slot + run.length);
-            set_shift(&job, tables, run, slot);
-        }
+        if (takes_tiles && !(SPEC_DEV & 128))
+            number = take_tile(&job);
         if (warp_is_busy(of, tile))
             scatter_in_tile(of, tables, counters, &mine);
-        if (!(SPEC_DEV & 128) && has_value && tile->earlier_tiles > 0) {
-            uint32_t slot =
-                SPEC_DEV & 256
-                    ? threadIdx.x * 262144 + tile->earlier_tiles * (SPEC_THREADS * SPEC_ITEMS / 256)
-                    : look_back(tile, threadIdx.x, 4);
+        if (takes_tiles && SPEC_DEV & 128)
+            number = take_tile(&job);
+        if (has_value && tile->earlier_tiles > 0) {
+            uint32_t slot = look_back(tile, threadIdx.x, SPEC_DEV & 256 ? 8 : 4);
             publish(tile, threadIdx.x, STATUS_PLACED | slot + run.length);
             set_shift(&job, tables, run, slot);
         }

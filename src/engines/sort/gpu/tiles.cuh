@@ -5,18 +5,20 @@
 #pragma once
 
 #include "cuda/device/relaxed.cuh"
+#include "cuda/device/warp.cuh"
 #include "engines/sort/gpu/workspace.cuh"
 
 /* Digits that do not vary get no pass, so only the device knows which pass a launch is. */
 typedef struct radix_pass {
     uint32_t before, after; /* This many passes come before it and after it. */
+    uint32_t tiles;
     bool is_needed;
 } radix_pass;
 
 RFI_INLINE radix_pass find_pass(const sort_job *job) {
     uint32_t digit = job->settings->digit, needed = max(header_of(job)->varying, 1);
     return {(uint32_t)__popc(needed % (1 << digit)), (uint32_t)__popc(needed >> digit + 1),
-            (needed >> digit & 1) != 0};
+            totals_of(job).tiles, (needed >> digit & 1) != 0};
 }
 
 /* Elements keep their own bits from pass to pass, so that zeros and NaNs come out as they were. */
@@ -63,15 +65,21 @@ RFI_INLINE uint32_t *status_of(const sort_job *job, uint32_t pass, uint32_t inde
            (uint64_t)index * SORT_RADIX;
 }
 
+/* A warp's last lane calls this. Its address depends on the lane on paper only, which stops the
+ * compiler from waiting for the number in order to share it. */
+RFI_INLINE uint32_t take_tile(const sort_job *job) {
+    return atomicAdd(&header_of(job)->tile_counters[job->settings->digit] + lanes_after(), 1);
+}
+
 /* One thread calls this. Where later positions win ties, the first pass reads x backwards. */
-RFI_INLINE void take_tile(const sort_job *job, radix_tile *tile) {
+RFI_INLINE void describe_tile(const sort_job *job, radix_pass pass, uint32_t number,
+                              radix_tile *tile) {
     const sort_problem *problem = job->problem;
     const sort_settings *settings = job->settings;
-    uint32_t number = atomicAdd(&header_of(job)->tile_counters[settings->digit], 1);
-    radix_pass pass = find_pass(job);
-    *tile = {};
-    if (number >= totals_of(job).tiles)
+    if (number >= pass.tiles) {
+        *tile = {};
         return;
+    }
     uint32_t owner =
         problem->segments.windowed ? tile_owners(job)[number] : number / settings->row_tiles;
     tiled_segment own = open_tiled(job, owner);
