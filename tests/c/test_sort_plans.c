@@ -28,12 +28,11 @@ static void test_every_default_plan_fits_its_chip_and_the_workspace_bound(void) 
 }
 
 /* These have the most tables for their elements. */
-static void test_rows_just_too_long_for_a_block_keep_the_bound(void) {
+static void test_rows_just_too_long_for_a_block_or_a_tile_keep_the_bound(void) {
     for (int32_t i = 0; i < CHIP_COUNT * RFI_BOOL; i++) {
         rfi_gpu_facts gpu = nth_chip(i / RFI_BOOL);
-        int64_t length = rfi_sort_block_length(i % RFI_BOOL, &gpu) + 1;
-        check_default_plan((sort_case){.rows = 99999, .length = length}, i % RFI_BOOL, &gpu);
-        CHECK(strcmp(plan.strategy, "radix") == 0);
+        for (int64_t length = 257; length < 40000; length += 256)
+            check_default_plan((sort_case){.rows = 99999, .length = length}, i % RFI_BOOL, &gpu);
     }
 }
 
@@ -68,7 +67,7 @@ static void test_a_strategy_that_cannot_run_is_refused(void) {
 
 int main(void) {
     test_every_default_plan_fits_its_chip_and_the_workspace_bound();
-    test_rows_just_too_long_for_a_block_keep_the_bound();
+    test_rows_just_too_long_for_a_block_or_a_tile_keep_the_bound();
     test_each_shape_gets_its_strategy();
     test_a_strategy_that_cannot_run_is_refused();
     return 0;

@@ -5,11 +5,12 @@
 #include "engines/sort/sort.h"
 
 static const struct {
-    int32_t block_share, radix_share, least_k;
+    int32_t share, short_share, short_length, lane_k;
 } policy = {
-    .block_share = 4, /* A row that fits a block is sorted whole from a k of one in this many, */
-    .radix_share = 3, /* and a longer row from this. */
-    .least_k = 9,     /* A lane or a warp selects fewer than this faster, whatever the length. */
+    .share = 3,       /* Sorting the whole row wins above a k of one in this many, */
+    .short_share = 4, /* or one in this many */
+    .short_length = 1024, /* of a row up to this long. */
+    .lane_k = 16,     /* Up to this k, a lane selects as much as half a row faster. */
 };
 
 static sort_problem whole_rows(const topk_problem *problem) {
@@ -42,10 +43,8 @@ static bool fits_the_workspace(const topk_planner *self) {
 
 bool rfi_topk_suits_sorting(const topk_planner *self) {
     int64_t length = self->longest, k = rfi_min(self->problem->k, length);
-    if (obstacle_in(self->problem) || k < policy.least_k || k * policy.block_share < length)
-        return false;
-    return length <= rfi_sort_block_length(self->problem->type, self->gpu) ||
-           (k * policy.radix_share >= length && fits_the_workspace(self));
+    int64_t share = k <= policy.lane_k ? 2 : length <= policy.short_length ? policy.short_share : policy.share;
+    return k * share > length && !obstacle_in(self->problem) && fits_the_workspace(self);
 }
 
 rf_status rfi_topk_plan_sort(const topk_planner *self) {

@@ -29,7 +29,7 @@ static const rfi_kernel radix_kernel = {
 
 static const struct {
     int32_t items, wide_items, least_items, sector_lanes;
-    int32_t warps_threads, queue_threads, tile_threads, tile_items, wide_tile_items, roomy_bytes, least_tile, resident_threads;
+    int32_t warps_threads, queue_threads, tile_threads, tile_items, wide_tile_items, roomy_bytes, least_tile, few_rows_share, few_rows_threads, resident_threads;
 } policy = {
     .items = 16,     /* A thread holds this many elements, which leaves it 64 registers. */
     .wide_items = 8, /* This replaces it for keys of 64 bits. */
@@ -44,6 +44,10 @@ static const struct {
     .wide_tile_items = 24,
     .roomy_bytes = 160 << 10, /* With less shared memory, a block has a thread for each digit value. */
     .least_tile = 4096,       /* Smaller tiles would need more tables than the workspace may hold. */
+    /* Where under one multiprocessor in this many would have a row, the radix sort beats a block of
+     * more than this many threads. */
+    .few_rows_share = 4,
+    .few_rows_threads = 768,
     .resident_threads = 1024,
 };
 
@@ -96,10 +100,6 @@ static int64_t merge_bytes(rfi_type type, int64_t items, int64_t threads) {
 static int64_t most_merge_threads(rfi_type type, int64_t items, const rfi_gpu_facts *gpu) {
     int64_t warps = (gpu->shared_bytes - RFI_STATIC_SHARED_BYTES) / merge_bytes(type, items, 32);
     return rfi_min(32 * warps, SORT_MERGE_THREADS(type, items));
-}
-
-int64_t rfi_sort_block_length(rfi_type type, const rfi_gpu_facts *gpu) {
-    return most_items(type) * most_merge_threads(type, most_items(type), gpu);
 }
 
 static void add_merge(const planner *self, int32_t form, int64_t blocks, int64_t threads) {
@@ -205,12 +205,16 @@ static rf_status add_radix_passes(planner *self) {
     return RF_OK;
 }
 
+/* A row's tiles are evened out, in whole warps. */
 static rf_status plan_radix(planner *self) {
     const rfi_segments *segments = &self->problem->segments;
     sort_settings *settings = &self->settings;
     shape_tiles(self);
     int64_t rows = segments->rows.count,
             tiles = rfi_divide_up(segments->row_length, settings->tile);
+    int64_t even_tile = rfi_divide_up(segments->row_length, tiles);
+    settings->tile = (uint32_t)rfi_round_up(even_tile, 32 * self->tile_items);
+    tiles = rfi_divide_up(segments->row_length, settings->tile);
     if (rows * tiles > INT32_MAX)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs under 2^31 tiles, got %" PRId64,
                         rows * tiles);
@@ -259,8 +263,11 @@ static rf_status plan_ragged(planner *self) {
 static int32_t choose_strategy(const sort_problem *problem, const rfi_gpu_facts *gpu) {
     if (problem->segments.windowed)
         return RAGGED;
-    return problem->segments.row_length <= rfi_sort_block_length(problem->type, gpu) ? MERGE
-                                                                                     : RADIX;
+    int64_t items = most_items(problem->type);
+    int64_t longest = items * most_merge_threads(problem->type, items, gpu);
+    if (problem->segments.rows.count * policy.few_rows_share < gpu->multiprocessors)
+        longest = rfi_min(longest, items * policy.few_rows_threads);
+    return problem->segments.row_length <= longest ? MERGE : RADIX;
 }
 
 rf_status rfi_plan_sort(const void *untyped, const rfi_gpu_facts *gpu, const char *forced,

@@ -8,6 +8,3 @@
 /* Both of these take a sort_problem. */
 rfi_planner rfi_plan_sort;
 RFI_DECLARE_CPU_KERNEL(rfi_sort_on_cpu);
-
-/* Returns the longest row that one block sorts, which needs no workspace. */
-int64_t rfi_sort_block_length(rfi_type type, const rfi_gpu_facts *gpu);

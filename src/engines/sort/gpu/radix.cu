@@ -4,11 +4,11 @@
  *
  * A warp holds a run of the tile, and thread v answers for the digit value v. */
 #include "cuda/device/block.cuh"
-#include "cuda/device/vector.cuh"
+#include "cuda/device/pack.cuh"
 #include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/tiles.cuh"
 
-enum { MOST_ITEMS = 32, STORE_BATCH = 8 };
+enum { MOST_ITEMS = 32, STORE_BATCH = 4 };
 
 /* These are the kernel's constants. */
 typedef struct radix_variant {
@@ -50,64 +50,49 @@ RFI_INLINE bool warp_is_busy(radix_variant of, const radix_tile *tile) {
     return __any_sync(ALL_LANES, items_present(of, tile) > 0);
 }
 
-RFI_INLINE uint64_t load_once(radix_variant of, int32_t size, const char *address) {
-    if (size != 4 || !(of.dev & 16))
-        return rfi_load_bits(size, address);
-    uint32_t word;
-    asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(address));
-    return word;
-}
-RFI_INLINE void store_once(radix_variant of, int32_t size, char *address, uint64_t bits) {
-    if (size != 4 || !(of.dev & 16))
-        return rfi_store_bits(size, address, bits);
-    if (of.dev & 32)
-        asm volatile("st.global.L1::no_allocate.u32 [%1], %0;" ::"r"((uint32_t)bits), "l"(address));
+/* Leaves `item` as it is unless it is wanted. */
+RFI_INLINE uint64_t load_item(radix_variant of, bool is_wanted, int32_t size, const char *address, uint64_t item) {
+    pack words = {{(uint32_t)item, (uint32_t)(item >> 32)}};
+    if (of.dev & 4 && size == 4)
+        asm volatile("{ .reg .pred wanted; .reg .b64 pol; createpolicy.fractional.L2::evict_first.b64 pol, 1.0; setp.ne.u32 wanted, %1, 0; @wanted ld.global.L2::cache_hint.u32 %0, [%2], pol; }" : "+r"(words.words[0]) : "r"((uint32_t)is_wanted), "l"(address));
     else
-        asm volatile("st.global.u32 [%1], %0;" ::"r"((uint32_t)bits), "l"(address));
+    load_pack_if(is_wanted, size, 1, address, &words);
+    return size == 8 ? element_in_words(8, words.words, 0) : words.words[0];
 }
 
-RFI_INLINE void load_items(int32_t size, radix_variant of, rfi_line line, int32_t present,
-                           uint64_t *items) {
-    const char *address = rfi_at(line, warp_start(of) + lane_index());
-    if (line.step == size) {
-#pragma unroll
-        for (int32_t i = 0; i < of.items; i++)
-            items[i] = i < present ? load_once(of, size, address + i * WARP_SIZE * size) : 0;
-        return;
-    }
-#pragma unroll
-    for (int32_t i = 0; i < of.items;
-         i++, address = pinned((char *)address + WARP_SIZE * line.step))
-        items[i] = i < present ? load_once(of, size, address) : 0;
+/* This is a thread's way into a tile that it is to load. */
+typedef struct tile_source {
+    const char *bits, *positions;
+    int32_t bits_present, positions_present;
+} tile_source;
+
+RFI_INLINE tile_source source_of(radix_variant of, const radix_tile *tile, bool is_wanted) {
+    int32_t present = is_wanted ? items_present(of, tile) : 0;
+    uint32_t first = warp_start(of) + lane_index();
+    return {rfi_at(tile->from.bits, first), rfi_at(tile->from.positions, first), present,
+            tile->from.positions.size ? present : 0};
 }
 
-RFI_INLINE void prefetch_ahead(radix_variant of, const radix_tile *tile) {
-    uint32_t ahead = gridDim.x * of.threads * of.items / (of.dev & 64 ? 2 : 1);
-    for (uint32_t i = threadIdx.x; i < of.threads * of.items / 16; i += of.threads) {
-        rfi_line line = i % 2 ? tile->from.positions : tile->from.bits;
-        if (line.size && (of.is_indexed || i % 2 == 0) && ahead + i / 2 * 32 < tile->left)
-            prefetch_line(rfi_at(line, ahead + i / 2 * 32));
+RFI_INLINE void load_tile(radix_variant of, const radix_tile *tile, held_elements *mine) {
+    tile_source from = source_of(of, tile, true);
+#pragma unroll
+    for (int32_t i = 0; i < of.items; i++) {
+        mine->bits[i] = load_item(of, i < from.bits_present, rfi_size_of(of.type), from.bits, 0);
+        if (of.is_indexed)
+            mine->positions[i] = load_item(of, i < from.positions_present, 4, from.positions, 0);
+        from.bits = pinned((char *)from.bits + WARP_SIZE * tile->from.bits.step);
+        from.positions = pinned((char *)from.positions + WARP_SIZE * tile->from.positions.step);
     }
 }
 
-RFI_INLINE void load_tile(radix_variant of, const sort_job *job, const radix_tile *tile,
-                          held_elements *mine) {
-    int32_t present = items_present(of, tile), direction = job->problem->later_wins ? -1 : 1;
-    load_items(rfi_size_of(of.type), of, tile->from.bits, present, mine->bits);
-    if (!of.is_indexed)
-        return;
-    uint64_t positions[MOST_ITEMS];
-    if (tile->from.positions.size) {
-        load_items(4, of, tile->from.positions, present, positions);
-    } else {
-        uint32_t first = tile->first_position + direction * (warp_start(of) + lane_index());
-#pragma unroll
-        for (int32_t i = 0; i < of.items; i++)
-            positions[i] = first + direction * i * WARP_SIZE;
-    }
+/* The first pass has no positions to load. */
+RFI_INLINE void number_elements(radix_variant of, const sort_job *job, const radix_tile *tile,
+                                held_elements *mine) {
+    int32_t direction = job->problem->later_wins ? -1 : 1;
+    uint32_t first = tile->first_position + direction * (warp_start(of) + lane_index());
 #pragma unroll
     for (int32_t i = 0; i < of.items; i++)
-        mine->positions[i] = positions[i];
+        mine->positions[i] = first + direction * i * WARP_SIZE;
 }
 
 RFI_INLINE uint32_t held_digit(const held_elements *mine, int32_t i) {
@@ -200,40 +185,23 @@ RFI_INLINE uint32_t keep_agreeing(uint32_t peers, uint32_t word, uint32_t bit) {
     return peers;
 }
 
-RFI_INLINE uint32_t keep_agreeing2(uint32_t peers, uint32_t word, uint32_t bit, uint32_t ones) {
-    asm volatile("{ .reg .pred a, b; .reg .b32 x, y;\n"
-                 "  and.b32 x, %1, %2; setp.ne.u32 a, x, 0; vote.sync.ballot.b32 x, a, 0xffffffff; @!a mad.lo.u32 x, x, %4, %4;\n"
-                 "  and.b32 y, %1, %3; setp.ne.u32 b, y, 0; vote.sync.ballot.b32 y, b, 0xffffffff; @!b mad.lo.u32 y, y, %4, %4;\n"
-                 "  lop3.b32 %0, %0, x, y, 0x80; }"
-                 : "+r"(peers)
-                 : "r"(word), "r"(bit), "r"(2 * bit), "r"(ones));
-    return peers;
-}
-
 /* Returns the lanes whose digit equals this lane's. A ballot for each bit is faster than the match
  * instruction, which takes a turn for each distinct value. */
-RFI_INLINE uint32_t match_digit(radix_variant of, uint32_t digit) {
+RFI_INLINE uint32_t match_digit(uint32_t digit) {
     uint32_t peers = ALL_LANES;
-    if (of.dev & 2) {
-        uint32_t ones = -gridDim.z;
-#pragma unroll
-    for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 4)
-        peers = keep_agreeing2(peers, digit, bit, ones);
-    return peers;
-    }
 #pragma unroll
     for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 2)
         peers = keep_agreeing(peers, digit, bit);
     return peers;
 }
 
-/* The warp moves its elements into the sorted tile, in order, so that the sort is stable. */
-RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *counters,
-                                const held_elements *mine) {
+/* The warp moves its elements into the sorted tile, in order, so that the sort is stable. As each
+ * register is freed it is loaded from the next tile, so memory is busy while the warp ranks. */
+RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *counters, held_elements *mine, tile_source next) {
     const int32_t size = rfi_size_of(of.type);
 #pragma unroll
     for (int32_t i = 0; i < of.items; i++) {
-        uint32_t peers = match_digit(of, held_digit(mine, i));
+        uint32_t peers = match_digit(held_digit(mine, i));
         uint32_t *counter = &counters[held_digit(mine, i)];
         uint32_t place = *counter + __popc(peers & lanes_before());
         __syncwarp();
@@ -243,6 +211,9 @@ RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *
         rfi_store_bits(size, tables.bits + place * size, mine->bits[i]);
         if (of.is_indexed)
             tables.positions[place] = mine->positions[i];
+        mine->bits[i] = load_item(of, i < next.bits_present, size, next.bits + i * WARP_SIZE * size, mine->bits[i]);
+        if (of.is_indexed)
+            mine->positions[i] = load_item(of, i < next.positions_present, 4, next.positions + i * WARP_SIZE * 4, mine->positions[i]);
     }
 }
 
@@ -256,7 +227,7 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
     else
         ids = tile->ids;
     uint32_t count = tile->count, room = tile->room;
-    const uint32_t batch = index_size ? (of.dev & 4 ? 8 : 4) : 1;
+    const uint32_t batch = index_size ? STORE_BATCH : 1;
     RFI_ROLLED
     for (uint32_t first = threadIdx.x; first < count; first += batch * of.threads) {
         uint64_t bits[STORE_BATCH];
@@ -271,9 +242,9 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
         for (uint32_t i = 0, place = first; i < batch; i++, place += of.threads) {
             if (place >= count || slots[i] >= room)
                 continue;
-            store_once(of, size, rfi_at(values, slots[i]), bits[i]);
+            rfi_store_bits(size, rfi_at(values, slots[i]), bits[i]);
             if (of.is_indexed)
-                store_once(of, indices.size, rfi_at(indices, slots[i]),
+                rfi_store_bits(indices.size, rfi_at(indices, slots[i]),
                            ids.size ? rfi_index_at(ids, positions[i]) : positions[i]);
         }
     }
@@ -282,8 +253,7 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
 RFI_INLINE void store_tile(radix_variant of, const sort_job *job, const radix_tile *tile,
                            tile_tables tables) {
     const element_list *to = &tile->to;
-    if (to->bits.step != to->bits.size || tile->ids.size ||
-        (of.is_indexed && to->positions.step != to->positions.size))
+    if (!is_contiguous(*to) || tile->ids.size)
         store_items(of, 0, job, tile, tables);
     else if (of.is_indexed && to->positions.size == 8)
         store_items(of, 8, job, tile, tables);
@@ -323,42 +293,38 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
             clear_histograms(&job);
         return;
     }
-    uint32_t number = 0;
     if (takes_tiles) {
         pass = found;
-        number = take_tile(&job);
+        describe_tile(&job, pass, take_tile(&job), &tiles[0]);
     }
-    for (uint32_t turn = 0;; turn++) {
-        radix_tile *tile = &tiles[turn % 2];
-        if (takes_tiles)
-            describe_tile(&job, pass, number, tile);
-        __syncthreads();
-        held_elements mine;
-        if (!(SPEC_DEV & 8))
-            load_tile(of, &job, tile, &mine);
-        if (turn > 0) /* The last tile is stored while those loads are in flight. */
-            store_tile(of, &job, &tiles[(turn - 1) % 2], tables);
-        if (SPEC_DEV & 8)
-            load_tile(of, &job, tile, &mine);
-        if (__all_sync(ALL_LANES, tile->count == 0))
-            return;
+    __syncthreads();
 
+    held_elements mine = {};
+    bool is_loaded = false;
+    for (uint32_t turn = 0; __all_sync(ALL_LANES, tiles[turn].count > 0); turn ^= 1) {
+        radix_tile *tile = &tiles[turn], *next = &tiles[turn ^ 1];
+        if (!is_loaded)
+            load_tile(of, tile, &mine);
+        if (SPEC_INDEXED && !tile->from.positions.size)
+            number_elements(of, &job, tile, &mine);
+        uint32_t next_number = takes_tiles ? take_tile(&job) : 0;
         count_in_warp(of, &job, tile, counters, &mine);
-        __syncthreads();
+        __syncthreads(); /* This also ends the last tile's use of the tables. */
+        if (takes_tiles)
+            describe_tile(&job, pass, next_number, next);
         digit_run run = scan_counts(of, &job, tile, tables);
         __syncthreads();
-        if (SPEC_DEV & 1)
-            prefetch_ahead(of, tile);
-        if (takes_tiles && !(SPEC_DEV & 128))
-            number = take_tile(&job);
-        if (warp_is_busy(of, tile))
-            scatter_in_tile(of, tables, counters, &mine);
-        if (takes_tiles && SPEC_DEV & 128)
-            number = take_tile(&job);
+
+        bool is_busy = warp_is_busy(of, tile);
+        is_loaded = is_busy && is_contiguous(next->from);
+        if (is_busy)
+            scatter_in_tile(of, tables, counters, &mine, source_of(of, next, is_loaded));
         if (has_value && tile->earlier_tiles > 0) {
-            uint32_t slot = look_back(tile, threadIdx.x, SPEC_DEV & 256 ? 8 : 4);
+            uint32_t slot = look_back(tile, threadIdx.x, SPEC_DEV & 1 ? 8 : SPEC_DEV & 2 ? 16 : 4);
             publish(tile, threadIdx.x, STATUS_PLACED | slot + run.length);
             set_shift(&job, tables, run, slot);
         }
+        __syncthreads();
+        store_tile(of, &job, tile, tables);
     }
 }

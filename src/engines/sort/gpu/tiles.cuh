@@ -26,6 +26,10 @@ typedef struct element_list {
     rfi_line bits, positions;
 } element_list;
 
+RFI_INLINE bool is_contiguous(element_list list) {
+    return list.bits.step == list.bits.size && list.positions.step == list.positions.size;
+}
+
 /* Returns where a segment lies when `passes_left` are still to come. The passes alternate between
  * the workspace and the outputs, or a second list if the outputs are too short. */
 RFI_INLINE element_list list_of(const sort_job *job, sort_segment segment, uint32_t passes_left) {
@@ -52,7 +56,6 @@ typedef struct radix_tile {
     uint32_t earlier_tiles;  /* in its segment */
     uint32_t room;           /* Only slots below this are written. */
     uint32_t first_position; /* This matters only in the first pass. */
-    uint32_t left;
     bool is_last; /* in its segment */
 } radix_tile;
 
@@ -86,7 +89,6 @@ RFI_INLINE void describe_tile(const sort_job *job, radix_pass pass, uint32_t num
     uint32_t length = own.segment.length, begin = (number - own.first_tile) * settings->tile;
     tile->count = min(length - begin, settings->tile);
     tile->earlier_tiles = number - own.first_tile;
-    tile->left = length - begin;
     tile->is_last = length - begin <= settings->tile;
     tile->room = pass.after > 0 ? length : rfi_min(length, problem->k);
     tile->first_position = problem->later_wins ? length - 1 - begin : begin;
