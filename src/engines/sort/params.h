@@ -51,14 +51,7 @@ enum { SORT_DIGIT_BITS = 8, SORT_RADIX = 1 << SORT_DIGIT_BITS, SORT_MOST_DIGITS 
 enum { SORT_MOST_THREADS = 1024, SORT_CLASSES = 11 }; /* A team of class c has 2^c threads. */
 enum { SORT_ROUTE_THREADS = 512, SORT_COUNT_THREADS = 512, SORT_COUNT_COLUMNS = 32 };
 
-/* A multiprocessor has registers for this many threads of merge.cu. The kernel's launch bounds need
- * it as a macro. */
-#define SORT_MERGE_THREADS(type, items)                                                            \
-    ((items) > ((type) == RFI_FLOAT64 || (type) == RFI_UINT64 ? 8 : 16) &&                         \
-             (type == RFI_FLOAT32 || type == RFI_UINT32 || type == RFI_FLOAT64 ||                  \
-              type == RFI_UINT64)                                                                  \
-         ? 512                                                                                     \
-         : SORT_MOST_THREADS)
+enum { SORT_PASS_THREADS = 512 }; /* A multiprocessor has registers for this many of radix.cu. */
 
 /* A workspace starts with this, zeroed. */
 typedef struct sort_header {
@@ -77,6 +70,10 @@ typedef struct sort_long_segment {
 
 enum { SORT_PLAIN, SORT_GENERAL, SORT_QUEUED }; /* These are the forms of merge.cu. */
 
+/* The radix sort's passes alternate between a list in the workspace and a second one. That lies in
+ * each segment's own part of the outputs, or contiguously over all of them, or in the workspace. */
+enum { SORT_IN_OWN_ROW, SORT_OVER_OUTPUTS, SORT_IN_WORKSPACE };
+
 /* All the steps of a plan have the same settings, but for `digit`. */
 typedef struct sort_settings {
     uint32_t team_bits; /* This is the class of the rows, or the greatest that is queued. */
@@ -86,7 +83,7 @@ typedef struct sort_settings {
     uint32_t row_tiles;      /* Each whole row has this many tiles. */
     uint32_t digit;          /* The step sorts by this digit, or counts from it. */
     uint32_t counted_digits; /* The histograms hold this many digits at a time. */
-    uint32_t lists;          /* This many lists of all the keys and positions are kept. */
+    uint32_t second_list;
     uint32_t most_long;      /* Valid offsets cannot give more long segments, */
     uint32_t most_tiles;     /* or more tiles. */
 

@@ -23,46 +23,53 @@ static const rfi_kernel count_kernel = {
 static const rfi_kernel radix_kernel = {
     .name = "sort_radix",
     .source = RFI_EMBEDDED("engines/sort/gpu/radix.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_INDEXED", "SPEC_THREADS", "SPEC_ITEMS", "SPEC_BLOCKS",
+    .constants = {"SPEC_TYPE", "SPEC_INDEXED", "SPEC_THREADS", "SPEC_ITEMS", 
                   "SPEC_DEV"},
 };
 
 static const struct {
-    int32_t items, wide_items, least_items, sector_lanes;
-    int32_t warps_threads, queue_threads, tile_threads, tile_items, wide_tile_items, roomy_bytes, least_tile, few_rows_share, few_rows_threads, resident_threads;
-} policy = {
+    int32_t items, wide_items, least_items, sector_lanes, warps_threads, queue_threads;
+    int32_t few_rows_share, few_rows_threads, one_pass_threads;
+} merge_policy = {
     .items = 16,     /* A thread holds this many elements, which leaves it 64 registers. */
     .wide_items = 8, /* This replaces it for keys of 64 bits. */
     .least_items = 4,
     .sector_lanes = 8, /* A short row is spread over this many lanes, so that they fill sectors. */
     .warps_threads = 128, /* This is the block for teams of up to a warp. */
     .queue_threads = 512, /* Two such blocks on a multiprocessor hide each other's barriers. */
-    /* The larger a tile, the longer its runs, and the fewer sectors it writes in part. One block of
-     * 16384 elements on a multiprocessor takes three quarters of the time of two of 8192. */
-    .tile_threads = 512,
-    .tile_items = 32,
-    .wide_tile_items = 24,
-    .roomy_bytes = 160 << 10, /* With less shared memory, a block has a thread for each digit value. */
-    .least_tile = 4096,       /* Smaller tiles would need more tables than the workspace may hold. */
-    /* Where under one multiprocessor in this many would have a row, the radix sort beats a block of
-     * more than this many threads. */
-    .few_rows_share = 4,
-    .few_rows_threads = 768,
-    .resident_threads = 1024,
+
+    .few_rows_share = 4,     /* Where under one multiprocessor in this many has a row, */
+    .few_rows_threads = 768, /* the radix sort beats a larger block than this. */
+    .one_pass_threads = 512, /* For keys of a byte it always beats one larger than this. */
+};
+
+/* The larger a tile, the longer its runs, and the fewer sectors it writes in part. */
+static const struct {
+    int32_t items, wide_items;
+    int32_t many_elements, long_length, roomy_bytes, few_tiles_items;
+} radix_policy = {
+    .items = 32,      /* A thread holds this many elements, which takes 128 registers. */
+    .wide_items = 24, /* This replaces it for keys of 64 bits. */
+
+    /* A multiprocessor has one block, in place of two smaller ones, only for so many elements, in
+     * rows so long, with so much shared memory. */
+    .many_elements = 1 << 24,
+    .long_length = 1 << 16,
+    .roomy_bytes = 163 << 10,
+    .few_tiles_items = 16, /* This serves where full tiles would leave multiprocessors idle. */
 };
 
 /* A forced strategy may override these, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
-    int32_t items, queue_threads, tile_threads, tile_items, blocks, batch;
+    int32_t items, queue_threads, tile_threads, tile_items, batch;
 } overrides;
 
 #define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
 static const rfi_knob knobs[] = {
-    KNOB(items, 4, 32, true),
+    KNOB(items, 4, 16, true),
     KNOB(queue_threads, 32, SORT_MOST_THREADS, true),
-    KNOB(tile_threads, SORT_RADIX, SORT_MOST_THREADS, false),
-    KNOB(tile_items, 4, 32, false),
-    KNOB(blocks, 1, 8, false),
+    KNOB(tile_threads, SORT_RADIX, SORT_PASS_THREADS, true),
+    KNOB(tile_items, 8, 32, false),
     KNOB(batch, 1, 1023, false),
     {0},
 };
@@ -84,12 +91,7 @@ static void add_step(const planner *self, rfi_variant variant, int64_t blocks, i
 }
 
 static int64_t most_items(rfi_type type) {
-    return rfi_size_of(type) == 8 ? policy.wide_items : policy.items;
-}
-
-static int64_t resident_blocks(const rfi_gpu_facts *gpu, int64_t threads, int64_t shared_bytes) {
-    return rfi_min(rfi_blocks_in_shared_memory(gpu, shared_bytes),
-                   policy.resident_threads / threads);
+    return rfi_size_of(type) == 8 ? merge_policy.wide_items : merge_policy.items;
 }
 
 /* Each thread has a cell, and each warp one more for a sentinel. See merge.cuh. */
@@ -99,7 +101,7 @@ static int64_t merge_bytes(rfi_type type, int64_t items, int64_t threads) {
 
 static int64_t most_merge_threads(rfi_type type, int64_t items, const rfi_gpu_facts *gpu) {
     int64_t warps = (gpu->shared_bytes - RFI_STATIC_SHARED_BYTES) / merge_bytes(type, items, 32);
-    return rfi_min(32 * warps, SORT_MERGE_THREADS(type, items));
+    return rfi_min(32 * warps, SORT_MOST_THREADS);
 }
 
 static void add_merge(const planner *self, int32_t form, int64_t blocks, int64_t threads) {
@@ -110,19 +112,26 @@ static void add_merge(const planner *self, int32_t form, int64_t blocks, int64_t
              merge_bytes(type, items, threads));
 }
 
+/* Three warps with half the items beat two of which the second is half empty. */
+static int64_t items_for(rfi_type type, int64_t length) {
+    int64_t most = most_items(type);
+    if (rfi_divide_up(length, 32 * most / 2) == 3)
+        return most / 2;
+    return rfi_clamp(rfi_power_of_two_above(length) / merge_policy.sector_lanes,
+                     merge_policy.least_items, most);
+}
+
 static rf_status plan_merge(planner *self) {
     const sort_problem *problem = self->problem;
     int64_t rows = problem->segments.rows.count, length = problem->segments.row_length;
-    int64_t items = rfi_or_else(self->forced.items,
-                                rfi_clamp(rfi_power_of_two_above(length) / policy.sector_lanes,
-                                          policy.least_items, most_items(problem->type)));
+    int64_t items = rfi_or_else(self->forced.items, items_for(problem->type, length));
     int64_t longest = items * most_merge_threads(problem->type, items, self->gpu);
     if (length > longest)
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy merge needs a length of at most %" PRId64 ", got %" PRId64,
                         longest, length);
     int64_t needed = rfi_divide_up(length, items), team = rfi_power_of_two_above(needed);
-    int64_t threads = team > 32 ? rfi_round_up(needed, 32) : policy.warps_threads;
+    int64_t threads = team > 32 ? rfi_round_up(needed, 32) : merge_policy.warps_threads;
     self->settings.items = (uint32_t)items;
     self->settings.team_bits = (uint32_t)rfi_log2(team);
     add_merge(self, sort_is_plain(problem) ? SORT_PLAIN : SORT_GENERAL,
@@ -136,18 +145,49 @@ static int64_t radix_bytes(const planner *self) {
     return self->tile_threads * (SORT_RADIX * 4 / 32 + self->tile_items * element_bytes);
 }
 
-/* Tiles are as large as the chip allows, unless they would then be too few to fill it. */
 static void shape_tiles(planner *self) {
+    const sort_problem *problem = self->problem;
     const rfi_gpu_facts *gpu = self->gpu;
-    int64_t threads = gpu->shared_bytes >= policy.roomy_bytes ? policy.tile_threads : SORT_RADIX;
-    int64_t items = self->problem->x.size == 8 ? policy.wide_tile_items : policy.tile_items;
-    if (sort_element_count(self->problem) < threads * items * gpu->multiprocessors / 2)
-        items = policy.least_tile / threads;
-    self->tile_threads = rfi_or_else(self->forced.tile_threads, threads) / 32 * 32;
-    self->tile_items = rfi_round_up(rfi_or_else(self->forced.tile_items, items), 8);
-    while (rfi_blocks_in_shared_memory(gpu, radix_bytes(self)) == 0 && self->tile_items > 8)
-        self->tile_items -= 8;
+    int64_t elements = sort_element_count(problem);
+    bool is_one_block = elements >= radix_policy.many_elements &&
+                        problem->segments.row_length >= radix_policy.long_length &&
+                        gpu->shared_bytes >= radix_policy.roomy_bytes;
+    int64_t threads = SORT_PASS_THREADS / (is_one_block ? 1 : 2);
+    int64_t items = problem->x.size == 8 ? radix_policy.wide_items : radix_policy.items;
+    if (elements < threads * items * gpu->multiprocessors)
+        items = radix_policy.few_tiles_items;
+    self->tile_threads = rfi_or_else(self->forced.tile_threads, threads);
+    self->tile_items = rfi_or_else(self->forced.tile_items, items) / 4 * 4;
+    while (rfi_blocks_in_shared_memory(gpu, radix_bytes(self)) == 0)
+        self->tile_items -= 4;
     self->settings.tile = (uint32_t)(self->tile_threads * self->tile_items);
+}
+
+/* Tells whether an output's rows, taken together, fill a range of memory that starts at its data. */
+static bool is_dense(const sort_problem *problem, const rfi_operand *output) {
+    const rfi_rows *rows = &problem->segments.rows;
+    int64_t last = (problem->segments.row_length - 1) * output->step;
+    bool ascends = output->step >= 0;
+    for (int32_t dim = 0; dim < rows->dims; dim++) {
+        last += (rows->extent[dim] - 1) * output->row_stride[dim];
+        ascends &= output->row_stride[dim] >= 0;
+    }
+    return ascends && last == (sort_element_count(problem) - 1) * output->size;
+}
+
+/* Chooses where the elements lie after every other pass. */
+static uint32_t choose_second_list(const sort_problem *problem) {
+    if (problem->k < problem->segments.row_length)
+        return SORT_IN_WORKSPACE;
+    bool are_dense = !problem->segments.windowed && is_dense(problem, &problem->values) &&
+                     (!problem->indices.size || is_dense(problem, &problem->indices));
+    return are_dense ? SORT_OVER_OUTPUTS : SORT_IN_OWN_ROW;
+}
+
+/* Keys of a byte take one pass, and so no list. */
+static int64_t lists_bytes(const planner *self) {
+    int64_t lists = self->settings.second_list == SORT_IN_WORKSPACE ? 2 : 1;
+    return rfi_min(self->problem->x.size - 1, lists) * sort_list_bytes(self->problem);
 }
 
 /* Lays out the radix sort's tables for `segments` long segments, of which `inner_tiles` tiles are
@@ -166,8 +206,7 @@ static void add_radix_tables(planner *self, int64_t segments, int64_t inner_tile
     settings->counted_digits = (uint32_t)digits;
     settings->most_long = (uint32_t)segments;
     settings->most_tiles = (uint32_t)tiles;
-    settings->lists =
-        (uint32_t)rfi_min(size - 1, problem->k < problem->segments.row_length ? 2 : 1);
+    settings->second_list = choose_second_list(problem);
     settings->status_bytes = status_bytes;
 
     rfi_gpu_plan *plan = self->plan;
@@ -180,20 +219,16 @@ static void add_radix_tables(planner *self, int64_t segments, int64_t inner_tile
     }
 }
 
-static rf_status add_radix_passes(planner *self) {
+static void add_radix_passes(planner *self) {
     const sort_problem *problem = self->problem;
     sort_settings *settings = &self->settings;
     int64_t threads = self->tile_threads, multiprocessors = self->gpu->multiprocessors;
-    int64_t resident = resident_blocks(self->gpu, threads, radix_bytes(self));
-    if (resident == 0)
-        return RFI_FAIL(RF_ERROR_VALUE,
-                        "strategy must fit the GPU, got %" PRId64 " bytes of shared memory",
-                        radix_bytes(self));
-    resident = rfi_or_else(self->forced.blocks, 1);
+    int64_t resident = rfi_min(rfi_blocks_in_shared_memory(self->gpu, radix_bytes(self)),
+                               SORT_PASS_THREADS / threads);
     rfi_variant count = {&count_kernel, {problem->type, (int32_t)settings->counted_digits}};
     rfi_variant pass = {&radix_kernel,
                         {problem->type, problem->indices.size > 0, (int32_t)threads,
-                         (int32_t)self->tile_items, (int32_t)resident,
+                         (int32_t)self->tile_items, 
                          (int32_t)self->forced.batch}};
     for (; settings->digit < (uint32_t)problem->x.size; settings->digit++) {
         if (settings->digit % settings->counted_digits == 0)
@@ -202,7 +237,6 @@ static rf_status add_radix_passes(planner *self) {
         add_step(self, pass, rfi_min(settings->most_tiles, resident * multiprocessors), threads,
                  radix_bytes(self));
     }
-    return RF_OK;
 }
 
 /* A row's tiles are evened out, in whole warps. */
@@ -222,8 +256,9 @@ static rf_status plan_radix(planner *self) {
     rfi_add_zeroed_workspace(self->plan, sizeof(sort_header));
     add_radix_tables(self, rows, rows * (tiles - 1));
     settings->lists_offset =
-        rfi_add_workspace(self->plan, settings->lists * sort_list_bytes(self->problem));
-    return add_radix_passes(self);
+        rfi_add_workspace(self->plan, lists_bytes(self));
+    add_radix_passes(self);
+    return RF_OK;
 }
 
 /* Every table is sized for the worst valid offsets. */
@@ -232,7 +267,7 @@ static rf_status plan_ragged(planner *self) {
     sort_settings *settings = &self->settings;
     int64_t count = problem->segments.rows.count, total = problem->segments.row_length;
     int64_t items = rfi_or_else(self->forced.items, most_items(problem->type));
-    int64_t threads = rfi_or_else(self->forced.queue_threads, policy.queue_threads);
+    int64_t threads = rfi_or_else(self->forced.queue_threads, merge_policy.queue_threads);
     while (threads > most_merge_threads(problem->type, items, self->gpu))
         threads /= 2;
     settings->items = (uint32_t)items;
@@ -247,27 +282,31 @@ static rf_status plan_ragged(planner *self) {
     }
     settings->lists_offset =
         rfi_add_workspace(self->plan, rfi_max(8 * settings->queue_entries,
-                                              settings->lists * sort_list_bytes(problem)));
+                                              most_long > 0 ? lists_bytes(self) : 0));
     if (count > 0)
         add_step(self, (rfi_variant){.kernel = &route_kernel},
                  rfi_divide_up(count, SORT_ROUTE_THREADS), SORT_ROUTE_THREADS, 0);
     int64_t resident =
-        rfi_min(SORT_MERGE_THREADS(problem->type, items) / threads,
-                resident_blocks(self->gpu, threads, merge_bytes(problem->type, items, threads)));
+        rfi_min(rfi_blocks_in_shared_memory(self->gpu, merge_bytes(problem->type, items, threads)),
+                SORT_MOST_THREADS / threads);
     add_merge(self, SORT_QUEUED,
               rfi_min(rfi_divide_up(total + count, threads), resident * self->gpu->multiprocessors),
               threads);
-    return most_long > 0 ? add_radix_passes(self) : RF_OK;
+    if (most_long > 0)
+        add_radix_passes(self);
+    return RF_OK;
 }
 
 static int32_t choose_strategy(const sort_problem *problem, const rfi_gpu_facts *gpu) {
     if (problem->segments.windowed)
         return RAGGED;
     int64_t items = most_items(problem->type);
-    int64_t longest = items * most_merge_threads(problem->type, items, gpu);
-    if (problem->segments.rows.count * policy.few_rows_share < gpu->multiprocessors)
-        longest = rfi_min(longest, items * policy.few_rows_threads);
-    return problem->segments.row_length <= longest ? MERGE : RADIX;
+    int64_t threads = most_merge_threads(problem->type, items, gpu);
+    if (problem->segments.rows.count * merge_policy.few_rows_share < gpu->multiprocessors)
+        threads = rfi_min(threads, merge_policy.few_rows_threads);
+    if (problem->x.size == 1)
+        threads = rfi_min(threads, merge_policy.one_pass_threads);
+    return problem->segments.row_length <= items * threads ? MERGE : RADIX;
 }
 
 rf_status rfi_plan_sort(const void *untyped, const rfi_gpu_facts *gpu, const char *forced,

@@ -95,10 +95,16 @@ static void sort_by_radix(sorting *work) {
     }
 }
 
+/* This is sort_line for an operand that is never absent. */
+RFI_INLINE rfi_line line_at(const rfi_rows *rows, const rfi_operand *operand, sort_segment segment) {
+    char *row = rfi_row_address(rows, operand, segment.row);
+    return (rfi_line){row + segment.start * operand->step, operand->step, operand->size};
+}
+
 static void sort_one(sorting *work, sort_segment segment) {
     const sort_problem *problem = work->problem;
-    work->x = sort_line(problem, &problem->x, segment);
-    work->values = sort_line(problem, &problem->values, segment);
+    work->x = line_at(&problem->segments.rows, &problem->x, segment);
+    work->values = line_at(&problem->segments.rows, &problem->values, segment);
     work->indices = sort_line(problem, &problem->indices, segment);
     work->length = segment.length;
     if (work->length * 4 > (int64_t)(VECTORS_TO_COUNT * sizeof(simd))) {

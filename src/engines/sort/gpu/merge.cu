@@ -66,7 +66,7 @@ RFI_INLINE void sort_between_offsets(merge_variant of, const sort_job *job, uint
 
 #include "constants.h"
 
-KERNEL(SORT_MERGE_THREADS(SPEC_TYPE, SPEC_ITEMS), 1)
+KERNEL(SORT_MOST_THREADS, 1)
 sort_merge(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
            PARAMETER rfi_context context) {
     extern __shared__ __align__(16) uint32_t shared[];

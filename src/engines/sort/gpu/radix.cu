@@ -8,7 +8,7 @@
 #include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/tiles.cuh"
 
-enum { MOST_ITEMS = 32, STORE_BATCH = 4 };
+enum { MOST_ITEMS = 32, STORE_BATCH = 8 };
 
 /* These are the kernel's constants. */
 typedef struct radix_variant {
@@ -51,11 +51,8 @@ RFI_INLINE bool warp_is_busy(radix_variant of, const radix_tile *tile) {
 }
 
 /* Leaves `item` as it is unless it is wanted. */
-RFI_INLINE uint64_t load_item(radix_variant of, bool is_wanted, int32_t size, const char *address, uint64_t item) {
+RFI_INLINE uint64_t load_item(bool is_wanted, int32_t size, const char *address, uint64_t item) {
     pack words = {{(uint32_t)item, (uint32_t)(item >> 32)}};
-    if (of.dev & 4 && size == 4)
-        asm volatile("{ .reg .pred wanted; .reg .b64 pol; createpolicy.fractional.L2::evict_first.b64 pol, 1.0; setp.ne.u32 wanted, %1, 0; @wanted ld.global.L2::cache_hint.u32 %0, [%2], pol; }" : "+r"(words.words[0]) : "r"((uint32_t)is_wanted), "l"(address));
-    else
     load_pack_if(is_wanted, size, 1, address, &words);
     return size == 8 ? element_in_words(8, words.words, 0) : words.words[0];
 }
@@ -77,9 +74,9 @@ RFI_INLINE void load_tile(radix_variant of, const radix_tile *tile, held_element
     tile_source from = source_of(of, tile, true);
 #pragma unroll
     for (int32_t i = 0; i < of.items; i++) {
-        mine->bits[i] = load_item(of, i < from.bits_present, rfi_size_of(of.type), from.bits, 0);
+        mine->bits[i] = load_item(i < from.bits_present, rfi_size_of(of.type), from.bits, 0);
         if (of.is_indexed)
-            mine->positions[i] = load_item(of, i < from.positions_present, 4, from.positions, 0);
+            mine->positions[i] = load_item(i < from.positions_present, 4, from.positions, 0);
         from.bits = pinned((char *)from.bits + WARP_SIZE * tile->from.bits.step);
         from.positions = pinned((char *)from.positions + WARP_SIZE * tile->from.positions.step);
     }
@@ -185,10 +182,27 @@ RFI_INLINE uint32_t keep_agreeing(uint32_t peers, uint32_t word, uint32_t bit) {
     return peers;
 }
 
+RFI_INLINE uint32_t keep_agreeing2(uint32_t peers, uint32_t word, uint32_t bit, uint32_t ones) {
+    asm volatile("{ .reg .pred a, b; .reg .b32 x, y;\n"
+                 "  and.b32 x, %1, %2; setp.ne.u32 a, x, 0; vote.sync.ballot.b32 x, a, 0xffffffff; @!a mad.lo.u32 x, x, %4, %4;\n"
+                 "  and.b32 y, %1, %3; setp.ne.u32 b, y, 0; vote.sync.ballot.b32 y, b, 0xffffffff; @!b mad.lo.u32 y, y, %4, %4;\n"
+                 "  lop3.b32 %0, %0, x, y, 0x80; }"
+                 : "+r"(peers)
+                 : "r"(word), "r"(bit), "r"(2 * bit), "r"(ones));
+    return peers;
+}
+
 /* Returns the lanes whose digit equals this lane's. A ballot for each bit is faster than the match
  * instruction, which takes a turn for each distinct value. */
-RFI_INLINE uint32_t match_digit(uint32_t digit) {
+RFI_INLINE uint32_t match_digit(radix_variant of, uint32_t digit) {
     uint32_t peers = ALL_LANES;
+    if (of.dev & 2) {
+        uint32_t ones = -gridDim.z;
+#pragma unroll
+    for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 4)
+        peers = keep_agreeing2(peers, digit, bit, ones);
+    return peers;
+    }
 #pragma unroll
     for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 2)
         peers = keep_agreeing(peers, digit, bit);
@@ -201,7 +215,7 @@ RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *
     const int32_t size = rfi_size_of(of.type);
 #pragma unroll
     for (int32_t i = 0; i < of.items; i++) {
-        uint32_t peers = match_digit(held_digit(mine, i));
+        uint32_t peers = match_digit(of, held_digit(mine, i));
         uint32_t *counter = &counters[held_digit(mine, i)];
         uint32_t place = *counter + __popc(peers & lanes_before());
         __syncwarp();
@@ -211,9 +225,9 @@ RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *
         rfi_store_bits(size, tables.bits + place * size, mine->bits[i]);
         if (of.is_indexed)
             tables.positions[place] = mine->positions[i];
-        mine->bits[i] = load_item(of, i < next.bits_present, size, next.bits + i * WARP_SIZE * size, mine->bits[i]);
+        mine->bits[i] = load_item(i < next.bits_present, size, next.bits + i * WARP_SIZE * size, mine->bits[i]);
         if (of.is_indexed)
-            mine->positions[i] = load_item(of, i < next.positions_present, 4, next.positions + i * WARP_SIZE * 4, mine->positions[i]);
+            mine->positions[i] = load_item(i < next.positions_present, 4, next.positions + i * WARP_SIZE * 4, mine->positions[i]);
     }
 }
 
@@ -227,7 +241,7 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
     else
         ids = tile->ids;
     uint32_t count = tile->count, room = tile->room;
-    const uint32_t batch = index_size ? STORE_BATCH : 1;
+    const uint32_t batch = index_size ? (of.dev & 4 ? 8 : 4) : 1;
     RFI_ROLLED
     for (uint32_t first = threadIdx.x; first < count; first += batch * of.threads) {
         uint64_t bits[STORE_BATCH];
@@ -270,7 +284,7 @@ RFI_INLINE void clear_histograms(const sort_job *job) {
 
 #include "constants.h"
 
-KERNEL(SPEC_THREADS, SPEC_BLOCKS)
+KERNEL(SPEC_THREADS, SORT_PASS_THREADS / SPEC_THREADS)
 sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
            PARAMETER rfi_context context) {
     extern __shared__ __align__(16) uint32_t shared[];
@@ -320,7 +334,7 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
         if (is_busy)
             scatter_in_tile(of, tables, counters, &mine, source_of(of, next, is_loaded));
         if (has_value && tile->earlier_tiles > 0) {
-            uint32_t slot = look_back(tile, threadIdx.x, SPEC_DEV & 1 ? 8 : SPEC_DEV & 2 ? 16 : 4);
+            uint32_t slot = look_back(tile, threadIdx.x);
             publish(tile, threadIdx.x, STATUS_PLACED | slot + run.length);
             set_shift(&job, tables, run, slot);
         }

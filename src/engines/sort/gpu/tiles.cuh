@@ -30,21 +30,26 @@ RFI_INLINE bool is_contiguous(element_list list) {
     return list.bits.step == list.bits.size && list.positions.step == list.positions.size;
 }
 
-/* Returns where a segment lies when `passes_left` are still to come. The passes alternate between
- * the workspace and the outputs, or a second list if the outputs are too short. */
+/* Returns where a segment lies when `passes_left` are still to come. Until the end a position takes
+ * four bytes. */
 RFI_INLINE element_list list_of(const sort_job *job, sort_segment segment, uint32_t passes_left) {
     const sort_problem *problem = job->problem;
-    if (passes_left == 0 || (passes_left % 2 == 0 && job->settings->lists < 2)) {
+    uint32_t place = passes_left % 2 ? SORT_IN_WORKSPACE : job->settings->second_list;
+    if (passes_left == 0 || place == SORT_IN_OWN_ROW) {
         rfi_line indices = sort_line(problem, &problem->indices, segment);
         if (passes_left > 0)
             indices = {indices.first, indices.step == indices.size ? 4 : indices.step, 4};
         return {sort_line(problem, &problem->values, segment), indices};
     }
-    char *list = job->workspace + job->settings->lists_offset +
-                 (passes_left % 2 ? 0 : sort_list_bytes(problem));
+    char *bits = problem->values.data, *positions = problem->indices.data;
+    if (place == SORT_IN_WORKSPACE) {
+        bits = job->workspace + job->settings->lists_offset +
+               (passes_left % 2 ? 0 : sort_list_bytes(problem));
+        positions = bits + sort_key_bytes(problem);
+    }
     int64_t first = segment.row * segment.length + segment.start;
-    return {{list + first * problem->x.size, problem->x.size, problem->x.size},
-            {list + sort_key_bytes(problem) + first * 4, 4, 4}};
+    return {{bits + first * problem->x.size, problem->x.size, problem->x.size},
+            {positions + first * 4, 4, 4}};
 }
 
 typedef struct radix_tile {
@@ -118,10 +123,11 @@ RFI_INLINE void publish(const radix_tile *tile, uint32_t value, uint32_t status)
 
 /* Returns the slot where the tile's run of a digit value starts. The words of a few tiles are asked
  * for at once, since each is a round trip to L2. A segment's first tile is never merely counted. */
-RFI_INLINE uint32_t look_back(const radix_tile *tile, uint32_t value, const uint32_t BATCH) {
+RFI_INLINE uint32_t look_back(const radix_tile *tile, uint32_t value) {
+    enum { BATCH = 4 };
     const uint32_t *nearest = tile->status + value - SORT_RADIX;
     for (uint32_t slot = 0, left = tile->earlier_tiles;; left -= BATCH) {
-        uint32_t words[16];
+        uint32_t words[BATCH];
 #pragma unroll
         for (int32_t i = 0; i < BATCH; i++)
             words[i] = i < left ? load_relaxed(nearest - i * SORT_RADIX) : 0;
