@@ -10,10 +10,12 @@ from tests.norm import calls as norm
 from tests.reduce import calls as reduce
 from tests.rope import calls as rope
 from tests.sample import calls as sample
+from tests.sort import calls as sort
 from tests.topk import calls as topk
 
 CALLS = {
     "topk": topk.TOPK,
+    "sort": sort.SORT,
     "reduce": reduce.REDUCE,
     "argmax": reduce.ARGMAX,
     "argmin": reduce.ARGMIN,

@@ -1,7 +1,5 @@
 /* CUB's three ways to find the largest keys of each row and their positions, behind a C interface.
- *
- * Each entry point follows CUB's convention: with `temp` null it only sets `temp_bytes`. Otherwise
- * it enqueues on `stream` and never waits, so it can be captured. It returns a cudaError_t. */
+ * None of them waits, so each can be captured. */
 #include <cub/device/device_batched_topk.cuh>
 #include <cub/device/device_segmented_radix_sort.cuh>
 #include <cub/device/device_topk.cuh>
@@ -10,24 +8,7 @@
 #include <cuda/stream>
 #include <cuda_bf16.h>
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
-
-struct Call {
-    void *temp;
-    size_t temp_bytes;
-    cudaStream_t stream;
-    const void *keys;
-    const int *ids; /* what each key carries; null in a top-k means its position in the row */
-    void *values;
-    int *indices;
-    const int *begins; /* the sort's segments */
-    const int *ends;
-    int bfloat16; /* otherwise float32 */
-    int rows;
-    int length;
-    int k;
-    int parts; /* the batched top-k cuts each row into this many segments */
-};
+#include "cub_call.cuh"
 
 namespace {
 

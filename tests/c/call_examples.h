@@ -49,6 +49,8 @@ static const example examples[] = {
     {"topk", IN_WINDOWS "k=K values=float32[BRK] indices=int64[BRK] row_k=int32[BR]<K "
                         "ids=int32[BRL]<L"},
     {"topk", BY_OFFSETS "k=K values=int16[RK] indices=int64[RK] order=1"},
+    {"sort", "x=bfloat16[RL] values=bfloat16[RL] indices=int32[RL] descending=1 | R=1 L=70000"},
+    {"sort", BY_OFFSETS "values=int16[L]"},
     {"reduce", "x=float32[RL] op=2 out=float32[R]"},
     {"reduce", IN_WINDOWS "out=float32[BR] indices=int32[BR] empty=0.5"},
     {"reduce", BY_OFFSETS "op=3 out=float64[R] | L=524288"},

@@ -37,7 +37,7 @@ static const scenario scenarios[] = {
     {"pairs", 401, 13, 5, TIES, STRIDED, true, NULL},
     {"pairs", 3, 301, 310, NOISE, STRIDED, true, NULL},
     {"pairs", 5, 30, 9, TIES, BAD_OFFSETS, false, NULL},
-    {"radix,blocks=2", 2, 9001, 7000, TIES, STRIDED, false, NULL},
+    {"radix", 2, 17001, 9000, TIES, STRIDED, false, NULL},
     {"radix", 1, 3001, 3100, NOISE, PLAIN, true, NULL},
     {"block", 2, 20001, 300, NOISE, PLAIN, false, NULL},
     {"block", 2, 3001, 2500, TIES, PLAIN, false, NULL},

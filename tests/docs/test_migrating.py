@@ -46,6 +46,11 @@ def gradient(function):
 
 
 def test_numpy_selection():
+    same(np.sort(TIED, 0), rf.sort(TIED, axis=0))
+    same(np.argsort(TIED, kind="stable"), rf.sort(TIED, return_indices=True).indices)
+    refuses(rf.sort, TIED, axis=None)
+    segment_of = np.repeat(range(3), np.diff(CUTS))
+    same(TIED[0][np.lexsort((TIED[0], segment_of))], rf.sort(TIED[0], offsets=CUTS))
     same(np.argsort(TIED, kind="stable")[:, :4], rf.topk(TIED, 4, largest=False).indices)
     same(rf.topk(TIED[0], 6, largest=False).indices, [*np.argsort(TIED[0], kind="stable"), -1])
     same(np.argsort(-TIED, kind="stable")[:, :2], [[0, 2], [2, 0]])
@@ -107,7 +112,8 @@ def test_torch_selection_and_reductions():
     ours = rf.topk(x.T, 2, axis=0, order="any")
     same(x.T.topk(2, 0, sorted=False).indices.sort(0).values, ours.indices.sort(0).values)
     refuses(x.topk, 6)
-    same(torch.stack(x.sort(descending=True, stable=True)), torch.stack(rf.topk(x, 5)))
+    ours = rf.sort(x, descending=True, return_indices=True)
+    same(torch.stack(x.sort(descending=True, stable=True)), torch.stack(ours))
 
     for op in ("max", "min"):
         same(torch.stack(getattr(x, op)(1)), torch.stack(rf.reduce(x, op, return_indices=True)))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rowfold._frameworks.lookup import framework_of
-from rowfold._ops import attention, gemm, move, norm, reduce, rope, sample, topk, transpose
+from rowfold._ops import attention, gemm, move, norm, reduce, rope, sample, sort, topk, transpose
 from rowfold._ops.aggregate_forward import aggregated_shape
 from rowfold._ops.fold import fold_outputs
 
@@ -26,6 +26,7 @@ F16, F32, F64, I32, I64 = "float16", "float32", "float64", "int32", "int64"
 RULES = [
     (topk.topk_outputs, (X, 4, -2, None, I32), [([2, 4, 8], F16), ([2, 4, 8], I32)]),
     (topk.topk_outputs, (described(F16, 9), 4, -1, OFFSETS, I64), [([6, 4], F16), ([6, 4], I64)]),
+    (sort.sort_outputs, (X, I32), [([2, 3, 8], F16), ([2, 3, 8], I32)]),
     (sample.sample_outputs, (X, True, I64), [([2, 3], I64), ([2, 3], F32)]),
     (reduce.argmax_outputs, (X, None, I32), [([2, 3], I32)]),
     (reduce.popcount_outputs, (described(I32, 2, 3, 8), False), [([2, 8], I64)]),

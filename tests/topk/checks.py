@@ -10,7 +10,7 @@ from tests.topk.reference import reference
 TOPK_BACKENDS = [
     *UNFORCED,
     *forced("lane", "warp", "block", "cluster", "grid", "ragged", "sieve"),
-    *forced("copy", "pairs", "radix,blocks=2"),
+    *forced("copy", "pairs", "radix"),
     *forced("block", "grid", chip="sm_80"),
     *OLDER_GPUS,
 ]

@@ -16,7 +16,7 @@ static const struct {
     int32_t pairs_length, idle_pairs_length, pairs_slots;
     int32_t lane_row_bytes, unstaged_lane_length, lane_column_length, tiny_k;
     int32_t warp_row_bytes, busy_warp_row_bytes, small_k, idle_warp_k;
-    int32_t few_segments, sieve_bytes, radix_k;
+    int32_t few_segments, sieve_bytes;
 } policy = {
     .idle_rows = 2,         /* Up to this many rows leave the GPU idle. */
     .warp_rows = 4,         /* This many keep it busy with warps, */
@@ -40,7 +40,6 @@ static const struct {
 
     .few_segments = 16,     /* With offsets, up to this many segments are planned like rows. */
     .sieve_bytes = 4 << 20, /* From this size of input, the sieve's three launches pay. */
-    .radix_k = 3072,        /* A k under this, for each byte of a key, is sorted on chip. */
 };
 
 #define KNOB(member, ...) {#member, offsetof(topk_overrides, member), __VA_ARGS__}
@@ -79,36 +78,6 @@ static int32_t most_for_a_lane(const topk_planner *self) {
 
 static bool fits_a_lane(const topk_planner *self) {
     return self->problem->k <= most_for_a_lane(self) && self->longest <= TOPK_LANE_MAX_LENGTH;
-}
-
-/* Returns what rules out a radix sort, or NULL. */
-static const char *radix_obstacle(const topk_problem *problem) {
-    if (problem->order != TOPK_BY_VALUE)
-        return "another order";
-    return problem->mask.size ? "a mask" : problem->segments.windowed ? "segments" : NULL;
-}
-
-static rf_status plan_radix(const topk_planner *self) {
-    const char *obstacle = radix_obstacle(self->problem);
-    if (obstacle)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy radix needs whole rows and order value, got %s",
-                        obstacle);
-    int64_t parts = rfi_max(2 * self->gpu->multiprocessors / self->rows, 1);
-    rfi_topk_add_radix(self, rfi_or_else(self->forced.blocks, parts));
-    return RF_OK;
-}
-
-/* Both costs are counted in passes over an element. The radix sort's lists may take four times
- * the memory of the outputs. */
-static bool radix_beats_merging(const topk_planner *self) {
-    int64_t length = self->longest, k = rfi_min(self->problem->k, length);
-    if (k < policy.radix_k * self->element_bytes)
-        return false;
-    int64_t merges =
-        rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * TOPK_MERGE_RUN) + 1));
-    int64_t list_bytes = rfi_topk_radix_lists(self) * rfi_rank_bytes(self->problem->type) * length;
-    return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
-           list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
 }
 
 static bool has_rows_for(const topk_planner *self, int64_t each_multiprocessor) {
@@ -160,7 +129,7 @@ static bool suits_the_sieve(const topk_planner *self) {
 static int32_t choose_strategy(const topk_planner *self) {
     if (is_only_a_copy(self))
         return COPY;
-    if (!radix_obstacle(self->problem) && radix_beats_merging(self))
+    if (rfi_topk_suits_sorting(self))
         return RADIX;
     if (suits_lanes(self))
         return LANE;
@@ -206,7 +175,7 @@ static rf_status check_strategy(const topk_planner *self, int32_t strategy) {
 static rf_status plan_strategy(topk_planner *self, int32_t strategy) {
     switch (strategy) {
     case COPY:
-        rfi_topk_plan_copy(self);
+        rfi_topk_plan_copy(self, false);
         return RF_OK;
     case PAIRS:
         rfi_topk_plan_pairs(self);
@@ -222,7 +191,7 @@ static rf_status plan_strategy(topk_planner *self, int32_t strategy) {
     case SIEVE:
         return rfi_topk_plan_sieve(self);
     case RADIX:
-        return plan_radix(self);
+        return rfi_topk_plan_sort(self);
     default:
         return rfi_topk_plan_teams(self, strategy);
     }

@@ -27,23 +27,17 @@ static const rfi_kernel warp_kernel = {
                   "SPEC_SORTED"},
     .faults = &select_faults,
 };
-static const rfi_kernel radix_kernel = {
-    .name = "topk_radix",
-    .source = RFI_EMBEDDED("engines/select/gpu/radix.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_STAGE", "SPEC_READS_X"},
-    .faults = &select_faults,
-};
 
 enum { RFI_SMALL_LAUNCH_BLOCKS = 32, VECTOR_BYTES = 16, BANK_ROW_BYTES = 128 };
 
 /* Even a very short row gets eight lanes, so that each access fills a sector. */
-void rfi_topk_plan_copy(const topk_planner *self) {
+void rfi_topk_plan_copy(const topk_planner *self, bool only_pads) {
     int64_t k = self->problem->k;
     int64_t slots =
         rfi_power_of_two_above(rfi_min(k, (int64_t)TOPK_COPY_THREADS * TOPK_COPY_SLOTS));
     int64_t lanes = rfi_max(slots / TOPK_COPY_SLOTS, rfi_min(slots, 8));
     topk_copy_settings settings = {(uint32_t)rfi_log2(lanes),
-                                   rfi_divide_up(k, lanes * TOPK_COPY_SLOTS)};
+                                   rfi_divide_up(k, lanes * TOPK_COPY_SLOTS), only_pads};
     rfi_add_step(self->plan, (rfi_variant){&copy_kernel, {self->problem->x.size, self->is_plain}},
                  rfi_divide_up(self->rows * settings.pieces, TOPK_COPY_THREADS / lanes),
                  TOPK_COPY_THREADS, &settings, sizeof settings);
@@ -58,34 +52,6 @@ void rfi_topk_plan_pairs(const topk_planner *self) {
                  rfi_divide_up(self->rows, settings.rows), (int32_t)threads, &settings,
                  sizeof settings)
         ->shared_bytes = (int32_t)topk_rank_bytes(self, threads);
-}
-
-int64_t rfi_topk_radix_lists(const topk_planner *self) {
-    return rfi_min(self->problem->x.size - 1, 2);
-}
-
-void rfi_topk_add_radix(const topk_planner *self, int64_t parts) {
-    rfi_type type = self->problem->type;
-    int64_t tile = topk_radix_tile(type), lists[2] = {0};
-    int64_t part_length = rfi_round_up(rfi_divide_up(rfi_max(self->longest, 1), parts), tile);
-    parts = rfi_max(rfi_divide_up(self->longest, part_length), 1);
-    rfi_add_workspace(self->plan,
-                      self->rows * parts * TOPK_RADIX_DIGITS * (int64_t)sizeof(uint32_t));
-    for (int64_t list = 0; list < rfi_topk_radix_lists(self); list++)
-        lists[list] =
-            rfi_add_workspace(self->plan, topk_rank_bytes(self, self->rows * self->longest));
-
-    for (int32_t byte = 0; byte < rfi_size_of(type); byte++) {
-        topk_radix_settings settings = {(uint32_t)parts, (uint32_t)part_length, 8 * (uint32_t)byte,
-                                        lists[(byte + 1) % 2], lists[byte % 2]};
-        rfi_variant variant = {&radix_kernel, {type, TOPK_RADIX_COUNT, byte == 0}};
-        rfi_add_step(self->plan, variant, self->rows * parts, TOPK_RADIX_THREADS, &settings,
-                     sizeof settings);
-        variant.constants[1] = byte + 1 < rfi_size_of(type) ? TOPK_RADIX_MOVE : TOPK_RADIX_WRITE;
-        rfi_add_step(self->plan, variant, self->rows * parts, TOPK_RADIX_THREADS, &settings,
-                     sizeof settings)
-            ->shared_bytes = (int32_t)(sizeof(topk_radix_tables) + topk_rank_bytes(self, tile));
-    }
 }
 
 static const struct {

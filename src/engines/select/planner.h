@@ -42,7 +42,7 @@ RFI_INLINE int64_t topk_neighbouring_rows(const topk_planner *self) {
 }
 
 /* plan_short.c has the kernels in which a thread or a warp takes a row. */
-void rfi_topk_plan_copy(const topk_planner *self);
+void rfi_topk_plan_copy(const topk_planner *self, bool only_pads);
 void rfi_topk_plan_pairs(const topk_planner *self);
 void rfi_topk_plan_lanes(const topk_planner *self);
 void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing);
@@ -50,8 +50,10 @@ bool rfi_topk_lanes_can_stage(const topk_planner *self);
 
 /* Returns how many vectors a row of this length may touch. */
 int64_t rfi_topk_row_vectors(const topk_planner *self, int64_t length);
-void rfi_topk_add_radix(const topk_planner *job, int64_t parts);
-int64_t rfi_topk_radix_lists(const topk_planner *job);
+
+/* plan_sort.c hands whole rows to the sorting engine. That pays where k is much of a row. */
+bool rfi_topk_suits_sorting(const topk_planner *self);
+rf_status rfi_topk_plan_sort(const topk_planner *self);
 
 /* plan_teams.c has those in which blocks do. */
 rf_status rfi_topk_plan_teams(topk_planner *self, int32_t kind);

@@ -54,12 +54,23 @@ RFI_INLINE double as_float64(entry of) {
     return __hiloint2double(of.words[1], of.words[0]);
 }
 
+/* Returns the top word of the difference of two entries of three words. Those words have 16 bits, so
+ * its sign compares the entries, in under half the instructions of a 128-bit comparison. */
+RFI_INLINE int32_t top_of_difference(entry a, entry b) {
+    int32_t top;
+    asm("{ .reg .u32 unused; sub.cc.u32 unused, %1, %4; subc.cc.u32 unused, %2, %5;\n"
+        "  subc.u32 %0, %3, %6; }"
+        : "=r"(top)
+        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(b.words[0]), "r"(b.words[1]),
+          "r"(b.words[2]));
+    return top;
+}
+
 RFI_INLINE bool is_greater(rfi_type type, entry a, entry b) {
-    uint64_t first = entry_bits(type, a), second = entry_bits(type, b);
     if (entry_words(type) == 3)
-        return ((unsigned __int128)a.words[2] << 64 | first) >
-               ((unsigned __int128)b.words[2] << 64 | second);
-    return is_like_float64(type) ? as_float64(a) > as_float64(b) : first > second;
+        return top_of_difference(b, a) < 0;
+    return is_like_float64(type) ? as_float64(a) > as_float64(b)
+                                 : entry_bits(type, a) > entry_bits(type, b);
 }
 
 RFI_INLINE entry pick_entry(rfi_type type, bool takes_greater, entry a, entry b) {
