@@ -4,4 +4,4 @@
 #include "options.h"
 
 extern const cli_command info_command, topk_command, reduce_command, argmax_command, argmin_command,
-    popcount_command, aggregate_command, sample_command;
+    popcount_command, aggregate_command, sample_command, quantile_command;

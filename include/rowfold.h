@@ -17,6 +17,7 @@
 #include "rowfold/memory.h"
 #include "rowfold/move.h"
 #include "rowfold/norm.h"
+#include "rowfold/quantile.h"
 #include "rowfold/reduce.h"
 #include "rowfold/reflect.h"
 #include "rowfold/rope.h"

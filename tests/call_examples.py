@@ -7,6 +7,7 @@ from tests.elementwise import calls as elementwise
 from tests.gemm import calls as gemm
 from tests.move import calls as move
 from tests.norm import calls as norm
+from tests.quantile import calls as quantile
 from tests.reduce import calls as reduce
 from tests.rope import calls as rope
 from tests.sample import calls as sample
@@ -14,6 +15,7 @@ from tests.topk import calls as topk
 
 CALLS = {
     "topk": topk.TOPK,
+    "quantile": quantile.QUANTILE,
     "reduce": reduce.REDUCE,
     "argmax": reduce.ARGMAX,
     "argmin": reduce.ARGMIN,

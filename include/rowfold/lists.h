@@ -1,4 +1,4 @@
-/* These types pass a list of arrays as one argument. */
+/* These types pass a list of arrays, or of numbers, as one argument. */
 #ifndef ROWFOLD_LISTS_H
 #define ROWFOLD_LISTS_H
 
@@ -32,5 +32,11 @@ typedef struct rf_matrices {
      * Otherwise it lies on the host, and is copied before the call returns. */
     bool on_device;
 } rf_matrices;
+
+/* An rf_reals lists numbers that lie on the host. They are copied before the call returns. */
+typedef struct rf_reals {
+    const double *values;
+    int64_t count;
+} rf_reals;
 
 #endif

@@ -15,6 +15,7 @@ typedef enum rf_field_kind {
     RF_FIELD_SCALAR = 4,   /* rf_scalar; it may be a tensor if the field has `types` */
     RF_FIELD_VIEWS = 5,    /* rf_views */
     RF_FIELD_MATRICES = 6, /* rf_matrices */
+    RF_FIELD_REALS = 7,    /* rf_reals */
 } rf_field_kind;
 
 /* Each of these bits stands for a family of element types. */

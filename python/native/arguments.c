@@ -297,6 +297,17 @@ static fill_result read_matrices(const argument *given, arguments *call, const a
     return result;
 }
 
+static fill_result read_reals(const argument *given, arguments *call, rf_reals *member) {
+    member->count = PyTuple_Size(given->value);
+    if (member->count <= 0)
+        return member->count < 0 ? FAILED : FILLED;
+    double *values = new_table(call, member->count, sizeof *values);
+    member->values = values;
+    for (Py_ssize_t i = 0; values && !PyErr_Occurred() && i < member->count; i++)
+        values[i] = PyFloat_AsDouble(item_of(given, i).value);
+    return PyErr_Occurred() ? FAILED : FILLED;
+}
+
 static fill_result read_integer(const argument *given, int64_t *member) {
     if (!PyIndex_Check(given->value))
         return refuse(PyExc_TypeError, given, "be an integer", given->value);
@@ -376,6 +387,8 @@ static fill_result read_argument(const argument *given, arguments *call,
         return read_views(given, call, source, member);
     case RF_FIELD_MATRICES:
         return read_matrices(given, call, source, member);
+    case RF_FIELD_REALS:
+        return read_reals(given, call, member);
     case RF_FIELD_FLAG:
         break;
     }

@@ -33,7 +33,7 @@ typedef struct arguments {
     uint64_t args[MAX_ARGS_BYTES / 8];
     int32_t array_count, table_count;
     held_array arrays[MAX_FIELDS];
-    void *tables[MAX_FIELDS]; /* of addresses or matrices */
+    void *tables[MAX_FIELDS]; /* of addresses, matrices or numbers */
 } arguments;
 
 typedef enum { FILLED, FAILED, NOT_FAST } fill_result; /* FAILED has set an exception */

@@ -205,6 +205,8 @@ static const char *kind_of(const rf_field *field) {
     static const char *const kinds[] = {"tensor", "integer", "flag", "choice", "number"};
     if (field->kind == RF_FIELD_SCALAR && field->types)
         return "number or tensor";
+    if (field->kind == RF_FIELD_REALS)
+        return "numbers";
     if (field->kind == RF_FIELD_VIEWS || field->kind == RF_FIELD_MATRICES)
         return field->written ? "outputs" : "tensors";
     return field->written ? "output" : kinds[field->kind];

@@ -14,6 +14,7 @@ from ._ops.elementwise import add, convert, silu_mul
 from ._ops.gemm import grouped_gemm, linear, linear_argmax
 from ._ops.move import copy_blocks, gather_rows, kv_cache_write
 from ._ops.norm import rms_norm
+from ._ops.quantile import quantile
 from ._ops.reduce import argmax, argmin, popcount, reduce
 from ._ops.rope import qkv_prepare, rope
 from ._ops.sample import sample
@@ -54,6 +55,7 @@ __all__ = [
     "plan",
     "popcount",
     "qkv_prepare",
+    "quantile",
     "reduce",
     "rms_norm",
     "rope",

@@ -10,6 +10,7 @@ _Kind: TypeAlias = Literal[
     "choice",
     "number",
     "number or tensor",
+    "numbers",
     "tensors",
     "outputs",
 ]

@@ -6,6 +6,7 @@
 #include "ops/gemm/gemm.h"
 #include "ops/move/move.h"
 #include "ops/norm/norm.h"
+#include "ops/quantile/quantile.h"
 #include "ops/reduce/reduce.h"
 #include "ops/rope/rope.h"
 #include "ops/sample/sample.h"
@@ -13,6 +14,7 @@
 
 static const rf_operation *const operations[] = {
     &rfi_topk_operation,
+    &rfi_quantile_operation,
     &rfi_reduce_operation,
     &rfi_argmax_operation,
     &rfi_argmin_operation,

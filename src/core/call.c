@@ -22,6 +22,7 @@ static rf_status check_reserved_args(const rfi_call *call) {
     size_t size = last->kind == RF_FIELD_SCALAR     ? sizeof(rf_scalar)
                   : last->kind == RF_FIELD_VIEWS    ? sizeof(rf_views)
                   : last->kind == RF_FIELD_MATRICES ? sizeof(rf_matrices)
+                  : last->kind == RF_FIELD_REALS    ? sizeof(rf_reals)
                                                     : 8;
     size_t used = last->offset / 8 + size / 8;
     return check_reserved("args", (const uint64_t *)call->args + used,
@@ -62,12 +63,17 @@ static rf_status check_tensor(rfi_call *call, const rf_field *field) {
     return call->exec->plan ? RF_OK : rfi_check_data(field->name, tensor);
 }
 
+static rf_status check_count(const rf_field *field, int64_t count) {
+    if (count >= 0)
+        return RF_OK;
+    return RFI_FAIL(RF_ERROR_VALUE, "%s must have a count of at least 0, got %" PRId64, field->name,
+                    count);
+}
+
 /* `like` stands for the views that the table lists. */
 static rf_status check_table(rfi_call *call, const rf_field *field, const rf_tensor *like,
                              const void *table, int64_t count, bool on_device) {
-    if (count < 0)
-        return RFI_FAIL(RF_ERROR_VALUE, "%s must have a count of at least 0, got %" PRId64,
-                        field->name, count);
+    RFI_TRY(check_count(field, count));
     if (count == 0)
         return RF_OK;
     RFI_TRY(check_layout(call, field, like));
@@ -94,6 +100,13 @@ static rf_status check_matrices(rfi_call *call, const rf_field *field) {
     const rf_matrices *list = rfi_member(call->args, field);
     rf_tensor like = {.device = list->device, .dtype = list->dtype};
     return check_table(call, field, &like, list->table, list->count, list->on_device);
+}
+
+static rf_status check_reals(const rfi_call *call, const rf_field *field) {
+    const rf_reals *list = rfi_member(call->args, field);
+    if (list->count > 0 && !list->values)
+        return RFI_FAIL(RF_ERROR_VALUE, "%s must have values, got NULL", field->name);
+    return check_count(field, list->count);
 }
 
 static rf_status check_integer(const rfi_call *call, const rf_field *field) {
@@ -146,6 +159,8 @@ static rf_status check_field(rfi_call *call, const rf_field *field) {
         return check_views(call, field);
     case RF_FIELD_MATRICES:
         return check_matrices(call, field);
+    case RF_FIELD_REALS:
+        return check_reals(call, field);
     case RF_FIELD_FLAG:
         break;
     }
@@ -176,6 +191,8 @@ static void append_field(rfi_text *line, const rfi_call *call, const rf_field *f
         rfi_append(line, " %s=%" PRId64, field->name, ((const rf_views *)value)->count);
     } else if (field->kind == RF_FIELD_MATRICES) {
         rfi_append(line, " %s=%" PRId64, field->name, ((const rf_matrices *)value)->count);
+    } else if (field->kind == RF_FIELD_REALS) {
+        rfi_append(line, " %s=[%" PRId64 "]", field->name, ((const rf_reals *)value)->count);
     } else if (field->kind == RF_FIELD_INTEGER) {
         rfi_append(line, " %s=%" PRId64, field->name, *(const int64_t *)value);
     } else if (field->kind == RF_FIELD_CHOICE) {

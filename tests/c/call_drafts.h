@@ -84,7 +84,8 @@ static inline int32_t field_named(const rf_operation *operation, const char *nam
 }
 
 static inline bool is_list(const rf_field *field) {
-    return field->kind == RF_FIELD_VIEWS || field->kind == RF_FIELD_MATRICES;
+    return field->kind == RF_FIELD_VIEWS || field->kind == RF_FIELD_MATRICES ||
+           field->kind == RF_FIELD_REALS;
 }
 
 static inline int64_t size_named(char letter, const int64_t *sizes) {

@@ -6,8 +6,9 @@
  *   ids=int32[T]<R       whose entries lie under a size
  *   offsets=int64[r]^L   whose entries ascend from 0 to a size
  *
- * A list has N such tensors. Fields left out are zero. After a bar come sizes for a second, large
- * call, where the CPU cuts a long input into parts that need memory and threads of their own. */
+ * A list has N such tensors or numbers. Fields left out are zero. After a bar come sizes for a
+ * second, large call, where the CPU cuts a long input into parts that need memory and threads of
+ * their own. */
 #pragma once
 
 #include <stdint.h>
@@ -49,6 +50,9 @@ static const example examples[] = {
     {"topk", IN_WINDOWS "k=K values=float32[BRK] indices=int64[BRK] row_k=int32[BR]<K "
                         "ids=int32[BRL]<L"},
     {"topk", BY_OFFSETS "k=K values=int16[RK] indices=int64[RK] order=1"},
+    {"quantile", "x=bfloat16[RL] q=0.9 out=bfloat16[NR] | R=1 L=524288"},
+    {"quantile", IN_WINDOWS "q=0.5 method=3 out=float32[NBR] empty=0.5"},
+    {"quantile", BY_OFFSETS "q=1.0 method=4 out=float64[NR]"},
     {"reduce", "x=float32[RL] op=2 out=float32[R]"},
     {"reduce", IN_WINDOWS "out=float32[BR] indices=int32[BR] empty=0.5"},
     {"reduce", BY_OFFSETS "op=3 out=float64[R] | L=524288"},

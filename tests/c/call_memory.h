@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "call_drafts.h"
+#include "core/scalar.h"
 #include "core/tensor.h"
 
 enum { POISON = 0x5a };
@@ -191,6 +192,15 @@ static inline rf_matrices new_matrices(built_call *call, const draft *sketch, in
                          field->flaw == TABLE_ON_DEVICE};
 }
 
+/* The draft's number comes first, and each of the others is half of the one before. */
+static inline rf_reals new_reals(built_call *call, draft_field field) {
+    field.flaw = field.flaw == TABLE_ON_DEVICE ? SOUND : field.flaw;
+    double *values = new_table(call, &field, sizeof *values);
+    for (int32_t i = 0; values && i < field.count; i++)
+        values[i] = ldexp(rfi_real_of(field.number), -i);
+    return (rf_reals){values, field.count};
+}
+
 static inline const rf_tensor *place_tensor(built_call *call, const draft *sketch, int32_t index,
                                             char *shared) {
     const draft_field *field = &sketch->fields[index];
@@ -236,6 +246,9 @@ static inline void set_field(built_call *call, const draft *sketch, int32_t inde
         break;
     case RF_FIELD_MATRICES:
         *(rf_matrices *)member = new_matrices(call, sketch, index, shared);
+        break;
+    case RF_FIELD_REALS:
+        *(rf_reals *)member = new_reals(call, sketch->fields[index]);
         break;
     }
 }

@@ -17,6 +17,7 @@
 #include "gemm_problems.h"
 #include "layer_problems.h"
 #include "problems.h"
+#include "quantile_problems.h"
 #include "random.h"
 
 enum { MAX_VARIANTS = 1024 };
@@ -120,6 +121,17 @@ static void find_sample_variants(const rfi_gpu_facts *gpu) {
     }
 }
 
+static void find_quantile_variants(const rfi_gpu_facts *gpu) {
+    static const int64_t lengths[] = {20, 128, 1000};
+    for (rfi_type type = RFI_UINT8; type <= RFI_UINT64; type++) {
+        for (int32_t i = 0; i < 4 * RFI_COUNT(lengths); i++) {
+            quantile_case shape = {999, lengths[i / 4], i % 2 ? 9 : 1, i / 2 % 2, NULL};
+            CHECK(plan_quantile_case(shape, type, gpu, &plan) == RF_OK);
+            remember_new_pairs();
+        }
+    }
+}
+
 static const rfi_gpu_facts *planned_gpu;
 
 /* The linker sends every launch here, so a public function needs no GPU to show its plan. */
@@ -149,6 +161,7 @@ static void find_variants(const rfi_gpu_facts *gpu) {
     find_topk_variants(gpu);
     find_fold_variants(gpu);
     find_sample_variants(gpu);
+    find_quantile_variants(gpu);
     for (int32_t i = 0; i < LAYER_PROBLEMS; i++) {
         CHECK(plan_random_layer(i, gpu, &plan) == RF_OK);
         remember_new_pairs();

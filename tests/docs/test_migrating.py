@@ -83,6 +83,27 @@ def test_numpy_reductions():
     same([np.bitwise_count(np.int8([-1])), rf.popcount(np.int8([[-1]]))], [[1], [8]])
 
 
+def test_numpy_quantiles():
+    x, none = np.float32([[4, 1, 9, 2], [nan, 0, 5, 3]]), np.zeros(0)
+    same(np.quantile(x, [0.5, 0.1], axis=0), rf.quantile(x, [0.5, 0.1], axis=0))
+    same(np.median(x, -1), np.percentile(x, 50, -1), rf.quantile(x, 0.5), [3, nan])
+    same(np.nanquantile(x, 0.5, -1), rf.quantile(x, 0.5, mask=x == x), [3, 3])
+    assert (np.quantile(x, [0.5]).dtype, rf.quantile(x, [0.5]).dtype) == (np.float64, np.float32)
+    same([np.quantile([inf, 5, 4], 0.5), rf.quantile(array([inf, 5, 4]), 0.5)], [nan, 5])
+    refuses(np.quantile, none, 0.5)
+    same(rf.quantile(none, 0.5), nan)
+
+
+def test_torch_quantiles():
+    x = normal(3, 6)
+    same(x.median(0).values, rf.quantile(x, 0.5, axis=0, method="lower"))
+    same(x.kthvalue(3).values, rf.quantile(x, (3 - 1) / (6 - 1), method="nearest"))
+    same(x.quantile(tensor([0.3, 1]), -1), rf.quantile(x, [0.3, 1]))
+    refuses(x.half().quantile, 0.3)
+    same(gradient(lambda ties: ties.quantile(0.5)), [0.5, 0.5])
+    same(gradient(lambda ties: rf.quantile(ties, 0.5)), [1, 0])
+
+
 def test_numpy_sampling_and_layers():
     p, u = array([0.5, 0.25, 0.25]), array([0, 0.6, 0.9, 1])
     same(np.searchsorted(np.cumsum(p), u, side="right"), [0, 1, 2, 3])

@@ -82,8 +82,8 @@ class Framework(ABC):
         raise NotImplementedError
 
     def number(self, function: str, name: str, value: Any, takes_array: bool = False) -> Any:
-        """A number as such an operator takes it."""
-        raise NotImplementedError
+        """A number as such an operator, or a list of numbers, takes it."""
+        return self.scalar(function, name, value, takes_array)
 
     def refuse(self, array: Array, message: str) -> None:
         """Refuse an array of which `records_gradient` is true, now or when the trace is run."""

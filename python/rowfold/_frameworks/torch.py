@@ -225,6 +225,9 @@ class Torch(Framework):
                         outputs.append(tensor)
                     else:
                         inputs.append(_as_stored(tensor))
+            elif kind == "numbers":
+                numbers.append(len(value))
+                scalars += value
             elif value is None:
                 numbers.append(_ABSENT)
             elif kind == "number" or (kind == "number or tensor" and not torch.is_tensor(value)):
@@ -278,6 +281,8 @@ def _run_operator(
             named += name, choices[number] if kind == "choice" else number
         elif kind in ("tensors", "outputs"):
             named += name, tuple(islice(next_output if kind == "outputs" else next_input, number))
+        elif kind == "numbers":
+            named += name, tuple(islice(next_scalar, number))
         elif number == _IN_TENSORS:
             tensor = next(next_output if kind == "output" else next_input)
             if tensor.is_neg():

@@ -1,0 +1,120 @@
+"""Medians and other quantiles of each row or segment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from .._arrays import Array, Outputs, Shaped
+from .._frameworks.base import Framework
+from .._frameworks.lookup import framework_of
+from .._frameworks.postponed import SEGMENTS, postponable
+from .arguments import along_last, axis_of, refuse_out
+from .reduce_forward import reduced_shape
+
+Method = Literal["linear", "lower", "higher", "nearest", "midpoint"]
+
+
+def quantile_outputs(
+    x: Shaped,
+    count: int | None,
+    method: str,
+    offsets: Shaped | None,
+    is_integer: Callable[[Any], bool],
+) -> Outputs:
+    """x has its rows along the last axis. `count` is the length of q, or None for a number."""
+    shape = reduced_shape(x, offsets)
+    widens = method in ("linear", "midpoint") and is_integer(x.dtype)
+    return ((shape if count is None else [count, *shape], "float64" if widens else x.dtype),)
+
+
+def quantile(
+    x: Array,
+    q: float | Sequence[float],
+    *,
+    axis: int = -1,
+    method: Method = "linear",
+    offsets: Array | None = None,
+    starts: Array | None = None,
+    lengths: Array | None = None,
+    mask: Array | None = None,
+    empty: float | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Return the q-th quantile of each segment of x, as NumPy defines it.
+
+    A segment with a NaN gives NaN. The result has x's type, but is float64 where integers are
+    interpolated. It has the same bits on every device.
+
+    x: any float or integer type. Each row along `axis` is a segment, unless `offsets` is given.
+    q: a number from 0 to 1, or a sequence of up to 64 on the host, which adds a leading axis.
+    method: "linear", "lower", "higher", "nearest" or "midpoint", for a rank between two elements.
+    offsets: S + 1 entries that cut a 1-D x into S segments.
+    starts, lengths: a window of each row; either may be left out.
+    mask: booleans that broadcast to x. An element is absent where it is false.
+    empty: what a segment without elements gives: by default NaN, or 0 in an integer result.
+    out: an array for the result.
+    """
+    arrays = framework_of("quantile", "x", x)
+    numbers, count = ((q,), None) if type(q) is float else _numbers_of(q, arrays)
+    if axis != -1:
+        axis = axis_of("quantile", x, axis)
+        mask = along_last("quantile", "mask", mask, x.ndim, axis, arrays)
+        x = arrays.move_last(x, axis)
+    records_gradient = arrays.records_gradient(x)
+    if records_gradient and out is not None:
+        refuse_out("quantile", out, arrays, x=x)
+        records_gradient = False
+    elif records_gradient and arrays.is_postponed():
+        empty = None if empty is None else arrays.number("quantile", "empty", empty)
+        segments = (offsets, starts, lengths, mask)
+        (result,) = arrays.call_later("quantile", x, [*numbers], method, *segments, empty)
+        return result[0] if count is None else result
+
+    if offsets is not None:
+        arrays.require_array("quantile", "offsets", offsets)
+    outputs = quantile_outputs(x, count, method, offsets, arrays.is_integer)
+    if out is None:
+        (result,) = arrays.empty(x, outputs)
+    else:
+        arrays.require_output("quantile", "out", out)
+        if out.ndim != len(outputs[0][0]):  # C takes one q with or without its axis
+            shapes = f"{outputs[0][0]}, got {[*out.shape]}"
+            raise ValueError(f"quantile: out must have the shape {shapes}")
+        result = out
+    fields = (
+        "x", x, "q", numbers, "method", method, "out", result, "empty", empty,
+        "offsets", offsets, "starts", starts, "lengths", lengths, "mask", mask,
+    )  # fmt: skip
+    arrays.run("quantile", fields)
+    if out is not None:
+        arrays.mark_written((out,))
+    if not records_gradient:
+        return result
+
+    import rowfold._ops.quantile_gradient
+
+    return rowfold._ops.quantile_gradient.with_gradient(
+        result, x, numbers, method, offsets, starts, lengths, mask
+    )
+
+
+def _numbers_of(q: Any, arrays: Framework) -> tuple[tuple[Any, ...], int | None]:
+    """Return q's numbers, and how many there are unless q is a number itself."""
+    if hasattr(q, "tolist"):
+        device = getattr(q, "device", "cpu")
+        if getattr(device, "type", device) != "cpu":
+            raise ValueError(f"quantile: q must be on the host, got an array on {device}")
+        arrays.refuse_gradient("quantile", q=q)
+        q = q.tolist()
+    if isinstance(q, (list, tuple, range)):
+        return tuple(arrays.number("quantile", "q", each) for each in q), len(q)
+    return (arrays.number("quantile", "q", q),), None
+
+
+@postponable("quantile", f"Tensor x, float[] q, str method, {SEGMENTS}, Scalar? empty")
+def _postponed(
+    x: Array, q: list[float], method: Method, offsets: Array, starts: Array, lengths: Array,
+    mask: Array, empty: float | None,
+) -> Array:  # fmt: skip
+    return quantile(
+        x, q, method=method, offsets=offsets, starts=starts, lengths=lengths, mask=mask, empty=empty
+    )

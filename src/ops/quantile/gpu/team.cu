@@ -1,0 +1,174 @@
+/* This kernel serves long rows. One block, or some blocks of a cooperative grid, work on each row
+ * as a team.
+ *
+ * A sample gives two bounds. One read of the row counts the elements below them, and lists those
+ * between them in shared memory. Rounds of histograms over the lists then find the keys at the
+ * wanted ranks. Where the lists overflow, as for distant q, or the guess misses, a round reads the
+ * row again. */
+#include "ops/quantile/gpu/sample.cuh"
+
+/* Returns the target that has a rank in the row, after the survey. */
+RFI_INLINE quantile_target aim_at_rank(const team_block *self, uint32_t rank) {
+    const quantile_range *guess = ranges_of(self);
+    uint32_t below = totals_of(self)[QUANTILE_BELOW], reached = below + counted_keys(self);
+    if (rank < below)
+        return {0, guess->least - 1, below, rank, rank, -1};
+    if (rank >= reached)
+        return {guess->most + 1, self->problem->order.top, UINT32_MAX, rank - reached, rank, -1};
+    return {0, 0, 0, rank - below, rank, 0};
+}
+
+/* The first warp calls this after the survey, and it returns the number of targets. They must
+ * ascend, so a q that has the same two ranks as the one before it aims at the upper one twice. */
+RFI_INLINE uint32_t aim_at_quantiles(const team_block *self) {
+    const quantile_problem *problem = self->problem;
+    uint32_t present = totals_of(self)[QUANTILE_PRESENT], nans = totals_of(self)[QUANTILE_NANS];
+    uint32_t count = present == 0 || nans > 0 ? 0 : 2 * problem->count;
+    bool has_missed = false;
+    RFI_ROLLED
+    for (uint32_t i = lane_index(); i < count; i += WARP_SIZE) {
+        uint32_t lower = quantile_ranks_of(problem, i / 2, present).lower;
+        uint32_t upper = i > 0 ? quantile_ranks_of(problem, (i - 1) / 2, present).upper : 0;
+        targets_of(self)[i] = aim_at_rank(self, max(lower, upper));
+        has_missed |= targets_of(self)[i].range < 0;
+    }
+    has_missed = __any_sync(ALL_LANES, has_missed);
+    if (lane_index() == 0) {
+        self->state->present = present;
+        self->state->has_nan = nans > 0;
+        self->state->has_missed = has_missed;
+    }
+    return count;
+}
+
+RFI_INLINE void write_results(const team_block *self) {
+    const quantile_problem *problem = self->problem;
+    const block_state *state = self->state;
+    RFI_ROLLED
+    for (int32_t index = threadIdx.x; index < problem->count; index += blockDim.x) {
+        uint64_t bits = state->has_nan ? problem->nan : problem->empty;
+        if (state->present > 0 && !state->has_nan) {
+            quantile_ranks ranks = quantile_ranks_of(problem, index, state->present);
+            const quantile_target *upper = targets_of(self) + 2 * index + 1, *lower = upper - 1;
+            while (lower->row_rank > ranks.lower)
+                lower--;
+            bits = quantile_result(self->size, problem, lower->least, upper->least, ranks.weight);
+        }
+        quantile_write(problem, state->row, index, bits);
+    }
+}
+
+RFI_INLINE void solve_row(team_block *self) {
+    const ranked_row *row = &self->state->elements;
+    start_pass(word_type(self), &self->group, &self->tiles, row);
+    key_bounds guess = {0, self->problem->order.top};
+    if (row_length(row) > team_capacity(self))
+        guess = guess_bounds(self);
+
+    open_first_round(self, guess.least, guess.most);
+    warp_list list = survey_row(self);
+    finish_tally(self);
+    if (threadIdx.x < WARP_SIZE)
+        narrow_targets(self, aim_at_quantiles(self), 0);
+    __syncthreads();
+
+    list.is_complete &= !self->state->has_missed;
+    run_rounds(self, true, list, 2 * self->problem->count, 0);
+    if (is_leader(&self->group))
+        write_results(self);
+}
+
+/* Every thread calls this, but only the first one's `row` counts. It is -1 after the last row, and
+ * the result is then false. */
+RFI_INLINE bool open_row(const team_block *self, int64_t row) {
+    __syncthreads(); /* All threads have finished the last row. */
+    if (threadIdx.x == 0) {
+        rfi_fault fault = {};
+        quantile_segment segment = {};
+        if (row >= 0)
+            segment = quantile_open_segment(self->problem, row, &fault);
+        if (fault.rule != RFI_FAULT_NONE && is_leader(&self->group))
+            report_fault(self->context, fault);
+        self->state->row = row;
+        self->state->elements = {
+            span_of(self->size, segment.x.first, segment.x.step, segment.length),
+            0,
+            {},
+            segment.mask.first,
+            segment.mask.step};
+    }
+    __syncthreads();
+    return self->state->row >= 0;
+}
+
+/* Every giant gets a block, and the other blocks go to the giants by their lengths. This returns
+ * the row of this block's giant, or -1. */
+RFI_INLINE int64_t join_giant(team_block *self) {
+    const quantile_queues *queues = (const quantile_queues *)self->context->workspace;
+    uint32_t count = (uint32_t)min(queues->queued[QUANTILE_GIANT], (uint64_t)gridDim.x), first = 0;
+    uint32_t spare = gridDim.x - count;
+    uint64_t total = 0;
+    for (uint32_t giant = 0; giant < count; giant++)
+        total += queues->giant_lengths[giant];
+    uint32_t share = (uint32_t)min(total / max(spare, 1) + 1, (uint64_t)UINT32_MAX);
+    share = spare > 0 ? max(share, self->settings->least_share) : UINT32_MAX;
+    for (uint32_t giant = 0; giant < count; giant++) {
+        uint32_t blocks = 1 + queues->giant_lengths[giant] / share;
+        if (blockIdx.x < first + blocks) {
+            self->group.blocks = blocks, self->group.block = blockIdx.x - first;
+            self->group.index = first / 2; /* Teams of several blocks differ in this. */
+            return queues->giant_rows[giant];
+        }
+        first += blocks;
+    }
+    return -1;
+}
+
+/* A block works alone on the rows that it takes from a queue. */
+RFI_INLINE int64_t take_queued_row(team_block *self) {
+    quantile_queues *queues = (quantile_queues *)self->context->workspace;
+    int32_t queue = self->settings->queue;
+    self->group.blocks = 1, self->group.block = 0;
+    if (threadIdx.x > 0 || queues->queued[queue] == 0)
+        return -1;
+    uint64_t ticket = atomicAdd(&queues->taken[queue], 1);
+    return ticket < queues->queued[queue]
+               ? *quantile_queue_entry(self->problem, queues, queue, ticket)
+               : -1;
+}
+
+RFI_INLINE int64_t first_row(team_block *self) {
+    if (self->settings->queue == QUANTILE_UNQUEUED)
+        return self->group.index;
+    int64_t giant = self->settings->queue == QUANTILE_LONG ? join_giant(self) : -1;
+    return giant >= 0 ? giant : take_queued_row(self);
+}
+
+RFI_INLINE int64_t next_row(team_block *self) {
+    if (self->settings->queue != QUANTILE_UNQUEUED)
+        return take_queued_row(self);
+    int64_t row = self->state->row + gridDim.x / self->settings->blocks;
+    return row < self->problem->segments.rows.count ? row : -1;
+}
+
+#include "constants.h"
+
+KERNEL(SPEC_RESIDENT, 1)
+quantile_team(PARAMETER quantile_problem problem, PARAMETER quantile_team_settings settings,
+              PARAMETER rfi_context context) {
+    __shared__ block_state state;
+    extern __shared__ __align__(128) char shared[];
+    team_block self = {SPEC_SIZE, &problem, &settings, &context, &state, shared};
+    self.group = join_team(RFI_TEAM_GRID, settings.blocks,
+                           (uint32_t *)(context.workspace + settings.arrivals_offset));
+    self.tiles =
+        make_ring(shared, state.barriers, rfi_tile_bytes(word_type(&self)), settings.stages);
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+
+    int64_t row = first_row(&self);
+    if (self.group.blocks > 1)
+        prepare_team(&self);
+    for (; open_row(&self, row); row = next_row(&self))
+        solve_row(&self);
+}
