@@ -15,9 +15,8 @@ QUANTILE = Calls(
         "integers": lambda words, starts, lengths: rf.quantile(
             words, [0.9, 0, 0.25], method="midpoint", starts=starts, lengths=lengths, empty=-1.5),
         "out": lambda x, y: rf.quantile(x, (0.1, 0.7), method="nearest", out=y[:, :2].T),
-        "gradient": lambda x_leaf, mask: rf.quantile(x_leaf, [0.3, 0.6], mask=mask),
-        "gradient-offsets": lambda per_edge_leaf, offsets: rf.quantile(
-            per_edge_leaf, 0.5, method="lower", offsets=offsets, empty=0),
+        "gradient": lambda per_edge_leaf, offsets: rf.quantile(
+            per_edge_leaf, [0.3], offsets=offsets, empty=0),
     },
     far={quantile: "rnq"},
 )

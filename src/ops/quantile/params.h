@@ -72,7 +72,7 @@ typedef struct quantile_range {
 } quantile_range;
 
 /* A round's tally is the counts of its buckets, then these words, then two for each range. */
-enum { QUANTILE_PRESENT, QUANTILE_BELOW, QUANTILE_NANS, QUANTILE_TOTALS = 4 };
+enum { QUANTILE_PRESENT, QUANTILE_BELOW, QUANTILE_NANS, QUANTILE_SPARE, QUANTILE_TOTALS };
 enum { QUANTILE_TALLIES = 3 }; /* A team of several blocks uses so many in turn. */
 
 RFI_INLINE uint32_t quantile_tally_words(uint32_t buckets, int32_t count) {

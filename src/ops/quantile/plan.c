@@ -130,7 +130,7 @@ static rf_status plan_warps(const planning *job, int32_t strategy) {
 }
 
 static int64_t resident_threads(const planning *job) {
-    return rfi_or_else(job->forced.resident, 1024);
+    return rfi_or_else(job->forced.resident, job->problem->x.size == 8 ? 768 : 1024);
 }
 
 static int64_t tally_bytes(const planning *job, block_policy shape) {
@@ -166,9 +166,13 @@ static quantile_team_settings lay_out_block(const planning *job, block_policy sh
 /* Applies the overrides, and shrinks a shape until it fits the GPU. */
 static block_policy fit_block(const planning *job, block_policy shape) {
     const overrides *forced = &job->forced;
-    shape.threads =
-        (int32_t)rfi_min(rfi_or_else(forced->threads, shape.threads), resident_threads(job));
-    shape.stages = job->gpu->arch < 90 ? 1 : (int32_t)rfi_or_else(forced->stages, shape.stages);
+    shape.threads = (int32_t)rfi_min(rfi_or_else(forced->threads, shape.threads),
+                                     resident_threads(job) < 1024 ? 512 : 1024);
+    shape.stages =
+        job->gpu->arch < 90
+            ? 1
+            : (int32_t)rfi_or_else(
+                  forced->stages, shape.buckets == 8192 && shape.threads == 512 ? 2 : shape.stages);
     int64_t buckets = rfi_max(shape.buckets, policy.least_buckets_per_q * job->problem->count);
     buckets = rfi_power_of_two_above(rfi_or_else(forced->buckets, buckets));
     int64_t list_bytes = rfi_or_else(forced->list_bytes, shape.list_bytes);
@@ -212,7 +216,8 @@ static void add_team_step(const planning *job, block_policy shape, int32_t queue
         settings.arrivals_offset =
             rfi_add_zeroed_workspace(job->plan, teams * (int64_t)sizeof(uint32_t));
         settings.tallies_offset =
-            rfi_add_workspace(job->plan, teams * QUANTILE_TALLIES * tally_bytes(job, shape));
+            rfi_add_zeroed_workspace(job->plan, teams * tally_bytes(job, shape));
+        rfi_add_workspace(job->plan, (QUANTILE_TALLIES - 1) * teams * tally_bytes(job, shape));
     }
     rfi_step *step = rfi_add_step(
         job->plan,

@@ -5,10 +5,13 @@
 #include "engines/select/gpu/passes.cuh"
 #include "ops/quantile/gpu/keys.cuh"
 
-/* Only the first warp writes this, apart from the barriers and the scratch. */
+/* The passes have no registers to spare, so this waits in shared memory. Only the first warp writes
+ * it, apart from the barriers and the scratch. */
 typedef struct block_state {
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
     uint32_t scratch[WARP_SIZE];
+    team group;      /* This is a grid team, perhaps of one block. */
+    uint32_t rounds; /* A team of several blocks has finished this many. */
     int64_t row;
     ranked_row elements;
     uint32_t ranges;     /* The next round has this many ranges, */
@@ -27,9 +30,7 @@ typedef struct team_block {
     const rfi_context *context;
     block_state *state;
     char *shared;
-    team group;
     ring tiles;
-    uint32_t rounds; /* The team has finished this many. */
 } team_block;
 
 /* The select engine's functions need only a type's size here. */

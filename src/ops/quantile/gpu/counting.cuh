@@ -169,6 +169,35 @@ RFI_INLINE void append_tile(const team_block *self, warp_list *list, held_tile *
     list->count += total;
 }
 
+/* Counts hits that lie in the round's one range. The other elements go to a spare word, so that
+ * nothing branches. */
+RFI_INLINE void count_tile(const team_block *self, const quantile_range *range, held_tile *held,
+                           uint32_t hits, extremes *seen) {
+    uint32_t farthest = seen->words[0], nearest = ~seen->words[1];
+    forget_keys(self, held);
+#pragma unroll
+    for (uint32_t i = 0; i < lane_elements(self); i++) {
+        uint32_t offset = offset_in(self->size, range, key_from(self, held_bits(self, held, i)));
+        uint32_t bucket = bucket_count(self) + QUANTILE_SPARE;
+        if (hits >> i & 1) {
+            bucket = offset >> range->shift;
+            farthest = max(farthest, offset), nearest = min(nearest, offset);
+        }
+        atomicAdd(&tally_of(self)[bucket], 1);
+    }
+    *seen = {0, {farthest, ~nearest}};
+}
+
+RFI_INLINE uint32_t find_nans(const team_block *self, held_tile *held) {
+    uint32_t nans = 0;
+    forget_keys(self, held);
+#pragma unroll
+    for (uint32_t i = 0; i < lane_elements(self); i++)
+        nans = add_if_above(self->size, nans, 1u << i, key_from(self, held_bits(self, held, i)),
+                            self->problem->order.top);
+    return nans;
+}
+
 RFI_INLINE void add_to_total(const team_block *self, int32_t total, uint32_t mine) {
     uint32_t sum = warp_fold(RFI_OP_SUM, mine);
     if (lane_index() == 0)
@@ -187,18 +216,20 @@ RFI_INLINE warp_list survey_row(team_block *self) {
     RFI_ROLLED
     while (ring_has_tile(&self->tiles, &row->elements)) {
         held_tile held = hold_tile(self, row);
-        uint32_t below = 0, above = 0, nans = 0;
+        uint32_t below = 0, above = 0;
+        uint64_t greatest = 0;
 #pragma unroll
         for (uint32_t i = 0; i < lane_elements(self); i++) {
             uint64_t key = key_from(self, held_bits(self, &held, i));
             below = add_if_above(size, below, 1u << i, range.least, key);
             above = add_if_above(size, above, 1u << i, key, range.most);
-            nans = add_if_above(size, nans, 1u << i, key, self->problem->order.top);
+            greatest = greater_key(size, greatest, key);
         }
         uint32_t present =
             drop_unless_present(self, row, held.at, UINT32_MAX >> (32 - lane_elements(self)));
         present_count += __popc(present), below_count += __popc(below & present);
-        any_nan |= nans & present;
+        if (is_above(size, greatest, self->problem->order.top))
+            any_nan |= find_nans(self, &held) & present;
 
         uint32_t hits = present & ~(below | above), total = warp_fold(RFI_OP_SUM, __popc(hits));
         if (total == 0)
@@ -208,11 +239,7 @@ RFI_INLINE warp_list survey_row(team_block *self) {
             continue;
         }
         list.is_complete = false;
-        forget_keys(self, &held);
-#pragma unroll
-        for (uint32_t i = 0; i < lane_elements(self); i++)
-            if (hits >> i & 1)
-                count_key(self, &range, 0, key_from(self, held_bits(self, &held, i)), &seen);
+        count_tile(self, &range, &held, hits, &seen);
     }
     count_list(self, list.count, &seen);
     report_last_extremes(self, seen);
@@ -225,10 +252,13 @@ RFI_INLINE warp_list survey_row(team_block *self) {
 /* The keys from the first range to the last are cut into as many cells as there are buckets, and
  * one more cell takes all other keys. A cell has a mark if it meets a range. */
 typedef struct cell_marks {
-    uint8_t *marks;
     uint64_t least;
     uint32_t shift;
 } cell_marks;
+
+RFI_INLINE uint8_t *marks_of(const team_block *self) {
+    return (uint8_t *)self->shared + self->settings->marks_offset;
+}
 
 RFI_INLINE uint32_t cell_of(const team_block *self, const cell_marks *cells, uint64_t key) {
     uint64_t distance = as_key(self->size, key - cells->least);
@@ -242,9 +272,8 @@ RFI_INLINE cell_marks mark_cells(const team_block *self) {
     uint32_t count = self->state->ranges;
     quantile_range all = make_range(self->size, ranges[0].least, ranges[count - 1].most,
                                     self->settings->bucket_bits);
-    cell_marks cells = {(uint8_t *)self->shared + self->settings->marks_offset, all.least,
-                        all.coarseness + all.shift};
-    uint32_t *words = (uint32_t *)cells.marks; /* Ranges may share a cell, hence the atomics. */
+    cell_marks cells = {all.least, all.coarseness + all.shift};
+    uint32_t *words = (uint32_t *)marks_of(self); /* Ranges may share a cell, hence the atomics. */
     RFI_ROLLED
     for (uint32_t word = threadIdx.x; word <= bucket_count(self) / 4; word += blockDim.x)
         words[word] = 0;
@@ -266,14 +295,14 @@ RFI_INLINE warp_list recount_row(team_block *self, cell_marks cells, extremes *s
     const ranked_row *row = &self->state->elements;
     warp_list list = {0, true};
     uint32_t sifted = 0;
-    start_pass(word_type(self), &self->group, &self->tiles, row);
+    start_pass(word_type(self), &self->state->group, &self->tiles, row);
     RFI_ROLLED
     while (ring_has_tile(&self->tiles, &row->elements)) {
         held_tile held = hold_tile(self, row);
         uint32_t hits = 0;
 #pragma unroll
         for (uint32_t i = 0; i < lane_elements(self); i++)
-            hits += cells.marks[cell_of(self, &cells, key_from(self, held_bits(self, &held, i)))]
+            hits += marks_of(self)[cell_of(self, &cells, key_from(self, held_bits(self, &held, i)))]
                     << i;
         hits = drop_unless_present(self, row, held.at, hits);
         uint32_t total = warp_fold(RFI_OP_SUM, __popc(hits));

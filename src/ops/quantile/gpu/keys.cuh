@@ -12,8 +12,15 @@ RFI_INLINE bool is_above(int32_t size, uint64_t key, uint64_t bound) {
     return size == 8 ? key > bound : (uint32_t)key > (uint32_t)bound;
 }
 
+/* Without the PTX, the compiler compares 32 bits and then selects 64. */
 RFI_INLINE uint64_t lesser_key(int32_t size, uint64_t a, uint64_t b) {
-    return size == 8 ? min(a, b) : min((uint32_t)a, (uint32_t)b);
+    uint32_t narrow;
+    asm("min.u32 %0, %1, %2;" : "=r"(narrow) : "r"((uint32_t)a), "r"((uint32_t)b));
+    return size == 8 ? min(a, b) : narrow;
+}
+
+RFI_INLINE uint64_t greater_key(int32_t size, uint64_t a, uint64_t b) {
+    return size == 8 ? max(a, b) : max((uint32_t)a, (uint32_t)b);
 }
 
 /* The PTX is one predicated add, where the compiler would add and then select. */

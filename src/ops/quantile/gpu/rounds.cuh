@@ -19,30 +19,22 @@ RFI_INLINE void clear_tally(const team_block *self, uint32_t *tally, uint32_t fi
         ((uint4 *)tally)[i] = make_uint4(0, 0, 0, 0);
 }
 
-RFI_INLINE uint32_t *common_tally(const team_block *self, uint32_t round) {
-    uint32_t number = self->group.index * QUANTILE_TALLIES + round % QUANTILE_TALLIES;
+/* The tallies for each team's first round come first, and start as zeros. */
+RFI_INLINE uint32_t *common_tally(const team_block *self, const team *group, uint32_t round) {
+    uint32_t number = round % QUANTILE_TALLIES * group->count + group->index;
     return (uint32_t *)(self->context->workspace + self->settings->tallies_offset) +
            number * tally_words(self);
 }
 
-RFI_INLINE void clear_common_tally(const team_block *self, uint32_t round) {
-    clear_tally(self, common_tally(self, round), self->group.block * blockDim.x + threadIdx.x,
-                self->group.blocks * blockDim.x);
-}
-
-/* A team of several blocks calls this once. Its first round waits for the barrier. */
-RFI_INLINE void prepare_team(team_block *self) {
-    clear_common_tally(self, 0);
-    team_arrive(&self->group);
-}
-
 /* Replaces the block's tally with the team's. One team barrier is enough, since the tally that is
  * cleared for the next round was last read before the previous barrier. */
-RFI_INLINE void merge_tallies(team_block *self) {
-    uint32_t *own = tally_of(self), *common = common_tally(self, self->rounds);
-    if (self->rounds == 0)
-        team_wait(&self->group);
-    clear_common_tally(self, ++self->rounds);
+RFI_INLINE void merge_tallies(const team_block *self) {
+    team group = self->state->group;
+    group.kind = RFI_TEAM_GRID; /* as a constant */
+    uint32_t round = self->state->rounds;
+    uint32_t *own = tally_of(self), *common = common_tally(self, &group, round);
+    clear_tally(self, common_tally(self, &group, round + 1), group.block * blockDim.x + threadIdx.x,
+                group.blocks * blockDim.x);
 #pragma unroll 2
     for (uint32_t i = threadIdx.x; i < tally_words(self); i += blockDim.x) {
         if (own[i] > 0 && i < bucket_count(self) + QUANTILE_TOTALS)
@@ -50,17 +42,19 @@ RFI_INLINE void merge_tallies(team_block *self) {
         else if (own[i] > 0)
             atomicMax(&common[i], own[i]);
     }
-    team_sync(&self->group);
+    team_sync(&group);
 #pragma unroll 2
     for (uint32_t i = threadIdx.x; i < tally_words(self) / 4; i += blockDim.x)
         ((uint4 *)own)[i] = ((const uint4 *)common)[i];
+    if (threadIdx.x == 0)
+        self->state->group.awaited = group.awaited, self->state->rounds = round + 1;
     __syncthreads();
 }
 
 /* Ends the counting. Each bucket then holds the team's count of the keys up to its end. */
-RFI_INLINE void finish_tally(team_block *self) {
+RFI_INLINE void finish_tally(const team_block *self) {
     __syncthreads();
-    if (self->group.blocks > 1)
+    if (self->state->group.blocks > 1)
         merge_tallies(self);
     uint32_t vectors = bucket_count(self) / 4 >> 31 - __clz(blockDim.x), sum = 0;
     uint4 *mine = (uint4 *)tally_of(self) + threadIdx.x * vectors;

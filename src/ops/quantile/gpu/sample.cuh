@@ -10,36 +10,40 @@ typedef struct key_bounds {
 } key_bounds;
 
 RFI_INLINE uint32_t team_capacity(const team_block *self) {
-    return self->settings->capacity * warp_count() * self->group.blocks;
+    return self->settings->capacity * warp_count() * self->state->group.blocks;
 }
 
 /* Of a row, a sample of n elements leaves at most deviations / sqrt(n) around one quantile. */
 RFI_INLINE uint32_t draws_per_thread(const team_block *self, uint32_t length) {
     const quantile_team_settings *settings = self->settings;
     float root = __fdividef(settings->deviations * length, settings->fill * team_capacity(self));
-    float draws = __fdividef(root * root, blockDim.x * self->group.blocks);
+    float draws = __fdividef(root * root, blockDim.x * self->state->group.blocks);
     return min((uint32_t)draws + 1, settings->capacity / WARP_SIZE);
 }
 
 /* Lists the drawn elements that are present and not NaNs. */
 RFI_INLINE warp_list draw_sample(const team_block *self, const ranked_row *row) {
-    enum { IN_FLIGHT = 8 };
+    enum { IN_FLIGHT = 4 };
     int32_t size = self->size;
     const char *first = row->elements.origin + row->elements.begin * size;
     draw_pattern pattern = plan_draws(row_length(row), draws_per_thread(self, row_length(row)), 0,
-                                      self->group.block, self->group.blocks);
+                                      self->state->group.block, self->state->group.blocks);
     warp_list list = {0, true};
     RFI_ROLLED
     for (uint32_t batch = 0; batch < pattern.draws; batch += IN_FLIGHT) {
         uint64_t bits[IN_FLIGHT];
-        uint32_t count = min(pattern.draws - batch, IN_FLIGHT);
+        uint32_t present = 0;
 #pragma unroll
-        for (uint32_t i = 0; i < IN_FLIGHT && i < count; i++)
-            bits[i] = rfi_load_bits(size, first + position_drawn(pattern, batch + i) *
-                                                      row->elements.step);
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            uint32_t position = position_drawn(pattern, min(batch + i, pattern.draws - 1));
+            bits[i] = rfi_load_bits(size, first + position * row->elements.step);
+        }
+        RFI_ROLLED
+        for (uint32_t i = 0; i < min(pattern.draws - batch, IN_FLIGHT); i++)
+            present |= is_present(row, position_drawn(pattern, batch + i)) << i;
 #pragma unroll
-        for (uint32_t i = 0; i < IN_FLIGHT && i < count; i++) {
-            bool counts = is_present(row, position_drawn(pattern, batch + i)) &&
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            bool counts = present >> i & 1 &&
                           !is_above(size, key_from(self, bits[i]), self->problem->order.top);
             uint32_t counting = __ballot_sync(ALL_LANES, counts);
             if (counts)
@@ -74,7 +78,8 @@ RFI_INLINE key_bounds guess_bounds(team_block *self) {
     uint32_t vectors = self->settings->prefetch_bytes / VECTOR_BYTES;
     if (row->elements.step == self->size)
         prefetch_vectors(self->size, &row->elements,
-                         (warp_index() * self->group.blocks + self->group.block) * vectors,
+                         (warp_index() * self->state->group.blocks + self->state->group.block) *
+                             vectors,
                          vectors);
     extremes seen = {};
     count_list(self, list.count, &seen);

@@ -60,7 +60,7 @@ RFI_INLINE void write_results(const team_block *self) {
 
 RFI_INLINE void solve_row(team_block *self) {
     const ranked_row *row = &self->state->elements;
-    start_pass(word_type(self), &self->group, &self->tiles, row);
+    start_pass(word_type(self), &self->state->group, &self->tiles, row);
     key_bounds guess = {0, self->problem->order.top};
     if (row_length(row) > team_capacity(self))
         guess = guess_bounds(self);
@@ -74,36 +74,13 @@ RFI_INLINE void solve_row(team_block *self) {
 
     list.is_complete &= !self->state->has_missed;
     run_rounds(self, true, list, 2 * self->problem->count, 0);
-    if (is_leader(&self->group))
+    if (is_leader(&self->state->group))
         write_results(self);
-}
-
-/* Every thread calls this, but only the first one's `row` counts. It is -1 after the last row, and
- * the result is then false. */
-RFI_INLINE bool open_row(const team_block *self, int64_t row) {
-    __syncthreads(); /* All threads have finished the last row. */
-    if (threadIdx.x == 0) {
-        rfi_fault fault = {};
-        quantile_segment segment = {};
-        if (row >= 0)
-            segment = quantile_open_segment(self->problem, row, &fault);
-        if (fault.rule != RFI_FAULT_NONE && is_leader(&self->group))
-            report_fault(self->context, fault);
-        self->state->row = row;
-        self->state->elements = {
-            span_of(self->size, segment.x.first, segment.x.step, segment.length),
-            0,
-            {},
-            segment.mask.first,
-            segment.mask.step};
-    }
-    __syncthreads();
-    return self->state->row >= 0;
 }
 
 /* Every giant gets a block, and the other blocks go to the giants by their lengths. This returns
  * the row of this block's giant, or -1. */
-RFI_INLINE int64_t join_giant(team_block *self) {
+RFI_INLINE int64_t join_giant(const team_block *self, team *group) {
     const quantile_queues *queues = (const quantile_queues *)self->context->workspace;
     uint32_t count = (uint32_t)min(queues->queued[QUANTILE_GIANT], (uint64_t)gridDim.x), first = 0;
     uint32_t spare = gridDim.x - count;
@@ -112,11 +89,13 @@ RFI_INLINE int64_t join_giant(team_block *self) {
         total += queues->giant_lengths[giant];
     uint32_t share = (uint32_t)min(total / max(spare, 1) + 1, (uint64_t)UINT32_MAX);
     share = spare > 0 ? max(share, self->settings->least_share) : UINT32_MAX;
+    RFI_ROLLED
     for (uint32_t giant = 0; giant < count; giant++) {
         uint32_t blocks = 1 + queues->giant_lengths[giant] / share;
         if (blockIdx.x < first + blocks) {
-            self->group.blocks = blocks, self->group.block = blockIdx.x - first;
-            self->group.index = first / 2; /* Teams of several blocks differ in this. */
+            group->blocks = blocks, group->block = blockIdx.x - first;
+            /* Only teams of several blocks need a number, and so those differ. */
+            group->index = first / 2, group->count = gridDim.x / 2;
             return queues->giant_rows[giant];
         }
         first += blocks;
@@ -125,30 +104,44 @@ RFI_INLINE int64_t join_giant(team_block *self) {
 }
 
 /* A block works alone on the rows that it takes from a queue. */
-RFI_INLINE int64_t take_queued_row(team_block *self) {
+RFI_INLINE int64_t take_queued_row(const team_block *self, team *group) {
     quantile_queues *queues = (quantile_queues *)self->context->workspace;
     int32_t queue = self->settings->queue;
-    self->group.blocks = 1, self->group.block = 0;
-    if (threadIdx.x > 0 || queues->queued[queue] == 0)
-        return -1;
-    uint64_t ticket = atomicAdd(&queues->taken[queue], 1);
-    return ticket < queues->queued[queue]
-               ? *quantile_queue_entry(self->problem, queues, queue, ticket)
-               : -1;
+    uint64_t count = queues->queued[queue];
+    uint64_t ticket = count > 0 ? atomicAdd(&queues->taken[queue], 1) : 0;
+    group->blocks = 1, group->block = 0;
+    return ticket < count ? *quantile_queue_entry(self->problem, queues, queue, ticket) : -1;
 }
 
-RFI_INLINE int64_t first_row(team_block *self) {
-    if (self->settings->queue == QUANTILE_UNQUEUED)
-        return self->group.index;
-    int64_t giant = self->settings->queue == QUANTILE_LONG ? join_giant(self) : -1;
-    return giant >= 0 ? giant : take_queued_row(self);
+/* One thread calls this. It returns -1 after the last row. */
+RFI_INLINE int64_t next_row(const team_block *self, bool is_first) {
+    team *group = &self->state->group;
+    int32_t queue = self->settings->queue;
+    if (queue == QUANTILE_UNQUEUED) {
+        int64_t row = is_first ? group->index : self->state->row + group->count;
+        return row < self->problem->segments.rows.count ? row : -1;
+    }
+    int64_t giant = is_first && queue == QUANTILE_LONG ? join_giant(self, group) : -1;
+    return giant >= 0 ? giant : take_queued_row(self, group);
 }
 
-RFI_INLINE int64_t next_row(team_block *self) {
-    if (self->settings->queue != QUANTILE_UNQUEUED)
-        return take_queued_row(self);
-    int64_t row = self->state->row + gridDim.x / self->settings->blocks;
-    return row < self->problem->segments.rows.count ? row : -1;
+/* The whole block calls this. It returns false after the last row. */
+RFI_INLINE bool open_next_row(const team_block *self) {
+    block_state *state = self->state;
+    __syncthreads(); /* All threads have finished the last row. */
+    if (threadIdx.x == 0) {
+        rfi_fault fault = {};
+        quantile_segment segment = {};
+        state->row = next_row(self, state->row < 0);
+        if (state->row >= 0)
+            segment = quantile_open_segment(self->problem, state->row, &fault);
+        if (fault.rule != RFI_FAULT_NONE && is_leader(&state->group))
+            report_fault(self->context, fault);
+        span elements = span_of(self->size, segment.x.first, segment.x.step, segment.length);
+        state->elements = {elements, 0, {}, segment.mask.first, segment.mask.step};
+    }
+    __syncthreads();
+    return state->row >= 0;
 }
 
 #include "constants.h"
@@ -159,16 +152,15 @@ quantile_team(PARAMETER quantile_problem problem, PARAMETER quantile_team_settin
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
     team_block self = {SPEC_SIZE, &problem, &settings, &context, &state, shared};
-    self.group = join_team(RFI_TEAM_GRID, settings.blocks,
-                           (uint32_t *)(context.workspace + settings.arrivals_offset));
     self.tiles =
         make_ring(shared, state.barriers, rfi_tile_bytes(word_type(&self)), settings.stages);
+    if (threadIdx.x == 0) {
+        uint32_t *arrivals = (uint32_t *)(context.workspace + settings.arrivals_offset);
+        state.group = join_team(RFI_TEAM_GRID, settings.blocks, arrivals);
+        state.rounds = 0, state.row = -1;
+    }
     wait_for_previous_kernel();
     let_next_kernel_start();
-
-    int64_t row = first_row(&self);
-    if (self.group.blocks > 1)
-        prepare_team(&self);
-    for (; open_row(&self, row); row = next_row(&self))
+    while (open_next_row(&self))
         solve_row(&self);
 }

@@ -16,8 +16,8 @@ typedef struct lane_group {
     int32_t size, items; /* Each lane holds `items` keys. */
     uint32_t lane_bits;  /* The group has 2^lane_bits lanes. */
     int64_t row;         /* This is -1 for a group that only keeps step with the warp. */
-    uint32_t present;    /* The row has this many elements. */
-    uint64_t keys[MOST_ITEMS];
+    uint64_t *keys;
+    uint32_t present; /* The row has this many elements. */
 } lane_group;
 
 RFI_INLINE uint32_t lanes_of(const lane_group *group) {
@@ -263,8 +263,9 @@ quantile_warp(PARAMETER quantile_problem problem, PARAMETER quantile_warp_settin
     extern __shared__ __align__(16) char shared[];
     int64_t first = (block_number() * QUANTILE_WARPS + warp_index()) * settings.rows;
     int64_t row = first + (lane_index() >> settings.lane_bits);
+    uint64_t keys[SPEC_ITEMS];
     lane_group group = {SPEC_SIZE, SPEC_ITEMS, settings.lane_bits,
-                        row < problem.segments.rows.count ? row : -1};
+                        row < problem.segments.rows.count ? row : -1, keys};
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (first >= problem.segments.rows.count)
