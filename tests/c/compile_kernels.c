@@ -122,7 +122,7 @@ static void find_sample_variants(const rfi_gpu_facts *gpu) {
 }
 
 static void find_quantile_variants(const rfi_gpu_facts *gpu) {
-    static const int64_t lengths[] = {20, 128, 1000};
+    static const int64_t lengths[] = {10, 30, 600, 1000, 3000};
     for (rfi_type type = RFI_UINT8; type <= RFI_UINT64; type++) {
         for (int32_t i = 0; i < 4 * RFI_COUNT(lengths); i++) {
             quantile_case shape = {999, lengths[i / 4], i % 2 ? 9 : 1, i / 2 % 2, NULL};

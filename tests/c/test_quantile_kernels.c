@@ -19,6 +19,7 @@ typedef struct scenario {
 static const scenario scenarios[] = {
     {"bisect", 5, 1001, 1, 32, NOISE, PLAIN, NULL},
     {"bisect", 7, 201, 2, 64, TIES, MASKED, NULL},
+    {"bisect", 2, 2500, 2, 32, NOISE, MASKED, NULL},
     {"network", 41, 13, 9, 32, TIES, STRIDED, NULL},
     {"block", 2, 3001, 1, 32, NOISE, PLAIN, NULL},
     {"block,threads=64", 2, 9001, 1, 32, NOISE, MASKED, NULL},

@@ -10,7 +10,6 @@ static void check_team_step(const rfi_step *step, quantile_case shape, rfi_type 
     memcpy(&settings, step->settings, sizeof settings);
     int64_t buckets = INT64_C(1) << settings.bucket_bits;
     CHECK(settings.capacity * (uint32_t)rfi_size_of(type) >= rfi_tile_bytes(type));
-    CHECK(buckets >= 4 * (int64_t)step->threads);
     CHECK(buckets >= 4 * shape.count); /* Each target's range can be halved. */
     CHECK(step->blocks % settings.blocks == 0 && (settings.blocks == 1 || step->cooperative));
 }

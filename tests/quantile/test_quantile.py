@@ -57,7 +57,7 @@ def test_finite_data_gives_what_numpy_does(unforced_backend, dtype):
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_type_and_kind_of_data(backend, dtype):
     rng = np.random.default_rng(2)
-    for length, method in ((30, "nearest"), (1000, "midpoint"), (9001, "linear")):
+    for length, method in ((30, "nearest"), (1100, "midpoint"), (9001, "linear")):
         x = of_every_kind(length, dtype, rng)
         check(backend, x, 0.5, method=method)
         check(backend, x, SPREAD, method=method)
@@ -174,6 +174,7 @@ def long_rows(dtype, rng):
     yield "normal", normal
     yield "sorted", np.sort(normal)
     yield "half zeros", np.maximum(normal, 0)
+    yield "sparse", np.where(rng.random(len(normal)) < 0.3, normal, 0)
     yield "two values", (normal > 0).astype(dtype)
     yield "narrow", make("narrow", len(normal), dtype, rng)
     yield "periodic", np.resize(normal[:64], len(normal))
@@ -184,7 +185,7 @@ def long_rows(dtype, rng):
 def test_long_rows_that_overflow_the_lists(backend, dtype):
     for note, x in long_rows(dtype, np.random.default_rng(10)):
         check(backend, x, 0.5, note=note)
-        check(backend, x, DECILES, note=note)
+        check(backend, x, [0, *DECILES, 1], note=note)
 
 
 def test_a_sample_that_misleads_changes_nothing(unforced_backend):

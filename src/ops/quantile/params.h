@@ -26,7 +26,7 @@ typedef struct quantile_problem {
     uint8_t slots[QUANTILE_MOST]; /* Each q has this place in a row of `out`. */
 } quantile_problem;
 
-/* With offsets on the device the host cannot know the lengths. warp.cu takes the short segments,
+/* With offsets on the device the host cannot know the lengths. short.cu takes the short segments,
  * and queues the rest for two launches of team.cu: one of small blocks for the medium ones, and one
  * of large blocks. That divides its blocks among the giants, and then gives each long one a
  * block. */
@@ -47,13 +47,19 @@ RFI_INLINE int64_t *quantile_queue_entry(const quantile_problem *problem, quanti
     return &entries[queue == QUANTILE_LONG ? problem->segments.rows.count - 1 - index : index];
 }
 
-enum { QUANTILE_WARPS = 4 }; /* A block of warp.cu has this many warps. */
+/* short.cu gives a row some lanes of a warp, as many lanes as it needs, or a whole block. */
+enum { QUANTILE_BY_LANES, QUANTILE_BY_LENGTH, QUANTILE_BY_BLOCK };
+enum { QUANTILE_SHORT_THREADS = 128, QUANTILE_SHORT_MOST_THREADS = 256 };
 
-typedef struct quantile_warp_settings {
-    uint32_t lane_bits; /* Without offsets, a row has 2^lane_bits lanes. */
-    uint32_t rows;      /* A warp takes this many rows. */
+typedef struct quantile_short_settings {
+    uint32_t lanes; /* A row has this many, unless its length decides. */
+    uint32_t rows;  /* A warp takes this many rows. */
     uint32_t longest_medium, longest_long, most_giants;
-} quantile_warp_settings;
+} quantile_short_settings;
+
+/* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds need
+ * it as a macro. */
+#define QUANTILE_RESIDENT_THREADS(size) ((size) == 8 ? 768 : 1024)
 
 /* A team looks for two targets for each q: the elements on either side of its rank. */
 typedef struct quantile_target {
@@ -64,15 +70,24 @@ typedef struct quantile_target {
     int32_t range;        /* This is the range that holds it, or -1 if none needs to. */
 } quantile_target;
 
-/* A range of keys is cut into equal buckets. A key's offset is its distance from `least`, shifted
- * by `coarseness` to fit 32 bits. Its bucket is the offset shifted by `shift`. */
+/* A range of keys is cut into buckets. A key's offset is its distance from `least`, shifted by
+ * `coarseness` to fit 32 bits. Its bucket is the offset, less the part of the hole before it,
+ * shifted by `shift`. So all the offsets in the hole share a bucket. */
 typedef struct quantile_range {
     uint64_t least, most;
-    uint32_t coarseness, shift;
+    uint32_t coarseness, shift, hole_first, hole_last;
 } quantile_range;
 
 /* A round's tally is the counts of its buckets, then these words, then two for each range. */
-enum { QUANTILE_PRESENT, QUANTILE_BELOW, QUANTILE_NANS, QUANTILE_SPARE, QUANTILE_TOTALS };
+enum {
+    QUANTILE_PRESENT,
+    QUANTILE_BELOW,
+    QUANTILE_NANS,
+    QUANTILE_TIES_BELOW, /* These two count the keys next to the range, if many were drawn. */
+    QUANTILE_TIES_ABOVE,
+    QUANTILE_SPARE,
+    QUANTILE_TOTALS = 8
+};
 enum { QUANTILE_TALLIES = 3 }; /* A team of several blocks uses so many in turn. */
 
 RFI_INLINE uint32_t quantile_tally_words(uint32_t buckets, int32_t count) {
@@ -80,15 +95,18 @@ RFI_INLINE uint32_t quantile_tally_words(uint32_t buckets, int32_t count) {
 }
 
 typedef struct quantile_team_settings {
-    int32_t queue;           /* The launch serves this queue, and with the long one the giants. */
-    uint32_t blocks;         /* Without a queue, a team has this many blocks. */
-    uint32_t least_share;    /* A block takes at least this many of a giant's elements. */
-    uint32_t stages;         /* Each warp's ring has this many slots. */
-    uint32_t capacity;       /* Each warp's list holds this many elements, and at least a tile. */
-    uint32_t bucket_bits;    /* A round has 2^bucket_bits buckets, and four or more a thread. */
-    uint32_t prefetch_bytes; /* Each warp prefetches this much while the team makes its guess. */
-    float deviations;        /* A guess is widened by this many standard deviations, */
-    float fill;              /* and its sample is large enough to fill this part of the lists. */
+    int32_t queue;        /* The launch serves this queue, and with the long one the giants. */
+    uint32_t blocks;      /* Without a queue, a team has this many blocks. */
+    uint32_t least_share; /* A block takes at least this many of a giant's elements. */
+    uint32_t stages;      /* Each warp's ring has this many slots. */
+    uint32_t capacity;    /* Each warp's list holds this many elements, and at least a tile. */
+    uint32_t bucket_bits; /* A round has 2^bucket_bits buckets. */
+    bool are_distant;     /* The elements between the outermost q are too many to list. */
+    float deviations;     /* A guess is widened by this many standard deviations, */
+    float fill;           /* and its sample is large enough to fill this part of the lists. */
+
+    uint64_t
+        hole_margin; /* A hole ends this many keys before the greatest magnitude, or never opens. */
 
     /* Shared memory starts with the rings, and these follow. */
     uint32_t lists_offset, tally_offset, targets_offset, ranges_offset, marks_offset;

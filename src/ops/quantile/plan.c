@@ -1,80 +1,97 @@
-/* This file chooses who finds a row's quantiles: some lanes of a warp, a block, or part of a grid.
+/* This file chooses who finds a row's quantiles: some lanes, a block, or part of a grid.
  * docs/kernels/quantile.md describes their work. */
 #include <inttypes.h>
 
 #include "engines/select/geometry.h"
 #include "ops/quantile/quantile.h"
 
-static const rfi_kernel warp_kernel = {
-    .name = "quantile_warp",
-    .source = RFI_EMBEDDED("ops/quantile/gpu/warp.cu"),
-    .constants = {"SPEC_SIZE", "SPEC_ITEMS", "SPEC_SORTS", "SPEC_RAGGED"},
+static const rfi_kernel short_kernel = {
+    .name = "quantile_short",
+    .source = RFI_EMBEDDED("ops/quantile/gpu/short.cu"),
+    .constants = {"SPEC_SIZE", "SPEC_ITEMS", "SPEC_SORTS", "SPEC_FORM"},
 };
 static const rfi_kernel team_kernel = {
     .name = "quantile_team",
     .source = RFI_EMBEDDED("ops/quantile/gpu/team.cu"),
-    .constants = {"SPEC_SIZE", "SPEC_RESIDENT"},
+    .constants = {"SPEC_SIZE"},
 };
 
 enum { BISECT, NETWORK, BLOCK, GRID, RAGGED, UNFORCED };
 static const char *const strategies[] = {"bisect", "network", "block", "grid", "ragged", NULL};
 
-enum { MOST_ITEMS = 32, LONGEST_IN_WARP = 32 * MOST_ITEMS };
+enum { MOST_ITEMS = 32, MOST_BUCKETS = 8192 };
+enum {
+    LONGEST_SORTED = 32 * MOST_ITEMS,
+    LONGEST_BISECTED = QUANTILE_SHORT_MOST_THREADS * MOST_ITEMS
+};
 
 /* A block has this shape for the rows of one size class. */
 typedef struct block_policy {
     int32_t length; /* A row of the class is at most this long. */
     int32_t threads, stages, buckets;
     int32_t list_bytes; /* Each warp's list has at most this many. */
+    /* A guess is widened by this many hundredths of a standard deviation. The miss of a small block
+     * hardly shows among its many neighbours. */
+    int32_t margin;
 } block_policy;
 
 static const struct {
-    int32_t least_lanes, shortest_bisected, most_bisected, least_buckets_per_q, least_share;
-    int32_t block_overhead, team_overhead, draw_cost, prefetch_bytes, margin, fill;
-    int32_t longest_medium, ragged_elements;
-    block_policy classes[5];
+    int32_t least_items, least_lanes, item_step, longest_sorted_alone, most_bisected;
+    int32_t many_q, least_buckets_per_q, hole_octaves, fill;
+    int32_t least_share, block_overhead, team_overhead, draw_cost;
+    int32_t longest_medium, ragged_elements, longest_tiny_mean;
+    double widest_listed;
+    block_policy classes[6];
 } policy = {
-    /* With this many lanes, each load of a short row fills a sector. */
-    .least_lanes = 8,
-    /* Sorting is faster for shorter rows, or more q. */
-    .shortest_bisected = 129,
+    /* More keys in a lane mean fewer shuffles, but a row in one lane loads slowly. */
+    .least_items = 8,
+    .least_lanes = 2,
+    /* A bisection's lanes hold a multiple of this many keys, which limits the variants. */
+    .item_step = 4,
+    /* One q is found sooner by sorting up to this length, and n of them up to n^2 times it. */
+    .longest_sorted_alone = 128,
     .most_bisected = 2,
+    /* Over a wider span of q, the survey lists nothing. It gets twice the buckets, and for many q
+     * twice that. */
+    .widest_listed = 0.15,
+    .many_q = 17,
     .least_buckets_per_q = 32,
+    /* Beside a hole this many octaves remain, and so both signs fit in sixteen. */
+    .hole_octaves = 7,
+    /* A guess should fill this many hundredths of the lists. */
+    .fill = 75,
     /* Each block of a team gets at least this many elements. */
     .least_share = 1 << 15,
     /* In the time of a row's rounds, alone or in a team, or of one draw, a block reads this many
      * elements. */
-    .block_overhead = 48 << 10,
-    .team_overhead = 112 << 10,
-    .draw_cost = 16,
-    /* A large block prefetches this much while its team makes the guess. */
-    .prefetch_bytes = 128 << 10,
-    /* A guess is widened by this many hundredths of a standard deviation, and should fill this many
-     * hundredths of the lists. */
-    .margin = 400,
-    .fill = 75,
-    /* A small block takes a segment up to this long, and a warp segments of this many elements. */
+    .block_overhead = 80 << 10,
+    .team_overhead = 176 << 10,
+    .draw_cost = 24,
+    /* A small block takes a segment up to this long, and a warp segments of this many elements.
+     * Its lanes hold half as many keys if the mean segment is tiny. */
     .longest_medium = 1 << 15,
     .ragged_elements = 4096,
+    .longest_tiny_mean = 24,
     .classes =
         {
-            {.length = 1 << 11, .threads = 64, .stages = 1, .buckets = 512, .list_bytes = 4096},
-            {.length = 1 << 15, .threads = 128, .stages = 1, .buckets = 1024, .list_bytes = 4096},
-            {.length = 1 << 17, .threads = 256, .stages = 1, .buckets = 2048, .list_bytes = 4096},
-            {.length = 1 << 18, .threads = 512, .stages = 1, .buckets = 4096, .list_bytes = 3584},
+            {.length = 1 << 12, .threads = 32, .buckets = 512, .list_bytes = 3072, .margin = 300},
+            {.length = 1 << 13, .threads = 64, .buckets = 512, .list_bytes = 3072, .margin = 300},
+            {.length = 1 << 14, .threads = 128, .buckets = 1024, .list_bytes = 3072, .margin = 300},
+            {.length = 1 << 16, .threads = 256, .buckets = 1024, .list_bytes = 3840, .margin = 350},
+            {.length = 1 << 18, .threads = 512, .buckets = 2048, .list_bytes = 4096, .margin = 400},
             {.length = INT32_MAX,
              .threads = 1024,
-             .stages = 1,
-             .buckets = 8192,
-             .list_bytes = 16384},
+             .buckets = 2048,
+             .list_bytes = 8192,
+             .margin = 400},
         },
 };
 
 /* A forced strategy may override these values, for tuning and tests. 0 leaves the policy's
  * value. */
 typedef struct overrides {
-    int32_t items, blocks, threads, stages, buckets, list_bytes, prefetch_bytes, margin, fill;
-    int32_t medium_length, long_length, resident;
+    int32_t items, blocks, threads, stages, buckets, list_bytes, margin, fill;
+    int32_t medium_length, long_length;
 } overrides;
 
 #define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
@@ -83,14 +100,12 @@ static const rfi_knob knobs[] = {
     KNOB(blocks, 2, 1024, false),
     KNOB(threads, 32, 1024, true),
     KNOB(stages, 1, RFI_MAX_STAGES, true),
-    KNOB(buckets, 256, 8192, true),
+    KNOB(buckets, 256, MOST_BUCKETS, true),
     KNOB(list_bytes, 2048, 1 << 16, false),
-    KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(margin, 1, 1000, false),
     KNOB(fill, 1, 10000, false),
     KNOB(medium_length, 1, INT32_MAX, false),
     KNOB(long_length, 1, INT32_MAX, false),
-    KNOB(resident, 1, 1024, false),
     {0},
 };
 
@@ -102,35 +117,49 @@ typedef struct planning {
     int64_t rows, longest; /* No segment is longer than `longest`. */
 } planning;
 
-static bool prefers_network(const planning *job, int64_t length) {
-    return length < policy.shortest_bisected || job->problem->count > policy.most_bisected;
+static bool prefers_bisection(const planning *job, int64_t length) {
+    int64_t count = job->problem->count;
+    return count <= policy.most_bisected && length > policy.longest_sorted_alone * count * count;
 }
 
-static void add_warp_step(const planning *job, int32_t items, bool sorts, bool is_ragged,
-                          quantile_warp_settings settings) {
-    int32_t size = job->problem->x.size, threads = 32 * QUANTILE_WARPS;
-    rfi_add_step(job->plan, (rfi_variant){&warp_kernel, {size, items, sorts, is_ragged}},
-                 rfi_divide_up(job->rows, (int64_t)settings.rows * QUANTILE_WARPS), threads,
-                 &settings, sizeof settings)
-        ->shared_bytes = sorts ? threads * items * (size == 8 ? 8 : 4) : 0;
+static void add_short_step(const planning *job, int64_t items, bool sorts, int32_t form,
+                           quantile_short_settings settings) {
+    int32_t size = job->problem->x.size;
+    int32_t threads = form == QUANTILE_BY_BLOCK ? (int32_t)settings.lanes : QUANTILE_SHORT_THREADS;
+    int64_t rows = form == QUANTILE_BY_BLOCK ? 1 : (int64_t)settings.rows * threads / 32;
+    rfi_variant variant = {&short_kernel, {size, (int32_t)items, sorts, form}};
+    rfi_add_step(job->plan, variant, rfi_divide_up(job->rows, rows), threads, &settings,
+                 sizeof settings)
+        ->shared_bytes =
+        sorts ? threads * (int32_t)items * (size == 8 ? 8 : 4) : 2 * 32 * (int32_t)sizeof(uint32_t);
 }
 
-static rf_status plan_warps(const planning *job, int32_t strategy) {
-    if (job->longest > LONGEST_IN_WARP)
+static rf_status plan_short(const planning *job, int32_t strategy) {
+    int32_t most = strategy == NETWORK ? LONGEST_SORTED : LONGEST_BISECTED;
+    if (job->longest > most)
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy %s needs rows of at most %d elements, got %" PRId64,
-                        strategies[strategy], LONGEST_IN_WARP, job->longest);
+                        strategies[strategy], most, job->longest);
     int64_t slots = rfi_power_of_two_above(job->longest);
-    int64_t items = rfi_or_else(job->forced.items, rfi_max(slots / policy.least_lanes, 8));
-    items = rfi_clamp(items, slots / 32, MOST_ITEMS);
-    uint32_t lane_bits = (uint32_t)rfi_log2(rfi_max(slots / items, 1));
-    add_warp_step(job, (int32_t)items, strategy == NETWORK, false,
-                  (quantile_warp_settings){.lane_bits = lane_bits, .rows = 32 >> lane_bits});
+    int64_t items = rfi_max(slots / policy.least_lanes, policy.least_items);
+    items = rfi_clamp(rfi_or_else(job->forced.items, items), slots / 32, MOST_ITEMS);
+    int64_t lanes = rfi_max(slots / items, 1);
+    if (lanes > 32)
+        lanes = 32 * rfi_divide_up(job->longest, LONGEST_SORTED);
+    if (strategy == BISECT)
+        items = rfi_round_up(rfi_divide_up(rfi_max(job->longest, 1), lanes), policy.item_step);
+    add_short_step(
+        job, items, strategy == NETWORK, lanes > 32 ? QUANTILE_BY_BLOCK : QUANTILE_BY_LANES,
+        (quantile_short_settings){.lanes = (uint32_t)lanes, .rows = 32 / (uint32_t)lanes});
     return RF_OK;
 }
 
 static int64_t resident_threads(const planning *job) {
-    return rfi_or_else(job->forced.resident, job->problem->x.size == 8 ? 768 : 1024);
+    return QUANTILE_RESIDENT_THREADS(job->problem->x.size);
+}
+
+static bool are_distant(const quantile_problem *problem) {
+    return problem->q[problem->count - 1] - problem->q[0] > policy.widest_listed;
 }
 
 static int64_t tally_bytes(const planning *job, block_policy shape) {
@@ -144,43 +173,49 @@ static uint32_t tile_bytes(const planning *job) {
 
 /* The lists come last, so that they can take what is left. */
 static quantile_team_settings lay_out_block(const planning *job, block_policy shape) {
-    uint32_t warps = (uint32_t)shape.threads / 32, targets = 2 * (uint32_t)job->problem->count;
+    const quantile_problem *problem = job->problem;
+    uint32_t warps = (uint32_t)shape.threads / 32, targets = 2 * (uint32_t)problem->count;
+    uint64_t octave =
+        rfi_is_float(problem->type) ? UINT64_C(1) << rfi_types[problem->type].fraction_bits : 0;
     quantile_team_settings settings = {
-        .queue = QUANTILE_UNQUEUED,
-        .blocks = 1,
         .least_share = (uint32_t)rfi_or_else(job->forced.long_length, policy.least_share),
         .stages = (uint32_t)shape.stages,
-        .capacity = (uint32_t)(shape.list_bytes / job->problem->x.size),
+        .capacity = (uint32_t)(shape.list_bytes / problem->x.size),
         .bucket_bits = (uint32_t)rfi_log2(shape.buckets),
-        .deviations = (float)rfi_or_else(job->forced.margin, policy.margin) / 100,
+        .are_distant = are_distant(problem),
+        .deviations = (float)rfi_or_else(job->forced.margin, shape.margin) / 100,
         .fill = (float)rfi_or_else(job->forced.fill, policy.fill) / 100,
+        .hole_margin = (uint64_t)policy.hole_octaves * octave,
         .tally_offset = warps * (uint32_t)shape.stages * tile_bytes(job),
     };
     settings.targets_offset = settings.tally_offset + (uint32_t)tally_bytes(job, shape);
     settings.ranges_offset = settings.targets_offset + targets * (uint32_t)sizeof(quantile_target);
     settings.marks_offset = settings.ranges_offset + targets * (uint32_t)sizeof(quantile_range);
-    settings.lists_offset = settings.marks_offset + (uint32_t)shape.buckets + 16;
+    settings.lists_offset = settings.marks_offset + (uint32_t)shape.buckets;
     return settings;
 }
 
-/* Applies the overrides, and shrinks a shape until it fits the GPU. */
+static int64_t buckets_for(const quantile_problem *problem, block_policy shape) {
+    int64_t factor = !are_distant(problem) ? 1 : problem->count < policy.many_q ? 2 : 4;
+    int64_t least = rfi_power_of_two_above((int64_t)policy.least_buckets_per_q * problem->count);
+    return rfi_clamp(shape.buckets * factor, least, MOST_BUCKETS);
+}
+
+/* Applies the overrides, and shrinks a shape until it fits the GPU. Half the threads make up for it
+ * with two stages. */
 static block_policy fit_block(const planning *job, block_policy shape) {
     const overrides *forced = &job->forced;
-    shape.threads = (int32_t)rfi_min(rfi_or_else(forced->threads, shape.threads),
-                                     resident_threads(job) < 1024 ? 512 : 1024);
-    shape.stages =
-        job->gpu->arch < 90
-            ? 1
-            : (int32_t)rfi_or_else(
-                  forced->stages, shape.buckets == 8192 && shape.threads == 512 ? 2 : shape.stages);
-    int64_t buckets = rfi_max(shape.buckets, policy.least_buckets_per_q * job->problem->count);
-    buckets = rfi_power_of_two_above(rfi_or_else(forced->buckets, buckets));
+    shape.threads = (int32_t)rfi_or_else(forced->threads, shape.threads);
+    shape.stages = 1;
+    if (shape.threads > resident_threads(job))
+        shape.threads /= 2, shape.stages = 2, shape.list_bytes *= 2;
+    shape.stages = job->gpu->arch < 90 ? 1 : (int32_t)rfi_or_else(forced->stages, shape.stages);
+    shape.buckets = (int32_t)rfi_or_else(forced->buckets, buckets_for(job->problem, shape));
     int64_t list_bytes = rfi_or_else(forced->list_bytes, shape.list_bytes);
-    for (;; shape.threads /= 2, shape.stages = 1, buckets = rfi_max(buckets / 2, 256)) {
-        shape.buckets = (int32_t)rfi_max(buckets, 4 * (int64_t)shape.threads);
+    for (;; shape.threads /= 2, shape.stages = 1) {
         int64_t room = job->gpu->shared_bytes - RFI_STATIC_SHARED_BYTES -
                        (int64_t)lay_out_block(job, shape).lists_offset;
-        shape.list_bytes = (int32_t)rfi_min(list_bytes, room / (shape.threads / 32)) / 256 * 256;
+        shape.list_bytes = (int32_t)rfi_min(list_bytes, room / (shape.threads / 32)) / 128 * 128;
         if (shape.list_bytes >= (int32_t)tile_bytes(job))
             return shape;
     }
@@ -192,37 +227,34 @@ static const block_policy *largest_class(void) {
 
 /* Few rows get larger blocks, as long as each warp has a few tiles. */
 static const block_policy *class_for(const planning *job, int64_t length, int64_t rows) {
-    const block_policy *class = policy.classes;
-    while (class->length < length)
-        class ++;
-    while (class < largest_class() && length >= 32 * (int64_t)class[1].threads &&
-           rows <= job->gpu->multiprocessors * (resident_threads(job) / class[1].threads))
-        class ++;
-    return class;
+    const block_policy *shape = policy.classes;
+    while (shape->length < length)
+        shape++;
+    while (shape < largest_class() && length >= 32 * (int64_t)shape[1].threads &&
+           rows <= job->gpu->multiprocessors * rfi_max(resident_threads(job) / shape[1].threads, 1))
+        shape++;
+    return shape;
 }
 
+/* Each team of several blocks has a counter and its tallies in the workspace. Those for the teams'
+ * first rounds are zeroed, and the rest follow without a gap. */
 static void add_team_step(const planning *job, block_policy shape, int32_t queue, int64_t blocks,
                           int64_t team_blocks) {
     quantile_team_settings settings = lay_out_block(job, shape);
     settings.queue = queue;
     settings.blocks = (uint32_t)team_blocks;
-    int64_t prefetch = shape.threads >= 512 ? policy.prefetch_bytes : 0;
-    settings.prefetch_bytes =
-        (uint32_t)(rfi_or_else(job->forced.prefetch_bytes, prefetch) / (shape.threads / 32));
     int64_t teams = queue == QUANTILE_LONG ? blocks / 2
                     : team_blocks > 1      ? blocks / team_blocks
                                            : 0;
     if (teams > 0) {
+        int64_t bytes = teams * tally_bytes(job, shape);
         settings.arrivals_offset =
             rfi_add_zeroed_workspace(job->plan, teams * (int64_t)sizeof(uint32_t));
-        settings.tallies_offset =
-            rfi_add_zeroed_workspace(job->plan, teams * tally_bytes(job, shape));
-        rfi_add_workspace(job->plan, (QUANTILE_TALLIES - 1) * teams * tally_bytes(job, shape));
+        settings.tallies_offset = rfi_add_zeroed_workspace(job->plan, bytes);
+        rfi_add_workspace(job->plan, (QUANTILE_TALLIES - 1) * bytes);
     }
-    rfi_step *step = rfi_add_step(
-        job->plan,
-        (rfi_variant){&team_kernel, {job->problem->x.size, (int32_t)resident_threads(job)}}, blocks,
-        shape.threads, &settings, sizeof settings);
+    rfi_step *step = rfi_add_step(job->plan, (rfi_variant){&team_kernel, {job->problem->x.size}},
+                                  blocks, shape.threads, &settings, sizeof settings);
     step->shared_bytes = (int32_t)settings.lists_offset + shape.threads / 32 * shape.list_bytes;
     step->cooperative = teams > 0;
 }
@@ -238,7 +270,7 @@ static int64_t best_team_size(const planning *job) {
     double least_cost = 0;
     for (int64_t blocks = 1; blocks <= most; blocks++) {
         double root =
-            (double)(policy.margin * job->longest) / (double)(policy.fill * capacity * blocks);
+            (double)(shape.margin * job->longest) / (double)(policy.fill * capacity * blocks);
         double share = ((double)job->longest + policy.draw_cost * root * root) / (double)blocks;
         double cost = (double)rfi_divide_up(job->rows, job->gpu->multiprocessors / blocks) *
                       (share + (blocks > 1 ? policy.team_overhead : policy.block_overhead));
@@ -267,19 +299,22 @@ static void plan_ragged(const planning *job) {
     int64_t medium = rfi_or_else(job->forced.medium_length, policy.longest_medium);
     int64_t longest_long = rfi_or_else(job->forced.long_length, total / large);
     int64_t rows = rfi_min(policy.ragged_elements / mean, job->rows / (16 * processors));
-    add_warp_step(job, MOST_ITEMS, prefers_network(job, mean), true,
-                  (quantile_warp_settings){.rows = (uint32_t)rfi_clamp(rows, 1, 32),
-                                           .longest_medium = (uint32_t)medium,
-                                           .longest_long =
-                                               (uint32_t)rfi_clamp(longest_long, medium, INT32_MAX),
-                                           .most_giants = (uint32_t)large});
-    if (job->longest <= LONGEST_IN_WARP)
+    int64_t items =
+        rfi_or_else(job->forced.items, MOST_ITEMS >> (mean <= policy.longest_tiny_mean));
+    quantile_short_settings settings = {.rows = (uint32_t)rfi_clamp(rows, 1, 32),
+                                        .longest_medium = (uint32_t)medium,
+                                        .longest_long =
+                                            (uint32_t)rfi_clamp(longest_long, medium, INT32_MAX),
+                                        .most_giants = (uint32_t)large};
+    add_short_step(job, items, !prefers_bisection(job, mean), QUANTILE_BY_LENGTH, settings);
+    if (job->longest <= 32 * items)
         return;
     rfi_add_zeroed_workspace(job->plan, offsetof(quantile_queues, giant_rows));
     rfi_add_workspace(job->plan,
                       (int64_t)sizeof(quantile_queues) + job->rows * (int64_t)sizeof(int64_t));
 
-    block_policy small = fit_block(job, *class_for(job, policy.longest_medium, INT64_MAX));
+    block_policy small =
+        fit_block(job, *class_for(job, rfi_clamp(4 * mean, 2 * LONGEST_SORTED, medium), INT64_MAX));
     add_team_step(job, small, QUANTILE_MEDIUM,
                   rfi_min(job->rows, processors * resident_threads(job) / small.threads), 1);
     if (job->longest > medium)
@@ -289,8 +324,10 @@ static void plan_ragged(const planning *job) {
 static int32_t choose_strategy(const planning *job, int64_t team_size) {
     if (job->problem->segments.offsets.size && job->rows > 1)
         return RAGGED;
-    if (job->longest <= LONGEST_IN_WARP)
-        return prefers_network(job, job->longest) ? NETWORK : BISECT;
+    if (job->longest <= LONGEST_BISECTED && prefers_bisection(job, job->longest))
+        return BISECT;
+    if (job->longest <= LONGEST_SORTED)
+        return NETWORK;
     return team_size > 1 ? GRID : BLOCK;
 }
 
@@ -311,7 +348,7 @@ rf_status rfi_plan_quantile(const void *untyped, const rfi_gpu_facts *gpu, const
     strategy = strategy != UNFORCED ? strategy : choose_strategy(&job, team_size);
     plan->strategy = strategies[strategy];
     if (strategy == BISECT || strategy == NETWORK)
-        return plan_warps(&job, strategy);
+        return plan_short(&job, strategy);
     if (strategy == GRID)
         return plan_grid(&job, team_size);
     if (strategy == RAGGED)

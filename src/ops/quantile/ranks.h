@@ -20,6 +20,10 @@ RFI_INLINE uint64_t quantile_element(rfi_type type, const quantile_order *order,
     return ((key - order->bias) ^ (key < order->bias ? order->flip : 0)) & rfi_all_bits(type);
 }
 
+typedef struct key_bounds {
+    uint64_t least, most; /* The range includes both. */
+} key_bounds;
+
 typedef struct quantile_segment {
     rfi_line x, mask;
     uint32_t length;

@@ -10,10 +10,6 @@
 
 enum { CHUNK = 1024, PART_ELEMENTS = 1 << 16, BUCKET_BITS = 11, BUCKETS = 1 << BUCKET_BITS };
 
-typedef struct key_bounds {
-    uint64_t least, most; /* The range includes both. */
-} key_bounds;
-
 RFI_INLINE int32_t key_width(const quantile_problem *problem) {
     return problem->x.size == 8 ? 8 : 4;
 }

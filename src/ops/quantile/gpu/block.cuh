@@ -14,9 +14,11 @@ typedef struct block_state {
     uint32_t rounds; /* A team of several blocks has finished this many. */
     int64_t row;
     ranked_row elements;
-    uint32_t ranges;     /* The next round has this many ranges, */
-    uint32_t range_bits; /* and gives each 2^range_bits buckets. */
-    uint32_t present;    /* The row, or its sample, has this many elements. */
+    quantile_range guess; /* This is the first round's one range. */
+    bool counts_ties;     /* The survey counts the keys on either side of it. */
+    uint32_t ranges;      /* The next round has this many ranges, */
+    uint32_t range_bits;  /* and gives each 2^range_bits buckets. */
+    uint32_t present;     /* The row has this many elements. */
     bool has_nan;
     bool has_missed; /* A target lies outside the guess. */
 } block_state;
@@ -69,17 +71,26 @@ RFI_INLINE quantile_range *ranges_of(const team_block *self) {
     return (quantile_range *)(self->shared + self->settings->ranges_offset);
 }
 
-RFI_INLINE quantile_range make_range(int32_t size, uint64_t least, uint64_t most,
-                                     uint32_t bucket_bits) {
-    int32_t bits = 64 - __clzll(as_key(size, most - least));
-    int32_t coarseness = size == 8 ? max(bits - 32, 0) : 0;
-    return {least, most, (uint32_t)coarseness,
-            (uint32_t)max(bits - coarseness - (int32_t)bucket_bits, 0)};
-}
-
 RFI_INLINE uint32_t offset_in(int32_t size, const quantile_range *range, uint64_t key) {
     uint64_t distance = key - range->least;
     return (uint32_t)(size == 8 ? distance >> range->coarseness : distance);
+}
+
+RFI_INLINE uint32_t bucket_at(const quantile_range *range, uint32_t offset) {
+    return (min(offset, range->hole_first) + max(offset, range->hole_last) - range->hole_last) >>
+           range->shift;
+}
+
+/* Cuts `keys` into at most 2^bucket_bits buckets. `hole` lies within them, and may be one key. */
+RFI_INLINE quantile_range make_range(int32_t size, key_bounds keys, key_bounds hole,
+                                     uint32_t bucket_bits) {
+    quantile_range range = {keys.least, keys.most};
+    range.coarseness = size == 8 ? max(32 - __clzll(keys.most - keys.least), 0) : 0;
+    range.hole_first = offset_in(size, &range, hole.least);
+    range.hole_last = offset_in(size, &range, hole.most);
+    uint32_t last = bucket_at(&range, offset_in(size, &range, keys.most));
+    range.shift = max(32 - __clz(last) - (int32_t)bucket_bits, 0);
+    return range;
 }
 
 RFI_INLINE bool is_between(int32_t size, uint64_t key, uint64_t least, uint64_t most) {

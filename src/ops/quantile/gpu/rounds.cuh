@@ -6,7 +6,7 @@
  * tally, and keeps its own copy of the targets. */
 #pragma once
 
-#include "ops/quantile/gpu/counting.cuh"
+#include "ops/quantile/gpu/passes.cuh"
 
 RFI_INLINE uint32_t tally_words(const team_block *self) {
     return quantile_tally_words(bucket_count(self), self->problem->count);
@@ -56,8 +56,9 @@ RFI_INLINE void finish_tally(const team_block *self) {
     __syncthreads();
     if (self->state->group.blocks > 1)
         merge_tallies(self);
-    uint32_t vectors = bucket_count(self) / 4 >> 31 - __clz(blockDim.x), sum = 0;
+    uint32_t vectors = max(bucket_count(self) / 4 >> 31 - __clz(blockDim.x), 1), sum = 0;
     uint4 *mine = (uint4 *)tally_of(self) + threadIdx.x * vectors;
+    vectors = threadIdx.x < bucket_count(self) / 4 ? vectors : 0;
     RFI_ROLLED
     for (uint32_t v = 0; v < vectors; v++)
         sum += mine[v].x + mine[v].y + mine[v].z + mine[v].w;
@@ -87,8 +88,10 @@ RFI_INLINE void narrow_target(const team_block *self, quantile_target *target) {
             bucket += step, begin = end;
     }
     const uint32_t *seen = extremes_of(self, target->range);
-    uint64_t first = max(bucket << range.shift, ~seen[1]);
-    uint64_t last = min(((bucket + 1) << range.shift) - 1, seen[0]);
+    uint64_t first = bucket << range.shift, last = first + (1u << range.shift) - 1;
+    first += first > range.hole_first ? range.hole_last - range.hole_first : 0;
+    last += last >= range.hole_first ? range.hole_last - range.hole_first : 0;
+    first = max(first, (uint64_t)~seen[1]), last = min(last, (uint64_t)seen[0]);
     target->least = range.least + (first << range.coarseness);
     target->most =
         range.least + min(((last + 1) << range.coarseness) - 1, range.most - range.least);
@@ -125,20 +128,33 @@ RFI_INLINE void narrow_targets(const team_block *self, uint32_t count, uint32_t 
 
     uint32_t range_bits = self->settings->bucket_bits - (32 - __clz(max(ranges, 1) - 1));
     RFI_ROLLED
-    for (uint32_t i = lane_index(); i < ranges; i += WARP_SIZE)
-        ranges_of(self)[i] =
-            make_range(self->size, ranges_of(self)[i].least, ranges_of(self)[i].most, range_bits);
+    for (uint32_t i = lane_index(); i < ranges; i += WARP_SIZE) {
+        key_bounds keys = {ranges_of(self)[i].least, ranges_of(self)[i].most};
+        ranges_of(self)[i] = make_range(self->size, keys, {keys.least, keys.least}, range_bits);
+    }
     if (lane_index() == 0)
         self->state->ranges = ranges, self->state->range_bits = range_bits;
 }
 
-/* Starts a round that has one range, before the targets are known. */
-RFI_INLINE void open_first_round(const team_block *self, uint64_t least, uint64_t most) {
+/* This describes the one range of a round that comes before the targets are known. */
+typedef struct first_range {
+    key_bounds keys, hole;
+    bool counts_ties;
+} first_range;
+
+RFI_INLINE first_range all_keys(const team_block *self) {
+    return {{0, self->problem->order.top}};
+}
+
+RFI_INLINE void open_first_round(const team_block *self, first_range range) {
+    block_state *state = self->state;
     __syncthreads(); /* All threads have read the last round's state. */
     clear_tally(self, tally_of(self), threadIdx.x, blockDim.x);
     if (threadIdx.x == 0) {
-        ranges_of(self)[0] = make_range(self->size, least, most, self->settings->bucket_bits);
-        self->state->ranges = 1, self->state->range_bits = self->settings->bucket_bits;
+        state->ranges = 1, state->range_bits = self->settings->bucket_bits;
+        state->guess = make_range(self->size, range.keys, range.hole, state->range_bits);
+        state->counts_ties = range.counts_ties;
+        ranges_of(self)[0] = state->guess;
     }
     __syncthreads();
 }
@@ -150,14 +166,13 @@ RFI_INLINE void run_rounds(team_block *self, bool reads_row, warp_list list, uin
     RFI_ROLLED
     while (self->state->ranges > 0) {
         clear_tally(self, tally_of(self), threadIdx.x, blockDim.x);
-        cell_marks cells = {};
         if (__syncthreads_or(!list.is_complete) && reads_row)
-            cells = mark_cells(self);
+            mark_ranges(self);
         extremes seen = {};
         if (list.is_complete || !reads_row)
             sift_list(self, &list, 0, &seen);
         else
-            list = recount_row(self, cells, &seen);
+            list = recount_row(self, &seen);
         report_last_extremes(self, seen);
         finish_tally(self);
         if (threadIdx.x < WARP_SIZE)

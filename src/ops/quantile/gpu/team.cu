@@ -9,12 +9,17 @@
 
 /* Returns the target that has a rank in the row, after the survey. */
 RFI_INLINE quantile_target aim_at_rank(const team_block *self, uint32_t rank) {
-    const quantile_range *guess = ranges_of(self);
-    uint32_t below = totals_of(self)[QUANTILE_BELOW], reached = below + counted_keys(self);
-    if (rank < below)
-        return {0, guess->least - 1, below, rank, rank, -1};
-    if (rank >= reached)
-        return {guess->most + 1, self->problem->order.top, UINT32_MAX, rank - reached, rank, -1};
+    const uint32_t *totals = totals_of(self);
+    uint64_t under = self->state->guess.least - 1, over = self->state->guess.most + 1;
+    uint32_t below = totals[QUANTILE_BELOW], reached = below + counted_keys(self);
+    if (rank < below) {
+        bool ties = rank >= below - totals[QUANTILE_TIES_BELOW];
+        return {ties ? under : 0, under, below, rank, rank, -1};
+    }
+    if (rank >= reached) {
+        bool ties = rank < reached + totals[QUANTILE_TIES_ABOVE];
+        return {over, ties ? over : self->problem->order.top, UINT32_MAX, rank - reached, rank, -1};
+    }
     return {0, 0, 0, rank - below, rank, 0};
 }
 
@@ -30,7 +35,7 @@ RFI_INLINE uint32_t aim_at_quantiles(const team_block *self) {
         uint32_t lower = quantile_ranks_of(problem, i / 2, present).lower;
         uint32_t upper = i > 0 ? quantile_ranks_of(problem, (i - 1) / 2, present).upper : 0;
         targets_of(self)[i] = aim_at_rank(self, max(lower, upper));
-        has_missed |= targets_of(self)[i].range < 0;
+        has_missed |= targets_of(self)[i].least < targets_of(self)[i].most;
     }
     has_missed = __any_sync(ALL_LANES, has_missed);
     if (lane_index() == 0) {
@@ -61,11 +66,8 @@ RFI_INLINE void write_results(const team_block *self) {
 RFI_INLINE void solve_row(team_block *self) {
     const ranked_row *row = &self->state->elements;
     start_pass(word_type(self), &self->state->group, &self->tiles, row);
-    key_bounds guess = {0, self->problem->order.top};
-    if (row_length(row) > team_capacity(self))
-        guess = guess_bounds(self);
-
-    open_first_round(self, guess.least, guess.most);
+    bool samples = row_length(row) > (self->settings->are_distant ? 0 : team_capacity(self));
+    open_first_round(self, samples ? guess_range(self) : all_keys(self));
     warp_list list = survey_row(self);
     finish_tally(self);
     if (threadIdx.x < WARP_SIZE)
@@ -146,7 +148,7 @@ RFI_INLINE bool open_next_row(const team_block *self) {
 
 #include "constants.h"
 
-KERNEL(SPEC_RESIDENT, 1)
+KERNEL(QUANTILE_RESIDENT_THREADS(SPEC_SIZE), 1)
 quantile_team(PARAMETER quantile_problem problem, PARAMETER quantile_team_settings settings,
               PARAMETER rfi_context context) {
     __shared__ block_state state;
