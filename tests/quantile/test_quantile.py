@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.quantile.checks import DECILES, QUANTILE_BACKENDS, assert_same_bits, check, run
-from tests.quantile.reference import METHODS, result_type
+from tests.quantile.reference import METHODS, reference, result_type
 from tests.support.backends import fixture_over
 from tests.support.data import (
     FLOATS,
@@ -140,6 +140,16 @@ def test_offsets_of_any_mix_of_lengths(backend, dtype):
     check(backend, x, 0.5, offsets=offsets)
     mask = rng.random(len(x)) < 0.7
     check(backend, x, [0.1, 0.4, 1], offsets=offsets.astype(np.int32), mask=mask, method="lower")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])
+def test_any_byte_but_zero_is_true_at_any_alignment(backend, dtype):
+    rng = np.random.default_rng(13)
+    x, flags = make("normal", 9001, dtype, rng), rng.choice(np.uint8([0, 1, 2, 128]), 9001)
+    for start, mask_start in ((0, 0), (3, 3), (0, 1)):
+        mask = flags[mask_start:][:8990]
+        found = run(backend, x[start:][:8990], SPREAD, mask=mask.view(bool))
+        assert_same_bits(found, reference(x[start:][:8990], SPREAD, mask=mask != 0))
 
 
 def test_an_empty_segment_gives_empty(backend):

@@ -59,7 +59,7 @@ typedef struct quantile_short_settings {
 
 /* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds need
  * it as a macro. */
-#define QUANTILE_RESIDENT_THREADS(size) ((size) == 8 ? 768 : 1024)
+#define QUANTILE_RESIDENT_THREADS(size) ((size) == 2 || (size) == 4 ? 1024 : 768)
 
 /* A team looks for two targets for each q: the elements on either side of its rank. */
 typedef struct quantile_target {

@@ -34,16 +34,40 @@ RFI_INLINE held_tile hold_tile(team_block *self, const ranked_row *row) {
 RFI_INLINE void forget_keys(const team_block *self, held_tile *held) {
 #pragma unroll
     for (uint32_t i = 0; i < 4 * vectors_per_lane(word_type(self)); i++) {
-        held->elements.words[i] ^= self->size == 2 ? blockDim.y - 1 : 0;
+        held->elements.words[i] ^= self->size < 4 ? blockDim.y - 1 : 0;
         asm volatile("" : "+r"(held->elements.words[i]));
     }
 }
 
+/* Returns a bit for each of a word's bytes that is not 0. The product gathers their top bits. */
+RFI_INLINE uint32_t nonzero_bytes(uint32_t word) {
+    return (((word & 0x7f7f7f7f) + 0x7f7f7f7f | word) & 0x80808080) * 0x00204081 >> 28;
+}
+
+/* Reads a whole tile's flags, which lie side by side, with one load for each vector of elements. */
+RFI_INLINE uint32_t read_flags(const team_block *self, const char *flags) {
+    uint32_t per = per_vector(self->size), present = 0;
+    pack loaded[4] = {};
+#pragma unroll
+    for (uint32_t v = 0; v < vectors_per_lane(word_type(self)); v++)
+        load_pack_if(true, 1, per, flags + hit_offset(word_type(self), v * per), &loaded[v]);
+#pragma unroll
+    for (uint32_t bit = 0; bit < lane_elements(self); bit += min(per, 4))
+        present |= nonzero_bytes(loaded[bit / per].words[bit % per / 4]) << bit;
+    return present;
+}
+
 RFI_INLINE uint32_t drop_unless_present(const team_block *self, const ranked_row *row, tile at,
                                         uint32_t hits) {
-    if (is_edge_tile(word_type(self), row, at))
+    bool is_edge = is_edge_tile(word_type(self), row, at);
+    if (is_edge)
         hits = drop_outside_row(word_type(self), row, at, hits);
-    return row->mask ? drop_absent(word_type(self), row, at, hits) : hits;
+    if (!row->mask)
+        return hits;
+    const char *flags = row->mask + at.first - row->elements.begin;
+    if (is_edge || row->mask_step != 1 || (uintptr_t)flags % per_vector(self->size) != 0)
+        return drop_absent(word_type(self), row, at, hits);
+    return hits & read_flags(self, flags);
 }
 
 /* The list must have room for the warp's `total` hits. A whole tile goes in by columns, since by
@@ -54,7 +78,6 @@ RFI_INLINE void append_tile(const team_block *self, warp_list *list, held_tile *
     uint32_t before = is_whole ? lane_index() : warp_scan(__popc(hits));
     uint32_t place = (uint32_t)(list_entry(self, list->count + before) - self->shared);
     uint32_t step = (is_whole ? WARP_SIZE : 1) * self->size;
-    forget_keys(self, held);
 #pragma unroll
     for (uint32_t i = 0; i < lane_elements(self); i++) {
         if (hits >> i & 1) {
