@@ -143,7 +143,7 @@ static rf_status plan_short(const planning *job, int32_t strategy) {
     int64_t slots = rfi_power_of_two_above(job->longest);
     int64_t items = rfi_max(slots / policy.least_lanes, policy.least_items);
     items = rfi_clamp(rfi_or_else(job->forced.items, items), slots / 32, MOST_ITEMS);
-    int64_t lanes = rfi_max(slots / items, 1);
+    int64_t lanes = rfi_max(slots >> rfi_log2(items), 1);
     if (lanes > 32)
         lanes = 32 * rfi_divide_up(job->longest, LONGEST_SORTED);
     if (strategy == BISECT)

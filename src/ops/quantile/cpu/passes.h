@@ -76,24 +76,31 @@ typedef struct pass {
 
 typedef struct part_tally {
     int64_t present, below;
-    uint64_t greatest, extremes[2];
+    bool has_nan;
+    uint64_t extremes[2];
 } part_tally;
 
-/* Keeps the keys that lie in the range, and counts them. */
-RFI_INLINE int32_t filter_keys(int32_t width, key_bounds range, char *keys, int32_t count,
-                               part_tally *tally) {
-    survivors all = {keys, NULL, count};
-    pad_keys(width, &all);
-    uint64_t greatest = greatest_key(width, &all);
-    simd least = simd_splat(width, range.least), most = simd_splat(width, range.most);
-    int32_t kept = 0, reached = 0;
-    for (int64_t i = 0; !HAS_COMPRESS && i < count; i++) {
+RFI_INLINE int32_t filter_one_by_one(int32_t width, key_bounds range, char *keys, int32_t count,
+                                     int64_t *below) {
+    int32_t kept = 0, under = 0;
+    for (int32_t i = 0; i < count; i++) {
         uint64_t key = entry(width, keys, i);
         set_entry(width, keys, kept, key);
-        reached += key >= range.least;
+        under += key < range.least;
         kept += key - range.least <= range.most - range.least;
     }
-    for (int64_t i = 0; HAS_COMPRESS && i < count; i += simd_lanes(width)) {
+    *below += under;
+    return kept;
+}
+
+/* Keeps the keys that lie in the range, and counts them. It adds those under it to `below`. */
+RFI_INLINE int32_t filter_keys(int32_t width, key_bounds range, char *keys, int32_t count,
+                               int64_t *below) {
+    if (!HAS_COMPRESS)
+        return filter_one_by_one(width, range, keys, count, below);
+    simd least = simd_splat(width, range.least), most = simd_splat(width, range.most);
+    int32_t kept = 0, reached = 0;
+    for (int64_t i = 0; i < count; i += simd_lanes(width)) {
         simd next = simd_load(keys + i * width);
         uint32_t lanes = simd_at_least(width, next, least) & simd_first_lanes(width, count - i);
         reached += simd_count(lanes);
@@ -101,9 +108,14 @@ RFI_INLINE int32_t filter_keys(int32_t width, key_bounds range, char *keys, int3
         simd_store(keys + (int64_t)kept * width, simd_compress(width, next, lanes));
         kept += simd_count(lanes);
     }
-    tally->present += count, tally->below += count - reached;
-    tally->greatest = greatest > tally->greatest ? greatest : tally->greatest;
+    *below += count - reached;
     return kept;
+}
+
+RFI_INLINE uint64_t greatest_of(int32_t width, char *keys, int32_t count) {
+    survivors all = {keys, NULL, count};
+    pad_keys(width, &all);
+    return greatest_key(width, &all);
 }
 
 RFI_INLINE void count_keys(int32_t width, const pass *work, const char *keys, int32_t count,
@@ -133,7 +145,9 @@ RFI_INLINE void read_part_of_width(int32_t width, pass *work, int64_t part) {
     for (int64_t first = part * PART_ELEMENTS; first < end; first += CHUNK) {
         int32_t count = (int32_t)rfi_min(end - first, CHUNK);
         count = read_keys(width, work->problem, work->segment, first, count, keys);
-        count = filter_keys(width, work->range, keys, count, &tally);
+        tally.present += count;
+        tally.has_nan |= greatest_of(width, keys, count) > work->problem->order.top;
+        count = filter_keys(width, work->range, keys, count, &tally.below);
         int64_t place = atomic_fetch_add(&work->inside, count);
         if (!work->list)
             count_keys(width, work, keys, count, buckets, &tally);
@@ -142,7 +156,7 @@ RFI_INLINE void read_part_of_width(int32_t width, pass *work, int64_t part) {
     }
     work->present += tally.present;
     work->below += tally.below;
-    if (tally.greatest > work->problem->order.top)
+    if (tally.has_nan)
         work->has_nan = true;
     if (work->list)
         return;

@@ -154,15 +154,13 @@ static key_bounds guess_bounds(const search *self) {
 
 RFI_INLINE void list_all_of_width(int32_t width, const search *self, pass *listed) {
     const quantile_problem *problem = self->work->problem;
-    survivors all = {
-        self->keys, NULL,
-        read_keys(width, problem, &self->segment, 0, (int32_t)self->segment.length, self->keys)};
-    pad_keys(width, &all);
-    uint64_t greatest = greatest_key(width, &all);
+    int32_t count =
+        read_keys(width, problem, &self->segment, 0, (int32_t)self->segment.length, self->keys);
+    uint64_t greatest = greatest_of(width, self->keys, count);
     *listed = (pass){.range = {0, greatest},
-                     .capacity = all.count,
-                     .present = all.count,
-                     .inside = all.count,
+                     .capacity = count,
+                     .present = count,
+                     .inside = count,
                      .has_nan = greatest > problem->order.top};
 }
 
@@ -222,11 +220,12 @@ static void solve_by_selecting(const search *self, int64_t row) {
     quantile_ranks pairs[QUANTILE_MOST];
     uint32_t ranks[2 * QUANTILE_MOST];
     uint64_t keys[2 * QUANTILE_MOST];
-    int32_t uppers[QUANTILE_MOST], count = 0; /* Each pair's upper rank has this place. */
+    int32_t uppers[QUANTILE_MOST], count = 1; /* Each pair's upper rank has this place. */
+    ranks[0] = quantile_ranks_of(problem, 0, (uint32_t)listed.present).lower;
     for (int32_t index = 0; index < problem->count; index++) {
         pairs[index] = quantile_ranks_of(problem, index, (uint32_t)listed.present);
         for (uint32_t rank = pairs[index].lower; rank <= pairs[index].upper; rank++)
-            if (count == 0 || rank > ranks[count - 1])
+            if (rank > ranks[count - 1])
                 ranks[count++] = rank;
         uppers[index] = count - 1;
     }

@@ -35,18 +35,26 @@ typedef struct key_list {
     int64_t count, first_rank;
 } key_list;
 
-/* Returns how many keys are under `pivot`. They stay, and the others go to the spare array. */
-RFI_INLINE int64_t partition(int32_t width, const key_list *list, uint64_t pivot) {
-    simd pivots = simd_splat(width, pivot);
+RFI_INLINE int64_t partition_one_by_one(int32_t width, const key_list *list, uint64_t pivot) {
     char *keys = list->keys, *spare = list->spare;
-    int64_t count = list->count, lanes = simd_lanes(width), under = 0;
-    for (int64_t i = 0; !HAS_COMPRESS && i < count; i++) {
+    int64_t under = 0;
+    for (int64_t i = 0, count = list->count; i < count; i++) {
         uint64_t key = entry(width, keys, i);
         set_entry(width, spare, i - under, key);
         set_entry(width, keys, under, key);
         under += key < pivot;
     }
-    for (int64_t i = 0; HAS_COMPRESS && i < count; i += lanes) {
+    return under;
+}
+
+/* Returns how many keys are under `pivot`. They stay, and the others go to the spare array. */
+RFI_INLINE int64_t partition(int32_t width, const key_list *list, uint64_t pivot) {
+    if (!HAS_COMPRESS)
+        return partition_one_by_one(width, list, pivot);
+    simd pivots = simd_splat(width, pivot);
+    char *keys = list->keys, *spare = list->spare;
+    int64_t count = list->count, under = 0;
+    for (int64_t i = 0; i < count; i += simd_lanes(width)) {
         simd next = simd_load(keys + i * width);
         uint32_t rest = simd_at_least(width, next, pivots);
         uint32_t lesser = ~rest & simd_first_lanes(width, count - i);
