@@ -1,6 +1,6 @@
 /* Counting the keys that lie in a round's ranges into the block's tally.
  *
- * Each warp streams its own tiles of the row, and keeps a list of their elements that lie in a
+ * Each warp has its own tiles of the row, and keeps a list of their elements that lie in a
  * range. While the list has them all, later rounds read it in place of the row. So no warp waits
  * for another, and a list that overflows costs only its own warp another read. */
 #pragma once
