@@ -21,6 +21,7 @@ static const scenario scenarios[] = {
     {"bisect", 7, 201, 2, 64, TIES, MASKED, NULL},
     {"bisect", 2, 2500, 2, 32, NOISE, MASKED, NULL},
     {"network", 41, 13, 9, 32, TIES, STRIDED, NULL},
+    {"network", 2, 1500, 9, 32, NOISE, MASKED, NULL},
     {"block", 2, 3001, 1, 32, NOISE, PLAIN, NULL},
     {"block,threads=64", 2, 9001, 1, 32, NOISE, MASKED, NULL},
     {"block,threads=64,margin=1", 2, 9001, 1, 64, NOISE, STRIDED, NULL},

@@ -49,7 +49,15 @@ RFI_INLINE int64_t *quantile_queue_entry(const quantile_problem *problem, quanti
 
 /* short.cu gives a row some lanes of a warp, as many lanes as it needs, or a whole block. */
 enum { QUANTILE_BY_LANES, QUANTILE_BY_LENGTH, QUANTILE_BY_BLOCK };
-enum { QUANTILE_SHORT_THREADS = 128, QUANTILE_SHORT_MOST_THREADS = 256 };
+enum { QUANTILE_SHORT_THREADS = 128, QUANTILE_SHORT_MOST_THREADS = 512 };
+
+/* Its shared memory starts with scratch for folds. Each warp's sorted keys follow, and one spare
+ * key that puts the next warp's in other banks. */
+enum { QUANTILE_SCRATCH_BYTES = 2 * 32 * sizeof(uint32_t) };
+
+RFI_INLINE int32_t quantile_run_bytes(int32_t size, int32_t items) {
+    return (32 * items + 1) * (size == 8 ? 8 : 4);
+}
 
 typedef struct quantile_short_settings {
     uint32_t lanes; /* A row has this many, unless its length decides. */
@@ -95,15 +103,16 @@ RFI_INLINE uint32_t quantile_tally_words(uint32_t buckets, int32_t count) {
 }
 
 typedef struct quantile_team_settings {
-    int32_t queue;        /* The launch serves this queue, and with the long one the giants. */
-    uint32_t blocks;      /* Without a queue, a team has this many blocks. */
-    uint32_t least_share; /* A block takes at least this many of a giant's elements. */
-    uint32_t stages;      /* Each warp's ring has this many slots. */
-    uint32_t capacity;    /* Each warp's list holds this many elements, and at least a tile. */
-    uint32_t bucket_bits; /* A round has 2^bucket_bits buckets. */
-    bool are_distant;     /* The elements between the outermost q are too many to list. */
-    float deviations;     /* A guess is widened by this many standard deviations, */
-    float fill;           /* and its sample is large enough to fill this part of the lists. */
+    int32_t queue;           /* The launch serves this queue, and with the long one the giants. */
+    uint32_t blocks;         /* Without a queue, a team has this many blocks. */
+    uint32_t least_share;    /* A block takes at least this many of a giant's elements. */
+    uint32_t stages;         /* Each warp's ring has this many slots. */
+    uint32_t capacity;       /* Each warp's list holds this many elements, and at least a tile. */
+    uint32_t bucket_bits;    /* A round has 2^bucket_bits buckets. */
+    uint32_t prefetch_bytes; /* Each warp prefetches this much while the team makes its guess. */
+    bool are_distant;        /* The elements between the outermost q are too many to list. */
+    float deviations;        /* A guess is widened by this many standard deviations, */
+    float fill;              /* and its sample is large enough to fill this part of the lists. */
 
     uint64_t
         hole_margin; /* A hole ends this many keys before the greatest magnitude, or never opens. */

@@ -19,29 +19,24 @@ static const rfi_kernel team_kernel = {
 enum { BISECT, NETWORK, BLOCK, GRID, RAGGED, UNFORCED };
 static const char *const strategies[] = {"bisect", "network", "block", "grid", "ragged", NULL};
 
-enum { MOST_ITEMS = 32, MOST_BUCKETS = 8192 };
-enum {
-    LONGEST_SORTED = 32 * MOST_ITEMS,
-    LONGEST_BISECTED = QUANTILE_SHORT_MOST_THREADS * MOST_ITEMS
-};
+/* A lane holds this many keys at most, or where a block's warps sort a run each. */
+enum { MOST_ITEMS = 32, RUN_ITEMS = 16, MOST_BUCKETS = 8192 };
 
 /* A block has this shape for the rows of one size class. */
 typedef struct block_policy {
     int32_t length; /* A row of the class is at most this long. */
     int32_t threads, stages, buckets;
     int32_t list_bytes; /* Each warp's list has at most this many. */
-    /* A guess is widened by this many hundredths of a standard deviation. The miss of a small block
-     * hardly shows among its many neighbours. */
-    int32_t margin;
 } block_policy;
 
 static const struct {
-    int32_t least_items, least_lanes, item_step, longest_sorted_alone, most_bisected;
-    int32_t many_q, least_buckets_per_q, hole_octaves, fill;
-    int32_t least_share, block_overhead, team_overhead, draw_cost;
+    int32_t least_items, least_lanes, item_step, longest_sorted_alone, most_bisected,
+        wide_sort_cost;
+    int32_t many_q, least_buckets_per_q, hole_octaves, margin, fill;
+    int32_t least_share, block_overhead, team_overhead, draw_cost, prefetch_bytes;
     int32_t longest_medium, ragged_elements, longest_tiny_mean;
     double widest_listed;
-    block_policy classes[6];
+    block_policy classes[5];
 } policy = {
     /* More keys in a lane mean fewer shuffles, but a row in one lane loads slowly. */
     .least_items = 8,
@@ -51,6 +46,8 @@ static const struct {
     /* One q is found sooner by sorting up to this length, and n of them up to n^2 times it. */
     .longest_sorted_alone = 128,
     .most_bisected = 2,
+    /* Against a bisection, a network is this many times slower for 64-bit keys. */
+    .wide_sort_cost = 3,
     /* Over a wider span of q, the survey lists nothing. It gets twice the buckets, and for many q
      * twice that. */
     .widest_listed = 0.15,
@@ -58,7 +55,9 @@ static const struct {
     .least_buckets_per_q = 32,
     /* Beside a hole this many octaves remain, and so both signs fit in sixteen. */
     .hole_octaves = 7,
-    /* A guess should fill this many hundredths of the lists. */
+    /* A guess is widened by this many hundredths of a standard deviation, and should fill this many
+     * hundredths of the lists. */
+    .margin = 400,
     .fill = 75,
     /* Each block of a team gets at least this many elements. */
     .least_share = 1 << 15,
@@ -67,30 +66,27 @@ static const struct {
     .block_overhead = 80 << 10,
     .team_overhead = 176 << 10,
     .draw_cost = 24,
-    /* A small block takes a segment up to this long, and a warp segments of this many elements.
-     * Its lanes hold half as many keys if the mean segment is tiny. */
-    .longest_medium = 1 << 15,
+    /* Each warp prefetches this much during a guess, which in all takes half of an H100's L2. */
+    .prefetch_bytes = 6 << 10,
+    /* Small blocks suit several times the mean segment, up to this length. A warp takes segments of
+     * this many elements. Its lanes hold half as many keys if the mean segment is tiny. */
+    .longest_medium = 1 << 16,
     .ragged_elements = 4096,
     .longest_tiny_mean = 24,
     .classes =
         {
-            {.length = 1 << 12, .threads = 32, .buckets = 512, .list_bytes = 3072, .margin = 300},
-            {.length = 1 << 13, .threads = 64, .buckets = 512, .list_bytes = 3072, .margin = 300},
-            {.length = 1 << 14, .threads = 128, .buckets = 1024, .list_bytes = 3072, .margin = 300},
-            {.length = 1 << 16, .threads = 256, .buckets = 1024, .list_bytes = 3840, .margin = 350},
-            {.length = 1 << 18, .threads = 512, .buckets = 2048, .list_bytes = 4096, .margin = 400},
-            {.length = INT32_MAX,
-             .threads = 1024,
-             .buckets = 2048,
-             .list_bytes = 8192,
-             .margin = 400},
+            {.length = 1 << 13, .threads = 64, .buckets = 512, .list_bytes = 3072},
+            {.length = 1 << 14, .threads = 128, .buckets = 512, .list_bytes = 4096},
+            {.length = 1 << 16, .threads = 256, .buckets = 1024, .list_bytes = 4096},
+            {.length = 1 << 17, .threads = 512, .buckets = 1024, .list_bytes = 4096},
+            {.length = INT32_MAX, .threads = 1024, .buckets = 2048, .list_bytes = 8192},
         },
 };
 
 /* A forced strategy may override these values, for tuning and tests. 0 leaves the policy's
  * value. */
 typedef struct overrides {
-    int32_t items, blocks, threads, stages, buckets, list_bytes, margin, fill;
+    int32_t items, blocks, threads, stages, buckets, list_bytes, prefetch_bytes, margin, fill;
     int32_t medium_length, long_length;
 } overrides;
 
@@ -102,6 +98,7 @@ static const rfi_knob knobs[] = {
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(buckets, 256, MOST_BUCKETS, true),
     KNOB(list_bytes, 2048, 1 << 16, false),
+    KNOB(prefetch_bytes, 1, 1 << 16, false),
     KNOB(margin, 1, 1000, false),
     KNOB(fill, 1, 10000, false),
     KNOB(medium_length, 1, INT32_MAX, false),
@@ -117,9 +114,13 @@ typedef struct planning {
     int64_t rows, longest; /* No segment is longer than `longest`. */
 } planning;
 
-static bool prefers_bisection(const planning *job, int64_t length) {
+static int32_t short_strategy(const planning *job, int64_t length) {
     int64_t count = job->problem->count;
-    return count <= policy.most_bisected && length > policy.longest_sorted_alone * count * count;
+    if (job->problem->x.size == 8)
+        count = rfi_divide_up(count, policy.wide_sort_cost), length *= policy.wide_sort_cost;
+    bool bisects =
+        count <= policy.most_bisected && length > policy.longest_sorted_alone * count * count;
+    return bisects ? BISECT : NETWORK;
 }
 
 static void add_short_step(const planning *job, int64_t items, bool sorts, int32_t form,
@@ -130,22 +131,33 @@ static void add_short_step(const planning *job, int64_t items, bool sorts, int32
     rfi_variant variant = {&short_kernel, {size, (int32_t)items, sorts, form}};
     rfi_add_step(job->plan, variant, rfi_divide_up(job->rows, rows), threads, &settings,
                  sizeof settings)
-        ->shared_bytes =
-        sorts ? threads * (int32_t)items * (size == 8 ? 8 : 4) : 2 * 32 * (int32_t)sizeof(uint32_t);
+        ->shared_bytes = QUANTILE_SCRATCH_BYTES +
+                         (sorts ? threads / 32 * quantile_run_bytes(size, (int32_t)items) : 0);
+}
+
+/* A network of 64-bit keys needs so many registers that its lanes hold fewer. */
+static int64_t most_items(const planning *job, int32_t strategy) {
+    return strategy == NETWORK && job->problem->x.size == 8 ? RUN_ITEMS : MOST_ITEMS;
+}
+
+/* Sorted runs take at most 32 KiB. Beyond that a team is faster. */
+static int64_t longest_short(const planning *job, int32_t strategy) {
+    return QUANTILE_SHORT_MOST_THREADS * most_items(job, strategy) / (strategy == NETWORK ? 2 : 1);
 }
 
 static rf_status plan_short(const planning *job, int32_t strategy) {
-    int32_t most = strategy == NETWORK ? LONGEST_SORTED : LONGEST_BISECTED;
-    if (job->longest > most)
+    if (job->longest > longest_short(job, strategy))
         return RFI_FAIL(RF_ERROR_VALUE,
-                        "strategy %s needs rows of at most %d elements, got %" PRId64,
-                        strategies[strategy], most, job->longest);
+                        "strategy %s needs rows of at most %" PRId64 " elements, got %" PRId64,
+                        strategies[strategy], longest_short(job, strategy), job->longest);
     int64_t slots = rfi_power_of_two_above(job->longest);
     int64_t items = rfi_max(slots / policy.least_lanes, policy.least_items);
-    items = rfi_clamp(rfi_or_else(job->forced.items, items), slots / 32, MOST_ITEMS);
+    items = rfi_clamp(rfi_or_else(job->forced.items, items), slots / 32, most_items(job, strategy));
     int64_t lanes = rfi_max(slots >> rfi_log2(items), 1);
-    if (lanes > 32)
-        lanes = 32 * rfi_divide_up(job->longest, LONGEST_SORTED);
+    if (lanes > 32) {
+        items = strategy == NETWORK ? RUN_ITEMS : MOST_ITEMS;
+        lanes = 32 * rfi_divide_up(job->longest, 32 * items);
+    }
     if (strategy == BISECT)
         items = rfi_round_up(rfi_divide_up(rfi_max(job->longest, 1), lanes), policy.item_step);
     add_short_step(
@@ -182,8 +194,9 @@ static quantile_team_settings lay_out_block(const planning *job, block_policy sh
         .stages = (uint32_t)shape.stages,
         .capacity = (uint32_t)(shape.list_bytes / problem->x.size),
         .bucket_bits = (uint32_t)rfi_log2(shape.buckets),
+        .prefetch_bytes = (uint32_t)rfi_or_else(job->forced.prefetch_bytes, policy.prefetch_bytes),
         .are_distant = are_distant(problem),
-        .deviations = (float)rfi_or_else(job->forced.margin, shape.margin) / 100,
+        .deviations = (float)rfi_or_else(job->forced.margin, policy.margin) / 100,
         .fill = (float)rfi_or_else(job->forced.fill, policy.fill) / 100,
         .hole_margin = (uint64_t)policy.hole_octaves * octave,
         .tally_offset = warps * (uint32_t)shape.stages * tile_bytes(job),
@@ -270,7 +283,7 @@ static int64_t best_team_size(const planning *job) {
     double least_cost = 0;
     for (int64_t blocks = 1; blocks <= most; blocks++) {
         double root =
-            (double)(shape.margin * job->longest) / (double)(policy.fill * capacity * blocks);
+            (double)(policy.margin * job->longest) / (double)(policy.fill * capacity * blocks);
         double share = ((double)job->longest + policy.draw_cost * root * root) / (double)blocks;
         double cost = (double)rfi_divide_up(job->rows, job->gpu->multiprocessors / blocks) *
                       (share + (blocks > 1 ? policy.team_overhead : policy.block_overhead));
@@ -296,25 +309,25 @@ static void plan_ragged(const planning *job) {
     int64_t total = job->problem->segments.row_length, mean = total / job->rows + 1;
     int64_t processors = job->gpu->multiprocessors,
             large = rfi_min(processors, QUANTILE_MOST_GIANTS);
-    int64_t medium = rfi_or_else(job->forced.medium_length, policy.longest_medium);
+    block_policy small =
+        fit_block(job, *class_for(job, rfi_min(8 * mean, policy.longest_medium), INT64_MAX));
+    int64_t medium = rfi_or_else(job->forced.medium_length, small.length);
     int64_t longest_long = rfi_or_else(job->forced.long_length, total / large);
     int64_t rows = rfi_min(policy.ragged_elements / mean, job->rows / (16 * processors));
-    int64_t items =
-        rfi_or_else(job->forced.items, MOST_ITEMS >> (mean <= policy.longest_tiny_mean));
+    int32_t strategy = short_strategy(job, mean);
+    int64_t items = mean > policy.longest_tiny_mean ? most_items(job, strategy) : MOST_ITEMS / 2;
     quantile_short_settings settings = {.rows = (uint32_t)rfi_clamp(rows, 1, 32),
                                         .longest_medium = (uint32_t)medium,
                                         .longest_long =
                                             (uint32_t)rfi_clamp(longest_long, medium, INT32_MAX),
                                         .most_giants = (uint32_t)large};
-    add_short_step(job, items, !prefers_bisection(job, mean), QUANTILE_BY_LENGTH, settings);
+    add_short_step(job, items, strategy == NETWORK, QUANTILE_BY_LENGTH, settings);
     if (job->longest <= 32 * items)
         return;
     rfi_add_zeroed_workspace(job->plan, offsetof(quantile_queues, giant_rows));
     rfi_add_workspace(job->plan,
                       (int64_t)sizeof(quantile_queues) + job->rows * (int64_t)sizeof(int64_t));
 
-    block_policy small =
-        fit_block(job, *class_for(job, rfi_clamp(4 * mean, 2 * LONGEST_SORTED, medium), INT64_MAX));
     add_team_step(job, small, QUANTILE_MEDIUM,
                   rfi_min(job->rows, processors * resident_threads(job) / small.threads), 1);
     if (job->longest > medium)
@@ -324,10 +337,10 @@ static void plan_ragged(const planning *job) {
 static int32_t choose_strategy(const planning *job, int64_t team_size) {
     if (job->problem->segments.offsets.size && job->rows > 1)
         return RAGGED;
-    if (job->longest <= LONGEST_BISECTED && prefers_bisection(job, job->longest))
-        return BISECT;
-    if (job->longest <= LONGEST_SORTED)
-        return NETWORK;
+    int32_t strategy = short_strategy(job, job->longest);
+    int64_t bisections = strategy == BISECT ? job->problem->count : 1;
+    if (job->longest * bisections <= longest_short(job, strategy))
+        return strategy;
     return team_size > 1 ? GRID : BLOCK;
 }
 

@@ -1,5 +1,6 @@
 /* A group of neighbouring lanes holds a short row's keys in registers. It is a power of two of a
- * warp's lanes, or a whole block.
+ * warp's lanes, or a whole block. In a group that searches, each lane instead stands for a sorted
+ * run of the row's keys in shared memory.
  *
  * An absent element gets the key 0. No key is less, so ranks that count from the greatest key never
  * notice it. */
@@ -11,16 +12,18 @@
 
 enum { MOST_ITEMS = 32 };
 
-/* The first three members are constants. */
+/* The first four members are constants. */
 typedef struct lane_group {
     int32_t size, items; /* Each lane holds `items` keys. */
-    bool is_block;
+    bool is_block, searches;
     uint32_t lanes;
     uint64_t *keys;
     char *shared;
     int64_t row;      /* This is -1 for a group that only keeps step with the warp. */
     uint32_t present; /* The row has this many elements. */
     uint32_t turn;    /* A block's folds use two halves of shared memory in turn. */
+    const char *run;  /* A searching lane has this run, */
+    bool is_spare;    /* unless it only fills the group, and must count nothing. */
 } lane_group;
 
 RFI_INLINE uint32_t lane_in(const lane_group *group) {
@@ -42,13 +45,47 @@ RFI_INLINE uint32_t fold_in(lane_group *group, rfi_op op, uint32_t value) {
     return value;
 }
 
+RFI_INLINE int32_t key_width(const lane_group *group) {
+    return group->size == 8 ? 8 : 4;
+}
+
+/* A run descends through each lane's items in turn. The lanes lie side by side. */
+RFI_INLINE uint64_t key_in_run(const lane_group *group, uint32_t lane, uint32_t item) {
+    return rfi_load_bits(key_width(group),
+                         group->run + (item * WARP_SIZE + lane) * key_width(group));
+}
+
+RFI_INLINE uint64_t key_at_place(const lane_group *group, uint32_t place) {
+    return key_in_run(group, place / group->items, place % group->items);
+}
+
+/* This binary search returns how many of the lane's run are above `bound`. */
+RFI_INLINE uint32_t search_run(const lane_group *group, uint64_t bound) {
+    int32_t size = group->size;
+    uint32_t lane = 0, item = 0;
+#pragma unroll
+    for (uint32_t step = WARP_SIZE / 2; step > 0; step /= 2)
+        lane = add_if_above(size, lane, step, key_in_run(group, lane + step - 1, group->items - 1),
+                            bound);
+#pragma unroll
+    for (uint32_t step = group->items / 2; step > 0; step /= 2)
+        item = add_if_above(size, item, step, key_in_run(group, lane, item + step - 1), bound);
+    return add_if_above(size, lane * group->items + item, 1, key_in_run(group, lane, item), bound);
+}
+
 /* Returns the distance from `key` to the group's nearest key at or above it, or with `downwards` at
  * or below it. The keys on the other side wrap around, to greater distances. */
 RFI_INLINE uint64_t distance_to_nearest(lane_group *group, uint64_t key, bool downwards) {
     int32_t size = group->size;
     uint64_t least = UINT64_MAX;
+    if (group->searches && downwards)
+        least =
+            key - key_at_place(group, min(search_run(group, key), group->items * WARP_SIZE - 1));
+    else if (group->searches)
+        least = key_at_place(group, max(search_run(group, key - 1), 1) - 1) - key;
+    least = as_key(size, least);
 #pragma unroll
-    for (int32_t i = 0; i < group->items; i++)
+    for (int32_t i = 0; i < group->items && !group->searches; i++)
         least = lesser_key(size, least, downwards ? key - group->keys[i] : group->keys[i] - key);
     uint64_t high = size == 8 ? fold_in(group, RFI_OP_MIN, least >> 32) : 0;
     return high << 32 | fold_in(group, RFI_OP_MIN, least >> 32 == high ? least : UINT32_MAX);
@@ -63,6 +100,8 @@ RFI_INLINE uint64_t least_above(lane_group *group, uint64_t bound) {
 }
 
 RFI_INLINE uint32_t count_above(lane_group *group, uint64_t bound) {
+    if (group->searches)
+        return fold_in(group, RFI_OP_SUM, group->is_spare ? 0 : search_run(group, bound));
     uint32_t counts[2] = {}; /* Two chains of additions hide each other's latency. */
 #pragma unroll
     for (int32_t i = 0; i < group->items; i++)

@@ -1,5 +1,6 @@
 /* This kernel serves short rows, each of which a group of lanes holds in registers. For few q it
- * bisects on counts, and for many it sorts the keys with a network. */
+ * bisects on counts, and for many it sorts the keys with a network. The warps of a block sort a
+ * run each, and then bisect over the runs for several q at once. */
 #include "cuda/device/kernel.cuh"
 #include "engines/sort/gpu/network.cuh"
 #include "ops/quantile/gpu/group.cuh"
@@ -27,24 +28,34 @@ RFI_INLINE key_cut find_cut(lane_group *group, uint64_t low, uint64_t high, uint
     return cut;
 }
 
-RFI_INLINE void bisect_for_results(lane_group *group, const quantile_problem *problem) {
+/* The whole warp calls this. It finds q[first + offset] and every `stride` on, where only `offset`
+ * may differ between its groups. */
+RFI_INLINE void bisect_for_results(lane_group *group, const quantile_problem *problem,
+                                   int32_t first, int32_t offset, int32_t stride) {
     uint64_t high = greatest_up_to(group, UINT64_MAX);
     uint64_t low = as_key(group->size, least_above(group, 0) - 1);
     uint32_t present = max(group->present, 1);
     RFI_ROLLED
-    for (int32_t index = 0; index < problem->count; index++) {
+    for (; first < problem->count; first += stride) {
+        int32_t index = min(first + offset, problem->count - 1);
         quantile_ranks ranks = quantile_ranks_of(problem, index, present);
         uint32_t wanted = present - 1 - ranks.lower;
         key_cut cut = find_cut(group, low, high, wanted);
         uint64_t lower = greatest_up_to(group, cut.bound), next = least_above(group, cut.bound);
         uint64_t upper = ranks.upper > ranks.lower && cut.above == wanted ? next : lower;
-        if (lane_in(group) == 0)
+        if (lane_in(group) == 0 && index == first + offset)
             write_result(group, problem, index, high, lower, upper, ranks.weight);
     }
 }
 
-/* The network takes a 32-bit key as an entry of one word: a 16-bit key and its tie-break. */
-RFI_INLINE void sort_keys(lane_group *group) {
+RFI_INLINE char *run_of_warp(const lane_group *group, uint32_t warp) {
+    return group->shared + QUANTILE_SCRATCH_BYTES +
+           warp * quantile_run_bytes(group->size, group->items);
+}
+
+/* Sorts each group's keys, or in a block each warp's, into shared memory. The network takes a
+ * 32-bit key as an entry of one word: a 16-bit key and its tie-break. */
+RFI_INLINE void sort_into_runs(const lane_group *group) {
     bool wide = group->size == 8;
     rfi_type type = wide ? RFI_UINT64 : RFI_UINT16;
     entry entries[MOST_ITEMS];
@@ -53,36 +64,42 @@ RFI_INLINE void sort_keys(lane_group *group) {
         entries[i] = wide ? make_entry(type, group->keys[i], 0)
                           : make_entry(type, group->keys[i] >> ENTRY_TIE_BITS,
                                        group->keys[i] & ENTRY_TIE_MASK);
-    sort_in_lanes(type, entries, group->items, group->lanes);
+    sort_in_lanes(type, entries, group->items, group->is_block ? WARP_SIZE : group->lanes);
+    char *mine = run_of_warp(group, warp_index()) + lane_index() * key_width(group);
+    __syncwarp(); /* All lanes have read the last rows' runs. */
 #pragma unroll
     for (int32_t i = 0; i < group->items; i++)
-        group->keys[i] = wide ? entry_key(type, entries[i]) : entry_bits(type, entries[i]);
+        rfi_store_bits(key_width(group), mine + i * WARP_SIZE * key_width(group),
+                       wide ? entry_key(type, entries[i]) : entry_bits(type, entries[i]));
 }
 
-/* The sorted keys go to shared memory, where each lane looks up those of its own q. */
-RFI_INLINE void sort_for_results(lane_group *group, const quantile_problem *problem) {
-    int32_t width = group->size == 8 ? 8 : 4, items = group->items;
-    char *keys =
-        group->shared + (warp_index() * items * WARP_SIZE + lane_index() - lane_in(group)) * width;
-    sort_keys(group);
+/* Each lane looks up the keys of its own q in the group's one run. */
+RFI_INLINE void look_up_results(lane_group *group, const quantile_problem *problem) {
+    group->run =
+        run_of_warp(group, warp_index()) + (lane_index() - lane_in(group)) * key_width(group);
+    uint32_t last = max(group->present, 1) - 1;
     __syncwarp();
-#pragma unroll
-    for (int32_t i = 0; i < items; i++)
-        rfi_store_bits(width, keys + (i * WARP_SIZE + lane_in(group)) * width, group->keys[i]);
-    __syncwarp();
-
-    uint32_t present = max(group->present, 1);
     RFI_ROLLED
     for (int32_t index = lane_in(group); index < problem->count; index += group->lanes) {
-        quantile_ranks ranks = quantile_ranks_of(problem, index, present);
-        uint32_t places[] = {0, present - 1 - ranks.lower, present - 1 - ranks.upper};
-        uint64_t found[3];
-#pragma unroll
-        for (int32_t i = 0; i < 3; i++)
-            found[i] = rfi_load_bits(
-                width, keys + (places[i] % items * WARP_SIZE + places[i] / items) * width);
-        write_result(group, problem, index, found[0], found[1], found[2], ranks.weight);
+        quantile_ranks ranks = quantile_ranks_of(problem, index, last + 1);
+        write_result(group, problem, index, key_at_place(group, 0),
+                     key_at_place(group, last - ranks.lower),
+                     key_at_place(group, last - ranks.upper), ranks.weight);
     }
+}
+
+/* The block splits into small groups, with a lane for each run, and each group takes a q. */
+RFI_INLINE void search_for_results(const lane_group *block, const quantile_problem *problem) {
+    lane_group group = *block;
+    group.is_block = false, group.searches = true;
+    group.lanes = 1 << 32 - __clz(warp_count() - 1);
+    group.is_spare = lane_in(&group) >= warp_count();
+    group.run = run_of_warp(&group, group.is_spare ? 0 : lane_in(&group));
+    int32_t first = over_lanes(&group, warp_index() * WARP_SIZE);
+    __syncthreads();
+    if (first < problem->count)
+        bisect_for_results(&group, problem, first, over_lanes(&group, lane_index()),
+                           over_lanes(&group, blockDim.x));
 }
 
 RFI_INLINE quantile_segment open_segment(const quantile_problem *problem,
@@ -101,10 +118,13 @@ RFI_INLINE void take_rows(bool sorts, lane_group *group, const quantile_problem 
     quantile_segment segment = open_segment(problem, context, group->row);
     segment.length = min(segment.length, group->items * group->lanes);
     load_keys(group, problem, &segment);
-    if (sorts)
-        sort_for_results(group, problem);
+    if (!sorts)
+        return bisect_for_results(group, problem, 0, 0, 1);
+    sort_into_runs(group);
+    if (group->is_block)
+        search_for_results(group, problem);
     else
-        bisect_for_results(group, problem);
+        look_up_results(group, problem);
 }
 
 RFI_INLINE void queue_segment(const quantile_problem *problem,
@@ -149,13 +169,13 @@ RFI_INLINE void take_ragged_rows(bool sorts, lane_group *group, const quantile_p
 
 #include "constants.h"
 
-KERNEL(QUANTILE_SHORT_MOST_THREADS, SPEC_SIZE == 8 ? 1 : 2)
+KERNEL(SPEC_FORM == QUANTILE_BY_BLOCK ? QUANTILE_SHORT_MOST_THREADS : QUANTILE_SHORT_THREADS, 1)
 quantile_short(PARAMETER quantile_problem problem, PARAMETER quantile_short_settings settings,
                PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char shared[];
     uint64_t keys[SPEC_ITEMS];
-    lane_group group = {SPEC_SIZE,      SPEC_ITEMS, SPEC_FORM == QUANTILE_BY_BLOCK,
-                        settings.lanes, keys,       shared};
+    lane_group group = {
+        SPEC_SIZE, SPEC_ITEMS, SPEC_FORM == QUANTILE_BY_BLOCK, false, settings.lanes, keys, shared};
     int64_t first = block_number(), rows = problem.segments.rows.count;
     if (!group.is_block)
         first = (first * (QUANTILE_SHORT_THREADS / WARP_SIZE) + warp_index()) * settings.rows;
