@@ -27,10 +27,11 @@ static const scenario scenarios[] = {
     {"block,threads=64,margin=1", 2, 9001, 1, 64, NOISE, STRIDED, NULL},
     {"block,threads=64", 1, 9001, 64, 32, NOISE, PLAIN, NULL},
     {"block,threads=64", 1, 20001, 9, 8, TIES, PLAIN, "sm_75"},
+    {"cluster,blocks=3,threads=256,list_bytes=2048", 2, 20001, 1, 32, NOISE, PLAIN, NULL},
     {"grid,blocks=3,threads=64,list_bytes=2048", 2, 9001, 9, 32, NOISE, PLAIN, NULL},
     {"ragged,threads=64,medium_length=1500,long_length=3000", 7, 2000, 1, 32, NOISE, OFFSETS, NULL},
     {"ragged,threads=64,medium_length=1500", 7, 2000, 3, 32, TIES, BAD_OFFSETS, NULL},
-    {NULL, 1, 300001, 1, 32, TIES, PLAIN, NULL},
+    {"grid", 1, 300001, 1, 32, TIES, PLAIN, NULL},
 };
 
 enum { X, MASK, LENGTHS, CUTS, OUT, TENSORS };
@@ -95,7 +96,8 @@ static void test_scenario(const scenario *test) {
                                allocated(RF_BOOL, 2, in), allocated(RF_INT64, 1, in),
                                allocated(RF_INT64, 1, &cuts), allocated(RF_FLOAT64, 2, out)};
     fill_inputs(test, host);
-    compare_on(on_gpu() ? test->gpu_features : NULL, test, host);
+    if (!skips(test->strategy))
+        compare_on(on_gpu() ? test->gpu_features : NULL, test, host);
     if (!on_gpu())
         compare_on(lesser_cpu_set(), test, host);
     release(host, TENSORS);

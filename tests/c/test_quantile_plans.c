@@ -11,7 +11,8 @@ static void check_team_step(const rfi_step *step, quantile_case shape, rfi_type 
     int64_t buckets = INT64_C(1) << settings.bucket_bits;
     CHECK(settings.capacity * (uint32_t)rfi_size_of(type) >= rfi_tile_bytes(type));
     CHECK(buckets >= 4 * shape.count); /* Each target's range can be halved. */
-    CHECK(step->blocks % settings.blocks == 0 && (settings.blocks == 1 || step->cooperative));
+    CHECK(step->blocks % settings.blocks == 0 &&
+          (settings.blocks == 1 || step->cooperative || step->cluster));
 }
 
 static void test_plans_fit(const rfi_gpu_facts *gpu) {
@@ -45,6 +46,7 @@ static void test_each_size_class_gets_its_strategy(void) {
     CHECK(is_planned_as("network", (quantile_case){.rows = 99999, .length = 1024, .count = 9}));
     CHECK(is_planned_as("block", (quantile_case){.rows = 9999, .length = 99999, .count = 1}));
     CHECK(plan.workspace_bytes == 0);
+    CHECK(is_planned_as("cluster", (quantile_case){.rows = 50, .length = 999999, .count = 1}));
     CHECK(is_planned_as("grid", (quantile_case){.rows = 3, .length = 1 << 24, .count = 1}));
     CHECK(plan.steps[0].blocks > 120);
 }

@@ -67,7 +67,7 @@ typedef struct quantile_short_settings {
 
 /* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds need
  * it as a macro. */
-#define QUANTILE_RESIDENT_THREADS(size) ((size) == 2 || (size) == 4 ? 1024 : 768)
+#define QUANTILE_RESIDENT_THREADS(size) ((size) == 4 ? 1024 : 768)
 
 /* A team looks for two targets for each q: the elements on either side of its rank. */
 typedef struct quantile_target {
@@ -96,23 +96,24 @@ enum {
     QUANTILE_SPARE,
     QUANTILE_TOTALS = 8
 };
-enum { QUANTILE_TALLIES = 3 }; /* A team of several blocks uses so many in turn. */
+enum { QUANTILE_TALLIES = 3 };         /* A grid team uses so many in turn. */
+enum { QUANTILE_CLUSTER_VECTORS = 3 }; /* A thread of a cluster sums at most so much of a tally. */
 
 RFI_INLINE uint32_t quantile_tally_words(uint32_t buckets, int32_t count) {
     return buckets + QUANTILE_TOTALS + 4 * (uint32_t)count;
 }
 
 typedef struct quantile_team_settings {
-    int32_t queue;           /* The launch serves this queue, and with the long one the giants. */
-    uint32_t blocks;         /* Without a queue, a team has this many blocks. */
-    uint32_t least_share;    /* A block takes at least this many of a giant's elements. */
-    uint32_t stages;         /* Each warp's ring has this many slots. */
-    uint32_t capacity;       /* Each warp's list holds this many elements, and at least a tile. */
-    uint32_t bucket_bits;    /* A round has 2^bucket_bits buckets. */
-    uint32_t prefetch_bytes; /* Each warp prefetches this much while the team makes its guess. */
-    bool are_distant;        /* The elements between the outermost q are too many to list. */
-    float deviations;        /* A guess is widened by this many standard deviations, */
-    float fill;              /* and its sample is large enough to fill this part of the lists. */
+    int32_t queue;        /* The launch serves this queue, and with the long one the giants. */
+    uint32_t blocks;      /* Without a queue, a team has this many blocks. */
+    uint32_t least_share; /* A block takes at least this many of a giant's elements. */
+    uint32_t stages;      /* Each warp's ring has this many slots. */
+    uint32_t capacity;    /* Each warp's list holds this many elements, and at least a tile. */
+    uint32_t bucket_bits; /* A round has 2^bucket_bits buckets. */
+    bool is_cluster;      /* Otherwise the blocks of a team are part of a cooperative grid. */
+    bool are_distant;     /* The elements between the outermost q are too many to list. */
+    float deviations;     /* A guess is widened by this many standard deviations, */
+    float fill;           /* and its sample is large enough to fill this part of the lists. */
 
     uint64_t
         hole_margin; /* A hole ends this many keys before the greatest magnitude, or never opens. */

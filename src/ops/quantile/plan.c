@@ -16,8 +16,9 @@ static const rfi_kernel team_kernel = {
     .constants = {"SPEC_SIZE"},
 };
 
-enum { BISECT, NETWORK, BLOCK, GRID, RAGGED, UNFORCED };
-static const char *const strategies[] = {"bisect", "network", "block", "grid", "ragged", NULL};
+enum { BISECT, NETWORK, BLOCK, CLUSTER, GRID, RAGGED, UNFORCED };
+static const char *const strategies[] = {"bisect", "network", "block", "cluster",
+                                         "grid",   "ragged",  NULL};
 
 /* A lane holds this many keys at most, or where a block's warps sort a run each. */
 enum { MOST_ITEMS = 32, RUN_ITEMS = 16, MOST_BUCKETS = 8192 };
@@ -31,9 +32,9 @@ typedef struct block_policy {
 
 static const struct {
     int32_t least_items, least_lanes, item_step, longest_sorted_alone, most_bisected,
-        wide_sort_cost;
+        longest_wide_sorted_alone;
     int32_t many_q, least_buckets_per_q, hole_octaves, margin, fill;
-    int32_t least_share, block_overhead, team_overhead, draw_cost, prefetch_bytes;
+    int32_t least_share, block_overhead, cluster_overhead, grid_overhead, draw_cost;
     int32_t longest_medium, ragged_elements, longest_tiny_mean;
     double widest_listed;
     block_policy classes[5];
@@ -46,8 +47,8 @@ static const struct {
     /* One q is found sooner by sorting up to this length, and n of them up to n^2 times it. */
     .longest_sorted_alone = 128,
     .most_bisected = 2,
-    /* Against a bisection, a network is this many times slower for 64-bit keys. */
-    .wide_sort_cost = 3,
+    /* A network is far slower for 64-bit keys, so any number of q may be bisected. */
+    .longest_wide_sorted_alone = 8,
     /* Over a wider span of q, the survey lists nothing. It gets twice the buckets, and for many q
      * twice that. */
     .widest_listed = 0.15,
@@ -60,14 +61,13 @@ static const struct {
     .margin = 400,
     .fill = 75,
     /* Each block of a team gets at least this many elements. */
-    .least_share = 1 << 15,
-    /* In the time of a row's rounds, alone or in a team, or of one draw, a block reads this many
+    .least_share = 1 << 14,
+    /* In the time of a row's rounds, in each kind of team, or of one draw, a block reads this many
      * elements. */
     .block_overhead = 80 << 10,
-    .team_overhead = 176 << 10,
+    .cluster_overhead = 104 << 10,
+    .grid_overhead = 176 << 10,
     .draw_cost = 24,
-    /* Each warp prefetches this much during a guess, which in all takes half of an H100's L2. */
-    .prefetch_bytes = 6 << 10,
     /* Small blocks suit several times the mean segment, up to this length. A warp takes segments of
      * this many elements. Its lanes hold half as many keys if the mean segment is tiny. */
     .longest_medium = 1 << 16,
@@ -76,7 +76,7 @@ static const struct {
     .classes =
         {
             {.length = 1 << 13, .threads = 64, .buckets = 512, .list_bytes = 3072},
-            {.length = 1 << 14, .threads = 128, .buckets = 512, .list_bytes = 4096},
+            {.length = 3 << 13, .threads = 128, .buckets = 512, .list_bytes = 4096},
             {.length = 1 << 16, .threads = 256, .buckets = 1024, .list_bytes = 4096},
             {.length = 1 << 17, .threads = 512, .buckets = 1024, .list_bytes = 4096},
             {.length = INT32_MAX, .threads = 1024, .buckets = 2048, .list_bytes = 8192},
@@ -86,7 +86,7 @@ static const struct {
 /* A forced strategy may override these values, for tuning and tests. 0 leaves the policy's
  * value. */
 typedef struct overrides {
-    int32_t items, blocks, threads, stages, buckets, list_bytes, prefetch_bytes, margin, fill;
+    int32_t items, blocks, threads, stages, buckets, list_bytes, margin, fill;
     int32_t medium_length, long_length;
 } overrides;
 
@@ -98,7 +98,6 @@ static const rfi_knob knobs[] = {
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(buckets, 256, MOST_BUCKETS, true),
     KNOB(list_bytes, 2048, 1 << 16, false),
-    KNOB(prefetch_bytes, 1, 1 << 16, false),
     KNOB(margin, 1, 1000, false),
     KNOB(fill, 1, 10000, false),
     KNOB(medium_length, 1, INT32_MAX, false),
@@ -116,10 +115,10 @@ typedef struct planning {
 
 static int32_t short_strategy(const planning *job, int64_t length) {
     int64_t count = job->problem->count;
-    if (job->problem->x.size == 8)
-        count = rfi_divide_up(count, policy.wide_sort_cost), length *= policy.wide_sort_cost;
     bool bisects =
-        count <= policy.most_bisected && length > policy.longest_sorted_alone * count * count;
+        job->problem->x.size == 8
+            ? length > policy.longest_wide_sorted_alone * count * count
+            : length > policy.longest_sorted_alone * count * count && count <= policy.most_bisected;
     return bisects ? BISECT : NETWORK;
 }
 
@@ -140,9 +139,11 @@ static int64_t most_items(const planning *job, int32_t strategy) {
     return strategy == NETWORK && job->problem->x.size == 8 ? RUN_ITEMS : MOST_ITEMS;
 }
 
-/* Sorted runs take at most 32 KiB. Beyond that a team is faster. */
+/* A team is faster than runs of 64-bit keys. */
 static int64_t longest_short(const planning *job, int32_t strategy) {
-    return QUANTILE_SHORT_MOST_THREADS * most_items(job, strategy) / (strategy == NETWORK ? 2 : 1);
+    if (strategy == BISECT)
+        return (int64_t)QUANTILE_SHORT_MOST_THREADS * MOST_ITEMS;
+    return (job->problem->x.size == 8 ? 32 : (int64_t)QUANTILE_SHORT_MOST_THREADS) * RUN_ITEMS;
 }
 
 static rf_status plan_short(const planning *job, int32_t strategy) {
@@ -184,21 +185,23 @@ static uint32_t tile_bytes(const planning *job) {
 }
 
 /* The lists come last, so that they can take what is left. */
-static quantile_team_settings lay_out_block(const planning *job, block_policy shape) {
+static quantile_team_settings lay_out_block(const planning *job, block_policy shape,
+                                            int32_t queue) {
     const quantile_problem *problem = job->problem;
     uint32_t warps = (uint32_t)shape.threads / 32, targets = 2 * (uint32_t)problem->count;
     uint64_t octave =
         rfi_is_float(problem->type) ? UINT64_C(1) << rfi_types[problem->type].fraction_bits : 0;
     quantile_team_settings settings = {
+        .queue = queue,
+        .blocks = 1,
         .least_share = (uint32_t)rfi_or_else(job->forced.long_length, policy.least_share),
         .stages = (uint32_t)shape.stages,
         .capacity = (uint32_t)(shape.list_bytes / problem->x.size),
         .bucket_bits = (uint32_t)rfi_log2(shape.buckets),
-        .prefetch_bytes = (uint32_t)rfi_or_else(job->forced.prefetch_bytes, policy.prefetch_bytes),
         .are_distant = are_distant(problem),
         .deviations = (float)rfi_or_else(job->forced.margin, policy.margin) / 100,
         .fill = (float)rfi_or_else(job->forced.fill, policy.fill) / 100,
-        .hole_margin = (uint64_t)policy.hole_octaves * octave,
+        .hole_margin = are_distant(problem) ? (uint64_t)policy.hole_octaves * octave : 0,
         .tally_offset = warps * (uint32_t)shape.stages * tile_bytes(job),
     };
     settings.targets_offset = settings.tally_offset + (uint32_t)tally_bytes(job, shape);
@@ -227,7 +230,7 @@ static block_policy fit_block(const planning *job, block_policy shape) {
     int64_t list_bytes = rfi_or_else(forced->list_bytes, shape.list_bytes);
     for (;; shape.threads /= 2, shape.stages = 1) {
         int64_t room = job->gpu->shared_bytes - RFI_STATIC_SHARED_BYTES -
-                       (int64_t)lay_out_block(job, shape).lists_offset;
+                       (int64_t)lay_out_block(job, shape, QUANTILE_UNQUEUED).lists_offset;
         shape.list_bytes = (int32_t)rfi_min(list_bytes, room / (shape.threads / 32)) / 128 * 128;
         if (shape.list_bytes >= (int32_t)tile_bytes(job))
             return shape;
@@ -238,7 +241,8 @@ static const block_policy *largest_class(void) {
     return &policy.classes[RFI_COUNT(policy.classes) - 1];
 }
 
-/* Few rows get larger blocks, as long as each warp has a few tiles. */
+/* Few rows get larger blocks, as long as each warp has a few tiles. A block that leaves no room
+ * for a second may as well be the largest. */
 static const block_policy *class_for(const planning *job, int64_t length, int64_t rows) {
     const block_policy *shape = policy.classes;
     while (shape->length < length)
@@ -246,60 +250,94 @@ static const block_policy *class_for(const planning *job, int64_t length, int64_
     while (shape < largest_class() && length >= 32 * (int64_t)shape[1].threads &&
            rows <= job->gpu->multiprocessors * rfi_max(resident_threads(job) / shape[1].threads, 1))
         shape++;
-    return shape;
+    return 2 * (int64_t)shape->threads > resident_threads(job) ? largest_class() : shape;
 }
 
-/* Each team of several blocks has a counter and its tallies in the workspace. Those for the teams'
- * first rounds are zeroed, and the rest follow without a gap. */
-static void add_team_step(const planning *job, block_policy shape, int32_t queue, int64_t blocks,
-                          int64_t team_blocks) {
-    quantile_team_settings settings = lay_out_block(job, shape);
-    settings.queue = queue;
-    settings.blocks = (uint32_t)team_blocks;
-    int64_t teams = queue == QUANTILE_LONG ? blocks / 2
-                    : team_blocks > 1      ? blocks / team_blocks
-                                           : 0;
-    if (teams > 0) {
-        int64_t bytes = teams * tally_bytes(job, shape);
-        settings.arrivals_offset =
-            rfi_add_zeroed_workspace(job->plan, teams * (int64_t)sizeof(uint32_t));
-        settings.tallies_offset = rfi_add_zeroed_workspace(job->plan, bytes);
-        rfi_add_workspace(job->plan, (QUANTILE_TALLIES - 1) * bytes);
-    }
+static rfi_step *add_team_step(const planning *job, block_policy shape,
+                               quantile_team_settings settings, int64_t blocks) {
     rfi_step *step = rfi_add_step(job->plan, (rfi_variant){&team_kernel, {job->problem->x.size}},
                                   blocks, shape.threads, &settings, sizeof settings);
     step->shared_bytes = (int32_t)settings.lists_offset + shape.threads / 32 * shape.list_bytes;
-    step->cooperative = teams > 0;
+    return step;
 }
 
-/* Returns the number of blocks in a team that finishes all the rows soonest. A team with more
- * blocks has longer lists, and so needs a smaller sample. */
-static int64_t best_team_size(const planning *job) {
+/* Each grid team has a counter and its tallies in the workspace. Those for the teams' first rounds
+ * are zeroed, and the rest follow without a gap. */
+static void add_grid_step(const planning *job, block_policy shape, quantile_team_settings settings,
+                          int64_t blocks, int64_t teams) {
+    int64_t bytes = teams * tally_bytes(job, shape);
+    settings.arrivals_offset =
+        rfi_add_zeroed_workspace(job->plan, teams * (int64_t)sizeof(uint32_t));
+    settings.tallies_offset = rfi_add_zeroed_workspace(job->plan, bytes);
+    rfi_add_workspace(job->plan, (QUANTILE_TALLIES - 1) * bytes);
+    add_team_step(job, shape, settings, blocks)->cooperative = true;
+}
+
+static bool can_merge_in_cluster(const planning *job, block_policy shape) {
+    return tally_bytes(job, shape) <= 16 * (int64_t)QUANTILE_CLUSTER_VECTORS * shape.threads;
+}
+
+typedef struct team_choice {
+    int32_t strategy;
+    int64_t blocks;
+} team_choice;
+
+/* Returns the team that finishes all the rows soonest. A team with more blocks has longer lists,
+ * and so needs a smaller sample. */
+static team_choice best_team(const planning *job) {
+    team_choice best = {BLOCK, 1};
     if (class_for(job, job->longest, job->rows) != largest_class())
-        return 1;
+        return best;
     block_policy shape = fit_block(job, *largest_class());
     int64_t capacity = shape.threads / 32 * shape.list_bytes / job->problem->x.size;
-    int64_t most = rfi_min(job->gpu->multiprocessors, job->longest / policy.least_share), best = 1;
+    int64_t most = rfi_min(job->gpu->multiprocessors, job->longest / policy.least_share);
+    int64_t clustered =
+        can_merge_in_cluster(job, shape) ? rfi_cluster_blocks(job->gpu, job->rows) : 1;
     double least_cost = 0;
     for (int64_t blocks = 1; blocks <= most; blocks++) {
+        int32_t strategy = blocks == 1 ? BLOCK : blocks <= clustered ? CLUSTER : GRID;
+        int32_t overhead = strategy == BLOCK     ? policy.block_overhead
+                           : strategy == CLUSTER ? policy.cluster_overhead
+                                                 : policy.grid_overhead;
         double root =
             (double)(policy.margin * job->longest) / (double)(policy.fill * capacity * blocks);
         double share = ((double)job->longest + policy.draw_cost * root * root) / (double)blocks;
         double cost = (double)rfi_divide_up(job->rows, job->gpu->multiprocessors / blocks) *
-                      (share + (blocks > 1 ? policy.team_overhead : policy.block_overhead));
+                      (share + overhead);
         if (blocks == 1 || cost < least_cost)
-            best = blocks, least_cost = cost;
+            best = (team_choice){strategy, blocks}, least_cost = cost;
     }
     return best;
 }
 
-static rf_status plan_grid(const planning *job, int64_t best) {
-    int64_t blocks = rfi_or_else(job->forced.blocks, rfi_max(best, 2));
+static void plan_blocks(const planning *job) {
+    block_policy shape = fit_block(job, *class_for(job, job->longest, job->rows));
+    add_team_step(job, shape, lay_out_block(job, shape, QUANTILE_UNQUEUED),
+                  rfi_min(job->rows, INT32_MAX));
+}
+
+/* As many teams as fit the GPU take the rows in turn. */
+static rf_status plan_teams(const planning *job, int32_t strategy, int64_t best_blocks) {
+    int64_t most = strategy == CLUSTER ? job->gpu->max_cluster : job->gpu->multiprocessors;
+    int64_t blocks = rfi_or_else(job->forced.blocks, rfi_max(rfi_min(best_blocks, most), 2));
+    block_policy shape = fit_block(job, *largest_class());
+    if (strategy == CLUSTER)
+        RFI_TRY(rfi_check_cluster(job->gpu, blocks));
+    if (strategy == CLUSTER && !can_merge_in_cluster(job, shape))
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "strategy cluster needs more threads for its buckets, got %d",
+                        shape.threads);
     if (blocks > job->gpu->multiprocessors)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy grid needs at most %d blocks, got %" PRId64,
-                        job->gpu->multiprocessors, blocks);
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy %s needs at most %d blocks, got %" PRId64,
+                        strategies[strategy], job->gpu->multiprocessors, blocks);
     int64_t teams = rfi_min(job->rows, job->gpu->multiprocessors / blocks);
-    add_team_step(job, fit_block(job, *largest_class()), QUANTILE_UNQUEUED, teams * blocks, blocks);
+    quantile_team_settings settings = lay_out_block(job, shape, QUANTILE_UNQUEUED);
+    settings.blocks = (uint32_t)blocks;
+    settings.is_cluster = strategy == CLUSTER;
+    if (strategy == CLUSTER)
+        add_team_step(job, shape, settings, teams * blocks)->cluster = (int32_t)blocks;
+    else
+        add_grid_step(job, shape, settings, teams * blocks, teams);
     return RF_OK;
 }
 
@@ -328,20 +366,21 @@ static void plan_ragged(const planning *job) {
     rfi_add_workspace(job->plan,
                       (int64_t)sizeof(quantile_queues) + job->rows * (int64_t)sizeof(int64_t));
 
-    add_team_step(job, small, QUANTILE_MEDIUM,
-                  rfi_min(job->rows, processors * resident_threads(job) / small.threads), 1);
+    add_team_step(job, small, lay_out_block(job, small, QUANTILE_MEDIUM),
+                  rfi_min(job->rows, processors * resident_threads(job) / small.threads));
+    block_policy shape = fit_block(job, *largest_class());
     if (job->longest > medium)
-        add_team_step(job, fit_block(job, *largest_class()), QUANTILE_LONG, large, 1);
+        add_grid_step(job, shape, lay_out_block(job, shape, QUANTILE_LONG), large, large / 2);
 }
 
-static int32_t choose_strategy(const planning *job, int64_t team_size) {
+static team_choice choose(const planning *job) {
     if (job->problem->segments.offsets.size && job->rows > 1)
-        return RAGGED;
+        return (team_choice){RAGGED, 1};
     int32_t strategy = short_strategy(job, job->longest);
     int64_t bisections = strategy == BISECT ? job->problem->count : 1;
     if (job->longest * bisections <= longest_short(job, strategy))
-        return strategy;
-    return team_size > 1 ? GRID : BLOCK;
+        return (team_choice){strategy, 1};
+    return best_team(job);
 }
 
 rf_status rfi_plan_quantile(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
@@ -357,17 +396,16 @@ rf_status rfi_plan_quantile(const void *untyped, const rfi_gpu_facts *gpu, const
     if (job.rows == 0 || problem->count == 0)
         return RF_OK;
 
-    int64_t team_size = best_team_size(&job);
-    strategy = strategy != UNFORCED ? strategy : choose_strategy(&job, team_size);
+    team_choice chosen = choose(&job);
+    strategy = strategy != UNFORCED ? strategy : chosen.strategy;
     plan->strategy = strategies[strategy];
     if (strategy == BISECT || strategy == NETWORK)
         return plan_short(&job, strategy);
-    if (strategy == GRID)
-        return plan_grid(&job, team_size);
+    if (strategy == CLUSTER || strategy == GRID)
+        return plan_teams(&job, strategy, chosen.blocks);
     if (strategy == RAGGED)
         plan_ragged(&job);
     else
-        add_team_step(&job, fit_block(&job, *class_for(&job, job.longest, job.rows)),
-                      QUANTILE_UNQUEUED, rfi_min(job.rows, INT32_MAX), 1);
+        plan_blocks(&job);
     return RF_OK;
 }

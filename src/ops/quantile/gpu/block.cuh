@@ -10,8 +10,8 @@
 typedef struct block_state {
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
     uint32_t scratch[WARP_SIZE];
-    team group;      /* This is a grid team, perhaps of one block. */
-    uint32_t rounds; /* A team of several blocks has finished this many. */
+    team group;      /* This is numbered as a grid team, whatever its kind. */
+    uint32_t rounds; /* A grid team has finished this many. */
     int64_t row;
     ranked_row elements;
     quantile_range guess; /* This is the first round's one range. */

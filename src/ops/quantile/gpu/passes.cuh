@@ -29,14 +29,11 @@ RFI_INLINE held_tile hold_tile(team_block *self, const ranked_row *row) {
     return held;
 }
 
-/* Makes the compiler work keys out again, where it would keep them and spill. The assembler sees
- * through empty PTX, which matters for 32 keys, but does not know that blockDim.y is 1. */
+/* Makes the compiler work keys out again, where it would keep them and spill. */
 RFI_INLINE void forget_keys(const team_block *self, held_tile *held) {
 #pragma unroll
-    for (uint32_t i = 0; i < 4 * vectors_per_lane(word_type(self)); i++) {
-        held->elements.words[i] ^= self->size < 4 ? blockDim.y - 1 : 0;
+    for (uint32_t i = 0; i < 4 * vectors_per_lane(word_type(self)); i++)
         asm volatile("" : "+r"(held->elements.words[i]));
-    }
 }
 
 /* Returns a bit for each of a word's bytes that is not 0. The product gathers their top bits. */

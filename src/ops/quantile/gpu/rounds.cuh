@@ -28,7 +28,7 @@ RFI_INLINE uint32_t *common_tally(const team_block *self, const team *group, uin
 
 /* Replaces the block's tally with the team's. One team barrier is enough, since the tally that is
  * cleared for the next round was last read before the previous barrier. */
-RFI_INLINE void merge_tallies(const team_block *self) {
+RFI_INLINE void merge_in_grid(const team_block *self) {
     team group = self->state->group;
     group.kind = RFI_TEAM_GRID; /* as a constant */
     uint32_t round = self->state->rounds;
@@ -51,11 +51,38 @@ RFI_INLINE void merge_tallies(const team_block *self) {
     __syncthreads();
 }
 
+/* Does the same by reading the other blocks' tallies. */
+RFI_INLINE void merge_in_cluster(const team_block *self) {
+    team group = self->state->group;
+    group.kind = RFI_TEAM_CLUSTER;
+    uint4 *own = (uint4 *)tally_of(self), merged[QUANTILE_CLUSTER_VECTORS] = {};
+    team_sync(&group);
+#pragma unroll
+    for (uint32_t v = 0, i = threadIdx.x; v < QUANTILE_CLUSTER_VECTORS; v++, i += blockDim.x) {
+        bool are_counts = 4 * i < bucket_count(self) + QUANTILE_TOTALS;
+#pragma unroll 2
+        for (uint32_t block = 0; block < group.blocks && 4 * i < tally_words(self); block++) {
+            uint4 a = merged[v], b = *(const uint4 *)in_member(&group, block, &own[i]);
+            merged[v] =
+                are_counts ? make_uint4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w)
+                           : make_uint4(max(a.x, b.x), max(a.y, b.y), max(a.z, b.z), max(a.w, b.w));
+        }
+    }
+    team_sync(&group);
+#pragma unroll
+    for (uint32_t v = 0, i = threadIdx.x; v < QUANTILE_CLUSTER_VECTORS; v++, i += blockDim.x)
+        if (4 * i < tally_words(self))
+            own[i] = merged[v];
+    __syncthreads();
+}
+
 /* Ends the counting. Each bucket then holds the team's count of the keys up to its end. */
 RFI_INLINE void finish_tally(const team_block *self) {
     __syncthreads();
-    if (self->state->group.blocks > 1)
-        merge_tallies(self);
+    if (RFI_ARCH >= 90 && self->settings->is_cluster)
+        merge_in_cluster(self);
+    else if (self->state->group.blocks > 1)
+        merge_in_grid(self);
     uint32_t vectors = max(bucket_count(self) / 4 >> 31 - __clz(blockDim.x), 1), sum = 0;
     uint4 *mine = (uint4 *)tally_of(self) + threadIdx.x * vectors;
     vectors = threadIdx.x < bucket_count(self) / 4 ? vectors : 0;

@@ -91,21 +91,11 @@ RFI_INLINE key_bounds hole_around_zero(const team_block *self, key_bounds keys, 
             min(keys.most, zero + magnitude - margin)};
 }
 
-/* Keeps the memory busy during the sample's rounds. */
-RFI_INLINE void prefetch_row(const team_block *self, const ranked_row *row) {
-    const team *group = &self->state->group;
-    uint32_t vectors = self->settings->prefetch_bytes / VECTOR_BYTES;
-    if (vectors > 0 && row->elements.step == self->size)
-        prefetch_vectors(self->size, &row->elements,
-                         (warp_index() * group->blocks + group->block) * vectors, vectors);
-}
-
 /* Each thread gets the guess. A bound that many drawn elements tie with is left out of it, and
  * counted apart, so that its ties fill no list. */
 RFI_INLINE first_range guess_range(team_block *self) {
     open_first_round(self, all_keys(self));
     warp_list list = draw_sample(self, &self->state->elements);
-    prefetch_row(self, &self->state->elements);
     count_list(self, list);
     finish_tally(self);
 

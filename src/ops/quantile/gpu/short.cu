@@ -169,7 +169,8 @@ RFI_INLINE void take_ragged_rows(bool sorts, lane_group *group, const quantile_p
 
 #include "constants.h"
 
-KERNEL(SPEC_FORM == QUANTILE_BY_BLOCK ? QUANTILE_SHORT_MOST_THREADS : QUANTILE_SHORT_THREADS, 1)
+KERNEL(SPEC_FORM == QUANTILE_BY_BLOCK ? QUANTILE_SHORT_MOST_THREADS : QUANTILE_SHORT_THREADS,
+       SPEC_SIZE == 8 ? 1 : 2)
 quantile_short(PARAMETER quantile_problem problem, PARAMETER quantile_short_settings settings,
                PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char shared[];

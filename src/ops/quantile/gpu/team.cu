@@ -1,5 +1,5 @@
-/* This kernel serves long rows. One block, or some blocks of a cooperative grid, work on each row
- * as a team.
+/* This kernel serves long rows. One block, a cluster or part of a cooperative grid works on each
+ * row as a team.
  *
  * A sample gives two bounds. One read of the row counts the elements below them, and lists those
  * between them in shared memory. Rounds of histograms over the lists then find the keys at the
