@@ -12,14 +12,8 @@ DECILES = [i / 10 for i in range(1, 10)]
 #: The small lists overflow, and the narrow margin makes most guesses miss.
 QUANTILE_BACKENDS = [
     *UNFORCED,
-    *forced(
-        "bisect",
-        "network",
-        "block",
-        "cluster",
-        "grid",
-        "ragged,medium_length=3000,long_length=9000",
-    ),
+    *forced("bisect", "network", "block", "cluster", "grid"),
+    *forced("ragged,medium_length=3000,long_length=9000"),
     *forced("block,threads=32,list_bytes=2048,fill=5000", "grid,blocks=3,threads=64,margin=1"),
     *OLDER_GPUS,
 ]

@@ -115,8 +115,8 @@ typedef struct quantile_team_settings {
     float deviations;     /* A guess is widened by this many standard deviations, */
     float fill;           /* and its sample is large enough to fill this part of the lists. */
 
-    uint64_t
-        hole_margin; /* A hole ends this many keys before the greatest magnitude, or never opens. */
+    /* A hole ends this many keys before the greatest magnitude. With 0 there is no hole. */
+    uint64_t hole_margin;
 
     /* Shared memory starts with the rings, and these follow. */
     uint32_t lists_offset, tally_offset, targets_offset, ranges_offset, marks_offset;

@@ -20,7 +20,7 @@ enum { BISECT, NETWORK, BLOCK, CLUSTER, GRID, RAGGED, UNFORCED };
 static const char *const strategies[] = {"bisect", "network", "block", "cluster",
                                          "grid",   "ragged",  NULL};
 
-/* A lane holds this many keys at most, or where a block's warps sort a run each. */
+/* A lane holds at most MOST_ITEMS keys, and RUN_ITEMS where a block's warps sort a run each. */
 enum { MOST_ITEMS = 32, RUN_ITEMS = 16, MOST_BUCKETS = 8192 };
 
 /* A block has this shape for the rows of one size class. */
@@ -31,8 +31,8 @@ typedef struct block_policy {
 } block_policy;
 
 static const struct {
-    int32_t least_items, least_lanes, item_step, longest_sorted_alone, most_bisected,
-        longest_wide_sorted_alone;
+    int32_t least_items, least_lanes, item_step;
+    int32_t longest_sorted_alone, most_bisected, longest_wide_sorted_alone;
     int32_t many_q, least_buckets_per_q, hole_octaves, margin, fill;
     int32_t least_share, block_overhead, cluster_overhead, grid_overhead, draw_cost;
     int32_t longest_medium, ragged_elements, longest_tiny_mean;
@@ -46,6 +46,7 @@ static const struct {
     .item_step = 4,
     /* One q is found sooner by sorting up to this length, and n of them up to n^2 times it. */
     .longest_sorted_alone = 128,
+    /* More q than this are always sorted for. */
     .most_bisected = 2,
     /* A network is far slower for 64-bit keys, so any number of q may be bisected. */
     .longest_wide_sorted_alone = 8,
@@ -53,6 +54,7 @@ static const struct {
      * twice that. */
     .widest_listed = 0.15,
     .many_q = 17,
+    /* Each round then cuts a range into sixteen or more. */
     .least_buckets_per_q = 32,
     /* Beside a hole this many octaves remain, and so both signs fit in sixteen. */
     .hole_octaves = 7,
