@@ -34,7 +34,7 @@ static const struct {
     int32_t least_items, least_lanes, item_step;
     int32_t longest_sorted_alone, most_bisected, longest_wide_sorted_alone;
     int32_t many_q, least_buckets_per_q, hole_octaves, margin, fill;
-    int32_t least_share, block_overhead, cluster_overhead, grid_overhead, draw_cost;
+    int32_t least_share, block_overhead, team_overhead, draw_cost, largest_cluster;
     int32_t longest_medium, ragged_elements, longest_tiny_mean;
     double widest_listed;
     block_policy classes[5];
@@ -64,12 +64,13 @@ static const struct {
     .fill = 75,
     /* Each block of a team gets at least this many elements. */
     .least_share = 1 << 14,
-    /* In the time of a row's rounds, in each kind of team, or of one draw, a block reads this many
+    /* In the time of a row's rounds, alone or in a team, or of one draw, a block reads this many
      * elements. */
     .block_overhead = 80 << 10,
-    .cluster_overhead = 104 << 10,
-    .grid_overhead = 176 << 10,
+    .team_overhead = 144 << 10,
     .draw_cost = 24,
+    /* Each block of a cluster reads all their tallies, so a larger team is faster in a grid. */
+    .largest_cluster = 3,
     /* Small blocks suit several times the mean segment, up to this length. A warp takes segments of
      * this many elements. Its lanes hold half as many keys if the mean segment is tiny. */
     .longest_medium = 1 << 16,
@@ -295,12 +296,11 @@ static team_choice best_team(const planning *job) {
     int64_t most = rfi_min(job->gpu->multiprocessors, job->longest / policy.least_share);
     int64_t clustered =
         can_merge_in_cluster(job, shape) ? rfi_cluster_blocks(job->gpu, job->rows) : 1;
+    clustered = rfi_min(clustered, policy.largest_cluster);
     double least_cost = 0;
     for (int64_t blocks = 1; blocks <= most; blocks++) {
         int32_t strategy = blocks == 1 ? BLOCK : blocks <= clustered ? CLUSTER : GRID;
-        int32_t overhead = strategy == BLOCK     ? policy.block_overhead
-                           : strategy == CLUSTER ? policy.cluster_overhead
-                                                 : policy.grid_overhead;
+        int32_t overhead = blocks == 1 ? policy.block_overhead : policy.team_overhead;
         double root =
             (double)(policy.margin * job->longest) / (double)(policy.fill * capacity * blocks);
         double share = ((double)job->longest + policy.draw_cost * root * root) / (double)blocks;
