@@ -8,7 +8,7 @@
 #include "rowfold.h"
 
 static const cli_command *const commands[] = {
-    &info_command,   &topk_command,     &sort_command,      &reduce_command, &argmax_command,
+    &info_command,   &topk_command,     &sort_command, &quantile_command,      &reduce_command, &argmax_command,
     &argmin_command, &popcount_command, &aggregate_command, &sample_command, NULL,
 };
 

@@ -17,6 +17,7 @@
 #include "gemm_problems.h"
 #include "layer_problems.h"
 #include "problems.h"
+#include "quantile_problems.h"
 #include "random.h"
 #include "sort_problems.h"
 
@@ -137,6 +138,17 @@ static void find_sample_variants(const rfi_gpu_facts *gpu) {
     }
 }
 
+static void find_quantile_variants(const rfi_gpu_facts *gpu) {
+    static const int64_t lengths[] = {10, 30, 600, 1000, 3000};
+    for (rfi_type type = RFI_UINT8; type <= RFI_UINT64; type++) {
+        for (int32_t i = 0; i < 4 * RFI_COUNT(lengths); i++) {
+            quantile_case shape = {999, lengths[i / 4], i % 2 ? 9 : 1, i / 2 % 2, NULL};
+            CHECK(plan_quantile_case(shape, type, gpu, &plan) == RF_OK);
+            remember_new_pairs();
+        }
+    }
+}
+
 static const rfi_gpu_facts *planned_gpu;
 
 /* The linker sends every launch here, so a public function needs no GPU to show its plan. */
@@ -167,6 +179,7 @@ static void find_variants(const rfi_gpu_facts *gpu) {
     find_fold_variants(gpu);
     find_sample_variants(gpu);
     find_sort_variants(gpu);
+    find_quantile_variants(gpu);
     for (int32_t i = 0; i < LAYER_PROBLEMS; i++) {
         CHECK(plan_random_layer(i, gpu, &plan) == RF_OK);
         remember_new_pairs();
