@@ -78,6 +78,11 @@ static void move_axis(npy_array *array, int from, int to) {
     array->strides[to] = stride;
 }
 
+static void append_axis(npy_array *array) {
+    array->shape[array->ndim] = array->strides[array->ndim] = 1;
+    array->ndim++;
+}
+
 static rf_tensor view_of(const npy_array *array) {
     rf_tensor view = rf_tensor_of(array->data, rf_cpu(), array->dtype, array->ndim, array->shape);
     view.strides = array->strides;
@@ -130,6 +135,8 @@ const rf_tensor *load_input(cli_job *job, const char *option, int axis) {
     array->dtype = resolve_dtype(job->line, option, array->dtype);
     if (-array->ndim <= axis && axis < array->ndim)
         move_axis(array, axis, LAST_AXIS);
+    else if (axis < LAST_AXIS && strcmp(option, INPUT_FILE) != 0)
+        append_axis(array);
 
     input->host = view_of(array);
     return make_resident(job, input);

@@ -46,8 +46,8 @@ typedef struct cli_job {
 void start_job(cli_job *job, const cli_line *line);
 
 /* This loads the option's file onto the job's device, with `axis` moved last. It returns NULL if
- * the option was not given. A file without that axis stays as it is, for the operation to
- * refuse. */
+ * the option was not given. An input file without that axis stays as it is, to be refused. Any
+ * other file broadcasts along it. */
 const rf_tensor *load_input(cli_job *job, const char *option, int axis);
 
 /* The scalar is the option's number if it reads as one, or else its file. It is unset if the option

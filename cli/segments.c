@@ -15,6 +15,7 @@ cli_segments load_segments(cli_job *job) {
     if (axis < -x->ndim || axis >= x->ndim)
         fail(BAD_RUN, "%s: a %d-D array has no --axis %d", option_text(job->line, INPUT_FILE),
              x->ndim, axis);
+    axis -= axis < 0 ? 0 : x->ndim;
 
     cli_segments segments = {.x = x, .axis = axis};
     segments.mask = load_input(job, "--mask", axis);

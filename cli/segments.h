@@ -16,7 +16,7 @@
 typedef struct cli_segments {
     const rf_tensor *x, *mask; /* with `axis` moved last */
     const rf_tensor *offsets, *starts, *lengths;
-    int axis;
+    int axis; /* counted from the end, as broadcasting counts */
     int ndim; /* of one result for each segment; under RF_MAX_DIMS */
     int64_t shape[RF_MAX_DIMS];
 } cli_segments;

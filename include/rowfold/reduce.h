@@ -42,7 +42,7 @@ typedef struct rf_reduce_args {
     const rf_tensor *offsets; /* [S + 1]: cuts a 1-D x into S segments */
     const rf_tensor *starts;  /* [segments]: where each row's window starts */
     const rf_tensor *lengths; /* [segments]: its length; by default the rest of the row */
-    const rf_tensor *mask;    /* bool, shaped like x: an element is absent where it is false */
+    const rf_tensor *mask;    /* bool, broadcast to x: an element is absent where it is false */
 
     uint64_t reserved[32];
 } rf_reduce_args;

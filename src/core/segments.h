@@ -87,11 +87,11 @@ rf_status rfi_match_offsets(const char *name, const rf_tensor *offsets, int64_t 
 /* This checks an optional tensor of one dimension. */
 rf_status rfi_match_line(const char *name, const rf_tensor *tensor, int64_t length, rfi_line *line);
 
-/* This checks an optional tensor with one entry for each element of x, and makes its operand. */
+/* This broadcasts an optional input to x, and makes its operand. Outputs take rfi_match_rows. */
 rf_status rfi_match_elements(const char *name, const rf_tensor *tensor, const rf_tensor *x,
                              rfi_operand *operand);
 
-/* This does the same for a tensor with one entry for each segment, or with `*width` of them. */
+/* This checks an optional tensor with exactly one entry for each segment, or `*width` of them. */
 rf_status rfi_match_rows(const char *name, const rf_tensor *tensor, const rfi_rows *rows,
                          const int64_t *width, rfi_operand *operand);
 #endif

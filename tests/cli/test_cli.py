@@ -197,6 +197,16 @@ def test_bad_offsets_fail_the_run_and_write_nothing(run, device):
     assert snapshot() == before
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1, -3])
+@pytest.mark.parametrize("shape", [(), (5,), (4, 1), (3, 1, 5)], ids=str)
+def test_mask_and_ids_broadcast_to_the_file_as_it_is_stored(topk, device, axis, shape):
+    x, ids = keys((3, 4, 5)), np.asarray(keys(shape, "int64") + 1)
+    small = {"mask": np.asarray(ids % 3 > 0), "ids": ids}
+    whole = {name: np.broadcast_to(array, x.shape) for name, array in small.items()}
+    arguments = f"-k 2 --axis {axis} --device {device}"
+    assert_same(topk(x, arguments, **small), topk(x, arguments, **whole))
+
+
 @pytest.mark.parametrize(("shape", "k"), [((0, 5), 2), ((3, 0), 2), ((3, 5), 0), ((0,), 0)])
 def test_empty_inputs_and_results_keep_their_shape(run, topk, shape, k):
     padding = np.full((*shape[:-1], k), -1)
@@ -212,13 +222,14 @@ def test_empty_inputs_and_results_keep_their_shape(run, topk, shape, k):
         ("--device cuda:999", "--device cuda:999"),
         ("--row-k x.npy", "--row-k x.npy"),
         ("--mask x.npy", "--mask x.npy"),
-        ("--ids scalar.npy", "--ids scalar.npy"),
+        ("--ids pair.npy", "--ids pair.npy: rf_topk: ids must broadcast to x"),
         ("--offsets scalar.npy", "--offsets scalar.npy"),
         ("--starts missing.npy", "--starts missing.npy"),
     ],
 )
 def test_a_failed_run_exits_with_1_and_names_the_option(run, options, named):
     np.save("scalar.npy", 1)
+    np.save("pair.npy", [1, 2])
     assert named in run(f"topk x.npy -k 1 {options}", status=1)
 
 

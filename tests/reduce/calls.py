@@ -63,6 +63,7 @@ REDUCE = Calls(
         "gradient-mean": lambda x_leaf, lengths, mask: (
             rf.reduce(x_leaf, "mean", axis=0, dtype="float64"),
             rf.reduce(x_leaf, "mean", lengths=lengths, mask=mask)),
+        "gradient-broadcast": lambda x_leaf, mask: rf.reduce(x_leaf, "mean", axis=0, mask=mask[0]),
         "gradient-offsets": lambda per_edge_leaf, offsets, number: rf.reduce(
             per_edge_leaf, "mean", offsets=offsets, empty=number),
     },

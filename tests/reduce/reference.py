@@ -96,6 +96,7 @@ def expand(starts, ends, limit):
 def reduce(
     x, op, *, axis=-1, offsets=None, starts=None, lengths=None, mask=None, empty=None, dtype=None
 ):
+    mask = None if mask is None else np.broadcast_to(mask, x.shape)
     x = np.moveaxis(x, axis, -1)
     length = x.shape[-1]
     if offsets is not None:

@@ -197,7 +197,7 @@ BAD_ARGUMENTS = [
     ("reduce", {"x": X > 0, "op": "sum"}, TypeError, "x must be of a float or integer type"),
     ("reduce", {"op": "prod"}, ValueError, "op must be 'max', .* or 'xor', got 'prod'"),
     ("reduce", {"axis": 2}, ValueError, "axis must name one of x's 2 dimensions, got 2"),
-    ("reduce", {"axis": 0, "mask": X[0] > 0}, ValueError, "mask must have 2 dimensions, got 1"),
+    ("reduce", {"axis": 0, "mask": X[None] > 0}, ValueError, "mask must broadcast to x, got 3 dim"),
     ("reduce", {"offsets": [0, 1]}, TypeError, "offsets must be a .* like the first argument"),
     ("reduce", {"op": "sum", "return_indices": True}, ValueError, "return_indices must be False"),
     ("reduce", {"dtype": "real"}, TypeError, "dtype must be a .* type or its name, got 'real'"),

@@ -404,7 +404,7 @@ BAD_SEGMENTS = [
     (ValueError, r"starts must .*\[3\].* got \[4\]", {"starts": OFFSETS}),
     (TypeError, "lengths must .* got int16", {"lengths": np.ones(3, np.int16)}),
     (TypeError, "mask must .* got float32", {"mask": X}),
-    (ValueError, r"mask must .*\[3, 4\].* got \[1, 4\]", {"mask": X[:1] > 0}),
+    (ValueError, "mask must broadcast to x, got a size of 2 where x has 3", {"mask": X[:2] > 0}),
     (ValueError, r"out must .*\[2\].* got \[3\]", {"x": X[:2]}),
 ]
 

@@ -1,5 +1,7 @@
 """Element types, and seeded data of the kinds that break selections and folds."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 
@@ -97,6 +99,12 @@ def make(kind, shape, dtype, rng):
         is_special = rng.random(size) < rng.choice([0.01, 0.5, 0.99])
         flat[is_special] = rng.choice(np.array(special, dtype), is_special.sum(), p=chances)
     return flat.reshape(shape).copy()
+
+
+def shapes_that_broadcast(shape):
+    """Each dimension is kept or is 1, and leading ones may be missing."""
+    tails = [shape[first:] for first in range(len(shape) + 1)]
+    return [each for tail in tails for each in itertools.product(*({1, size} for size in tail))]
 
 
 def floats(*values):

@@ -33,6 +33,7 @@ def reference(
     x, k, *, largest=True, order="value", ties="first", offsets=None, starts=None, lengths=None,
     mask=None, row_k=None, ids=None,
 ):  # fmt: skip
+    mask, ids = (None if each is None else np.broadcast_to(each, x.shape) for each in (mask, ids))
     shape, parts = windows(x, offsets, starts, lengths)
     values = np.full((*shape, k), limits(x.dtype)[not largest], x.dtype)
     indices = np.full((*shape, k), -1, np.int64)

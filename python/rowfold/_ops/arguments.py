@@ -47,10 +47,15 @@ def axis_of(function: str, x: Array, axis: object) -> int:
 def along_last(
     function: str, name: str, array: Array | None, ndim: int, axis: int, arrays: Framework
 ) -> Array | None:
-    """A view of an optional argument of `ndim` dimensions with `axis` last, as C takes it."""
+    """A view of an optional argument with `axis`, as `axis_of` gives it, last, as C takes it.
+
+    It has x's `ndim` dimensions, unless it is `mask` or `ids`, which C broadcasts.
+    """
     if array is None:
         return None
     arrays.require_array(function, name, array)
+    if name in ("mask", "ids"):
+        return array[..., None] if array.ndim < -axis else arrays.move_last(array, axis)
     if array.ndim != ndim:
         raise ValueError(f"{function}: {name} must have {ndim} dimensions, got {array.ndim}")
     return arrays.move_last(array, axis)

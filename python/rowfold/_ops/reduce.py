@@ -46,7 +46,7 @@ def reduce(
     op: "max", "min", "sum" or "mean", or for integers also "and", "or" or "xor".
     offsets: S + 1 entries that cut a 1-D x into S segments.
     starts, lengths: a window of each row; either may be left out.
-    mask: booleans shaped like x. An element is absent where it is false.
+    mask: booleans that broadcast to x. An element is absent where it is false.
     empty: what a segment without elements gives: by default the identity, and 0 for "mean".
     return_indices: for "max" and "min", returns Reduced(values, indices). An index counts from
         the segment's start, and is -1 for an empty one.

@@ -136,5 +136,6 @@ def _window(starts: Any, lengths: Any, length: int, device: torch.device) -> Any
 def _counts(offsets: Tensor | None, present: Tensor | None, length: int) -> Any:
     """How many elements each segment has, but 1 for none, so that dividing is safe."""
     if present is not None:
-        return _sum(present.to(torch.uint8), offsets).clamp(min=1)
+        ones = present.to(torch.uint8).expand(*present.shape[:-1], length)
+        return _sum(ones, offsets).clamp(min=1)
     return max(length, 1) if offsets is None else offsets.diff().clamp(min=1)

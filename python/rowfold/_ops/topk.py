@@ -55,9 +55,9 @@ def topk(
     ties: whether the "first" or the "last" of equal elements ranks higher.
     offsets: S + 1 entries that cut a 1-D x into S segments.
     starts, lengths: a window of each row; either may be left out.
-    mask: booleans shaped like x. An element is absent where it is false.
+    mask: booleans that broadcast to x. An element is absent where it is false.
     row_k: takes min(k, row_k[i]) from segment i.
-    ids: shaped like x, and returned in place of the positions.
+    ids: integers that broadcast to x, and are returned in place of the positions.
     index_dtype: "int64", the default, or "int32".
     out: arrays for the values and indices.
     """
@@ -106,7 +106,8 @@ def topk(
         positions = indices.new_empty(indices.shape)
         with deferring_faults():
             arrays.run("topk", (*fields, "indices", positions, "ids", None))
-        indices.copy_(look_up(ids, positions, offsets, starts).where(positions >= 0, -1))
+        found = look_up(ids.expand_as(x), positions, offsets, starts)
+        indices.copy_(found.where(positions >= 0, -1))
     return TopK(
         with_gradient(values, x, positions, offsets, starts).movedim(-1, axis), result.indices
     )

@@ -31,10 +31,13 @@ static rf_status match_norm(const rf_rms_norm_args *args, norm_problem *problem)
                               .rows = rfi_rows_of(x->ndim - 1, x->shape)};
     RFI_TRY(rfi_match_norm_rule(args->eps, problem->width, problem->spec.work, &problem->rule));
     RFI_TRY(rfi_match_line("weight", args->weight, problem->width, &problem->weight));
-    RFI_TRY(rfi_match_elements("x", x, x, &problem->x));
-    RFI_TRY(rfi_match_elements("residual", args->residual, x, &problem->residual));
-    RFI_TRY(rfi_match_elements("out", args->out, x, &problem->out));
-    RFI_TRY(rfi_match_elements("residual_out", args->residual_out, x, &problem->residual_out));
+    const rfi_rows *rows = &problem->rows;
+    const int64_t *width = &problem->width;
+    RFI_TRY(rfi_match_rows("x", x, rows, width, &problem->x));
+    RFI_TRY(rfi_match_rows("residual", args->residual, rows, width, &problem->residual));
+    RFI_TRY(rfi_match_rows("out", args->out, rows, width, &problem->out));
+    RFI_TRY(
+        rfi_match_rows("residual_out", args->residual_out, rows, width, &problem->residual_out));
     rfi_operand *operands[] = {&problem->x, &problem->residual, &problem->out,
                                &problem->residual_out};
     rfi_merge_rows(&problem->rows, operands, RFI_COUNT(operands));
