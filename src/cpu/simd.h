@@ -5,13 +5,15 @@
  *   simd_load, simd_store             a whole vector, at any address
  *   simd_load_first(address, bytes)   its first few whole words; the rest are zero, and not read
  *   simd_swap(bytes, v)               neighbouring groups of 4, 8, 16 or 32 bytes exchanged
+ *   simd_alternate(bytes, a, b)       such groups taken in turn: the even from a, the odd from b
  *   simd_splat(width, value)
  *   simd_lane_numbers(width)          0, 1, 2, ...
- *   simd_add, simd_max                lane by lane
+ *   simd_add, simd_max, simd_xor      lane by lane
  *   simd_pick_real(width, greater, a, b)  the greater or lesser floats; either, where one is a NaN
  *   simd_multiply_add(width, a, b, c)  of floats, fused where the instruction set can
  *   simd_widen(type, address)         a vector of float32 from as many float16 or bfloat16
  *   simd_at_least(width, a, b)        the lanes where a >= b
+ *   simd_not_below(width, a, b)       the same for floats, and the lanes where either is a NaN
  *   simd_count(lanes)                 how many there are
  *   simd_compress(width, v, lanes)    those lanes moved to the front; the rest hold anything */
 #pragma once

@@ -24,12 +24,22 @@ RFI_INLINE simd simd_swap(int32_t bytes, simd value) {
     return bytes == 8 ? _mm256_shuffle_epi32(value, 0x4e) : _mm256_shuffle_epi32(value, 0xb1);
 }
 
+RFI_INLINE simd simd_alternate(int32_t bytes, simd a, simd b) {
+    if (bytes == 16)
+        return _mm256_blend_epi32(a, b, 0xf0);
+    return bytes == 8 ? _mm256_blend_epi32(a, b, 0xcc) : _mm256_blend_epi32(a, b, 0xaa);
+}
+
 RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
     return width == 4 ? _mm256_set1_epi32((int32_t)value) : _mm256_set1_epi64x((int64_t)value);
 }
 
 RFI_INLINE simd simd_lane_numbers(int32_t width) {
     return width == 4 ? _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7) : _mm256_setr_epi64x(0, 1, 2, 3);
+}
+
+RFI_INLINE simd simd_xor(simd a, simd b) {
+    return _mm256_xor_si256(a, b);
 }
 
 RFI_INLINE simd simd_add(int32_t width, simd a, simd b) {
@@ -50,6 +60,12 @@ RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
         return (uint32_t)_mm256_movemask_pd(_mm256_castsi256_pd(avx2_below_64(a, b))) ^ 0xf;
     simd at_least = _mm256_cmpeq_epi32(_mm256_max_epu32(a, b), a);
     return (uint32_t)_mm256_movemask_ps(_mm256_castsi256_ps(at_least));
+}
+
+RFI_INLINE uint32_t simd_not_below(int32_t width, simd a, simd b) {
+    if (width == 8)
+        return (uint32_t)_mm256_movemask_pd(_mm256_cmp_pd((__m256d)a, (__m256d)b, _CMP_NLT_UQ));
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps((__m256)a, (__m256)b, _CMP_NLT_UQ));
 }
 
 RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {

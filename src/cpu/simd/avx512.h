@@ -24,6 +24,11 @@ RFI_INLINE simd simd_swap(int32_t bytes, simd value) {
     return bytes == 8 ? _mm512_shuffle_epi32(value, 0x4e) : _mm512_shuffle_epi32(value, 0xb1);
 }
 
+RFI_INLINE simd simd_alternate(int32_t bytes, simd a, simd b) {
+    __mmask16 odd = bytes == 32 ? 0xff00 : bytes == 16 ? 0xf0f0 : bytes == 8 ? 0xcccc : 0xaaaa;
+    return _mm512_mask_blend_epi32(odd, a, b);
+}
+
 RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
     return width == 4 ? _mm512_set1_epi32((int32_t)value) : _mm512_set1_epi64((int64_t)value);
 }
@@ -31,6 +36,10 @@ RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
 RFI_INLINE simd simd_lane_numbers(int32_t width) {
     return width == 4 ? _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
                       : _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);
+}
+
+RFI_INLINE simd simd_xor(simd a, simd b) {
+    return _mm512_xor_si512(a, b);
 }
 
 RFI_INLINE simd simd_add(int32_t width, simd a, simd b) {
@@ -43,15 +52,25 @@ RFI_INLINE simd simd_max(int32_t width, simd a, simd b) {
 
 /* GCC 12 and 13 may spill a compare's mask as 16 or 8 bits and reload it as 32. The empty asm keeps
  * the compare apart from the widening, which they then do properly. */
-RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
-    if (width == 8) {
-        __mmask8 lanes = _mm512_cmpge_epu64_mask(a, b);
-        __asm__("" : "+k"(lanes));
-        return lanes;
-    }
-    __mmask16 lanes = _mm512_cmpge_epu32_mask(a, b);
+RFI_INLINE uint32_t avx512_widen_8(__mmask8 lanes) {
     __asm__("" : "+k"(lanes));
     return lanes;
+}
+
+RFI_INLINE uint32_t avx512_widen_16(__mmask16 lanes) {
+    __asm__("" : "+k"(lanes));
+    return lanes;
+}
+
+RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
+    return width == 8 ? avx512_widen_8(_mm512_cmpge_epu64_mask(a, b))
+                      : avx512_widen_16(_mm512_cmpge_epu32_mask(a, b));
+}
+
+RFI_INLINE uint32_t simd_not_below(int32_t width, simd a, simd b) {
+    if (width == 8)
+        return avx512_widen_8(_mm512_cmp_pd_mask((__m512d)a, (__m512d)b, _CMP_NLT_UQ));
+    return avx512_widen_16(_mm512_cmp_ps_mask((__m512)a, (__m512)b, _CMP_NLT_UQ));
 }
 
 RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {

@@ -44,6 +44,11 @@ RFI_INLINE simd simd_swap(int32_t bytes, simd value) {
     return swapped;
 }
 
+RFI_INLINE simd simd_alternate(int32_t bytes, simd a, simd b) {
+    simd odd = {.narrow = {0, bytes == 4 ? ~0U : 0, bytes == 4 ? 0 : ~0U, ~0U}};
+    return (simd){.bits = (a.bits & ~odd.bits) | (b.bits & odd.bits)};
+}
+
 RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
     uint32_t low = (uint32_t)value;
     return width == 4 ? (simd){.narrow = {low, low, low, low}} : (simd){.wide = {value, value}};
@@ -51,6 +56,10 @@ RFI_INLINE simd simd_splat(int32_t width, uint64_t value) {
 
 RFI_INLINE simd simd_lane_numbers(int32_t width) {
     return width == 4 ? (simd){.narrow = {0, 1, 2, 3}} : (simd){.wide = {0, 1}};
+}
+
+RFI_INLINE simd simd_xor(simd a, simd b) {
+    return (simd){.bits = a.bits ^ b.bits};
 }
 
 RFI_INLINE simd simd_add(int32_t width, simd a, simd b) {
@@ -74,6 +83,15 @@ RFI_INLINE uint32_t simd_at_least(int32_t width, simd a, simd b) {
         lanes |= (uint32_t)(portable_lane(width, &a, lane) >= portable_lane(width, &b, lane))
                  << lane;
     return lanes;
+}
+
+RFI_INLINE uint32_t simd_not_below(int32_t width, simd a, simd b) {
+    simd below = {.bits = width == 4 ? (__typeof__(a.bits))(a.singles < b.singles)
+                                     : (__typeof__(a.bits))(a.doubles < b.doubles)};
+    simd places = width == 4 ? (simd){.narrow = {1, 2, 4, 8}} : (simd){.wide = {1, 2}};
+    places.bits &= ~below.bits;
+    uint64_t halves = places.wide[0] | places.wide[1];
+    return (uint32_t)(halves | halves >> 32);
 }
 
 RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {

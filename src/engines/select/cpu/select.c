@@ -1,9 +1,12 @@
 /* Top-k on the CPU: checks the index data, then divides the segments among threads. When there
- * are few and long ones, each is scanned in parts whose survivors are then joined. */
+ * are few and long ones, each is scanned in parts whose survivors are then joined. Rows that lie
+ * down a strided axis are scanned in strips of neighbours, so that each cache line is read once. */
 #include <stdlib.h>
 
 #include "cpu/pool.h"
+#include "engines/select/cpu/network.h"
 #include "engines/select/cpu/scan.h"
+#include "engines/select/cpu/tile.h"
 #include "engines/select/segment.h"
 #include "engines/select/select.h"
 
@@ -13,6 +16,11 @@ enum {
     PART_ELEMENTS = 1 << 15,
     PART_PER_K = 128, /* A shorter part would spend its time on survivors that the join drops. */
     ENOUGH_TASKS = 64,
+
+    LEAST_NEIGHBOURS = 8,         /* Fewer make a strip only if there is no gap between them. */
+    STRIP_MULTIPLE = 16,          /* The widest vector holds this many keys. */
+    STRIP_LIST_ENTRIES = 1 << 17, /* A strip narrows to keep its lists in the L2 cache. */
+    STRIP_PART_LENGTH = 2048,
 };
 
 typedef struct job {
@@ -21,8 +29,13 @@ typedef struct job {
     int32_t width;
     int64_t longest, k; /* No segment is longer than `longest`, or wants more than `k`. */
     int64_t rows_per_task, parts;
-    int64_t capacity;    /* Each thread has four arrays of this many entries. */
-    char *worker_arrays; /* They hold a list's keys and positions, then a spare list's. */
+    int64_t strip_rows; /* This is 0 if each row is scanned alone. */
+    int64_t capacity;   /* A list has two arrays of this many entries. */
+
+    /* Each thread has a spare list, a list for each row that it scans at once, and a strip's keys.
+     */
+    char *worker_arrays;
+    int64_t worker_bytes;
 
     /* If rows are cut into parts, each row has a list, where part p leaves its survivors from
      * entry p * k. */
@@ -35,8 +48,11 @@ static survivors list_in(char *arrays, int64_t index, int64_t array_bytes) {
     return (survivors){keys, keys + array_bytes, 0};
 }
 
-static survivors worker_list(const job *work, int32_t worker, bool spare) {
-    return list_in(work->worker_arrays, 2 * worker + spare, work->capacity * work->width);
+enum { SPARE_LIST, FIRST_LIST };
+
+static survivors worker_list(const job *work, int32_t worker, int64_t index) {
+    return list_in(work->worker_arrays + worker * work->worker_bytes, index,
+                   work->capacity * work->width);
 }
 
 static int64_t row_array_bytes(const job *work) {
@@ -53,81 +69,160 @@ RFI_INLINE topk_segment open_checked(const job *work, int64_t row) {
     return segment;
 }
 
-RFI_INLINE uint64_t scan_range(int32_t width, const topk_problem *problem,
-                               const topk_segment *segment, int64_t begin, int64_t end,
-                               survivors *list) {
-    scan_source source = {problem->type, problem->flip, problem->later_wins,
-                          segment->x,    segment->mask, segment->wanted};
-    return scan_segment(width, &source, begin, end, list);
+RFI_INLINE scan_source source_of(const topk_problem *problem, const topk_segment *segment) {
+    return (scan_source){problem->type, problem->flip, problem->later_wins,
+                         segment->x,    segment->mask, segment->wanted};
 }
 
-RFI_INLINE void write_results(int32_t width, int32_t size, const topk_problem *problem,
+RFI_INLINE void write_position(int32_t size, const topk_output *output, int64_t slot,
+                               uint32_t position) {
+    topk_write_slot(size, output, slot, topk_bits_at(size, output, position),
+                    topk_index_at(output, position));
+}
+
+RFI_INLINE void write_results(int32_t width, int32_t size, const job *work,
                               const topk_segment *segment, const char *positions, int64_t count) {
-    topk_output output = topk_open_output(size, false, problem, segment);
-    for (int64_t slot = 0; slot < count; slot++) {
-        uint32_t position = positions ? (uint32_t)entry(width, positions, slot) : (uint32_t)slot;
-        topk_write_slot(size, &output, slot, topk_bits_at(size, &output, position),
-                        topk_index_at(&output, position));
-    }
+    const topk_problem *problem = work->problem;
+    topk_output output = topk_open_output(size, work->is_plain, problem, segment);
+    for (int64_t slot = 0; slot < count; slot++)
+        write_position(size, &output, slot,
+                       positions ? (uint32_t)entry(width, positions, slot) : (uint32_t)slot);
     topk_write_padding(size, problem, &output, count, problem->k, 1);
 }
 
-/* Selects among a segment's survivors, which all reach `least`, and writes the results. */
-RFI_INLINE void finish_segment(int32_t width, const topk_problem *problem,
-                               const topk_segment *segment, survivors list, uint64_t least,
-                               survivors spare) {
+/* Selects among a segment's survivors, which all reach `least`. Returns the results' positions,
+ * which lie in either list. */
+RFI_INLINE survivors rank_survivors(int32_t width, const topk_problem *problem, int64_t wanted,
+                                    survivors list, uint64_t least, survivors spare) {
     bool sorts = problem->order == TOPK_BY_VALUE, few = list.count <= 2 * simd_lanes(width);
-    bool counts =
-        sorts || (few && problem->order == TOPK_ANY_ORDER && list.count > segment->wanted);
-    if (list.count > segment->wanted && !(counts && few))
-        keep_best(width, &list, least, segment->wanted, segment->wanted, problem->later_wins);
+    bool counts = sorts || (few && problem->order == TOPK_ANY_ORDER && list.count > wanted);
+    if (list.count > wanted && !(counts && few))
+        keep_best(width, &list, least, wanted, wanted, problem->later_wins);
 
-    const char *positions = list.positions;
+    char *positions = list.positions;
     if (counts && list.count <= MOST_TO_COUNT) {
         sort_by_counting(width, &list, problem->later_wins, spare.positions);
         positions = spare.positions;
     } else if (sorts) {
-        positions = sort_by_radix(width, list, spare, problem->later_wins);
+        positions = (char *)sort_by_radix(width, list, spare, problem->later_wins);
     }
-    int64_t count = rfi_min(list.count, segment->wanted);
-    if (problem->x.size == width)
-        write_results(width, width, problem, segment, positions, count);
-    else
-        write_results(width, problem->x.size, problem, segment, positions, count);
+    return (survivors){NULL, positions, rfi_min(list.count, wanted)};
 }
 
-RFI_INLINE void select_rows_of_width(int32_t width, const job *work, int64_t task, int32_t worker) {
+static survivors find_results(const job *work, int64_t wanted, const survivors *list,
+                              uint64_t least, int32_t worker) {
+    survivors spare = worker_list(work, worker, SPARE_LIST);
+    return work->width == 4 ? rank_survivors(4, work->problem, wanted, *list, least, spare)
+                            : rank_survivors(8, work->problem, wanted, *list, least, spare);
+}
+
+RFI_INLINE void write_row(const job *work, const topk_segment *segment, survivors results) {
+    const topk_problem *problem = work->problem;
+    if (problem->x.size == 4)
+        write_results(4, 4, work, segment, results.positions, results.count);
+    else if (problem->x.size == 8)
+        write_results(8, 8, work, segment, results.positions, results.count);
+    else
+        write_results(4, problem->x.size, work, segment, results.positions, results.count);
+}
+
+static void select_rows(void *context, int64_t task, int32_t worker) {
+    const job *work = context;
     const topk_problem *problem = work->problem;
     int64_t first = task * work->rows_per_task;
     int64_t end = rfi_min(first + work->rows_per_task, problem->segments.rows.count);
     for (int64_t row = first; row < end; row++) {
         topk_segment segment = open_checked(work, row);
-        if (segment.wanted == segment.length && problem->order != TOPK_BY_VALUE &&
-            !problem->mask.size) {
-            write_results(width, problem->x.size, problem, &segment, NULL, segment.length);
-            continue;
+        survivors results = {NULL, NULL, segment.length}; /* This stands for every position. */
+        if (segment.wanted < segment.length || problem->order == TOPK_BY_VALUE ||
+            problem->mask.size) {
+            survivors list = worker_list(work, worker, FIRST_LIST);
+            scan_source source = source_of(problem, &segment);
+            uint64_t least = rfi_scan_segment(&source, 0, segment.length, &list);
+            results = find_results(work, segment.wanted, &list, least, worker);
         }
-        survivors list = worker_list(work, worker, false);
-        uint64_t least = scan_range(width, problem, &segment, 0, segment.length, &list);
-        finish_segment(width, problem, &segment, list, least, worker_list(work, worker, true));
+        write_row(work, &segment, results);
     }
 }
 
-RFI_INLINE void scan_part_of_width(int32_t width, const job *work, int64_t task, int32_t worker) {
-    int64_t row = task / work->parts, part = task % work->parts;
-    topk_segment segment = open_checked(work, row);
-    survivors list = worker_list(work, worker, false);
-    uint64_t least = scan_range(width, work->problem, &segment, segment.length * part / work->parts,
-                                segment.length * (part + 1) / work->parts, &list);
-    if (list.count > segment.wanted)
-        keep_best(width, &list, least, segment.wanted, segment.wanted, work->problem->later_wins);
+/* Leaves the best of a part's survivors in its row's list. */
+static void finish_part(const job *work, const scan_source *source, int64_t row, int64_t part,
+                        survivors list, uint64_t least) {
+    int64_t wanted = source->wanted, width = work->width;
+    if (list.count > wanted && width == 4)
+        keep_best(4, &list, least, wanted, wanted, source->later_wins);
+    else if (list.count > wanted)
+        keep_best(8, &list, least, wanted, wanted, source->later_wins);
     survivors all = list_in(work->row_arrays, row, row_array_bytes(work));
     memcpy(all.keys + part * work->k * width, list.keys, (size_t)(list.count * width));
     memcpy(all.positions + part * work->k * width, list.positions, (size_t)(list.count * width));
-    work->part_counts[task] = list.count;
+    work->part_counts[row * work->parts + part] = list.count;
 }
 
-RFI_INLINE void join_parts_of_width(int32_t width, const job *work, int64_t row, int32_t worker) {
+static void scan_part(void *context, int64_t task, int32_t worker) {
+    const job *work = context;
+    int64_t row = task / work->parts, part = task % work->parts;
+    topk_segment segment = open_checked(work, row);
+    scan_source source = source_of(work->problem, &segment);
+    survivors list = worker_list(work, worker, FIRST_LIST);
+    uint64_t least = rfi_scan_segment(&source, segment.length * part / work->parts,
+                                      segment.length * (part + 1) / work->parts, &list);
+    finish_part(work, &source, row, part, list, least);
+}
+
+/* The outputs of a strided axis are usually strided too, so this writes a slot of every row before
+ * the next slot. */
+static void finish_strip(const job *work, int64_t first_row, const scan_strip *strip,
+                         int32_t worker) {
+    const topk_problem *problem = work->problem;
+    int32_t width = work->width, size = problem->x.size;
+    topk_output outputs[MOST_TILE_LINES];
+    for (int32_t i = 0; i < strip->count; i++) {
+        topk_segment segment = open_checked(work, first_row + i);
+        outputs[i] = topk_open_output(size, false, problem, &segment);
+        survivors *list = &strip->scans[i].list;
+        survivors results =
+            find_results(work, strip->sources[i].wanted, list, strip->scans[i].least, worker);
+        memmove(list->positions, results.positions, (size_t)(results.count * width));
+        list->count = results.count;
+    }
+    for (int64_t slot = 0; slot < problem->k; slot++)
+        for (int32_t i = 0; i < strip->count; i++) {
+            const survivors *list = &strip->scans[i].list;
+            if (slot < list->count)
+                write_position(size, &outputs[i], slot,
+                               (uint32_t)entry(width, list->positions, slot));
+            else
+                topk_write_slot(size, &outputs[i], slot, problem->padding, -1);
+        }
+}
+
+static void select_strip(void *context, int64_t task, int32_t worker) {
+    const job *work = context;
+    const rfi_rows *rows = &work->problem->segments.rows;
+    row_batch batch = batch_at(rows, work->strip_rows, task / work->parts);
+    scan_source sources[MOST_TILE_LINES];
+    scan_state scans[MOST_TILE_LINES];
+    for (int32_t i = 0; i < batch.count; i++) {
+        topk_segment segment = open_checked(work, batch.first + i);
+        sources[i] = source_of(work->problem, &segment);
+        scans[i] = (scan_state){.list = worker_list(work, worker, FIRST_LIST + i)};
+    }
+    scan_strip strip = {batch.count, neighbour_stride(rows, &work->problem->x), sources, scans,
+                        worker_list(work, worker, FIRST_LIST + work->strip_rows).keys};
+    int64_t part = task % work->parts;
+    rfi_scan_strip(&strip, work->longest * part / work->parts,
+                   work->longest * (part + 1) / work->parts);
+    if (work->parts == 1)
+        finish_strip(work, batch.first, &strip, worker);
+    else
+        for (int32_t i = 0; i < batch.count; i++)
+            finish_part(work, &sources[i], batch.first + i, part, scans[i].list, scans[i].least);
+}
+
+static void join_parts(void *context, int64_t row, int32_t worker) {
+    const job *work = context;
+    int64_t width = work->width;
     survivors all = list_in(work->row_arrays, row, row_array_bytes(work));
     for (int64_t part = 0; part < work->parts; part++) {
         int64_t count = work->part_counts[row * work->parts + part], from = part * work->k * width;
@@ -136,28 +231,7 @@ RFI_INLINE void join_parts_of_width(int32_t width, const job *work, int64_t row,
         all.count += count;
     }
     topk_segment segment = open_checked(work, row);
-    finish_segment(width, work->problem, &segment, all, 0, worker_list(work, worker, true));
-}
-
-static void select_rows(void *work, int64_t task, int32_t worker) {
-    if (((job *)work)->width == 4)
-        select_rows_of_width(4, work, task, worker);
-    else
-        select_rows_of_width(8, work, task, worker);
-}
-
-static void scan_part(void *work, int64_t task, int32_t worker) {
-    if (((job *)work)->width == 4)
-        scan_part_of_width(4, work, task, worker);
-    else
-        scan_part_of_width(8, work, task, worker);
-}
-
-static void join_parts(void *work, int64_t row, int32_t worker) {
-    if (((job *)work)->width == 4)
-        join_parts_of_width(4, work, row, worker);
-    else
-        join_parts_of_width(8, work, row, worker);
+    write_row(work, &segment, find_results(work, segment.wanted, &all, 0, worker));
 }
 
 typedef struct survey {
@@ -191,7 +265,7 @@ static job divide_work(const topk_problem *problem, survey sizes) {
     return (job){
         .problem = problem,
         .is_plain = topk_is_plain(problem),
-        .width = problem->x.size == 8 ? 8 : 4,
+        .width = key_width(problem->type),
         .longest = sizes.longest,
         .k = k,
         .rows_per_task = rfi_divide_up(TASK_ELEMENTS, row_cost),
@@ -200,10 +274,43 @@ static job divide_work(const topk_problem *problem, survey sizes) {
     };
 }
 
-static rf_status run(job *work, int64_t tasks, int32_t threads) {
+static bool lies_in_strips(const topk_problem *problem) {
+    const rfi_rows *rows = &problem->segments.rows;
+    if (problem->segments.windowed || rows->dims == 0 || problem->segments.row_length <= 1)
+        return false;
+    int64_t stride = neighbour_stride(rows, &problem->x), step = problem->x.step;
+    return stride != 0 && llabs(stride) < llabs(step) &&
+           (neighbour_count(rows) >= LEAST_NEIGHBOURS || neighbour_count(rows) * stride == step);
+}
+
+/* Wide strips read memory best and each part has survivors of its own, so strips are narrowed, and
+ * then cut into parts, only until every thread has one. */
+static void divide_into_strips(job *work, int32_t threads) {
+    const rfi_rows *rows = &work->problem->segments.rows;
+    int64_t share = rfi_max(rfi_divide_up(rows->count, threads), work->rows_per_task);
+    int64_t widest = rfi_min(STRIP_LIST_ENTRIES / work->capacity + 1, MOST_TILE_LINES);
+    int64_t strip_rows = rfi_round_up(rfi_min(rfi_max(share, 32), widest), STRIP_MULTIPLE);
+    work->strip_rows = rfi_min(strip_rows, neighbour_count(rows));
+    int64_t least_length = rfi_max(STRIP_PART_LENGTH, PART_ELEMENTS / work->strip_rows);
+    int64_t parts = work->longest / rfi_max(least_length, PART_PER_K * work->k);
+    work->parts = rfi_clamp(threads / batch_count(rows, work->strip_rows), 1, rfi_max(parts, 1));
+}
+
+static int64_t task_count(const job *work) {
+    const rfi_rows *rows = &work->problem->segments.rows;
+    if (work->strip_rows)
+        return batch_count(rows, work->strip_rows) * work->parts;
+    return work->parts > 1 ? rows->count * work->parts
+                           : rfi_divide_up(rows->count, work->rows_per_task);
+}
+
+static rf_status run(job *work, int32_t threads) {
     int64_t rows = work->problem->segments.rows.count;
-    int64_t worker_bytes = 4 * work->capacity * work->width * threads;
-    int64_t count_bytes = work->parts > 1 ? tasks * 8 : 0;
+    int64_t lists = FIRST_LIST + rfi_max(work->strip_rows, 1);
+    int64_t tile_keys = rfi_round_up(work->strip_rows, SLACK) * CHUNK_ROOM;
+    work->worker_bytes = (2 * lists * work->capacity + tile_keys) * work->width;
+    int64_t worker_bytes = work->worker_bytes * threads;
+    int64_t count_bytes = work->parts > 1 ? rows * work->parts * 8 : 0;
     int64_t row_bytes = work->parts > 1 ? 2 * rows * row_array_bytes(work) : 0;
     char *scratch;
     RFI_TRY(rfi_allocate_scratch(worker_bytes + count_bytes + row_bytes, &scratch));
@@ -211,7 +318,8 @@ static rf_status run(job *work, int64_t tasks, int32_t threads) {
     work->part_counts = (int64_t *)(scratch + worker_bytes);
     work->row_arrays = scratch + worker_bytes + count_bytes;
 
-    rfi_parallel_for(threads, tasks, work->parts > 1 ? scan_part : select_rows, work);
+    rfi_task *scan = work->strip_rows ? select_strip : work->parts > 1 ? scan_part : select_rows;
+    rfi_parallel_for(threads, task_count(work), scan, work);
     if (work->parts > 1)
         rfi_parallel_for(threads, rows, join_parts, work);
     free(scratch);
@@ -220,17 +328,20 @@ static rf_status run(job *work, int64_t tasks, int32_t threads) {
 
 rf_status RFI_THIS_ISA(rfi_topk_on_cpu)(const rfi_call *call, const void *untyped) {
     const topk_problem *problem = untyped;
-    int64_t rows = problem->segments.rows.count;
     survey sizes;
     RFI_TRY(survey_segments(call, problem, &sizes));
-    if (rows == 0 || problem->k == 0) {
+    if (problem->segments.rows.count == 0 || problem->k == 0) {
         rfi_announce_cpu_plan(call, "none", 0);
         return RF_OK;
     }
+    if (rfi_network_pays(problem))
+        return rfi_select_by_network(call, problem);
+
     job work = divide_work(problem, sizes);
-    int64_t tasks = work.parts > 1 ? rows * work.parts : rfi_divide_up(rows, work.rows_per_task);
-    int32_t threads = (int32_t)rfi_min(rfi_thread_count(call->exec->threads), tasks);
-    if (!rfi_announce_cpu_plan(call, work.parts > 1 ? "parts" : "rows", threads))
-        return RF_OK;
-    return run(&work, tasks, threads);
+    int32_t threads = rfi_thread_count(call->exec->threads);
+    if (lies_in_strips(problem))
+        divide_into_strips(&work, threads);
+    threads = (int32_t)rfi_min(threads, task_count(&work));
+    const char *strategy = work.strip_rows ? "strips" : work.parts > 1 ? "parts" : "rows";
+    return rfi_announce_cpu_plan(call, strategy, threads) ? run(&work, threads) : RF_OK;
 }

@@ -45,7 +45,7 @@ RFI_INLINE token_list apply_top_k(int32_t width, const sample_problem *problem, 
 
     survivors best = {arrays[KEYS], arrays[POSITIONS], 0};
     scan_source source = {.type = type, .x = row, .wanted = k};
-    uint64_t least = scan_segment(width, &source, 0, problem->length, &best);
+    uint64_t least = rfi_scan_segment(&source, 0, problem->length, &best);
     if (best.count > k)
         keep_best(width, &best, least, k, k, false);
     for (int64_t i = 0; i < k; i++)
