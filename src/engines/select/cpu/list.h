@@ -42,6 +42,7 @@ RFI_INLINE void pad_keys(int32_t width, const survivors *list) {
 RFI_INLINE int64_t count_at_least(int32_t width, const survivors *list, uint64_t bound) {
     simd bounds = simd_splat(width, bound);
     int64_t count = 0;
+#pragma GCC unroll 4
     for (int64_t i = 0; i < list->count; i += simd_lanes(width))
         count += simd_count(simd_at_least(width, simd_load(list->keys + i * width), bounds));
     return count;
@@ -125,23 +126,22 @@ RFI_INLINE uint64_t keep_best(int32_t width, survivors *list, uint64_t least, in
     return cut.key;
 }
 
-/* Writes the positions best first, by counting for each survivor those that go before it. */
+/* Writes the positions of up to MOST_TO_COUNT survivors best first, by counting for each those that
+ * are greater. Equal ones get the same count, and take the places from there on in turn. */
 RFI_INLINE void sort_by_counting(int32_t width, const survivors *list, bool later_wins,
                                  char *sorted) {
-    const char *keys = list->keys;
-    int64_t count = list->count, lanes = simd_lanes(width);
-    for (int64_t i = 0; i < count; i++) {
+    const char *keys = list->keys, *positions = list->positions;
+    int64_t count = list->count, lanes = simd_lanes(width), last = (count - 1) & -lanes;
+    uint32_t last_lanes = simd_first_lanes(width, count - last);
+    uint8_t taken[MOST_TO_COUNT] = {0};
+    for (int64_t turn = 0; turn < count; turn++) {
+        int64_t i = later_wins ? count - 1 - turn : turn;
         simd mine = simd_splat(width, entry(width, keys, i));
-        int64_t place = 0;
-        for (int64_t j = 0; j < count; j += lanes) {
-            simd others = simd_load(keys + j * width);
-            uint32_t earlier = simd_first_lanes(width, rfi_max(i - j + later_wins, 0));
-            uint32_t win_ties = later_wins ? ~earlier : earlier;
-            uint32_t before = simd_at_least(width, others, mine) &
-                              (win_ties | ~simd_at_least(width, mine, others));
-            place += simd_count(before & simd_first_lanes(width, count - j));
-        }
-        set_entry(width, sorted, place, entry(width, list->positions, i));
+        int64_t place =
+            simd_count(last_lanes & ~simd_at_least(width, mine, simd_load(keys + last * width)));
+        for (int64_t j = 0; j < last; j += lanes)
+            place += lanes - simd_count(simd_at_least(width, mine, simd_load(keys + j * width)));
+        set_entry(width, sorted, place + taken[place]++, entry(width, positions, i));
     }
 }
 
