@@ -45,8 +45,8 @@ def columns(kind, count, length, dtype, rng):
 def test_the_network_ranks_every_short_length_with_every_k(backend):
     rng = np.random.default_rng(0)
     for length in [*range(1, 67), 96, 127, 128]:
-        x = rng.integers(0, 2 * length, (45, length)).astype(np.float32)
-        assert rowfold.plan(rowfold.topk, x, length).strategy == "network"
+        x = rng.integers(0, 2 * length, (4 * length + 13, length)).astype(np.float32)
+        assert rowfold.plan(rowfold.topk, x, 1).strategy == "network"
         best_first = np.argsort(-x, kind="stable")
         for k in range(1, length + 1):
             np.testing.assert_array_equal(run(backend, x, k)[1], best_first[:, :k])
@@ -55,7 +55,7 @@ def test_the_network_ranks_every_short_length_with_every_k(backend):
 @pytest.mark.parametrize("dtype", data.TYPES, ids=str)
 def test_the_network_takes_every_type_and_rule(backend, dtype):
     rng = np.random.default_rng(1)
-    sizes = itertools.cycle([(8, 3), (19, 1), (33, 32), (64, 7), (5, 2)])
+    sizes = itertools.cycle([(8, 3), (19, 1), (31, 30), (32, 7), (5, 2)])
     for kind, rules in zip(itertools.cycle(["bits", "few", "extremes", "narrow", "equal"]), RULES):
         length, k = next(sizes)
         check_by("network", backend, data.make(kind, (35, length), dtype, rng), k, **rules)
@@ -65,8 +65,8 @@ def test_the_network_takes_every_type_and_rule(backend, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, np.int8])
 def test_the_network_takes_any_strides_and_ids_and_pads(backend, dtype):
     rng = np.random.default_rng(2)
-    whole = data.make("normal", (3, 40, 44), dtype, rng)
-    views = [whole[:, :37, 3:20], whole[::-1, ::-2, ::-3], whole.transpose(0, 2, 1)[:, 1:]]
+    whole = data.make("normal", (3, 32, 30), dtype, rng)
+    views = [whole[:, :29, 3:20], whole[::-1, ::-2, ::-3], whole.transpose(0, 2, 1)[:, 1:]]
     views += [np.broadcast_to(part, whole.shape) for part in (whole[:, :1], whole[..., :1])]
     for x in views:
         ids = rng.permutation(x.size).reshape(x.shape).astype(np.int32)
@@ -99,7 +99,7 @@ def test_a_late_element_of_any_kind_is_compared_with_a_bound_of_any_kind(backend
 def test_long_rows_of_floats_with_any_data(backend, dtype):
     rng, rules = np.random.default_rng(4), itertools.cycle(RULES[:11])
     for kind, k in itertools.product(data.KINDS, (1, 33, 160, 161)):
-        check(backend, data.make(kind, (1, 30011), dtype, rng), k, note=kind, **next(rules))
+        check(backend, data.make(kind, (1, 62011), dtype, rng), k, note=kind, **next(rules))
 
 
 def test_a_mask_hides_elements_after_hits_have_become_rare(backend):

@@ -16,8 +16,9 @@ enum {
     MOST_PACKED = 32,      /* A wider strip fills vectors well enough at each position. */
 };
 
+/* The portable back end widens float16 an element at a time, which is slower than making keys. */
 RFI_INLINE bool has_vector_compare(rfi_type type) {
-    return rfi_is_float(type) && rfi_size_of(type) > 1;
+    return type == RFI_FLOAT16 ? sizeof(simd) > 16 : rfi_is_float(type) && rfi_size_of(type) > 1;
 }
 
 #define FOR_FLOAT_TYPE(width, type, function, ...)                                                 \

@@ -9,14 +9,21 @@
 #include <stdlib.h>
 
 #include "cpu/lanes.h"
+#include "engines/select/cpu/results.h"
 #include "engines/select/cpu/tile.h"
-#include "engines/select/segment.h"
 
 enum {
     MOST_WIRES = MOST_TILE_LINES,
     MOST_COMPARATORS = 1471, /* Sorting that many wires takes this many. */
     WIRE_BYTES = 128,        /* The keys and tags of all wires then fit in the L1 cache. */
-    LEAST_ROWS = 16,         /* With fewer neighbours, too many lanes are idle. */
+
+    MOST_WIRES_IN_PAIRS = 32, /* With two lanes to a vector, the scan wins beyond this. */
+    LEAST_NEIGHBOURS = 16,    /* With fewer, too many lanes are idle. */
+
+    /* Making the network takes about 16 units of time for each wire. The scan loses about 8 for
+     * each row, and 1 for each result. */
+    COST_OF_WIRE = 16,
+    GAIN_OF_ROW = 8,
 };
 
 typedef struct comparator {
@@ -107,9 +114,8 @@ RFI_INLINE void write_result(int32_t size, const batch_output *batch, bool later
                              const char *wire, int64_t row, int64_t slot) {
     int32_t width = size == 8 ? 8 : 4;
     topk_output output = output_of_row(batch, row);
-    uint32_t position = (uint32_t)tag_of(later_wins, rfi_load_bits(width, wire + row * width));
-    topk_write_slot(size, &output, slot, topk_bits_at(size, &output, position),
-                    topk_index_at(&output, position));
+    uint64_t tag = rfi_load_bits(width, wire + row * width);
+    topk_write_position(size, &output, slot, (uint32_t)tag_of(later_wins, tag));
 }
 
 /* The inner loop goes the way that the outputs lie. */
@@ -183,13 +189,15 @@ static void select_batches(const void *context, int64_t task, char *scratch) {
 }
 
 bool rfi_network_pays(const topk_problem *problem) {
-    const rfi_segments *segments = &problem->segments;
-    int64_t length = segments->row_length;
-    if (segments->windowed || problem->mask.size || problem->row_k.size || length == 0 ||
-        length > MOST_WIRES || segments->rows.dims == 0 ||
-        neighbour_count(&segments->rows) < LEAST_ROWS)
+    const rfi_rows *rows = &problem->segments.rows;
+    if (problem->segments.windowed || problem->mask.size || problem->row_k.size || rows->dims == 0)
         return false;
-    return problem->k < length || problem->order == TOPK_BY_VALUE;
+    int64_t length = problem->segments.row_length;
+    int64_t longest = simd_lanes(key_width(problem->type)) > 2 ? MOST_WIRES : MOST_WIRES_IN_PAIRS;
+    bool only_copies = problem->k >= length && problem->order != TOPK_BY_VALUE;
+    return length > 0 && length <= longest && !only_copies &&
+           neighbour_count(rows) >= LEAST_NEIGHBOURS &&
+           rows->count >= COST_OF_WIRE * length / (GAIN_OF_ROW + problem->most_wanted);
 }
 
 static void make_networks(job *work) {

@@ -16,9 +16,10 @@ enum {
     ROW_ELEMENTS_PER_HIT = sizeof(simd),
     STRIP_ELEMENTS_PER_HIT = 8,
 
-    /* A long segment's first bound comes from this many elements for each that is wanted. */
+    /* A long segment's first bound comes from this many elements for each that is wanted. Keys are
+     * cheap with AVX-512, so there the segment must be longer for that to pay. */
     PREVIEW_PER_K = 256,
-    LEAST_PREVIEW_PER_K = 32,
+    LEAST_LENGTH_PER_K = sizeof(simd) == 64 ? 384 : 32,
     LEAST_PREVIEW = 2048,
 };
 
@@ -114,7 +115,7 @@ RFI_INLINE void cut_if_full(int32_t width, const scan_source *source, scan_state
 static int64_t preview_length(const scan_source *source, int64_t length) {
     int64_t wanted = source->wanted;
     if (source->mask.size || wanted > MOST_FOR_MAXIMA || length < LEAST_PREVIEW ||
-        length < LEAST_PREVIEW_PER_K * wanted)
+        length < LEAST_LENGTH_PER_K * wanted)
         return 0;
     return rfi_min(length, rfi_max(PREVIEW_PER_K * wanted, LEAST_PREVIEW)) & -MOST_GROUPS;
 }
@@ -124,7 +125,8 @@ RFI_INLINE uint64_t scan_segment_of_width(int32_t width, const scan_source *rest
     _Alignas(simd) char keys[CHUNK_ROOM * 8];
     const rfi_line *x = &source->x;
     scan_state scan = {.list = *list, .is_over = source->wanted == 0};
-    bool is_dense = x->step == x->size, has_floats = is_dense && has_vector_compare(source->type);
+    bool is_contiguous = x->step == x->size;
+    bool has_floats = is_contiguous && has_vector_compare(source->type);
     int64_t previewed = has_floats && !scan.is_over ? preview_length(source, end - begin) : 0;
     if (previewed)
         scan.least = scan.bound =
@@ -133,8 +135,9 @@ RFI_INLINE uint64_t scan_segment_of_width(int32_t width, const scan_source *rest
     for (int64_t first = begin, hits = 0; first < end && !scan.is_over; first += SCAN_CHUNK) {
         int32_t count = (int32_t)rfi_min(SCAN_CHUNK, end - first);
         int64_t seen = rfi_max(first - begin, previewed);
-        if (is_dense && first - begin >= previewed)
-            prefetch_run(rfi_at(*x, first), SCAN_CHUNK * x->step, PREFETCH_BYTES);
+        int64_t cached = first - begin < previewed ? previewed * x->step : 0;
+        if (is_contiguous) /* While the preview is read again, memory brings what follows it. */
+            prefetch_run(rfi_at(*x, first), SCAN_CHUNK * x->step, cached + PREFETCH_BYTES);
         if (has_floats && count == SCAN_CHUNK && hits * ROW_ELEMENTS_PER_HIT < seen) {
             hits += FOR_FLOAT_TYPE(width, source->type, filter_floats, source, first, &scan);
         } else {

@@ -5,9 +5,9 @@
 
 #include "cpu/pool.h"
 #include "engines/select/cpu/network.h"
+#include "engines/select/cpu/results.h"
 #include "engines/select/cpu/scan.h"
 #include "engines/select/cpu/tile.h"
-#include "engines/select/segment.h"
 #include "engines/select/select.h"
 
 enum {
@@ -17,10 +17,10 @@ enum {
     PART_PER_K = 128, /* A shorter part would spend its time on survivors that the join drops. */
     ENOUGH_TASKS = 64,
 
-    LEAST_NEIGHBOURS = 8,         /* Fewer make a strip only if there is no gap between them. */
-    STRIP_MULTIPLE = 16,          /* The widest vector holds this many keys. */
+    LEAST_NEIGHBOURS = 8, /* Fewer make a strip only if there is no gap between them. */
+    NARROWEST_SHARE = 32, /* A strip gets no narrower than this just to give a thread work. */
     STRIP_LIST_ENTRIES = 1 << 17, /* A strip narrows to keep its lists in the L2 cache. */
-    STRIP_PART_LENGTH = 2048,
+    STRIP_PART_LENGTH = 2048,     /* A shorter part would spend its time on its first survivors. */
 };
 
 typedef struct job {
@@ -32,8 +32,7 @@ typedef struct job {
     int64_t strip_rows; /* This is 0 if each row is scanned alone. */
     int64_t capacity;   /* A list has two arrays of this many entries. */
 
-    /* Each thread has a spare list, a list for each row that it scans at once, and a strip's keys.
-     */
+    /* Each thread has a spare list, one for each row that it scans at once, and a strip's keys. */
     char *worker_arrays;
     int64_t worker_bytes;
 
@@ -74,19 +73,13 @@ RFI_INLINE scan_source source_of(const topk_problem *problem, const topk_segment
                          segment->x,    segment->mask, segment->wanted};
 }
 
-RFI_INLINE void write_position(int32_t size, const topk_output *output, int64_t slot,
-                               uint32_t position) {
-    topk_write_slot(size, output, slot, topk_bits_at(size, output, position),
-                    topk_index_at(output, position));
-}
-
 RFI_INLINE void write_results(int32_t width, int32_t size, const job *work,
                               const topk_segment *segment, const char *positions, int64_t count) {
     const topk_problem *problem = work->problem;
     topk_output output = topk_open_output(size, work->is_plain, problem, segment);
     for (int64_t slot = 0; slot < count; slot++)
-        write_position(size, &output, slot,
-                       positions ? (uint32_t)entry(width, positions, slot) : (uint32_t)slot);
+        topk_write_position(size, &output, slot,
+                            positions ? (uint32_t)entry(width, positions, slot) : (uint32_t)slot);
     topk_write_padding(size, problem, &output, count, problem->k, 1);
 }
 
@@ -190,8 +183,8 @@ static void finish_strip(const job *work, int64_t first_row, const scan_strip *s
         for (int32_t i = 0; i < strip->count; i++) {
             const survivors *list = &strip->scans[i].list;
             if (slot < list->count)
-                write_position(size, &outputs[i], slot,
-                               (uint32_t)entry(width, list->positions, slot));
+                topk_write_position(size, &outputs[i], slot,
+                                    (uint32_t)entry(width, list->positions, slot));
             else
                 topk_write_slot(size, &outputs[i], slot, problem->padding, -1);
         }
@@ -289,7 +282,7 @@ static void divide_into_strips(job *work, int32_t threads) {
     const rfi_rows *rows = &work->problem->segments.rows;
     int64_t share = rfi_max(rfi_divide_up(rows->count, threads), work->rows_per_task);
     int64_t widest = rfi_min(STRIP_LIST_ENTRIES / work->capacity + 1, MOST_TILE_LINES);
-    int64_t strip_rows = rfi_round_up(rfi_min(rfi_max(share, 32), widest), STRIP_MULTIPLE);
+    int64_t strip_rows = rfi_round_up(rfi_min(rfi_max(share, NARROWEST_SHARE), widest), SLACK);
     work->strip_rows = rfi_min(strip_rows, neighbour_count(rows));
     int64_t least_length = rfi_max(STRIP_PART_LENGTH, PART_ELEMENTS / work->strip_rows);
     int64_t parts = work->longest / rfi_max(least_length, PART_PER_K * work->k);
