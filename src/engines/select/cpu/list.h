@@ -126,12 +126,18 @@ RFI_INLINE uint64_t keep_best(int32_t width, survivors *list, uint64_t least, in
     return cut.key;
 }
 
-/* Writes the positions of up to MOST_TO_COUNT survivors best first, by counting for each those that
- * are greater. Equal ones get the same count, and take the places from there on in turn. */
-RFI_INLINE void sort_by_counting(int32_t width, const survivors *list, bool later_wins,
-                                 char *sorted) {
-    const char *keys = list->keys, *positions = list->positions;
-    int64_t count = list->count, lanes = simd_lanes(width), last = (count - 1) & -lanes;
+RFI_INLINE void move_survivor(int32_t width, const survivors *to, int64_t place,
+                              const survivors *from, int64_t index) {
+    set_entry(width, to->keys, place, entry(width, from->keys, index));
+    set_entry(width, to->positions, place, entry(width, from->positions, index));
+}
+
+/* Moves up to MOST_TO_COUNT survivors to `to`, best first, by counting for each those that are
+ * greater. Equal ones get the same count, and take the places from there on in turn. */
+RFI_INLINE survivors sort_by_counting(int32_t width, survivors from, survivors to,
+                                      bool later_wins) {
+    const char *keys = from.keys;
+    int64_t count = from.count, lanes = simd_lanes(width), last = (count - 1) & -lanes;
     uint32_t last_lanes = simd_first_lanes(width, count - last);
     uint8_t taken[MOST_TO_COUNT] = {0};
     for (int64_t turn = 0; turn < count; turn++) {
@@ -141,19 +147,14 @@ RFI_INLINE void sort_by_counting(int32_t width, const survivors *list, bool late
             simd_count(last_lanes & ~simd_at_least(width, mine, simd_load(keys + last * width)));
         for (int64_t j = 0; j < last; j += lanes)
             place += lanes - simd_count(simd_at_least(width, mine, simd_load(keys + j * width)));
-        set_entry(width, sorted, place + taken[place]++, entry(width, positions, i));
+        move_survivor(width, &to, place + taken[place]++, &from, i);
     }
-}
-
-RFI_INLINE void move_survivor(int32_t width, const survivors *to, int64_t place,
-                              const survivors *from, int64_t index) {
-    set_entry(width, to->keys, place, entry(width, from->keys, index));
-    set_entry(width, to->positions, place, entry(width, from->positions, index));
+    return (survivors){to.keys, to.positions, count};
 }
 
 /* This stable LSD radix sort takes a byte at a time, and skips bytes in which all keys agree. If
- * later positions win ties, it reverses the list first. It returns the positions, best first. */
-RFI_INLINE const char *sort_by_radix(int32_t width, survivors from, survivors to, bool later_wins) {
+ * later positions win ties, it reverses the list first. The result lies in either list. */
+RFI_INLINE survivors sort_by_radix(int32_t width, survivors from, survivors to, bool later_wins) {
     int64_t count = from.count;
     for (int64_t i = 0; later_wins && i < count / 2; i++) {
         move_survivor(width, &to, 0, &from, i);
@@ -181,5 +182,5 @@ RFI_INLINE const char *sort_by_radix(int32_t width, survivors from, survivors to
         to = from;
         from = sorted;
     }
-    return from.positions;
+    return (survivors){from.keys, from.positions, count};
 }

@@ -83,8 +83,7 @@ RFI_INLINE void write_results(int32_t width, int32_t size, const job *work,
     topk_write_padding(size, problem, &output, count, problem->k, 1);
 }
 
-/* Selects among a segment's survivors, which all reach `least`. Returns the results' positions,
- * which lie in either list. */
+/* Selects among a segment's survivors, which all reach `least`. The results lie in either list. */
 RFI_INLINE survivors rank_survivors(int32_t width, const topk_problem *problem, int64_t wanted,
                                     survivors list, uint64_t least, survivors spare) {
     bool sorts = problem->order == TOPK_BY_VALUE, few = list.count <= 2 * simd_lanes(width);
@@ -92,14 +91,12 @@ RFI_INLINE survivors rank_survivors(int32_t width, const topk_problem *problem, 
     if (list.count > wanted && !(counts && few))
         keep_best(width, &list, least, wanted, wanted, problem->later_wins);
 
-    char *positions = list.positions;
-    if (counts && list.count <= MOST_TO_COUNT) {
-        sort_by_counting(width, &list, problem->later_wins, spare.positions);
-        positions = spare.positions;
-    } else if (sorts) {
-        positions = (char *)sort_by_radix(width, list, spare, problem->later_wins);
-    }
-    return (survivors){NULL, positions, rfi_min(list.count, wanted)};
+    if (counts && list.count <= MOST_TO_COUNT)
+        list = sort_by_counting(width, list, spare, problem->later_wins);
+    else if (sorts)
+        list = sort_by_radix(width, list, spare, problem->later_wins);
+    list.count = rfi_min(list.count, wanted);
+    return list;
 }
 
 static survivors find_results(const job *work, int64_t wanted, const survivors *list,
@@ -163,6 +160,19 @@ static void scan_part(void *context, int64_t task, int32_t worker) {
     finish_part(work, &source, row, part, list, least);
 }
 
+/* Reading the value again from a strided x would miss the cache, so it comes from the key. */
+RFI_INLINE void write_survivor(const topk_problem *problem, const topk_output *output,
+                               const survivors *list, int64_t slot) {
+    int32_t size = problem->x.size, width = size == 8 ? 8 : 4;
+    uint64_t key = entry(width, list->keys, slot);
+    uint32_t position = (uint32_t)entry(width, list->positions, slot);
+    if (rfi_key_is_lossy(problem->type, key, problem->flip))
+        topk_write_position(size, output, slot, position);
+    else
+        topk_write_slot(size, output, slot, rfi_key_bits(problem->type, key, problem->flip),
+                        topk_index_at(output, position));
+}
+
 /* The outputs of a strided axis are usually strided too, so this writes a slot of every row before
  * the next slot. */
 static void finish_strip(const job *work, int64_t first_row, const scan_strip *strip,
@@ -176,6 +186,7 @@ static void finish_strip(const job *work, int64_t first_row, const scan_strip *s
         survivors *list = &strip->scans[i].list;
         survivors results =
             find_results(work, strip->sources[i].wanted, list, strip->scans[i].least, worker);
+        memmove(list->keys, results.keys, (size_t)(results.count * width));
         memmove(list->positions, results.positions, (size_t)(results.count * width));
         list->count = results.count;
     }
@@ -183,8 +194,7 @@ static void finish_strip(const job *work, int64_t first_row, const scan_strip *s
         for (int32_t i = 0; i < strip->count; i++) {
             const survivors *list = &strip->scans[i].list;
             if (slot < list->count)
-                topk_write_position(size, &outputs[i], slot,
-                                    (uint32_t)entry(width, list->positions, slot));
+                write_survivor(problem, &outputs[i], list, slot);
             else
                 topk_write_slot(size, &outputs[i], slot, problem->padding, -1);
         }
