@@ -14,6 +14,7 @@
  *   simd_widen(type, address)         a vector of float32 from as many float16 or bfloat16
  *   simd_at_least(width, a, b)        the lanes where a >= b
  *   simd_not_below(width, a, b)       the same for floats, and the lanes where either is a NaN
+ *   simd_tally(width, counts, a, b)   the counts, with 1 added in the lanes where a >= b
  *   simd_count(lanes)                 how many there are
  *   simd_compress(width, v, lanes)    those lanes moved to the front; the rest hold anything */
 #pragma once

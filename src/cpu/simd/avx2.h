@@ -68,6 +68,12 @@ RFI_INLINE uint32_t simd_not_below(int32_t width, simd a, simd b) {
     return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps((__m256)a, (__m256)b, _CMP_NLT_UQ));
 }
 
+RFI_INLINE simd simd_tally(int32_t width, simd counts, simd a, simd b) {
+    if (width == 8)
+        return simd_add(8, counts, simd_add(8, simd_splat(8, 1), avx2_below_64(a, b)));
+    return _mm256_sub_epi32(counts, _mm256_cmpeq_epi32(_mm256_max_epu32(a, b), a));
+}
+
 RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
     if (width == 4)
         return (simd)(greater ? _mm256_max_ps((__m256)a, (__m256)b)

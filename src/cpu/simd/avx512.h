@@ -73,6 +73,13 @@ RFI_INLINE uint32_t simd_not_below(int32_t width, simd a, simd b) {
     return avx512_widen_16(_mm512_cmp_ps_mask((__m512)a, (__m512)b, _CMP_NLT_UQ));
 }
 
+RFI_INLINE simd simd_tally(int32_t width, simd counts, simd a, simd b) {
+    simd ones = simd_splat(width, 1);
+    if (width == 8)
+        return _mm512_mask_add_epi64(counts, _mm512_cmpge_epu64_mask(a, b), counts, ones);
+    return _mm512_mask_add_epi32(counts, _mm512_cmpge_epu32_mask(a, b), counts, ones);
+}
+
 RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
     if (width == 4)
         return (simd)(greater ? _mm512_max_ps((__m512)a, (__m512)b)

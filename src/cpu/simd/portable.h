@@ -94,6 +94,13 @@ RFI_INLINE uint32_t simd_not_below(int32_t width, simd a, simd b) {
     return (uint32_t)(halves | halves >> 32);
 }
 
+RFI_INLINE simd simd_tally(int32_t width, simd counts, simd a, simd b) {
+    for (int32_t lane = 0; lane < 16 / width; lane++)
+        portable_set_lane(width, &a, lane,
+                          portable_lane(width, &a, lane) >= portable_lane(width, &b, lane));
+    return simd_add(width, counts, a);
+}
+
 RFI_INLINE simd simd_pick_real(int32_t width, bool greater, simd a, simd b) {
     simd high = greater ? a : b, low = greater ? b : a, takes_a;
     takes_a.bits = width == 4 ? (__typeof__(a.bits))(high.singles > low.singles)

@@ -139,12 +139,12 @@ RFI_INLINE survivors sort_by_counting(int32_t width, survivors from, survivors t
     const char *keys = from.keys;
     int64_t count = from.count, lanes = simd_lanes(width), last = (count - 1) & -lanes;
     uint32_t last_lanes = simd_first_lanes(width, count - last);
+    simd last_keys = simd_load(keys + rfi_max(last, 0) * width);
     uint8_t taken[MOST_TO_COUNT] = {0};
     for (int64_t turn = 0; turn < count; turn++) {
         int64_t i = later_wins ? count - 1 - turn : turn;
         simd mine = simd_splat(width, entry(width, keys, i));
-        int64_t place =
-            simd_count(last_lanes & ~simd_at_least(width, mine, simd_load(keys + last * width)));
+        int64_t place = simd_count(last_lanes & ~simd_at_least(width, mine, last_keys));
         for (int64_t j = 0; j < last; j += lanes)
             place += lanes - simd_count(simd_at_least(width, mine, simd_load(keys + j * width)));
         move_survivor(width, &to, place + taken[place]++, &from, i);

@@ -35,14 +35,25 @@ RFI_INLINE uint64_t bound_from_groups(int32_t width, int32_t groups, const char 
             greatest = simd_max(width, greatest, simd_load(keys + i * width));
         simd_store(maxima + (int64_t)group * width, greatest);
     }
-    survivors list = {maxima, NULL, groups};
-    uint64_t bound = 0;
-    for (int32_t group = 0; group < groups; group++) {
-        uint64_t key = entry(width, maxima, group);
-        key = count_at_least(width, &list, key) >= wanted ? key : 0;
-        bound = key > bound ? key : bound;
+    simd ranks[32 * 8 / sizeof(simd)]; /* A maximum's rank is how many reach it. */
+    int32_t lanes = simd_lanes(width);
+    for (int32_t i = 0; i < groups / lanes; i++) {
+        simd some = simd_load(maxima + i * sizeof(simd)), counts = simd_splat(width, 0);
+        for (int32_t group = 0; group < groups; group++)
+            counts =
+                simd_tally(width, counts, simd_splat(width, entry(width, maxima, group)), some);
+        ranks[i] = counts;
     }
-    return bound;
+    for (int64_t rank = wanted;; rank++) { /* Ties skip ranks, but the least has the last. */
+        simd sought = simd_splat(width, (uint64_t)rank);
+        uint32_t found = 0;
+        for (int32_t i = 0; i < groups / lanes; i++)
+            found |=
+                (simd_at_least(width, ranks[i], sought) & simd_at_least(width, sought, ranks[i]))
+                << i * lanes;
+        if (found)
+            return entry(width, maxima, __builtin_ctz(found));
+    }
 }
 
 RFI_INLINE uint32_t present_lanes(int32_t width, const char *mask, int64_t step, uint32_t lanes) {

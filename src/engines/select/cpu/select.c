@@ -121,12 +121,13 @@ static void select_rows(void *context, int64_t task, int32_t worker) {
     const topk_problem *problem = work->problem;
     int64_t first = task * work->rows_per_task;
     int64_t end = rfi_min(first + work->rows_per_task, problem->segments.rows.count);
+    survivors list = worker_list(work, worker, FIRST_LIST);
     for (int64_t row = first; row < end; row++) {
         topk_segment segment = open_checked(work, row);
         survivors results = {NULL, NULL, segment.length}; /* This stands for every position. */
         if (segment.wanted < segment.length || problem->order == TOPK_BY_VALUE ||
             problem->mask.size) {
-            survivors list = worker_list(work, worker, FIRST_LIST);
+            list.count = 0;
             scan_source source = source_of(problem, &segment);
             uint64_t least = rfi_scan_segment(&source, 0, segment.length, &list);
             results = find_results(work, segment.wanted, &list, least, worker);
