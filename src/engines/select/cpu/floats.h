@@ -10,6 +10,7 @@
 #include "engines/select/cpu/tile.h"
 
 enum {
+    SPAN = 64, /* The hits among this many elements are the bits of one word. */
     MOST_GROUPS = 256,
     MOST_FOR_MAXIMA = 160, /* For a greater k, too many of the best share a group. */
     PACKED_POSITIONS = 16, /* So many positions of any strip fill whole vectors. */
@@ -94,11 +95,11 @@ RFI_INLINE int64_t filter_floats(rfi_type type, const scan_source *source, int64
     int64_t size = rfi_size_of(type), count = 0;
     uint64_t negation = negation_of(type, source);
     simd bounds = simd_splat(width, float_bound(type, source, scan->bound));
-    for (int64_t group = first; group < first + SCAN_CHUNK; group += 64) {
+    for (int64_t group = first; group < first + SCAN_CHUNK; group += SPAN) {
         const char *x = source->x.first + group * size;
         uint64_t hits = 0;
 #pragma GCC unroll 8
-        for (int32_t i = 0; i < 64; i += simd_lanes(width)) {
+        for (int32_t i = 0; i < SPAN; i += simd_lanes(width)) {
             simd some = load_floats(type, x + i * size, negation);
             hits |= (uint64_t)simd_not_below(width, some, bounds) << i;
         }
@@ -118,19 +119,19 @@ RFI_INLINE int32_t positions_per_run(const scan_strip *strip) {
     return strip->count >= simd_lanes(key_width(source->type));
 }
 
-/* These lanes are hits in the vector that starts `element` into the run at a chunk's `position`. */
-typedef struct vector_hits {
-    uint32_t lanes;
-    uint16_t position, element;
-} vector_hits;
+/* These are the hits in the span that starts `element` into the run at a chunk's `position`. */
+typedef struct span_hits {
+    uint64_t bits;
+    int32_t position, element;
+} span_hits;
 
 /* Returns how many hits there were. */
 RFI_INLINE int64_t list_hits(rfi_type type, const scan_strip *strip, int64_t first,
-                             const vector_hits *queue, int64_t queued) {
+                             const span_hits *queue, int64_t queued) {
     int64_t count = 0;
-    for (const vector_hits *next = queue; next < queue + queued; next++) {
-        for (uint32_t hits = next->lanes; hits; hits &= hits - 1, count++) {
-            int32_t element = next->element + __builtin_ctz(hits);
+    for (const span_hits *next = queue; next < queue + queued; next++) {
+        for (uint64_t hits = next->bits; hits; hits &= hits - 1, count++) {
+            int32_t element = next->element + __builtin_ctzll(hits);
             int32_t later = element < strip->count ? 0 : element / strip->count;
             int32_t segment = element - later * strip->count;
             if (!strip->scans[segment].is_over)
@@ -141,12 +142,30 @@ RFI_INLINE int64_t list_hits(rfi_type type, const scan_strip *strip, int64_t fir
     return count;
 }
 
+/* Finds the hits among up to SPAN elements with a bound each. The last vector may reach back. */
+RFI_INLINE uint64_t sweep_span(rfi_type type, const char *x, int32_t count, const char *bounds,
+                               uint64_t negation, int64_t ahead) {
+    int32_t width = key_width(type), lanes = simd_lanes(width);
+    int64_t size = rfi_size_of(type);
+    uint64_t hits = 0;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < count; i += lanes) {
+        if (i * size % RFI_CACHE_LINE == 0)
+            rfi_prefetch_to_l1(x, ahead + i * size);
+        int64_t at = rfi_min(i, count - lanes);
+        simd some = load_floats(type, x + at * size, negation);
+        hits |= (uint64_t)(simd_not_below(width, some, simd_load(bounds + at * width)) >> (i - at))
+                << i;
+    }
+    return hits;
+}
+
 /* Filters the whole chunk at `first` of every segment in a strip, and counts the hits. Each lane
  * has its own segment's bound, so nothing is transposed. Hits wait in a queue, which takes no
  * branch to fill. */
 RFI_INLINE int64_t sweep_floats(rfi_type type, const scan_strip *strip, int64_t first) {
     enum { LONGEST_RUN = PACKED_POSITIONS * MOST_PACKED, FULL_QUEUE = 64 };
-    int32_t width = key_width(type), lanes = simd_lanes(width), segments = strip->count;
+    int32_t width = key_width(type), segments = strip->count;
     int32_t positions = positions_per_run(strip), run = positions * segments;
     const scan_source *sources = strip->sources;
     _Alignas(simd) char bounds[LONGEST_RUN * 8];
@@ -156,18 +175,20 @@ RFI_INLINE int64_t sweep_floats(rfi_type type, const scan_strip *strip, int64_t 
         set_entry(width, bounds, i, entry(width, bounds, i - segments));
 
     uint64_t negation = negation_of(type, sources);
-    int64_t size = rfi_size_of(type), step = sources->x.step, count = 0, queued = 0;
-    vector_hits queue[FULL_QUEUE + LONGEST_RUN / 2];
+    int64_t size = rfi_size_of(type), ahead = RUNS_AHEAD * sources->x.step * positions;
+    int64_t count = 0, queued = 0;
+    span_hits queue[FULL_QUEUE + LONGEST_RUN / SPAN];
     for (int32_t position = 0; position < SCAN_CHUNK; position += positions) {
         const char *x = rfi_at(sources->x, first + position);
-        prefetch_run(x, run * size, RUNS_AHEAD * step * positions);
-        for (int64_t i = 0; i < run; i += lanes) {
-            int64_t at = rfi_min(i, run - lanes); /* The last vector overlaps the one before. */
-            simd some = load_floats(type, x + at * size, negation);
-            uint32_t hits = simd_not_below(width, some, simd_load(bounds + at * width)) >> (i - at);
-            queue[queued] = (vector_hits){hits, (uint16_t)position, (uint16_t)i};
+        for (int32_t start = 0; start < run; start += SPAN) {
+            const char *span = x + start * size, *span_bounds = bounds + start * width;
+            uint64_t hits = run - start >= SPAN
+                                ? sweep_span(type, span, SPAN, span_bounds, negation, ahead)
+                                : sweep_span(type, span, run - start, span_bounds, negation, ahead);
+            queue[queued] = (span_hits){hits, position, start};
             queued += hits != 0;
         }
+        rfi_prefetch_to_l1(x, ahead + run * size - 1);
         if (queued >= FULL_QUEUE || position + positions == SCAN_CHUNK) {
             count += list_hits(type, strip, first, queue, queued);
             queued = 0;

@@ -224,8 +224,7 @@ static void select_strip(void *context, int64_t task, int32_t worker) {
             finish_part(work, &sources[i], batch.first + i, part, scans[i].list, scans[i].least);
 }
 
-static void join_parts(void *context, int64_t row, int32_t worker) {
-    const job *work = context;
+static void join_parts(const job *work, int64_t row, int32_t worker) {
     int64_t width = work->width;
     survivors all = list_in(work->row_arrays, row, row_array_bytes(work));
     for (int64_t part = 0; part < work->parts; part++) {
@@ -236,6 +235,16 @@ static void join_parts(void *context, int64_t row, int32_t worker) {
     }
     topk_segment segment = open_checked(work, row);
     write_row(work, &segment, find_results(work, segment.wanted, &all, 0, worker));
+}
+
+/* One thread joins a whole strip, whose outputs share cache lines. */
+static void join_rows(void *context, int64_t task, int32_t worker) {
+    const job *work = context;
+    row_batch batch = {task, 1};
+    if (work->strip_rows)
+        batch = batch_at(&work->problem->segments.rows, work->strip_rows, task);
+    for (int64_t row = batch.first; row < batch.first + batch.count; row++)
+        join_parts(work, row, worker);
 }
 
 typedef struct survey {
@@ -325,7 +334,7 @@ static rf_status run(job *work, int32_t threads) {
     rfi_task *scan = work->strip_rows ? select_strip : work->parts > 1 ? scan_part : select_rows;
     rfi_parallel_for(threads, task_count(work), scan, work);
     if (work->parts > 1)
-        rfi_parallel_for(threads, rows, join_parts, work);
+        rfi_parallel_for(threads, task_count(work) / work->parts, join_rows, work);
     free(scratch);
     return RF_OK;
 }
