@@ -10,27 +10,33 @@ enum { RAGGED = RFI_TEAM_GRID + 1, SIEVE, WARP, LANE, PAIRS, COPY, RADIX, UNFORC
 static const char *const strategies[] = {"block", "cluster", "grid", "ragged", "sieve", "warp",
                                          "lane",  "pairs",   "copy", "radix",  NULL};
 
+/* Numbers of rows are for each multiprocessor. */
 static const struct {
-    int32_t idle_rows, busy_rows, lane_rows;
-    int32_t warp_pairs_length, idle_pairs_length, pairs_slots;
-    int32_t lane_length, lane_column_length;
-    int32_t warp_row_bytes, busy_warp_row_bytes, idle_warp_k;
+    int32_t idle_rows, warp_rows, column_warp_rows, lane_rows, busy_lane_rows;
+    int32_t pairs_length, idle_pairs_length, pairs_slots;
+    int32_t lane_row_bytes, unstaged_lane_length, lane_column_length, tiny_k;
+    int32_t warp_row_bytes, busy_warp_row_bytes, small_k, idle_warp_k;
     int32_t few_segments, sieve_bytes, radix_k;
 } policy = {
-    .idle_rows = 2,   /* Up to this many rows for each multiprocessor leave the GPU idle. */
-    .busy_rows = 12,  /* This many for each fill it with warps, */
-    .lane_rows = 128, /* and this many with lanes. */
+    .idle_rows = 2,         /* Up to this many rows leave the GPU idle. */
+    .warp_rows = 4,         /* This many keep it busy with warps, */
+    .column_warp_rows = 12, /* or this many if they are columns, which load more slowly. */
+    .lane_rows = 128,       /* This many keep it busy with lanes on short rows, */
+    .busy_lane_rows = 400,  /* and this many on rows of any length. */
 
-    .warp_pairs_length = 32,  /* Comparing all pairs beats a warp on rows up to this long. */
-    .idle_pairs_length = 272, /* On an idle GPU it does on rows up to this long. */
-    .pairs_slots = 8,         /* Each of its threads may have to pad this many results. */
+    .pairs_length = 32,      /* Comparing all pairs beats a warp on rows up to this long. */
+    .idle_pairs_length = 96, /* On an idle GPU it does on rows up to this long. */
+    .pairs_slots = 8,        /* Each of its threads may have to pad this many results. */
 
-    .lane_length = 128,        /* A lane beats a warp on rows up to this long, */
-    .lane_column_length = 512, /* or this if they are neighbouring columns. */
+    .lane_row_bytes = 896,      /* A lane beats a warp on dense rows up to this size, */
+    .unstaged_lane_length = 64, /* on other rows up to this long, */
+    .lane_column_length = 384,  /* and on columns up to this long, */
+    .tiny_k = 2,                /* or four times that for a k up to this. */
 
     .warp_row_bytes = 6 << 10,       /* A warp beats a block on rows up to this size, */
-    .busy_warp_row_bytes = 17 << 10, /* or this when the rows fill the GPU with warps. */
-    .idle_warp_k = 16,               /* Above this k, a block beats a warp on an idle GPU. */
+    .busy_warp_row_bytes = 32 << 10, /* or this when the GPU is busy, */
+    .small_k = 64,                   /* or three times that for a k up to this. */
+    .idle_warp_k = 32,               /* Above this k, a block beats a warp on an idle GPU. */
 
     .few_segments = 16,     /* With offsets, up to this many segments are planned like rows. */
     .sieve_bytes = 4 << 20, /* From this size of input, the sieve's three launches pay. */
@@ -44,8 +50,8 @@ static const rfi_knob knobs[] = {
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(stride, 2, 1024, false),
     KNOB(run, 1, 16, true),
-    KNOB(vectors, 1, 7, false),
-    KNOB(chunk_bytes, 512, 32 << 10, false),
+    KNOB(vectors, 1, 8, false),
+    KNOB(chunk_bytes, 512, 56 << 10, false),
     KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(short_length, 1, INT32_MAX, false),
     KNOB(medium_length, 1, INT32_MAX, false),
@@ -67,8 +73,13 @@ static bool fits_a_warp(const topk_planner *self) {
     return rfi_min(2 * (int64_t)self->problem->most_wanted, self->longest) <= TOPK_WARP_MOST_LISTED;
 }
 
+/* A lane's registers hold fewer 64-bit keys. */
+static int32_t most_for_a_lane(const topk_planner *self) {
+    return TOPK_LANE_MAX_K / (self->element_bytes == 8 ? 2 : 1);
+}
+
 static bool fits_a_lane(const topk_planner *self) {
-    return self->problem->k <= TOPK_LANE_MAX_K && self->longest <= TOPK_LANE_MAX_LENGTH;
+    return self->problem->k <= most_for_a_lane(self) && self->longest <= TOPK_LANE_MAX_LENGTH;
 }
 
 /* Returns what rules out a radix sort, or NULL. */
@@ -94,7 +105,8 @@ static bool radix_beats_merging(const topk_planner *self) {
     int64_t length = self->longest, k = rfi_min(self->problem->k, length);
     if (k < policy.radix_k * self->element_bytes)
         return false;
-    int64_t merges = rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * RFI_MERGE_RUN) + 1));
+    int64_t merges =
+        rfi_log2(rfi_power_of_two_above(k / (TOPK_MERGE_THREADS * TOPK_MERGE_RUN) + 1));
     int64_t list_bytes = rfi_topk_radix_lists(self) * rfi_rank_bytes(self->problem->type) * length;
     return 3 * self->element_bytes * length / 2 < k * (merges + 3) + length &&
            list_bytes + length / 2 <= 4 * k * (self->element_bytes + 4);
@@ -104,27 +116,36 @@ static bool has_rows_for(const topk_planner *self, int64_t each_multiprocessor) 
     return self->rows > each_multiprocessor * self->gpu->multiprocessors;
 }
 
+static int64_t longest_for_lanes(const topk_planner *self) {
+    if (topk_neighbouring_rows(self) > 1)
+        return (int64_t)policy.lane_column_length * (self->problem->k <= policy.tiny_k ? 4 : 1);
+    return rfi_topk_lanes_can_stage(self) ? policy.lane_row_bytes / self->element_bytes
+                                          : policy.unstaged_lane_length;
+}
+
 static bool suits_lanes(const topk_planner *self) {
-    bool has_columns = topk_neighbouring_rows(self) > 1;
-    return fits_a_lane(self) && has_rows_for(self, policy.lane_rows) &&
-           self->longest <= (has_columns ? policy.lane_column_length : policy.lane_length);
+    return fits_a_lane(self) && self->longest <= longest_for_lanes(self) &&
+           has_rows_for(self, rfi_clamp(self->longest, policy.lane_rows, policy.busy_lane_rows));
 }
 
 static bool suits_pairs(const topk_planner *self) {
     bool is_idle = !has_rows_for(self, policy.idle_rows);
     return !self->problem->mask.size && self->problem->k <= policy.pairs_slots * self->longest &&
            topk_rank_bytes(self, self->longest) <=
-               8 * (int64_t)(is_idle ? policy.idle_pairs_length : policy.warp_pairs_length);
+               8 * (int64_t)(is_idle ? policy.idle_pairs_length : policy.pairs_length);
 }
 
 static bool suits_warps(const topk_planner *self) {
-    bool is_busy = has_rows_for(self, policy.busy_rows);
-    if (!fits_a_warp(self) ||
-        (!has_rows_for(self, policy.idle_rows) && self->problem->k > policy.idle_warp_k))
+    int64_t k = self->problem->k, bytes = self->longest * self->element_bytes;
+    if (!fits_a_warp(self) || (!has_rows_for(self, policy.idle_rows) && k > policy.idle_warp_k))
         return false;
-    return self->longest * self->element_bytes <=
-               (is_busy ? policy.busy_warp_row_bytes : policy.warp_row_bytes) ||
-           (is_busy && topk_neighbouring_rows(self) > 1) || self->rows > INT32_MAX;
+    if (bytes <= policy.warp_row_bytes || self->rows > INT32_MAX)
+        return true;
+    if (topk_neighbouring_rows(self) > 1)
+        return has_rows_for(self, policy.column_warp_rows) &&
+               (bytes <= policy.busy_warp_row_bytes || k <= 2 * (int64_t)policy.small_k);
+    return has_rows_for(self, policy.warp_rows) &&
+           bytes <= (int64_t)policy.busy_warp_row_bytes * (k <= policy.small_k ? 3 : 1);
 }
 
 static bool suits_the_sieve(const topk_planner *self) {
@@ -163,7 +184,7 @@ static rf_status check_strategy(const topk_planner *self, int32_t strategy) {
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy lane needs k of at most %d and a length of at most %d, got "
                         "k=%" PRId64 " and %" PRId64,
-                        TOPK_LANE_MAX_K, TOPK_LANE_MAX_LENGTH, problem->k, self->longest);
+                        most_for_a_lane(self), TOPK_LANE_MAX_LENGTH, problem->k, self->longest);
     if (strategy == PAIRS && problem->mask.size)
         return RFI_FAIL(RF_ERROR_VALUE, "strategy pairs needs every element, got a mask");
     if (strategy == PAIRS && self->longest > TOPK_PAIRS_MOST_THREADS)
@@ -229,6 +250,6 @@ rf_status rfi_plan_topk(const void *untyped, const rfi_gpu_facts *gpu, const cha
     RFI_TRY(check_strategy(&self, strategy));
     plan->strategy = strategies[strategy];
     RFI_TRY(plan_strategy(&self, strategy));
-    rfi_topk_plan_merges(&self);
+    rfi_topk_plan_spill(&self);
     return RF_OK;
 }

@@ -8,7 +8,7 @@
 static const rfi_kernel team_kernel = {
     .name = "topk_team",
     .source = RFI_EMBEDDED("engines/select/gpu/team.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM"},
+    .constants = {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM", "SPEC_STAGED"},
     .faults = &select_faults,
 };
 static const rfi_kernel radix_select_kernel = {
@@ -49,7 +49,7 @@ enum {
 };
 
 static const policy hopper_policy = {
-    .min_part_bytes = 16 << 10,
+    .min_part_bytes = 4 << 10,
     .grid_row_bytes = 4 << 20,
     .boundary_capacity = 4096,
     .short_length = 4096,
@@ -66,6 +66,7 @@ static const policy hopper_policy = {
                .stages = 2,
                .samples = 2048,
                .max_stride = 256,
+               .prefetch_bytes = 128 << 10,
                .run = SHORT_RUN},
               {.part_bytes = INT64_MAX,
                .threads = 1024,
@@ -156,14 +157,15 @@ enum { RESULT_BYTES = 32 };
 /* The survivor list has room for this many standard deviations more than the expected number.
  * Where a multiprocessor holds several blocks, a rare overflow costs less than the room to avoid
  * it. */
-static const double alone_deviations = 4.5, crowded_deviations = 2.5;
+static const double alone_deviations = 3.5, crowded_deviations = 2.5;
 
 typedef struct team {
     int32_t kind, form;
+    int32_t staged_vectors; /* Each thread of a cluster has this many of a row that is staged. */
     int64_t blocks, threads;
     int64_t stages; /* This is 0 for radix_select.cu, which has no ring. */
     bool lists_all; /* topk_team_settings explains this field and those after it. */
-    int64_t capacity, sample_stride, sample_run, prefetch_bytes;
+    int64_t capacity, sample_stride, sample_run, prefetch_bytes, bounding_lanes;
 } team;
 
 static int64_t slices_offset(const topk_planner *self, const team *shape) {
@@ -173,8 +175,9 @@ static int64_t slices_offset(const topk_planner *self, const team *shape) {
 }
 
 static int64_t shared_bytes(const topk_planner *self, const team *shape) {
-    int64_t slices = (int64_t)sizeof(topk_slice_tables) +
-                     shape->blocks * TOPK_SLICES * (int64_t)sizeof(uint16_t);
+    int64_t slices =
+        (int64_t)sizeof(topk_slice_tables) +
+        (int64_t)topk_count_rows((uint32_t)shape->blocks) * TOPK_SLICES * (int64_t)sizeof(uint16_t);
     return slices_offset(self, shape) +
            (shape->kind == RFI_TEAM_CLUSTER && shape->stages > 0 ? slices : 0);
 }
@@ -283,14 +286,15 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
                         "strategy must fit the GPU, got %" PRId64 " teams of %" PRId64
                         " blocks with %" PRId64 " threads and %" PRId64 " bytes of shared memory",
                         count, shape->blocks, shape->threads, shared_bytes(self, shape));
-    if (!shape->lists_all && problem->order != TOPK_ANY_ORDER && !self->spill.row_capacity)
+    self->needs_merges |= !shape->lists_all && problem->order != TOPK_ANY_ORDER;
+    if ((self->needs_merges || self->writes_columns) && !self->spill.row_capacity)
         self->spill = rfi_topk_add_lists(self, problem->most_wanted);
     topk_team_settings settings = {.routing = routing,
                                    .blocks = (uint32_t)shape->blocks,
                                    .stages = (uint32_t)shape->stages,
                                    .capacity = (uint32_t)shape->capacity,
                                    .lists_all = shape->lists_all,
-                                   .dev = (uint8_t)self->forced.dev,
+                                   .bounding_lanes = (uint8_t)shape->bounding_lanes,
                                    .sample_stride = (uint32_t)shape->sample_stride,
                                    .run_bits = (uint32_t)rfi_log2(shape->sample_run),
                                    .prefetch_bytes = (uint32_t)shape->prefetch_bytes,
@@ -301,7 +305,7 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
         add_grid_memory(self, shape, count, &settings);
 
     rfi_variant variant = {shape->stages > 0 ? &team_kernel : &radix_select_kernel,
-                           {problem->type, shape->kind, shape->form}};
+                           {problem->type, shape->kind, shape->form, shape->staged_vectors}};
     rfi_step *step = rfi_add_step(self->plan, variant, count * shape->blocks,
                                   (int32_t)shape->threads, &settings, sizeof settings);
     step->shared_bytes = (int32_t)shared_bytes(self, shape);
@@ -335,6 +339,48 @@ int32_t rfi_topk_choose_team(const topk_planner *self) {
     return clustered > 1 ? RFI_TEAM_CLUSTER : RFI_TEAM_BLOCK;
 }
 
+/* Returns how many of a warp's lanes must reach a key, for the least such key of all `warps` to be
+ * almost surely reached by k elements, or 0 if that is too many. The guess is too high only if
+ * every warp has so many of the best k, and a warp's number of them is about Poisson. */
+static int64_t bounding_lanes(int64_t k, int64_t warps) {
+    enum { MOST = 12, SURE = 12 }; /* A miss has a chance of about e^-SURE. */
+    double mean = (double)k / (double)warps, exactly = exp(-mean), fewer = 0;
+    for (int64_t lanes = 1; lanes <= MOST; lanes++) {
+        fewer += exactly;
+        exactly *= mean / (double)lanes;
+        if (lanes * warps >= k || fewer * (double)warps >= SURE)
+            return lanes;
+    }
+    return 0;
+}
+
+/* Lets a cluster stage its row, if a thread's hits would fit a word, and the survivors a list. */
+static team try_to_stage(const topk_planner *self, team shape, workload work) {
+    const topk_problem *problem = self->problem;
+    if (shape.kind != RFI_TEAM_CLUSTER || shape.stages == 0 || problem->mask.size ||
+        problem->x.step != problem->x.size || (self->forced.dev & 16))
+        return shape;
+    int64_t most = rfi_min(2 * self->element_bytes, 8);
+    int64_t in_block = rfi_divide_up(rfi_topk_row_vectors(self, self->longest), shape.blocks);
+    team staged = shape;
+    /* More threads only repeat each other's arithmetic, unless they shorten a thread's run of hits.
+     */
+    staged.threads =
+        rfi_max(rfi_power_of_two_above(rfi_divide_up(in_block, most)), in_block > 512 ? 512 : 256);
+    staged.threads = rfi_or_else(self->forced.threads, staged.threads);
+    int64_t vectors = rfi_divide_up(in_block, staged.threads);
+    staged.staged_vectors = (int32_t)vectors;
+    staged.stages =
+        rfi_power_of_two_above(rfi_divide_up(vectors * 512, rfi_tile_bytes(problem->type)));
+    staged.bounding_lanes =
+        bounding_lanes(problem->most_wanted, shape.blocks * staged.threads / 32);
+    if (vectors > most || staged.threads > TOPK_RESIDENT_THREADS(problem->type, shape.form) ||
+        !fit_list(self, &staged, work.longest, shape.sample_stride, 1))
+        return shape;
+    bool can_list_all = vectors * staged.threads * 16 / self->element_bytes <= staged.capacity;
+    return staged.bounding_lanes > 0 || can_list_all ? staged : shape;
+}
+
 /* A grid has at most one block for each multiprocessor, so that all are surely resident. */
 static team team_for_each_row(const topk_planner *self, int32_t kind) {
     int64_t room = self->gpu->multiprocessors / self->rows, blocks = 1;
@@ -346,7 +392,8 @@ static team team_for_each_row(const topk_planner *self, int32_t kind) {
     workload work = {bytes_read(self) / self->element_bytes, rfi_or_else(candidates, self->longest),
                      blocks <= room};
     int32_t form = self->is_plain ? TOPK_PLAIN : TOPK_GENERAL;
-    return shape_team(self, (team){.kind = kind, .form = form, .blocks = blocks}, work);
+    return try_to_stage(
+        self, shape_team(self, (team){.kind = kind, .form = form, .blocks = blocks}, work), work);
 }
 
 bool rfi_topk_team_lists_all(const topk_planner *self) {

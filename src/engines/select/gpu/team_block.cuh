@@ -12,7 +12,6 @@ typedef struct block_state {
     int64_t row;
     select_scratch scratch;
     topk_tally tally;
-    uint32_t started;
     uint64_t barriers[WARP_SIZE * RFI_MAX_STAGES];
 } block_state;
 static_assert(sizeof(block_state) <= RFI_STATIC_SHARED_BYTES, "the planner counts on this");
@@ -24,22 +23,11 @@ typedef struct team_block {
     const rfi_context *context;
     block_state *state;
     char *shared; /* This holds the buckets, the list, and then the ring's slots. */
+    int32_t form; /* This is a constant. */
     team group;
     ring tiles;
     uint32_t parities; /* See slices.cuh. */
 } team_block;
-
-#define STAMP(n)                                                                                   \
-    do {                                                                                           \
-        if (self->settings->dev & 1 && threadIdx.x == 0) {                                         \
-            if (n == 0)                                                                            \
-                self->state->started = clock();                                                    \
-            else                                                                                   \
-                ((uint32_t *)self->problem->indices                                                \
-                     .data)[self->problem->k * self->problem->segments.rows.count +                \
-                            blockIdx.x * 16 + n] = clock() - self->state->started;                 \
-        }                                                                                          \
-    } while (0)
 
 RFI_INLINE uint32_t lists_end(rfi_type type, const team_block *self) {
     return rfi_bucket_bytes(blockDim.x) + self->settings->capacity * rfi_rank_bytes(type);
@@ -91,20 +79,32 @@ RFI_INLINE void reset_team(team_block *self) {
     team_sync(&self->group);
 }
 
+RFI_INLINE int64_t own_row(const team_block *self) {
+    return self->form == TOPK_PLAIN ? self->group.index : self->state->row;
+}
+
+RFI_INLINE topk_output own_output(rfi_type type, const team_block *self) {
+    if (self->form != TOPK_PLAIN)
+        return self->state->output;
+    int32_t size = rfi_size_of(type);
+    topk_segment row = topk_open_segment(size, true, self->problem, own_row(self), NULL);
+    return topk_open_output(size, true, self->problem, &row);
+}
+
 /* Opens a segment, and returns false if it is queued for a later launch. The outputs' addresses are
  * ready after the next barrier. */
-RFI_INLINE bool take_segment(rfi_type type, int32_t form, const team_block *self, int64_t row,
+RFI_INLINE bool take_segment(rfi_type type, const team_block *self, int64_t row,
                              topk_segment *segment) {
     const topk_routing *routing = &self->settings->routing;
     int32_t size = rfi_size_of(type);
-    bool is_elected = is_leader(&self->group) && threadIdx.x == 0, plain = form == TOPK_PLAIN;
+    bool is_elected = is_leader(&self->group) && threadIdx.x == 0, plain = self->form == TOPK_PLAIN;
     *segment = open_segment(size, plain, self->problem, self->context, row, is_elected);
-    if (form == TOPK_GENERAL && segment->length > routing->longest_kept) {
+    if (self->form == TOPK_GENERAL && segment->length > routing->longest_kept) {
         if (is_elected)
             queue_segment(self->problem, routing, self->context, segment);
         return false;
     }
-    if (threadIdx.x == blockDim.x - 1) {
+    if (!plain && threadIdx.x == blockDim.x - 1) {
         self->state->output = topk_open_output(size, plain, self->problem, segment);
         self->state->row = row;
     }
@@ -112,10 +112,10 @@ RFI_INLINE bool take_segment(rfi_type type, int32_t form, const team_block *self
 }
 
 /* Finds the team's row for this turn. A team has only one, unless it serves a queue. */
-RFI_INLINE bool find_row(int32_t form, team_block *self, uint32_t turn, int64_t *row) {
+RFI_INLINE bool find_row(team_block *self, uint32_t turn, int64_t *row) {
     bool giant = self->group.kind == RFI_TEAM_CLUSTER;
     *row = self->group.index + (int64_t)turn * self->group.count;
-    if (form != TOPK_QUEUED)
+    if (self->form != TOPK_QUEUED)
         return turn == 0;
     if (*row >= *queue_count(self->context, giant))
         return false;
@@ -127,17 +127,14 @@ RFI_INLINE bool find_row(int32_t form, team_block *self, uint32_t turn, int64_t 
     return true;
 }
 
-/* The whole block calls this, after a barrier. It selects the best `taken` of `count` rank keys,
- * and writes them in the problem's order from `slot` on. */
-RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ties,
-                              select_memory memory, uint32_t count, uint32_t taken, uint32_t slot) {
-    const topk_problem *problem = self->problem;
-    bool wide = is_wide(type);
-    /* To order by index, the results get new rank keys and go round again to be sorted. */
-    for (int32_t order = problem->order;; order = TOPK_BY_VALUE, count = taken) {
+/* The whole block calls this, after a barrier. It moves the best `taken` of `count` rank keys to
+ * the front, in `order`. To be ordered by index they get new rank keys, and go round again. */
+RFI_INLINE void order_best(bool wide, int32_t order, tie_rule ties, select_memory memory,
+                           uint32_t count, uint32_t taken) {
+    for (;; order = TOPK_BY_VALUE, count = taken) {
         select_best(wide, memory, count, taken, order == TOPK_BY_VALUE);
         if (order != TOPK_BY_INDEX)
-            break;
+            return;
         RFI_ROLLED
         for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x) {
             result found = result_by_value(wide, ties, load_rank(wide, memory.ranks, i));
@@ -145,12 +142,19 @@ RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ti
         }
         __syncthreads();
     }
-    STAMP(9);
-    topk_output output = self->state->output;
+}
+
+/* Does that in the problem's order, and writes them from `slot` on. */
+RFI_INLINE void write_best_of(rfi_type type, const team_block *self, tie_rule ties,
+                              select_memory memory, uint32_t count, uint32_t taken, uint32_t slot) {
+    const topk_problem *problem = self->problem;
+    bool wide = is_wide(type);
+    order_best(wide, problem->order, ties, memory, count, taken);
+    topk_output output = own_output(type, self);
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < taken; i += blockDim.x)
         write_result(type, problem, &output, slot + i,
-                     result_in_order(wide, problem, ties, load_rank(wide, memory.ranks, i)));
+                     result_in_order(wide, problem->order, ties, load_rank(wide, memory.ranks, i)));
 }
 
 /* Only the leader calls this, once the team has listed `count` rank keys in its common list. */
@@ -164,7 +168,9 @@ RFI_INLINE select_memory fetch_survivors(rfi_type type, const team_block *self, 
 }
 
 RFI_INLINE void pad_results(rfi_type type, const team_block *self, uint32_t count) {
-    if (is_leader(&self->group) && count < self->problem->k)
-        topk_write_padding(rfi_size_of(type), self->problem, &self->state->output,
-                           count + threadIdx.x, self->problem->k, blockDim.x);
+    if (!is_leader(&self->group) || count >= self->problem->k)
+        return;
+    topk_output output = own_output(type, self);
+    topk_write_padding(rfi_size_of(type), self->problem, &output, count + threadIdx.x,
+                       self->problem->k, blockDim.x);
 }
