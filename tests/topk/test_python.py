@@ -132,7 +132,8 @@ def test_read_only_arrays_are_read_and_never_written():
 @pytest.mark.parametrize("k", [5, 700])
 def test_the_thread_count_changes_nothing(k):
     x = data.make("few", (2, 700001), np.float32, np.random.default_rng(2))
-    assert rowfold.plan(rowfold.topk, x, k) == ("parts", 0, 0)
+    has_threads = rowfold.device_info("cpu").processors > 1
+    assert rowfold.plan(rowfold.topk, x, k) == ("parts" if has_threads else "rows", 0, 0)
     for threads in (1, 2, 64):
         with rowfold.options(threads=threads):
             np.testing.assert_array_equal(

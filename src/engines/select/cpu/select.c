@@ -271,7 +271,7 @@ static rf_status survey_segments(const rfi_call *call, const topk_problem *probl
     return RF_OK;
 }
 
-static job divide_work(const topk_problem *problem, survey sizes) {
+static job divide_work(const topk_problem *problem, survey sizes, int32_t threads) {
     int64_t rows = problem->segments.rows.count, k = rfi_min(problem->k, sizes.longest);
     int64_t row_cost = sizes.elements / rows + rfi_min(problem->k, TASK_ELEMENTS) + ROW_OVERHEAD;
     int64_t parts = sizes.longest / rfi_max(PART_ELEMENTS, PART_PER_K * k);
@@ -282,7 +282,7 @@ static job divide_work(const topk_problem *problem, survey sizes) {
         .longest = sizes.longest,
         .k = k,
         .rows_per_task = rfi_divide_up(TASK_ELEMENTS, row_cost),
-        .parts = rfi_clamp(parts, 1, rfi_divide_up(ENOUGH_TASKS, rows)),
+        .parts = threads > 1 ? rfi_clamp(parts, 1, rfi_divide_up(ENOUGH_TASKS, rows)) : 1,
         .capacity = rfi_round_up(list_capacity(k, sizes.longest), 16),
     };
 }
@@ -350,8 +350,8 @@ rf_status RFI_THIS_ISA(rfi_topk_on_cpu)(const rfi_call *call, const void *untype
     if (rfi_network_pays(problem))
         return rfi_select_by_network(call, problem);
 
-    job work = divide_work(problem, sizes);
     int32_t threads = rfi_thread_count(call->exec->threads);
+    job work = divide_work(problem, sizes, threads);
     if (lies_in_strips(problem))
         divide_into_strips(&work, threads);
     threads = (int32_t)rfi_min(threads, task_count(&work));
