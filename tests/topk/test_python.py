@@ -82,8 +82,7 @@ BAD_ARGUMENTS = [
     ({"lengths": [1, 2]}, TypeError, "lengths must be a .* like the first argument, got list"),
     ({"lengths": np.ones(2)}, TypeError, "lengths must be int32 or int64, got float64"),
     ({"starts": np.ones(3, int)}, ValueError, r"starts must have shape \[2\], got \[3\]"),
-    ({"mask": np.ones(4, bool)}, ValueError, r"mask must have shape \[2, 4\], got \[4\]"),
-    ({"mask": np.ones(4, bool), "axis": 0}, ValueError, "mask must have 2 dimensions, got 1"),
+    ({"mask": np.ones(2, bool)}, ValueError, "mask must broadcast to x, got a size of 2 where"),
     ({"mask": np.ones((2, 4), int)}, TypeError, "mask must be bool, got int64"),
     ({"offsets": np.arange(2)}, ValueError, "x must have 1 dimension with offsets, got 2"),
     ({"x": np.ones(3), "offsets": np.arange(0)}, ValueError, "offsets must have at least 1 entry"),
@@ -133,7 +132,8 @@ def test_read_only_arrays_are_read_and_never_written():
 @pytest.mark.parametrize("k", [5, 700])
 def test_the_thread_count_changes_nothing(k):
     x = data.make("few", (2, 700001), np.float32, np.random.default_rng(2))
-    assert rowfold.plan(rowfold.topk, x, k) == ("parts", 0, 0)
+    has_threads = rowfold.device_info("cpu").processors > 1
+    assert rowfold.plan(rowfold.topk, x, k) == ("parts" if has_threads else "rows", 0, 0)
     for threads in (1, 2, 64):
         with rowfold.options(threads=threads):
             np.testing.assert_array_equal(
