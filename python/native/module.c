@@ -1,6 +1,7 @@
 /* rowfold._native: one entry for every operation, and the few calls that are not operations.
  * rowfold/_native.pyi documents them. */
 #include "arguments.h"
+#include "outputs.h"
 
 #include <string.h>
 
@@ -267,6 +268,7 @@ static bool index_operations(void) {
 
 static PyMethodDef functions[] = {
     {"call", (PyCFunction)(void (*)(void))call_operation, METH_FASTCALL, NULL},
+    {"allocate", (PyCFunction)(void (*)(void))allocate_outputs, METH_FASTCALL, NULL},
     {"collect_faults", poll_gpus, METH_O, NULL},
     {"query_device", query_device, METH_VARARGS, NULL},
     {"dtype_code", dtype_code, METH_O, NULL},

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 VERSION: str
@@ -35,6 +36,14 @@ def call(
     `fast` is an array type and its DLPack exchange capsule. If it is given and an array is not a
     plain one of exactly that type, nothing runs and the result is False.
     """
+
+def allocate(
+    outputs: tuple[tuple[list[int], Any], ...],
+    empty_strided: Callable[[tuple[int, ...], tuple[int, ...], Any], Any],
+    library: object,
+    /,
+) -> list[Any]:
+    """A dense array for each shape and type. A type's name is that of an attribute of `library`."""
 
 def collect_faults(waits: bool, /) -> None:
     """Move the faults that have arrived into FAULTS, after waiting for the GPUs if asked to."""

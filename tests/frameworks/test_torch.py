@@ -5,6 +5,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import rowfold
+from rowfold import _native
 
 compiles_numpy_scalars = pytest.mark.skipif(
     torch.__version__ < "2.10", reason="this PyTorch cannot compile with NumPy's scalars"
@@ -147,3 +148,17 @@ def test_outputs_are_ordinary_tensors(device, shape):
         assert found.resize_(99).shape == (99,)
     with torch.inference_mode():
         assert rowfold.topk(x, 4).values.is_inference()
+
+
+@pytest.mark.parametrize("shape", [[], [5], [4, 1, 300], [3, 0, 2]], ids=str)
+def test_the_extension_allocates_what_torch_empty_would(shape):
+    def empty_strided(sizes, strides, dtype):
+        return torch.empty_strided(sizes, strides, dtype=dtype)
+
+    outputs = (shape, torch.half), (shape, "int32"), ([7, 2], torch.half)
+    wanted = torch.empty(shape).half(), torch.empty(shape).int(), torch.empty(7, 2).half()
+    found = _native.allocate(outputs, empty_strided, torch)
+    for one, other in zip(found, wanted, strict=True):
+        assert (one.shape, one.stride(), one.dtype) == (other.shape, other.stride(), other.dtype)
+    with pytest.raises(RuntimeError, match="negative"):
+        _native.allocate((*outputs, ([-1], "int32")), empty_strided, torch)

@@ -2,3 +2,13 @@
 
 No module here imports an operation.
 """
+
+import importlib
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """A library's module is imported at first use, and is an ordinary attribute from then on."""
+    if name not in ("cupy", "numpy", "torch"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

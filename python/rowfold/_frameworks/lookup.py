@@ -2,6 +2,7 @@
 
 import sys
 
+from .. import _frameworks
 from .base import Framework
 
 
@@ -9,19 +10,13 @@ def framework_of(function: str, name: str, array: object) -> Framework:
     """This keeps no cache, which torch.compile would see change and compile again for."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        import rowfold._frameworks.torch
-
-        return rowfold._frameworks.torch.TORCH
+        return _frameworks.torch.current_framework()
     numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(array, numpy.ndarray):
-        import rowfold._frameworks.numpy
-
-        return rowfold._frameworks.numpy.NUMPY
+        return _frameworks.numpy.NUMPY
     cupy = sys.modules.get("cupy")
     if cupy is not None and isinstance(array, cupy.ndarray):
-        import rowfold._frameworks.cupy
-
-        return rowfold._frameworks.cupy.CUPY
+        return _frameworks.cupy.CUPY
     raise TypeError(
         f"{function}: {name} must be a NumPy, PyTorch or CuPy array, got {type(array).__name__}"
     )

@@ -5,7 +5,6 @@ operation goes through one registered operator. It writes into outputs that the 
 and returns nothing, so no operation needs a fake kernel.
 """
 
-import functools
 import sys
 from itertools import islice
 from typing import Any
@@ -47,25 +46,13 @@ _WRITES_VIEWS = FunctionalTensorMode is not None and get_base is not None
 _ABSENT, _IN_TENSORS, _IN_SCALARS, _AFTER_NUMBERS = range(4)
 
 
-def _can_allocate_directly(like: Tensor) -> bool:
-    """`like` is on a GPU."""
-    return (
-        not is_compiling()
-        and type(like) is Tensor
-        and allocate_directly is not None
-        and like.get_device() == current_gpu()
-        and not (dispatch_modes() or in_transform() or is_tracing())
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _dense_strides(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    strides: tuple[int, ...] = ()
-    step = 1
-    for extent in reversed(sizes):
-        strides = (step, *strides)
-        step *= extent or 1
-    return strides
+def _new_empty(like: Tensor, outputs: Outputs) -> list[Tensor]:
+    arrays = []
+    for shape, dtype in outputs:
+        if type(dtype) is str:
+            dtype = getattr(torch, dtype)
+        arrays.append(like.new_empty(size=shape, dtype=dtype))  # a third faster by keyword
+    return arrays
 
 
 def _as_stored(tensor: Tensor) -> Tensor:
@@ -85,19 +72,7 @@ class Torch(Framework):
     }
 
     def empty(self, like: Array, outputs: Outputs) -> list[Array]:
-        is_direct = like.is_cuda and _can_allocate_directly(like)
-        arrays, last_shape = [], None
-        for shape, dtype in outputs:
-            if type(dtype) is str:
-                dtype = getattr(torch, dtype)
-            if not is_direct:  # By keyword, the size parses a third faster.
-                arrays.append(like.new_empty(size=shape, dtype=dtype))
-                continue
-            if shape is not last_shape:
-                last_shape, sizes = shape, tuple(shape)
-                strides = _dense_strides(sizes)
-            arrays.append(allocate_directly(sizes, strides, dtype))
-        return arrays
+        return (EAGER.empty if current_framework() is EAGER else _new_empty)(like, outputs)
 
     def uniform(self, like: Array, shape: list[int]) -> Array:
         return torch.rand(shape, dtype=torch.float32, device=like.device)
@@ -132,20 +107,6 @@ class Torch(Framework):
 
     records_gradient = staticmethod(records_gradient)
 
-    def refuse_gradient(self, function: str, **inputs: object) -> None:
-        """This takes the shortcut of `records_gradient` for all the inputs at once."""
-        if not (is_compiling() or dual_levels._current_level >= 0):
-            if not is_grad_enabled():
-                return
-            for value in inputs.values():
-                if value is None or not isinstance(value, Tensor):  # the first test is the faster
-                    continue
-                if value.requires_grad or is_wrapped(value):
-                    break
-            else:
-                return
-        super().refuse_gradient(function, **inputs)
-
     def is_postponed(self) -> bool:
         return is_compiling() and is_postponed()
 
@@ -178,13 +139,10 @@ class Torch(Framework):
                 f"{operation}: this release of rowfold cannot be compiled by PyTorch "
                 f"{torch.__version__}: upgrade rowfold, or call it outside the compiled function"
             )
-        if (
-            compiling
-            or _FAST is None
-            or dispatch_modes()
-            or not _native.call(operation, fields, self, _FAST, current_options.get())
-        ):
+        if compiling or dispatch_modes():
             torch.ops.rowfold.run(operation, *self._pack(operation, fields))
+        else:
+            EAGER.run(operation, fields)
 
     def _require_strided(self, function: str, name: str, value: Any) -> None:
         self.require_array(function, name, value)
@@ -257,7 +215,58 @@ class Torch(Framework):
         return value
 
 
-TORCH = Torch()
+class EagerTorch(Torch):
+    """The same for a call that no tracer, mode or transform watches, without asking again."""
+
+    def empty(self, like: Array, outputs: Outputs) -> list[Array]:
+        if (
+            type(like) is Tensor
+            and like.is_cuda
+            and allocate_directly is not None
+            and like.get_device() == current_gpu()
+        ):
+            return _native.allocate(outputs, allocate_directly, torch)
+        return _new_empty(like, outputs)
+
+    def records_gradient(self, array: Array) -> bool:  # type: ignore[override]
+        return (
+            is_grad_enabled()
+            and (array.requires_grad or is_wrapped(array))
+            and records_gradient(array)
+        )
+
+    def refuse_gradient(self, function: str, **inputs: object) -> None:
+        if not is_grad_enabled():
+            return
+        for value in inputs.values():
+            if value is None or not isinstance(value, Tensor):  # the first test is the faster
+                continue
+            if value.requires_grad or is_wrapped(value):
+                super().refuse_gradient(function, **inputs)
+                return
+
+    def mark_written(self, arrays: tuple[Array, ...]) -> None:
+        increment_version(arrays)
+
+    def run(self, operation: str, fields: Fields) -> None:
+        if _FAST is None or not _native.call(operation, fields, self, _FAST, current_options.get()):
+            torch.ops.rowfold.run(operation, *self._pack(operation, fields))
+
+
+TORCH, EAGER = Torch(), EagerTorch()
+
+
+def current_framework() -> Torch:
+    """The result serves the call under way. TORCH serves any, such as a later backward pass."""
+    if (
+        is_compiling()
+        or dispatch_modes()
+        or in_transform()
+        or is_tracing()
+        or dual_levels._current_level >= 0
+    ):
+        return TORCH
+    return EAGER
 
 
 def _run_operator(
