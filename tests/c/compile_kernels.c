@@ -106,6 +106,8 @@ static void find_fold_variants(const rfi_gpu_facts *gpu) {
                           random_below(4) == 0,
                           random_below(3) == 0,
                           NULL};
+        if (test.form == OFFSETS && !test.masked && i % 2)
+            test.strategy = "scan"; /* which these sizes are too small to choose */
         CHECK(plan_fold_case(made_valid(test), gpu, &plan) == RF_OK);
         remember_new_pairs();
     }

@@ -57,7 +57,10 @@ static void test_each_shape_gets_its_strategy(void) {
     expect_plan((fold_case){WHOLE_ROWS, .segments = 2, .length = 99999}, 80, "split", 2);
     expect_plan((fold_case){WHOLE_ROWS, .segments = 2, .length = 1 << 25}, 90, "split", 2);
     expect_plan((fold_case){OFFSETS, .segments = 99, .length = 9}, 90, "ragged", 1);
-    expect_plan((fold_case){OFFSETS, .segments = 1 << 24, .length = 9}, 90, "ragged", 3);
+    expect_plan((fold_case){OFFSETS, .segments = 1 << 24, .length = 9}, 90, "scan", 3);
+    expect_plan((fold_case){OFFSETS, .segments = 1 << 24, .length = 999}, 90, "ragged", 3);
+    expect_plan((fold_case){OFFSETS, .segments = 1 << 24, .length = 9, .masked = true}, 90,
+                "ragged", 3);
     expect_plan((fold_case){ACROSS, .segments = 99999, .length = 9}, 90, "columns", 1);
     expect_plan((fold_case){WHOLE_ROWS, .segments = 1 << 20, .length = 1}, 90, "columns", 1);
     expect_plan((fold_case){GATHER, .segments = 2, .length = 99999, .width = 1}, 90, "tiled", 2);
@@ -84,8 +87,9 @@ static void expect_refusal(fold_form form, int64_t length, const char *strategy,
 
 static void test_a_strategy_that_cannot_run_is_refused(void) {
     expect_refusal(WHOLE_ROWS, 99, "fast", 90,
-                   "must be rows, split, cluster, ragged or columns, got \"fast\"");
+                   "must be rows, split, cluster, ragged, scan or columns, got \"fast\"");
     expect_refusal(WHOLE_ROWS, 99, "ragged", 90, "needs offsets");
+    expect_refusal(WHOLE_ROWS, 99, "scan", 90, "needs offsets");
     expect_refusal(WHOLE_ROWS, 99, "cluster", 80, "needs sm_90 or later, got sm_80");
     expect_refusal(WHOLE_ROWS, (int64_t)1 << 33, "rows", 90, "needs rows of at most 2^30 elements");
     expect_refusal(OFFSETS, 99, "columns", 90, "needs whole rows, got segments");

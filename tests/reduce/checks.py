@@ -18,6 +18,7 @@ REDUCE_BACKENDS = [
     *forced("rows", "rows,lanes=1", "rows,lanes=4", "rows,lanes=128"),
     *forced("split,parts=3", "cluster,parts=3"),
     *forced("ragged,tile=8,fanout=4", "ragged,lanes=4"),
+    *forced("scan", "scan,tile=8,fanout=4"),
     *forced("columns", "columns,tile=8,fanout=4"),
     *OLDER_GPUS,
 ]

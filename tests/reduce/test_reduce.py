@@ -146,6 +146,24 @@ def test_power_law_segments_with_giants_and_runs_of_empty_ones(backend, fold):
     check_reduce(backend, x, offsets=offsets.astype(np.int32), mask=mask, **fold.options)
 
 
+@each_fold
+@pytest.mark.parametrize("longest", [2, 20, 150, 1500])
+def test_short_segments_take_nothing_from_their_neighbours(backend, fold, longest):
+    rng = np.random.default_rng(longest)
+    offsets = np.cumsum([0, *rng.integers(0, longest + 1, 333)])
+    x = data.foldable(fold.op, offsets[-1] + 1, fold.dtype, rng)[1:]
+    is_spoiled = np.repeat(np.arange(333) % 3 == 1, np.diff(offsets))
+    x[is_spoiled] = data.spoiler(fold.op, fold.dtype)
+    check_reduce(backend, x, offsets=offsets, **fold.options)
+
+
+def test_the_first_of_a_short_segment_s_equal_winners_is_the_arg(backend):
+    rng = np.random.default_rng(5)
+    offsets = np.cumsum([0, *rng.integers(0, 90, 500)])
+    x = np.where(rng.random(offsets[-1]) < 0.03, 1, -INF).astype(np.float32)
+    check_arg(backend, x, "max", offsets=offsets)
+
+
 @pytest.mark.parametrize("length", [1, 8, 32, 1024, 4096])
 def test_segments_that_end_where_tiles_do(backend, length):
     rng = np.random.default_rng(4)

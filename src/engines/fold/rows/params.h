@@ -57,6 +57,25 @@ typedef struct reduce_ragged_settings {
     fold_tiling tiling;
     uint32_t lanes, lane_bits; /* This many lanes take a segment. */
     uint32_t short_length;     /* Their whole warp takes a segment that is longer than this. */
+    bool prefetches;           /* A warp asks L2 for a long run before it reads that. */
     int64_t units;             /* The launch folds this many segments, tiles or supertiles. */
     int64_t partials_offset;   /* The workspace has a partial for each slot here. */
 } reduce_ragged_settings;
+
+/* Each lane of a scan owns a segment in each slot, and a block has a warp for each slot. */
+enum { SCAN_SLOTS = 4, SCAN_WARPS = SCAN_SLOTS, SCAN_THREADS = 32 * SCAN_WARPS };
+enum { STRIP_BYTES = 128 }; /* in the working type */
+
+RFI_INLINE int64_t scan_blocks(int64_t segments) {
+    return rfi_divide_up(segments, SCAN_THREADS * SCAN_SLOTS);
+}
+
+/* A strip is the elements that one lane scans at a time. */
+RFI_INLINE uint32_t strip_length(fold_spec spec) {
+    return STRIP_BYTES / rfi_size_of(spec.work);
+}
+
+/* In shared memory it takes an odd number of vectors, which keeps the lanes on different banks. */
+RFI_INLINE uint32_t strip_pitch(fold_spec spec) {
+    return 16 + STRIP_BYTES + 4 * strip_length(spec) * spec.indexed;
+}

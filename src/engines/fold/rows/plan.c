@@ -16,9 +16,15 @@ static const rfi_kernel ragged_kernel = {
     .source = RFI_EMBEDDED("engines/fold/rows/ragged.cu"),
     .constants = {FOLD_CONSTANTS},
 };
+static const rfi_kernel scan_kernel = {
+    .name = "reduce_scan",
+    .source = RFI_EMBEDDED("engines/fold/rows/scan.cu"),
+    .constants = {FOLD_CONSTANTS},
+};
 
-enum { ROWS, SPLIT, CLUSTER, RAGGED, COLUMNS, UNFORCED };
-static const char *const strategies[] = {"rows", "split", "cluster", "ragged", "columns", NULL};
+enum { ROWS, SPLIT, CLUSTER, RAGGED, SCAN, COLUMNS, UNFORCED };
+static const char *const strategies[] = {"rows", "split",   "cluster", "ragged",
+                                         "scan", "columns", NULL};
 
 /* A load is a vector, or an element where there are no vectors. */
 static const struct {
@@ -27,6 +33,7 @@ static const struct {
     int32_t cluster_bytes, spread_cluster_bytes;
     int32_t tiny_bytes, tiny_rows;
     int32_t ragged_threads, lane_elements, short_elements, tile_bytes, few_tiles;
+    int32_t short_mean, scan_mean_bytes, scan_waves, scan_residents, scan_length;
 } policy = {
     /* A block of teams no larger than a warp has this many threads. The GPU starts a block about
      * every 1.2 ns, so a block must take several very short segments. */
@@ -51,6 +58,14 @@ static const struct {
     .short_elements = 32, /* Above this many for each lane, the whole warp takes the segment. */
     .tile_bytes = 16 << 10,
     .few_tiles = 1024, /* More tiles than this are joined into supertiles first. */
+
+    /* Up to this mean length long segments are rare, so latency bounds them and prefetching pays.
+     */
+    .short_mean = 128,
+    .scan_mean_bytes = 384, /* From this mean, a team for each segment is as fast as a scan. */
+    .scan_waves = 8,        /* A scan needs this many segments for each of the busy threads. */
+    .scan_residents = 4,    /* It also needs shared memory for this many blocks at once. */
+    .scan_length = 512,     /* It steps over a segment that is longer than this. */
 };
 
 typedef struct planner {
@@ -185,34 +200,74 @@ static void add_ragged(const planner *self, reduce_ragged_settings settings, int
                  sizeof settings);
 }
 
-static rf_status plan_ragged(const planner *self) {
-    if (!self->problem->segments.offsets.size)
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy ragged needs offsets, got none");
-    int64_t total = self->length;
-    int64_t tile = rfi_or_else(self->forced.tile, policy.tile_bytes / 16 * self->per_load);
-    reduce_ragged_settings settings = {0};
-    if (total > 2 * tile) {
-        fold_tiling tiling =
-            rfi_plan_tiling(self->plan, total, tile, self->forced.fanout, policy.few_tiles);
-        settings.partials_offset = rfi_add_workspace(self->plan, rfi_slot_count(&tiling, total) *
-                                                                     (int64_t)sizeof(partial));
-        for (int32_t level = FOLD_TILES; level <= tiling.top; level++) {
-            settings.tiling = rfi_tiling_for(tiling, level);
-            add_ragged(self, settings, units_before(&tiling, level, total), 32);
-        }
-        settings.tiling = tiling;
+static int64_t tile_length(const planner *self) {
+    return rfi_or_else(self->forced.tile, policy.tile_bytes / 16 * self->per_load);
+}
+
+static bool has_short_segments(const planner *self) {
+    return self->length / self->rows <= policy.short_mean;
+}
+
+/* Adds the launches that fold tiles and supertiles, and returns the settings that find them. */
+static reduce_ragged_settings add_tiles(const planner *self) {
+    int64_t total = self->length, tile = tile_length(self);
+    reduce_ragged_settings settings = {.prefetches = has_short_segments(self)};
+    if (total <= 2 * tile)
+        return settings;
+    fold_tiling tiling =
+        rfi_plan_tiling(self->plan, total, tile, self->forced.fanout, policy.few_tiles);
+    settings.partials_offset =
+        rfi_add_workspace(self->plan, rfi_slot_count(&tiling, total) * (int64_t)sizeof(partial));
+    for (int32_t level = FOLD_TILES; level <= tiling.top; level++) {
+        settings.tiling = rfi_tiling_for(tiling, level);
+        add_ragged(self, settings, units_before(&tiling, level, total), 32);
     }
-    int64_t lanes = rfi_power_of_two_above(total / self->rows / policy.lane_elements);
+    settings.tiling = tiling;
+    return settings;
+}
+
+static void plan_ragged(const planner *self) {
+    reduce_ragged_settings settings = add_tiles(self);
+    int64_t lanes = rfi_power_of_two_above(self->length / self->rows / policy.lane_elements);
     lanes = rfi_max(lanes, rfi_power_of_two_above(self->busy_threads / self->rows));
     lanes = rfi_min(rfi_or_else(self->forced.lanes, lanes), 32);
-    settings.short_length = lanes < 32 ? (uint32_t)rfi_min(lanes * policy.short_elements, tile) : 0;
+    if (lanes < 32)
+        settings.short_length = (uint32_t)rfi_min(lanes * policy.short_elements, tile_length(self));
     add_ragged(self, settings, self->rows, lanes);
+}
+
+static bool can_scan(const reduce_problem *problem) {
+    return !problem->mask.size && problem->x.step == problem->x.size;
+}
+
+static int32_t scan_shared_bytes(const planner *self) {
+    return (int32_t)(SCAN_THREADS * strip_pitch(self->problem->spec));
+}
+
+static bool pays_to_scan(const planner *self) {
+    return can_scan(self->problem) && has_short_segments(self) &&
+           self->length / self->rows * self->problem->x.size < policy.scan_mean_bytes &&
+           self->rows >= policy.scan_waves * self->busy_threads &&
+           rfi_blocks_in_shared_memory(self->gpu, scan_shared_bytes(self)) >= policy.scan_residents;
+}
+
+static rf_status plan_scan(const planner *self) {
+    if (!can_scan(self->problem))
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy scan needs a contiguous x and no mask, got %s",
+                        self->problem->mask.size ? "a mask" : "a strided x");
+    reduce_ragged_settings settings = add_tiles(self);
+    settings.units = self->rows;
+    settings.short_length = (uint32_t)rfi_min(policy.scan_length, tile_length(self));
+    rfi_step *step =
+        rfi_add_step(self->plan, variant_of(self, &scan_kernel, REDUCE_READ_VECTORS, false, 0),
+                     scan_blocks(self->rows), SCAN_THREADS, &settings, sizeof settings);
+    step->shared_bytes = scan_shared_bytes(self);
     return RF_OK;
 }
 
 static int32_t choose_strategy(const planner *self) {
     if (self->problem->segments.offsets.size)
-        return RAGGED;
+        return pays_to_scan(self) ? SCAN : RAGGED;
     int64_t loads = rfi_divide_up(self->length, self->per_load);
     if (self->is_across)
         return split_parts(self) > 1 ? SPLIT : ROWS;
@@ -258,16 +313,22 @@ static rf_status plan_along_rows(const reduce_problem *problem, const rfi_gpu_fa
         return RF_OK;
     bool is_forced = strategy != UNFORCED || self.forced.parts;
     strategy = strategy == UNFORCED ? choose_strategy(&self) : strategy;
-    if (is_forced && strategy != RAGGED && self.length > FOLD_LONGEST_RUN)
+    bool takes_offsets = strategy == RAGGED || strategy == SCAN;
+    if (takes_offsets && !problem->segments.offsets.size)
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy %s needs offsets, got none",
+                        strategies[strategy]);
+    if (is_forced && !takes_offsets && self.length > FOLD_LONGEST_RUN)
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy %s needs rows of at most 2^30 elements, got %" PRId64,
                         strategies[strategy], self.length);
     plan->strategy = strategies[strategy];
-    if (strategy == RAGGED)
-        return plan_ragged(&self);
+    if (strategy == SCAN)
+        return plan_scan(&self);
     if (strategy == CLUSTER)
         return plan_cluster(&self);
-    if (strategy == SPLIT)
+    if (strategy == RAGGED)
+        plan_ragged(&self);
+    else if (strategy == SPLIT)
         plan_split(&self);
     else if (needs_no_elements(problem))
         add_rows(&self, REDUCE_JOIN, 0, 1);

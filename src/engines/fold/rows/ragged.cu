@@ -1,47 +1,11 @@
 /* This kernel folds segments that are cut by offsets. A few lanes take each, as many as suit the
  * mean length. A warp then takes its longer segments one by one, and uses the tiles that earlier
  * launches of this kernel have folded (see engines/fold/tiling.h). */
-#include "engines/fold/rows/runs.cuh"
+#include "engines/fold/rows/stretches.cuh"
 
 /* A warp reads up to this many elements in one round, which costs less than finding the
  * stretches. */
 enum { MEDIUM_LENGTH = ELEMENTS_IN_FLIGHT * WARP_SIZE };
-
-RFI_INLINE partial *slot_partials(const reduce_ragged_settings *settings,
-                                  const rfi_context *context, int32_t level) {
-    return (partial *)(context->workspace + settings->partials_offset) +
-           first_slot(&settings->tiling, level);
-}
-
-/* A whole warp calls this for one window. Each lane gets a partial of its own. */
-RFI_INLINE partial fold_stretches(fold_spec spec, int32_t read, const reduce_problem *problem,
-                                  const reduce_ragged_settings *settings,
-                                  const rfi_context *context, rfi_window window) {
-    const fold_tiling *tiling = &settings->tiling;
-    int64_t total = problem->segments.row_length, end = window.start + window.length;
-    int32_t top = usable_top(tiling, context, window, total, WARP_SIZE);
-    team_place place = {lane_index(), WARP_SIZE};
-    partial folded = start_partial(spec);
-    RFI_ROLLED
-    for (int64_t at = window.start; at < end;) {
-        stretch next = next_stretch(tiling, top, at, end, total);
-        uint32_t position = at - window.start;
-        if (next.level == FOLD_ELEMENTS) {
-            run from =
-                open_run(spec, read, true, problem, 0, rfi_window_of(at, next.end - at), position);
-            folded = fold_run(spec, read, folded, from, place);
-        } else {
-            int64_t first = units_before(tiling, next.level, at);
-            stored_partials stored = {
-                slot_partials(settings, context, next.level) + first,
-                (uint32_t)(units_before(tiling, next.level, next.end) - first), position,
-                (uint32_t)unit_length(tiling, next.level)};
-            folded = fold_partials(spec, folded, stored, place);
-        }
-        at = next.end;
-    }
-    return folded;
-}
 
 #include "constants.h"
 
