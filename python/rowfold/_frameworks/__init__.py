@@ -4,7 +4,10 @@ No module here imports an operation.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import cupy, numpy, torch  # noqa: F401
 
 
 def __getattr__(name: str) -> Any:

@@ -228,7 +228,7 @@ class EagerTorch(Torch):
             return _native.allocate(outputs, allocate_directly, torch)
         return _new_empty(like, outputs)
 
-    def records_gradient(self, array: Array) -> bool:  # type: ignore[override]
+    def records_gradient(self, array: Array) -> bool:
         return (
             is_grad_enabled()
             and (array.requires_grad or is_wrapped(array))

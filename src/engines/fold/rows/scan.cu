@@ -245,7 +245,7 @@ RFI_INLINE int64_t first_row_of(const reduce_ragged_settings *settings, uint32_t
 
 #include "constants.h"
 
-KERNEL(SCAN_THREADS, 6)
+KERNEL(SCAN_THREADS, SPEC_INDEXED ? 5 : 6)
 reduce_scan(PARAMETER reduce_problem problem, PARAMETER reduce_ragged_settings settings,
             PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char chunks[];
