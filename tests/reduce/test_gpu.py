@@ -104,6 +104,16 @@ def test_more_segments_and_edges_than_run_at_once(fold):
     assert_as_on_cpu(rowfold.aggregate(*graph, **fold), rowfold.aggregate, *graph, **fold)
 
 
+@each_fold
+@pytest.mark.parametrize("order", [np.asarray, np.sort], ids=["mixed", "sorted"])
+def test_millions_of_short_segments(fold, order):
+    lengths = np.diff(data.power_law_offsets(np.random.default_rng(0), 3_000_001, [70000]))
+    offsets = torch.tensor(np.append(0, order(lengths).cumsum()), device="cuda")
+    x = whole_numbers(int(offsets[-1]))
+    found = rowfold.reduce(x, offsets=offsets, **fold)
+    assert_as_on_cpu(found, rowfold.reduce, x, offsets=offsets, **fold)
+
+
 @pytest.mark.parametrize("rows", [300, 40000])
 @pytest.mark.parametrize("fanout", [4, 1024], ids=["groups", "tiles"])
 @pytest.mark.parametrize("strategy", ["tiled", "ragged"])

@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from .. import _native
 from .._arrays import Array, Outputs
@@ -17,6 +17,8 @@ Layout: TypeAlias = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
 #: that is left out is zero, as in C, and the last value counts if a name repeats. A dict would add
 #: 40 ns a field to every call, and so would keywords, since Python makes a dict of more than 15.
 Fields: TypeAlias = tuple[Any, ...]
+
+Result = TypeVar("Result")
 
 CPU, CUDA = 1, 2
 _COMPLEX_CODE, _FIRST_FOREIGN_CODE = 5, 64  # DLPack's, and one past all that it has
@@ -50,6 +52,10 @@ class Framework(ABC):
     @abstractmethod
     def dtype_from(self, spelling: Any) -> object | None:
         """The library's type for a name or a type, or None if it has none."""
+
+    def named(self, kind: type[Result], arrays: tuple[Array, ...]) -> Result:
+        """The arrays as a named tuple."""
+        return kind(*arrays)
 
     def is_integer(self, dtype: Any) -> bool:
         return dtype.kind in "iu"

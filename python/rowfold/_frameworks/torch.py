@@ -20,6 +20,7 @@ from .base import CPU, CUDA, Fields, Framework, Layout
 from .torch_internals import (
     FunctionalTensorMode,
     allocate_directly,
+    compiler,
     current_gpu,
     dispatch_modes,
     dual_levels,
@@ -33,6 +34,7 @@ from .torch_views import rebuilt, write_through_bases
 
 # These are not imported, because an old release lacks them and must get as far as its refusal.
 is_compiling = torch.compiler.is_compiling
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 increment_version = torch.autograd.graph.increment_version
 
 _exchange = getattr(Tensor, "__dlpack_c_exchange_api__", None)
@@ -218,6 +220,8 @@ class Torch(Framework):
 class EagerTorch(Torch):
     """The same for a call that no tracer, mode or transform watches, without asking again."""
 
+    named: Any = staticmethod(tuple.__new__)  # this skips the class's constructor, in Python
+
     def empty(self, like: Array, outputs: Outputs) -> list[Array]:
         if (
             type(like) is Tensor
@@ -259,7 +263,8 @@ TORCH, EAGER = Torch(), EagerTorch()
 def current_framework() -> Torch:
     """The result serves the call under way. TORCH serves any, such as a later backward pass."""
     if (
-        is_compiling()
+        is_dynamo_compiling()
+        or compiler._is_compiling_flag
         or dispatch_modes()
         or in_transform()
         or is_tracing()

@@ -39,6 +39,12 @@ is_wrapped = _look_up("torch._C._functorch", "is_functorch_wrapped_tensor", _is_
 # These only say when a shortcut is safe, so their substitutes never allow it.
 dispatch_modes = _look_up("torch._C", "_len_torch_dispatch_stack", lambda: 1)
 in_transform = _look_up("torch._C", "_are_functorch_transforms_active", lambda: True)
+#: Its `_is_compiling_flag` is what `torch.compiler.is_compiling` returns outside Dynamo's trace.
+compiler: Any = (
+    torch.compiler
+    if _look_up("torch.compiler", "_is_compiling_flag", None) is not None
+    else SimpleNamespace(_is_compiling_flag=True)
+)
 #: Its `_current_level` is negative unless tensors may have tangents, as in torch.func.jvp too.
 dual_levels: Any = (
     torch.autograd.forward_ad

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from .._arrays import Array, Outputs, Shaped, segment_count
 from .._faults import deferring_faults
+from .._frameworks.base import Fields
 from .._frameworks.lookup import framework_of
 from .._frameworks.postponed import SEGMENTS, postponable
 from .._topk import TopK
@@ -81,20 +82,27 @@ def topk(
     else:
         if offsets is not None:
             arrays.require_array("topk", "offsets", offsets)
-        index_dtype = index_type("topk", index_dtype, arrays)
+        index_dtype = "int64" if index_dtype is None else index_type("topk", index_dtype, arrays)
         values, indices = arrays.empty(x, topk_outputs(x, k, axis, offsets, index_dtype))
-    result = TopK(values, indices)
+    result = arrays.named(TopK, (values, indices))
 
     if axis != -1:
         named = {"x": x, "values": values, "indices": indices, "mask": mask, "ids": ids}
         x, values, indices, mask, ids = [
             along_last("topk", name, array, x.ndim, axis, arrays) for name, array in named.items()
         ]
-    fields = (
+    fields: Fields = (
         "x", x, "k", k, "values", values, "indices", indices, "smallest", not largest,
-        "order", order, "ties", ties, "offsets", offsets, "starts", starts, "lengths", lengths,
-        "mask", mask, "row_k", row_k, "ids", ids,
+        "order", order, "ties", ties,
     )  # fmt: skip
+    if not (
+        offsets is None and starts is None and lengths is None
+        and mask is None and row_k is None and ids is None
+    ):  # fmt: skip
+        fields += (
+            "offsets", offsets, "starts", starts, "lengths", lengths, "mask", mask, "row_k", row_k,
+            "ids", ids,
+        )  # fmt: skip
     arrays.run("topk", fields)
     if out is not None:
         arrays.mark_written(result)

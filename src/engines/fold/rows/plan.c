@@ -63,7 +63,7 @@ static const struct {
      */
     .short_mean = 128,
     .scan_mean_bytes = 384, /* From this mean, a team for each segment is as fast as a scan. */
-    .scan_waves = 8,        /* A scan needs this many segments for each of the busy threads. */
+    .scan_waves = 16,       /* A scan needs this many segments for each of the busy threads. */
     .scan_residents = 4,    /* It also needs shared memory for this many blocks at once. */
     .scan_length = 512,     /* It steps over a segment that is longer than this. */
 };
