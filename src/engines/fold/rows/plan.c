@@ -257,7 +257,8 @@ static rf_status plan_scan(const planner *self) {
                         self->problem->mask.size ? "a mask" : "a strided x");
     reduce_ragged_settings settings = add_tiles(self);
     settings.units = self->rows;
-    settings.short_length = (uint32_t)rfi_min(policy.scan_length, tile_length(self));
+    settings.short_length =
+        (uint32_t)rfi_min(rfi_or_else(self->forced.heavy, policy.scan_length), tile_length(self));
     rfi_step *step =
         rfi_add_step(self->plan, variant_of(self, &scan_kernel, REDUCE_READ_VECTORS, false, 0),
                      scan_blocks(self->rows), SCAN_THREADS, &settings, sizeof settings);
