@@ -43,31 +43,6 @@ static void remember_variants(const rfi_gpu_plan *plan) {
 
 static rfi_gpu_plan plan;
 
-static void find_topk_variants(const rfi_gpu_facts *gpu) {
-    static const topk_case cases[] = {
-        {.rows = 9999, .length = 100, .k = 8},
-        {.rows = 9999, .length = 200, .k = 8},
-        {.rows = 9999, .length = 20, .k = 8},
-        {.rows = 1, .length = 1 << 26, .k = 1 << 26},
-        {.rows = 9999, .length = 999, .k = 8},
-        {.rows = 9999, .length = 99999, .k = 50},
-        {.rows = 16, .length = 99999, .k = 50},
-        {.rows = 1, .length = 1 << 26, .k = 99999},
-        {.rows = 999, .length = 999, .k = 8, .has_offsets = true},
-        {.rows = 9, .length = 99, .k = 99, .order = RF_ORDER_ANY},
-    };
-    for (rfi_type type = 0; type < RFI_BOOL; type++) {
-        for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
-            for (int general = 0; general < 2; general++) {
-                topk_case shape = cases[i];
-                shape.has_lengths = general && !shape.has_offsets;
-                CHECK(plan_topk_case(shape, type, gpu, &plan) == RF_OK);
-                remember_variants(&plan);
-            }
-        }
-    }
-}
-
 /* Whether a variant has a pair of constants that no earlier one has. */
 static bool has_a_new_pair(const rfi_variant *variant) {
     for (int32_t a = 0; a < RFI_MAX_CONSTANTS; a++) {
@@ -85,14 +60,47 @@ static bool has_a_new_pair(const rfi_variant *variant) {
     return false;
 }
 
+/* Some kernels have thousands of variants. Of those that a spread of problems asks for, this keeps
+ * enough to cover every pair of constants. */
 static void remember_new_pairs(void) {
     for (int32_t step = 0; step < plan.step_count; step++)
         if (has_a_new_pair(&plan.steps[step].variant))
             remember_variant(&plan.steps[step].variant);
 }
 
-/* The folds have thousands of variants. Of those that a spread of problems asks for, these cover
- * every pair of constants. */
+static void find_topk_variants(const rfi_gpu_facts *gpu) {
+    static const topk_case cases[] = {
+        {.rows = 999, .length = 20, .k = 8},
+        {.rows = 99999, .length = 64, .k = 6},
+        {.rows = 99999, .length = 150, .k = 16},
+        {.rows = 9999, .length = 5000, .k = 3},
+        {.rows = 9999, .length = 256, .k = 8},
+        {.rows = 9999, .length = 999, .k = 100},
+        {.rows = 9999, .length = 4096, .k = 512, .order = RF_ORDER_ANY},
+        {.rows = 9999, .length = 12000, .k = 30},
+        {.rows = 9999, .length = 99999, .k = 50},
+        {.rows = 64, .length = 999999, .k = 50},
+        {.rows = 1, .length = 99999, .k = 50},
+        {.rows = 1, .length = 1 << 26, .k = 999},
+        {.rows = 1, .length = 1 << 26, .k = 99999},
+        {.rows = 99, .length = 99999, .k = 9999},
+        {.rows = 999, .length = 999, .k = 8, .has_offsets = true},
+        {.rows = 99, .length = 99999, .k = 99999, .has_offsets = true},
+        {.rows = 9, .length = 99, .k = 99, .order = RF_ORDER_ANY},
+    };
+    static const rfi_type types[] = {RFI_FLOAT32, RFI_BFLOAT16, RFI_FLOAT64, RFI_INT8};
+    for (int32_t i = 0; i < RFI_COUNT(cases); i++) {
+        for (rfi_type type = 0; type < RFI_BOOL + 2 * RFI_COUNT(types); type++) {
+            topk_case shape = cases[i];
+            shape.has_columns = type >= RFI_BOOL && type % 2;
+            shape.has_lengths = type >= RFI_BOOL && !shape.has_columns && !shape.has_offsets;
+            CHECK(plan_topk_case(shape, type < RFI_BOOL ? type : types[(type - RFI_BOOL) / 2], gpu,
+                                 &plan) == RF_OK);
+            remember_new_pairs();
+        }
+    }
+}
+
 static void find_fold_variants(const rfi_gpu_facts *gpu) {
     static const rfi_type types[] = {RFI_FLOAT32,       RFI_BFLOAT16, RFI_FLOAT64,
                                      RFI_FLOAT8_E4M3FN, RFI_INT8,     RFI_UINT64};

@@ -48,6 +48,7 @@ typedef struct topk_case {
     rf_order order;
     bool has_offsets; /* The rows are then segments of one array. */
     bool has_lengths;
+    bool has_columns; /* The rows are then the columns of x and of the outputs. */
     const char *strategy;
 } topk_case;
 
@@ -63,6 +64,9 @@ RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gp
     rf_tensor lengths = rf_tensor_of(NULL, rf_cuda(0), RF_INT64, 1, &shape.rows);
     rf_tensor values = rf_tensor_of(NULL, rf_cuda(0), dtype, 2, out);
     rf_tensor indices = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 2, out);
+    const int64_t column_major[] = {1, shape.rows};
+    if (shape.has_columns && !shape.has_offsets)
+        x.strides = values.strides = indices.strides = column_major;
     rf_topk_args args = {.x = &x,
                          .k = shape.k,
                          .values = &values,

@@ -21,6 +21,8 @@ static const scenario scenarios[] = {
     {"lane", 35, 51, 13, TIES, PLAIN, false, NULL},
     {"lane", 35, 5, 7, TIES, PLAIN, true, NULL},
     {"lane", 70, 37, 5, NOISE, STRIDED, false, NULL},
+    {"lane", 21, 1301, 3, TIES, STRIDED, false, NULL},
+    {"lane", 3, 700, 4, NOISE, STRIDED, true, NULL},
     {"lane", 9, 77, 8, TIES, EVERYTHING, false, NULL},
     {"lane", 5, 30, 2, TIES, BAD_OFFSETS, false, NULL},
     {"warp", 6, 128, 8, NOISE, PLAIN, false, NULL},

@@ -15,6 +15,14 @@ TOPK_BACKENDS = [
     *OLDER_GPUS,
 ]
 
+ORDERS = ["value", "index", "any"]
+
+#: Every order, direction and tie rule, in a cycle in which neighbours differ.
+RULES = [
+    {"order": ORDERS[i % 3], "largest": i % 4 < 2, "ties": ["first", "last"][i % 2]}
+    for i in range(12)
+]
+
 
 def in_index_order(values, indices):
     """Padding must already be last, and ids must not be negative."""

@@ -11,18 +11,11 @@ from hypothesis import strategies as st
 from tests.support import data
 from tests.support.backends import Backend, fixture_over, guarded
 from tests.support.data import floats
-from tests.topk.checks import TOPK_BACKENDS, check, run
+from tests.topk.checks import ORDERS, RULES, TOPK_BACKENDS, check, run
 
 backend = fixture_over(TOPK_BACKENDS)
 
-ORDERS = ["value", "index", "any"]
 INF = np.inf
-
-#: Every order, direction and tie rule, in a cycle in which neighbours differ.
-RULES = [
-    {"order": ORDERS[i % 3], "largest": i % 4 < 2, "ties": ["first", "last"][i % 2]}
-    for i in range(12)
-]
 
 
 def indices(backend, x, k, **options):
@@ -184,9 +177,11 @@ def test_a_mask_hides_whatever_the_element_holds(backend):
         check(backend, x, k, mask=mask)
 
 
-@pytest.mark.parametrize("strategy", ["block", "cluster,blocks=4"])
+@pytest.mark.parametrize(
+    ("strategy", "threads"), [("block", 256), ("cluster,blocks=4", 256), ("sieve", 1024)]
+)
 @pytest.mark.parametrize("planted", [-9, 9], ids=["too many survive", "too few survive"])
-def test_a_misleading_sample_changes_nothing(gpu, strategy, planted):
+def test_a_misleading_sample_changes_nothing(gpu, strategy, threads, planted):
     from bench.data import sampled_positions
 
     rng, rules = np.random.default_rng(7), itertools.cycle(RULES)
@@ -194,7 +189,7 @@ def test_a_misleading_sample_changes_nothing(gpu, strategy, planted):
     backend.require()
     for dtype, kind in itertools.product((np.float32, np.float64), ("normal", "equal", "narrow")):
         x = data.make(kind, (3, 65536), dtype, rng)
-        x[:2, sampled_positions(65536, 256, 4)] = planted
+        x[:2, sampled_positions(65536, threads, 1024 // threads)] = planted
         check(backend, x, 1100, **next(rules))
 
 

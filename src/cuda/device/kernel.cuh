@@ -55,7 +55,7 @@ RFI_INLINE void prefetch_parameter(const void *parameter, uint32_t bytes) {
 }
 
 RFI_INLINE bool is_small_launch(void) {
-    return gridDim.x <= 32;
+    return gridDim.x <= RFI_SMALL_LAUNCH_BLOCKS;
 }
 
 /* A kernel of a few blocks is over before the next could start, so it lets that start before its

@@ -30,8 +30,8 @@ RFI_INLINE span span_of(int32_t size, const char *first, int64_t step, uint32_t 
     return row;
 }
 
-/* Numbers the same elements from the 128-byte line at or before them. TMA loads are half as fast
- * again when they start on one. */
+/* Numbers the same elements from the 128-byte line at or before them. TMA loads that start on one
+ * are up to half as fast again. */
 RFI_INLINE span from_line(int32_t size, span row) {
     uint32_t lead = row.step == size ? (uint32_t)(uintptr_t)row.origin % LINE_BYTES : 0;
     return {row.origin - lead, row.step, row.begin + lead / size, row.end + lead / size};

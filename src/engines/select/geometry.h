@@ -12,9 +12,10 @@ enum {
      * banks of shared memory. */
     RFI_MERGE_RUN = 7,
 
-    /* A guessed threshold is lowered by this many standard deviations, and this
-     * many samples more. */
+    /* A guessed threshold is lowered by some standard deviations, and by a few samples more. The
+     * sieve takes more deviations, since one row that it misses is read again by a single team. */
     RFI_GUESS_DEVIATIONS = 4,
+    RFI_SIEVE_DEVIATIONS = 5,
     RFI_GUESS_EXTRA = 3,
     RFI_GUESS_SLACK = 16, /* The search for the guess stops within one part in this many. */
 };
@@ -41,8 +42,9 @@ RFI_INLINE int64_t rfi_densest_stride(int64_t k, int64_t groups) {
     return rfi_max(2, 2 * k / groups);
 }
 
-/* Returns how many elements may survive gpu/guess.cuh's guess at the best k, when `groups`
- * threads sample one element in `stride`, and chance leaves `deviations` standard deviations
- * more than expected. The result is infinite if the groups saturate. */
-double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, double deviations);
+/* Returns how many elements may survive gpu/guess.cuh's guess at the best k, when `groups` threads
+ * sample one element in `stride`. The guess is `lowered` by so many standard deviations, and chance
+ * leaves `deviations` more than expected. The result is infinite if the groups saturate. */
+double rfi_most_survivors(int64_t k, int64_t stride, int64_t groups, int32_t lowered,
+                          double deviations);
 #endif

@@ -52,16 +52,26 @@ enum { TOPK_PLAIN, TOPK_GENERAL, TOPK_QUEUED, TOPK_COLUMNS };
 
 enum { TOPK_LANE_THREADS = 128, TOPK_LANE_MAX_K = 32, TOPK_LANE_MAX_LENGTH = 65535 };
 
-/* Only lanes that stage their rows use these. */
+enum { TOPK_ALONE, TOPK_STAGED, TOPK_SPLIT }; /* These are the forms of lane.cu. */
+
+#define TOPK_IS_WIDE(type) ((type) == RFI_FLOAT64 || (type) == RFI_UINT64)
+
+/* A block that splits rows has registers for this many threads. Launch bounds need a macro. */
+#define TOPK_SPLIT_MOST_THREADS(type) (TOPK_IS_WIDE(type) ? 512 : 1024)
+enum { TOPK_SPLIT_MAX_K = 4 }; /* For a greater k the networks cost more than warp.cu's passes. */
+
 typedef struct topk_lane_settings {
-    uint32_t warp_bytes, row_bytes; /* These count shared memory. */
+    /* Only the staged form uses these four. The first two count shared memory. */
+    uint32_t warp_bytes, row_bytes;
     /* A row of an even number of vectors has a gap of one after it, which spreads the lanes over
      * the banks. This is a fraction of 2^32. */
     uint32_t gaps_per_vector;
     uint32_t rows_per_result; /* This is a fraction of 2^16. */
-} topk_lane_settings;
 
-#define TOPK_IS_WIDE(type) ((type) == RFI_FLOAT64 || (type) == RFI_UINT64)
+    /* A block that splits rows has `groups` groups of `columns` rows, with 2^member_bits threads
+     * for each row. */
+    uint32_t groups, columns, member_bits;
+} topk_lane_settings;
 
 enum { TOPK_WARP_MOST_LISTED = 1024 };
 /* A row fills one word of hits for each lane, or one chunk, or it is longer. */
@@ -107,8 +117,7 @@ typedef struct topk_lists {
 
 enum { TOPK_WINDOW_BYTES = 24 };
 
-/* guess.cu leaves a window for each row, sieve.cu its candidates, and radix_select.cu reads both.
- */
+/* guess.cu leaves each row a window, sieve.cu its candidates, and radix_select.cu reads both. */
 typedef struct topk_sieve {
     int64_t windows_offset;
     topk_lists candidates;
@@ -129,7 +138,6 @@ typedef struct topk_sieve_settings {
     uint32_t row_groups;    /* So many tiles lie side by side. */
     uint32_t tiles;         /* A block takes this many, one after another. */
     uint32_t room;          /* So many of a row's hits can wait in shared memory. */
-    uint32_t prefetched;
 } topk_sieve_settings;
 
 enum { TOPK_COLUMNS_THREADS = 256, TOPK_COLUMNS_SLOTS = 16 }; /* A thread writes this many. */
@@ -142,7 +150,7 @@ typedef struct topk_columns_settings {
 
 /* A thread of sieve.cu takes this many elements. */
 RFI_INLINE int32_t topk_sieve_items(rfi_type type) {
-    return rfi_size_of(type) == 8 ? 16 : 32;
+    return rfi_size_of(type) == 8 ? 12 : 32;
 }
 
 /* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds

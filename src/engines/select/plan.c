@@ -12,7 +12,8 @@ static const char *const strategies[] = {"block", "cluster", "grid", "ragged", "
 
 /* Numbers of rows are for each multiprocessor. */
 static const struct {
-    int32_t idle_rows, warp_rows, column_warp_rows, lane_rows, busy_lane_rows;
+    int32_t idle_rows, warp_rows, column_warp_rows;
+    int32_t staged_lane_rows, lane_rows, busy_lane_rows, split_lane_threads, split_lane_rows;
     int32_t pairs_length, idle_pairs_length, pairs_slots;
     int32_t lane_row_bytes, unstaged_lane_length, lane_column_length, tiny_k;
     int32_t warp_row_bytes, busy_warp_row_bytes, small_k, idle_warp_k;
@@ -21,8 +22,14 @@ static const struct {
     .idle_rows = 2,         /* Up to this many rows leave the GPU idle. */
     .warp_rows = 4,         /* This many keep it busy with warps, */
     .column_warp_rows = 24, /* or this many if they are long columns, which load slowly. */
-    .lane_rows = 128,       /* This many keep it busy with lanes on short rows, */
-    .busy_lane_rows = 400,  /* and this many on rows of any length. */
+
+    .staged_lane_rows = 24, /* From this many short rows lanes win, if the rows are dense, */
+    .lane_rows = 128,       /* or else from this many, */
+    .busy_lane_rows = 400,  /* and from this many they win on longer ones. */
+    /* Columns that are split among lanes need this many threads, and above a tiny k this many rows,
+     * which let a warp read half a line. */
+    .split_lane_threads = 700,
+    .split_lane_rows = 32,
 
     .pairs_length = 32,       /* Comparing all pairs beats a warp on rows up to this long. */
     .idle_pairs_length = 104, /* On an idle GPU it does on rows up to this long. */
@@ -30,8 +37,8 @@ static const struct {
 
     .lane_row_bytes = 896,      /* A lane beats a warp on dense rows up to this size, */
     .unstaged_lane_length = 64, /* on other rows up to this long, */
-    .lane_column_length = 384,  /* and on columns up to this long, */
-    .tiny_k = 2,                /* or four times that for a k up to this. */
+    .lane_column_length = 384,  /* and on columns up to this long, unless it splits them. */
+    .tiny_k = 2,
 
     .warp_row_bytes = 8 << 10,       /* A warp beats a block on rows up to this size, */
     .busy_warp_row_bytes = 33 << 10, /* or this when the GPU is busy, */
@@ -54,9 +61,6 @@ static const rfi_knob knobs[] = {
     KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(short_length, 1, INT32_MAX, false),
     KNOB(medium_length, 1, INT32_MAX, false),
-    KNOB(dev, 1, 255, false),
-    KNOB(sigma, 1, 255, false),
-    KNOB(groups, 128, 1024, true),
     {0},
 };
 
@@ -84,16 +88,27 @@ static bool has_rows_for(const topk_planner *self, int64_t each_multiprocessor) 
     return self->rows > each_multiprocessor * self->gpu->multiprocessors;
 }
 
-static int64_t longest_for_lanes(const topk_planner *self) {
-    if (topk_neighbouring_rows(self) > 1)
-        return (int64_t)policy.lane_column_length * (self->problem->k <= policy.tiny_k ? 4 : 1);
-    return rfi_topk_lanes_can_stage(self) ? policy.lane_row_bytes / self->element_bytes
-                                          : policy.unstaged_lane_length;
+static bool suits_split_lanes(const topk_planner *self) {
+    int64_t threads = rfi_topk_lane_threads(self);
+    return topk_neighbouring_rows(self) > 1 && self->problem->k <= TOPK_SPLIT_MAX_K &&
+           threads > (int64_t)policy.split_lane_threads * self->gpu->multiprocessors &&
+           (self->problem->k <= policy.tiny_k || has_rows_for(self, policy.split_lane_rows));
 }
 
+/* A lane's time grows with its row, and a warp's hardly does. So longer rows must be more. */
 static bool suits_lanes(const topk_planner *self) {
-    return fits_a_lane(self) && self->longest <= longest_for_lanes(self) &&
-           has_rows_for(self, rfi_clamp(self->longest, policy.lane_rows, policy.busy_lane_rows));
+    int64_t bytes = self->longest * self->element_bytes;
+    if (!fits_a_lane(self))
+        return false;
+    if (rfi_topk_lanes_can_stage(self))
+        return bytes <= policy.lane_row_bytes &&
+               has_rows_for(self, rfi_clamp(bytes * bytes / 1024, policy.staged_lane_rows,
+                                            policy.busy_lane_rows));
+    int64_t longest =
+        topk_neighbouring_rows(self) > 1 ? policy.lane_column_length : policy.unstaged_lane_length;
+    return suits_split_lanes(self) ||
+           (self->longest <= longest &&
+            has_rows_for(self, rfi_clamp(self->longest, policy.lane_rows, policy.busy_lane_rows)));
 }
 
 static bool suits_pairs(const topk_planner *self) {

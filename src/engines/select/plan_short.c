@@ -17,7 +17,7 @@ static const rfi_kernel pairs_kernel = {
 static const rfi_kernel lane_kernel = {
     .name = "topk_lane",
     .source = RFI_EMBEDDED("engines/select/gpu/lane.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_STAGED"},
+    .constants = {"SPEC_TYPE", "SPEC_ITEMS", "SPEC_FORM"},
     .faults = &select_faults,
 };
 static const rfi_kernel warp_kernel = {
@@ -28,7 +28,7 @@ static const rfi_kernel warp_kernel = {
     .faults = &select_faults,
 };
 
-enum { RFI_SMALL_LAUNCH_BLOCKS = 32, VECTOR_BYTES = 16, BANK_ROW_BYTES = 128 };
+enum { VECTOR_BYTES = 16, SECTOR_BYTES = 32, BANK_ROW_BYTES = 128 };
 
 /* Even a very short row gets eight lanes, so that each access fills a sector. */
 void rfi_topk_plan_copy(const topk_planner *self, bool only_pads) {
@@ -56,9 +56,16 @@ void rfi_topk_plan_pairs(const topk_planner *self) {
 
 static const struct {
     int32_t staged_row_bytes, block_bytes;
+    int32_t busy_threads, busy_blocks, least_stripe;
 } lane_policy = {
     .staged_row_bytes = 1 << 10, /* Longer rows would leave too few warps in shared memory. */
     .block_bytes = 24 << 10,     /* Small blocks fill shared memory better. */
+
+    /* Columns are split until each multiprocessor has this many threads, and go into narrower
+     * groups until it has this many blocks. */
+    .busy_threads = 2048,
+    .busy_blocks = 2,
+    .least_stripe = 48, /* A member has at least this many elements, to outweigh its merges. */
 };
 
 bool rfi_topk_lanes_can_stage(const topk_planner *self) {
@@ -85,17 +92,59 @@ static topk_lane_settings staged_lanes(const topk_planner *self) {
     };
 }
 
-void rfi_topk_plan_lanes(const topk_planner *self) {
-    bool stages = rfi_topk_lanes_can_stage(self);
-    topk_lane_settings settings = stages ? staged_lanes(self) : (topk_lane_settings){0};
-    int64_t warps = TOPK_LANE_THREADS / 32;
-    while (warps > 1 && warps * settings.warp_bytes > lane_policy.block_bytes)
-        warps /= 2;
-    int32_t items = (int32_t)rfi_power_of_two_above(self->problem->k);
-    rfi_add_step(self->plan, (rfi_variant){&lane_kernel, {self->problem->type, items, stages}},
-                 rfi_divide_up(self->rows, 32 * warps), (int32_t)(32 * warps), &settings,
+static int32_t lane_items(const topk_planner *self) {
+    return (int32_t)rfi_power_of_two_above(self->problem->k);
+}
+
+/* A few neighbours are split further, so that a warp reads whole lines. */
+static topk_lane_settings split_lanes(const topk_planner *self) {
+    int64_t neighbours = topk_neighbouring_rows(self), columns = rfi_min(neighbours, 32);
+    int64_t processors = self->gpu->multiprocessors;
+    while (columns / 2 * self->element_bytes >= SECTOR_BYTES &&
+           self->rows / columns < lane_policy.busy_blocks * processors)
+        columns /= 2;
+    int64_t wanted =
+        rfi_max(rfi_divide_up(lane_policy.busy_threads * processors, self->rows), 32 / columns);
+    int64_t most = rfi_min(TOPK_SPLIT_MOST_THREADS(self->problem->type) / columns,
+                           self->longest / lane_policy.least_stripe);
+    bool can_split = neighbours > 1 && self->problem->k <= TOPK_SPLIT_MAX_K;
+    uint32_t bits = 0;
+    while (can_split && 1 << bits < wanted && 2 << bits <= most)
+        bits++;
+    return (topk_lane_settings){.groups =
+                                    (uint32_t)rfi_max(TOPK_LANE_THREADS / (columns << bits), 1),
+                                .columns = (uint32_t)columns,
+                                .member_bits = bits};
+}
+
+int64_t rfi_topk_lane_threads(const topk_planner *self) {
+    return self->rows << split_lanes(self).member_bits;
+}
+
+static void add_lanes(const topk_planner *self, int32_t form, topk_lane_settings settings,
+                      int64_t rows, int64_t threads, int64_t shared_bytes) {
+    rfi_variant variant = {&lane_kernel, {self->problem->type, lane_items(self), form}};
+    rfi_add_step(self->plan, variant, rfi_divide_up(self->rows, rows), (int32_t)threads, &settings,
                  sizeof settings)
-        ->shared_bytes = (int32_t)(warps * settings.warp_bytes);
+        ->shared_bytes = (int32_t)shared_bytes;
+}
+
+void rfi_topk_plan_lanes(const topk_planner *self) {
+    topk_lane_settings split = split_lanes(self);
+    if (rfi_topk_lanes_can_stage(self)) {
+        topk_lane_settings staged = staged_lanes(self);
+        int64_t warps = TOPK_LANE_THREADS / 32;
+        while (warps > 1 && warps * staged.warp_bytes > lane_policy.block_bytes)
+            warps /= 2;
+        add_lanes(self, TOPK_STAGED, staged, 32 * warps, 32 * warps, warps * staged.warp_bytes);
+    } else if (split.member_bits > 0) {
+        int64_t rows = (int64_t)split.groups * split.columns;
+        int64_t threads = rfi_round_up(rows << split.member_bits, 32);
+        add_lanes(self, TOPK_SPLIT, split, rows, threads,
+                  threads * lane_items(self) * (self->element_bytes / 4 + 1) * 4);
+    } else {
+        add_lanes(self, TOPK_ALONE, split, TOPK_LANE_THREADS, TOPK_LANE_THREADS, 0);
+    }
 }
 
 static const struct {
@@ -126,8 +175,7 @@ int64_t rfi_topk_row_vectors(const topk_planner *self, int64_t length) {
     return rfi_max(rfi_divide_up(length * x->size + lead, VECTOR_BYTES), 1);
 }
 
-/* Returns how many of a lane's `turns` vectors go to a word of hits, so that it needs the fewest.
- */
+/* Returns how many of a lane's `turns` vectors go to a word of hits, to need the fewest words. */
 static int64_t word_vectors(const topk_planner *self, int64_t turns) {
     int64_t most = rfi_min(2 * self->element_bytes, 8);
     return rfi_min(
@@ -190,8 +238,7 @@ void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {
     while (warps > 1 && rfi_blocks_in_shared_memory(self->gpu, warps * bytes) < 1)
         warps /= 2;
 
-    int64_t half_wave = self->gpu->shared_bytes / bytes * self->gpu->multiprocessors *
-                        rfi_or_else(self->forced.dev, 4) / 8;
+    int64_t half_wave = self->gpu->shared_bytes / bytes * self->gpu->multiprocessors / 2;
     topk_warp_settings settings = {routing, (uint32_t)turns, (uint32_t)bytes,
                                    bytes > warp_policy.block_bytes ? (uint32_t)half_wave : 0};
     rfi_variant variant = {&warp_kernel,

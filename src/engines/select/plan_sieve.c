@@ -1,5 +1,4 @@
-/* Plans the selection's launches that come before and after its teams: the sieve, and the merges.
- */
+/* Plans the selection's launches before and after its teams: the sieve, and the merges. */
 #include <math.h>
 
 #include "engines/select/geometry.h"
@@ -32,8 +31,8 @@ static const rfi_kernel columns_kernel = {
 
 static const struct {
     int32_t all_samples, fewest_samples, most_samples, max_stride, draws, run;
-    int32_t results_per_group, busy_groups, waves, most_tiles, column_results;
-    double deviations;
+    int32_t results_per_group, busy_groups, one_wave_tiles, waves, column_results;
+    double least_deviations, safe_deviations;
 } policy = {
     /* Each sample costs a sector, so many rows get fewer each. */
     .all_samples = 1 << 19,
@@ -44,10 +43,15 @@ static const struct {
     .run = 4,
     .results_per_group = 2, /* More groups guess a large k more closely, */
     .busy_groups = 256,     /* but more than this cost too much when the rows fill the GPU. */
-    .waves = 4,
-    .most_tiles = 16,
+    /* The sieve has one wave of blocks if each then takes at most this many tiles. Otherwise it has
+     * several, so that a last one that is partly empty matters little. */
+    .one_wave_tiles = 7,
+    .waves = 6,
     .column_results = 1 << 17, /* From this many results, it pays to coalesce their writes. */
-    .deviations = 4.5, /* A row whose list overflows is read again, and slowly if it is strided. */
+    /* A row whose list overflows is read again, and slowly if it is strided. So the list has room
+     * for this many standard deviations, and for the second number if the workspace allows. */
+    .least_deviations = 4,
+    .safe_deviations = 7,
 };
 
 static int64_t add_ranks(const topk_planner *self, int64_t row_capacity) {
@@ -78,8 +82,14 @@ static int64_t room_for_candidates(const topk_planner *self) {
 }
 
 typedef struct guessing {
-    int64_t groups, stride, capacity;
+    int64_t groups, stride;
 } guessing;
+
+static int64_t most_candidates(const topk_planner *self, guessing sample, double deviations) {
+    double most = rfi_most_survivors(self->problem->most_wanted, sample.stride, sample.groups,
+                                     RFI_SIEVE_DEVIATIONS, deviations);
+    return rfi_max((int64_t)fmin(most, (double)self->longest), 1);
+}
 
 /* Takes the sparsest sample, up to the policy's, whose candidates fit. */
 static guessing plan_guess(const topk_planner *self) {
@@ -91,20 +101,20 @@ static guessing plan_guess(const topk_planner *self) {
     bool is_busy = self->rows > self->gpu->multiprocessors;
     groups = rfi_clamp(rfi_power_of_two_above(groups), 128,
                        is_busy ? policy.busy_groups : TOPK_GUESS_MOST_THREADS);
-    groups = rfi_or_else(self->forced.groups, groups);
     int64_t densest = rfi_densest_stride(k, groups);
     for (stride = rfi_max(rfi_or_else(self->forced.stride, stride), densest);;
          stride = rfi_max(stride * 3 / 4, densest)) {
-        double most = rfi_most_survivors(k, stride, groups, policy.deviations);
-        int64_t capacity = rfi_max((int64_t)fmin(most, (double)self->longest), 1);
-        if (capacity <= room_for_candidates(self) || stride == densest)
-            return (guessing){groups, stride, capacity};
+        guessing sample = {groups, stride};
+        if (most_candidates(self, sample, policy.least_deviations) <= room_for_candidates(self) ||
+            stride == densest)
+            return sample;
     }
 }
 
 bool rfi_topk_sieve_fits(const topk_planner *self) {
     return self->rows <= INT32_MAX && !self->problem->segments.offsets.size &&
-           plan_guess(self).capacity <= room_for_candidates(self);
+           most_candidates(self, plan_guess(self), policy.least_deviations) <=
+               room_for_candidates(self);
 }
 
 /* A tile of the sieve, or of the writes, has this many rows. */
@@ -112,27 +122,29 @@ static int64_t tile_rows(const topk_planner *self) {
     return rfi_min(topk_neighbouring_rows(self), TOPK_SIEVE_MOST_ROWS);
 }
 
-static void add_sifting(const topk_planner *self) {
+/* Returns how many of a row's tiles a block takes. The hits of `most` are likely to fit. */
+static int64_t block_tiles(const topk_planner *self, int64_t groups, int64_t row_tiles,
+                           int64_t most) {
+    int64_t wave = (int64_t)TOPK_SIEVE_BLOCKS * self->gpu->multiprocessors;
+    int64_t tiles = rfi_divide_up(row_tiles, rfi_max(wave / groups, 1));
+    if (tiles > rfi_min(policy.one_wave_tiles, most))
+        tiles = rfi_divide_up(groups * row_tiles, policy.waves * wave);
+    return rfi_max(rfi_min(tiles, most), 1);
+}
+
+static void add_sifting(const topk_planner *self, int64_t candidates) {
     rfi_type type = self->problem->type;
     int64_t rows = tile_rows(self), members = TOPK_SIEVE_THREADS / rows;
     int64_t groups = rfi_divide_up(self->rows, rows), length = members * topk_sieve_items(type);
     int64_t row_tiles = rfi_max(rfi_divide_up(self->longest, length), 1);
-    /* An odd room starts the rows in different banks. A block takes as many tiles as are likely to
-     * fit it, as long as that leaves a few waves of blocks. */
-    int64_t room = (TOPK_SIEVE_WAITING / rows - 1) | 1;
-    int64_t tiles = room * row_tiles / self->sieve.candidates.row_capacity;
-    int64_t wave = (int64_t)TOPK_SIEVE_BLOCKS * self->gpu->multiprocessors;
-    tiles =
-        rfi_clamp(rfi_min(tiles, rfi_divide_up(groups * row_tiles,
-                                               rfi_or_else(self->forced.dev, policy.waves) * wave)),
-                  1, policy.most_tiles);
+    int64_t room = (TOPK_SIEVE_WAITING / rows - 1) | 1; /* The rows start in different banks. */
+    int64_t tiles = block_tiles(self, groups, row_tiles, room * row_tiles / candidates);
     topk_sieve_settings settings = {.sieve = self->sieve,
                                     .rows = (uint32_t)rows,
                                     .members = (uint32_t)members,
                                     .row_groups = (uint32_t)groups,
                                     .tiles = (uint32_t)tiles,
-                                    .room = (uint32_t)room,
-                                    .prefetched = (uint32_t)rfi_or_else(self->forced.sigma, 2) - 1};
+                                    .room = (uint32_t)room};
     rfi_add_step(self->plan, (rfi_variant){&sieve_kernel, {type}},
                  groups * rfi_divide_up(row_tiles, tiles), TOPK_SIEVE_THREADS, &settings,
                  sizeof settings)
@@ -142,13 +154,17 @@ static void add_sifting(const topk_planner *self) {
 rf_status rfi_topk_plan_sieve(topk_planner *self) {
     guessing sample = plan_guess(self);
     self->sieve.windows_offset = rfi_add_workspace(self->plan, self->rows * TOPK_WINDOW_BYTES);
-    self->sieve.candidates = rfi_topk_add_lists(self, sample.capacity);
+    int64_t likely = most_candidates(self, sample, policy.least_deviations);
+    int64_t safe = most_candidates(self, sample, policy.safe_deviations);
+    self->sieve.candidates =
+        rfi_topk_add_lists(self, rfi_clamp(room_for_candidates(self), likely, safe));
+    self->candidates = most_candidates(self, sample, 0);
     self->writes_columns = should_write_columns(self);
     topk_guess_settings guess = {self->sieve, (uint32_t)sample.stride,
                                  tile_rows(self) > 1 ? 0 : (uint32_t)rfi_log2(policy.run)};
     rfi_add_step(self->plan, (rfi_variant){&guess_kernel, {self->problem->type}}, self->rows,
                  (int32_t)sample.groups, &guess, sizeof guess);
-    add_sifting(self);
+    add_sifting(self, likely);
     return rfi_topk_plan_teams(self, rfi_topk_choose_team(self));
 }
 

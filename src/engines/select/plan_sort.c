@@ -1,5 +1,4 @@
-/* Plans the strategy radix, in which the sorting engine sorts whole rows and writes their first k.
- */
+/* Plans the strategy radix: the sorting engine sorts whole rows, and writes their first k. */
 #include "engines/select/geometry.h"
 #include "engines/select/planner.h"
 #include "engines/sort/sort.h"
@@ -7,10 +6,10 @@
 static const struct {
     int32_t share, short_share, short_length, lane_k;
 } policy = {
-    .share = 3,       /* Sorting the whole row wins above a k of one in this many, */
-    .short_share = 4, /* or one in this many */
+    .share = 3,           /* Sorting the whole row wins above a k of one in this many, */
+    .short_share = 4,     /* or one in this many */
     .short_length = 1024, /* of a row up to this long. */
-    .lane_k = 16,     /* Up to this k, a lane selects as much as half a row faster. */
+    .lane_k = 16,         /* Up to this k, a lane selects as much as half a row faster. */
 };
 
 static sort_problem whole_rows(const topk_problem *problem) {
@@ -43,7 +42,9 @@ static bool fits_the_workspace(const topk_planner *self) {
 
 bool rfi_topk_suits_sorting(const topk_planner *self) {
     int64_t length = self->longest, k = rfi_min(self->problem->k, length);
-    int64_t share = k <= policy.lane_k ? 2 : length <= policy.short_length ? policy.short_share : policy.share;
+    int64_t share = k <= policy.lane_k              ? 2
+                    : length <= policy.short_length ? policy.short_share
+                                                    : policy.share;
     return k * share > length && !obstacle_in(self->problem) && fits_the_workspace(self);
 }
 

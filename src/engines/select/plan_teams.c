@@ -71,7 +71,7 @@ static const policy hopper_policy = {
                .prefetch_bytes = 128 << 10,
                .run = SHORT_RUN},
               {.part_bytes = INT64_MAX,
-               .threads = 1024,
+               .threads = 512,
                .stages = 2,
                .samples = 2048,
                .max_stride = 512,
@@ -205,8 +205,10 @@ static bool fit_list(const topk_planner *self, team *shape, int64_t longest, int
     double deviations = resident > 1 ? crowded_deviations : alone_deviations;
     shape->lists_all = true;
     for (stride = rfi_max(stride, densest);; stride = rfi_max(stride * 3 / 4, densest)) {
-        double survivors = rfi_most_survivors(k, stride, shape->threads, deviations);
-        double safely = rfi_most_survivors(k, stride, shape->threads, safe_deviations);
+        double survivors =
+            rfi_most_survivors(k, stride, shape->threads, RFI_GUESS_DEVIATIONS, deviations);
+        double safely =
+            rfi_most_survivors(k, stride, shape->threads, RFI_GUESS_DEVIATIONS, safe_deviations);
         survivors = fmax(survivors, fmin(safely, (double)(CHEAP_SURVIVORS * shape->threads)));
         survivors = fmin(survivors, (double)longest);
         shape->capacity = rfi_round_up(rfi_max((int64_t)survivors, 2 * shape->threads), 32);
@@ -232,8 +234,7 @@ static team shape_radix_select(const topk_planner *self, team shape, workload wo
     shape.stages = 0;
     shape.capacity = rfi_round_up(
         rfi_min(work.longest, rfi_max(k + boundary / 2, work.alone ? 2 * boundary : 0)), 32);
-    shape.lists_all = self->sieve.candidates.row_capacity > 0 &&
-                      resident_blocks(self, &shape) > 0 &&
+    shape.lists_all = self->candidates > 0 && resident_blocks(self, &shape) > 0 &&
                       (k < boundary || self->problem->order != TOPK_ANY_ORDER);
     shape.capacity = shape.lists_all ? rfi_max(shape.capacity, 32) : boundary;
     shape.sample_stride = rfi_max(rfi_densest_stride(k, shape.threads),
@@ -245,11 +246,12 @@ static team shape_radix_select(const topk_planner *self, team shape, workload wo
 static team shape_team(const topk_planner *self, team shape, workload work) {
     const topk_overrides *forced = &self->forced;
     const policy *rules = policy_of(self);
-    bool is_sieved = self->sieve.candidates.row_capacity > 0;
+    bool is_sieved = self->candidates > 0;
     int64_t k = rfi_min(self->problem->k, work.longest);
     int64_t part_bytes = work.typical * self->element_bytes / shape.blocks;
     const block_policy *row = work.alone ? rules->alone : rules->crowded;
-    while (row->part_bytes < rfi_max(part_bytes, RESULT_BYTES * k))
+    int64_t survivors = work.alone ? rfi_max(k, self->candidates / shape.blocks) : k;
+    while (row->part_bytes < rfi_max(part_bytes, RESULT_BYTES * survivors))
         row++;
 
     int64_t resident = work.alone ? 1 : 2, threads = row->threads;
@@ -302,8 +304,7 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
                                    .stages = (uint32_t)shape->stages,
                                    .capacity = (uint32_t)shape->capacity,
                                    .lists_all = shape->lists_all,
-                                   .bounding_lanes =
-                                       (uint8_t)(shape->bounding_lanes + (self->forced.dev == 1)),
+                                   .bounding_lanes = (uint8_t)shape->bounding_lanes,
                                    .sample_stride = (uint32_t)shape->sample_stride,
                                    .run_bits = (uint32_t)rfi_log2(shape->sample_run),
                                    .prefetch_bytes = (uint32_t)shape->prefetch_bytes,
@@ -325,16 +326,15 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
 
 /* After the sieve, the teams read only its candidates. */
 static int64_t bytes_read(const topk_planner *self) {
-    int64_t candidates = rfi_min(self->sieve.candidates.row_capacity, 2 * self->problem->k);
-    return candidates > 0 ? topk_rank_bytes(self, candidates) : self->typical * self->element_bytes;
+    return rfi_or_else(topk_rank_bytes(self, self->candidates),
+                       self->typical * self->element_bytes);
 }
 
 /* Candidates that fit a block's list are not worth dividing. */
 static int64_t most_parts(const topk_planner *self) {
     const policy *rules = policy_of(self);
-    int64_t least = self->sieve.candidates.row_capacity > 0
-                        ? topk_rank_bytes(self, rules->boundary_capacity)
-                        : rules->min_part_bytes;
+    int64_t least = self->candidates > 0 ? topk_rank_bytes(self, rules->boundary_capacity)
+                                         : rules->min_part_bytes;
     return bytes_read(self) / least;
 }
 
@@ -343,9 +343,12 @@ static int64_t most_parts(const topk_planner *self) {
  * side by side. */
 static int64_t cluster_blocks(const topk_planner *self) {
     int64_t blocks = rfi_cluster_blocks(self->gpu, self->rows);
-    /* Long rows that would leave many multiprocessors idle do better with two blocks on some. */
+    /* Long rows that would leave many multiprocessors idle do better with two blocks on some. So do
+     * those whose second wave would be mostly empty. */
+    int64_t wave = 2 * (int64_t)self->gpu->multiprocessors;
+    bool ends_idle = self->rows > wave && 2 * self->rows <= 3 * wave;
     if (blocks == 1 && bytes_read(self) >= policy_of(self)->long_row_bytes)
-        blocks = rfi_min(2 * self->gpu->multiprocessors / self->rows, self->gpu->max_cluster);
+        blocks = rfi_min(ends_idle ? 2 : wave / self->rows, self->gpu->max_cluster);
     return rfi_min(blocks, most_parts(self));
 }
 
@@ -376,13 +379,12 @@ static int64_t bounding_lanes(int64_t k, int64_t warps) {
 static team try_to_stage(const topk_planner *self, team shape, workload work) {
     const topk_problem *problem = self->problem;
     if (shape.kind != RFI_TEAM_CLUSTER || shape.stages == 0 || problem->mask.size ||
-        problem->x.step != problem->x.size || (self->forced.dev & 16))
+        problem->x.step != problem->x.size)
         return shape;
     int64_t most = rfi_min(2 * self->element_bytes, 8);
     int64_t in_block = rfi_divide_up(rfi_topk_row_vectors(self, self->longest), shape.blocks);
     team staged = shape;
-    /* More threads only repeat each other's arithmetic, unless they shorten a thread's run of hits.
-     */
+    /* More threads only repeat each other's arithmetic, unless they shorten a run of hits. */
     staged.threads =
         rfi_max(rfi_power_of_two_above(rfi_divide_up(in_block, most)), in_block > 512 ? 512 : 256);
     staged.threads = rfi_or_else(self->forced.threads, staged.threads);

@@ -9,7 +9,7 @@
 /* A forced strategy may override these, for tuning. 0 leaves the policy's value. */
 typedef struct topk_overrides {
     int32_t blocks, threads, stages, stride, run, vectors, chunk_bytes, prefetch_bytes,
-        short_length, medium_length, dev, sigma, groups;
+        short_length, medium_length;
 } topk_overrides;
 
 typedef struct topk_planner {
@@ -22,6 +22,7 @@ typedef struct topk_planner {
     int64_t typical; /* This length is the mean with offsets, and otherwise the longest. */
     bool is_plain;
     topk_sieve sieve;                  /* The teams read its candidates, if there are any. */
+    int64_t candidates;                /* A row then usually has fewer than this. */
     topk_lists spill;                  /* The first team that needs to spill sets this. */
     bool needs_merges, writes_columns; /* These are the two reasons to spill. */
 } topk_planner;
@@ -47,6 +48,9 @@ void rfi_topk_plan_pairs(const topk_planner *self);
 void rfi_topk_plan_lanes(const topk_planner *self);
 void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing);
 bool rfi_topk_lanes_can_stage(const topk_planner *self);
+
+/* Returns how many threads the lanes have in all. They may split columns among several. */
+int64_t rfi_topk_lane_threads(const topk_planner *self);
 
 /* Returns how many vectors a row of this length may touch. */
 int64_t rfi_topk_row_vectors(const topk_planner *self, int64_t length);

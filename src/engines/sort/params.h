@@ -84,8 +84,8 @@ typedef struct sort_settings {
     uint32_t digit;          /* The step sorts by this digit, or counts from it. */
     uint32_t counted_digits; /* The histograms hold this many digits at a time. */
     uint32_t second_list;
-    uint32_t most_long;      /* Valid offsets cannot give more long segments, */
-    uint32_t most_tiles;     /* or more tiles. */
+    uint32_t most_long;  /* Valid offsets cannot give more long segments, */
+    uint32_t most_tiles; /* or more tiles. */
 
     /* Queue c, from 1 up, takes the entries from queue_entries >> c to queue_entries >> (c - 1).
      * Its segments are longer than items * 2^(c - 1), so they fit unless they overlap. */

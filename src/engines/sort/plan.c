@@ -23,8 +23,7 @@ static const rfi_kernel count_kernel = {
 static const rfi_kernel radix_kernel = {
     .name = "sort_radix",
     .source = RFI_EMBEDDED("engines/sort/gpu/radix.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_INDEXED", "SPEC_THREADS", "SPEC_ITEMS", 
-                  "SPEC_DEV"},
+    .constants = {"SPEC_TYPE", "SPEC_INDEXED", "SPEC_THREADS", "SPEC_ITEMS"},
 };
 
 static const struct {
@@ -49,7 +48,7 @@ static const struct {
     int32_t many_elements, long_length, roomy_bytes, few_tiles_items;
 } radix_policy = {
     .items = 32,      /* A thread holds this many elements, which takes 128 registers. */
-    .wide_items = 24, /* This replaces it for keys of 64 bits. */
+    .wide_items = 20, /* This replaces it for keys of 64 bits. */
 
     /* A multiprocessor has one block, in place of two smaller ones, only for so many elements, in
      * rows so long, with so much shared memory. */
@@ -61,7 +60,7 @@ static const struct {
 
 /* A forced strategy may override these, for tuning. 0 leaves the policy's value. */
 typedef struct overrides {
-    int32_t items, queue_threads, tile_threads, tile_items, batch;
+    int32_t items, queue_threads, tile_threads, tile_items;
 } overrides;
 
 #define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
@@ -70,7 +69,6 @@ static const rfi_knob knobs[] = {
     KNOB(queue_threads, 32, SORT_MOST_THREADS, true),
     KNOB(tile_threads, SORT_RADIX, SORT_PASS_THREADS, true),
     KNOB(tile_items, 8, 32, false),
-    KNOB(batch, 1, 1023, false),
     {0},
 };
 
@@ -163,7 +161,8 @@ static void shape_tiles(planner *self) {
     self->settings.tile = (uint32_t)(self->tile_threads * self->tile_items);
 }
 
-/* Tells whether an output's rows, taken together, fill a range of memory that starts at its data. */
+/* Tells whether an output's rows, taken together, fill a range of memory that starts at its data.
+ */
 static bool is_dense(const sort_problem *problem, const rfi_operand *output) {
     const rfi_rows *rows = &problem->segments.rows;
     int64_t last = (problem->segments.row_length - 1) * output->step;
@@ -226,10 +225,9 @@ static void add_radix_passes(planner *self) {
     int64_t resident = rfi_min(rfi_blocks_in_shared_memory(self->gpu, radix_bytes(self)),
                                SORT_PASS_THREADS / threads);
     rfi_variant count = {&count_kernel, {problem->type, (int32_t)settings->counted_digits}};
-    rfi_variant pass = {&radix_kernel,
-                        {problem->type, problem->indices.size > 0, (int32_t)threads,
-                         (int32_t)self->tile_items, 
-                         (int32_t)self->forced.batch}};
+    rfi_variant pass = {
+        &radix_kernel,
+        {problem->type, problem->indices.size > 0, (int32_t)threads, (int32_t)self->tile_items}};
     for (; settings->digit < (uint32_t)problem->x.size; settings->digit++) {
         if (settings->digit % settings->counted_digits == 0)
             add_step(self, count, rfi_min(settings->most_tiles, 2 * multiprocessors),
@@ -255,8 +253,7 @@ static rf_status plan_radix(planner *self) {
     settings->row_tiles = (uint32_t)tiles;
     rfi_add_zeroed_workspace(self->plan, sizeof(sort_header));
     add_radix_tables(self, rows, rows * (tiles - 1));
-    settings->lists_offset =
-        rfi_add_workspace(self->plan, lists_bytes(self));
+    settings->lists_offset = rfi_add_workspace(self->plan, lists_bytes(self));
     add_radix_passes(self);
     return RF_OK;
 }
@@ -280,9 +277,8 @@ static rf_status plan_ragged(planner *self) {
         shape_tiles(self);
         add_radix_tables(self, most_long, total / settings->tile);
     }
-    settings->lists_offset =
-        rfi_add_workspace(self->plan, rfi_max(8 * settings->queue_entries,
-                                              most_long > 0 ? lists_bytes(self) : 0));
+    settings->lists_offset = rfi_add_workspace(
+        self->plan, rfi_max(8 * settings->queue_entries, most_long > 0 ? lists_bytes(self) : 0));
     if (count > 0)
         add_step(self, (rfi_variant){.kernel = &route_kernel},
                  rfi_divide_up(count, SORT_ROUTE_THREADS), SORT_ROUTE_THREADS, 0);

@@ -102,7 +102,8 @@ static uint32_t most_listed(int64_t length, block_policy shape, int64_t draws) {
     if (length <= shape.capacity)
         return (uint32_t)length;
     int64_t stride = rfi_divide_up(length, draws * shape.threads), k = 0;
-    while (rfi_most_survivors(2 * k + 16, stride, shape.threads, 2) <= shape.capacity)
+    while (rfi_most_survivors(2 * k + 16, stride, shape.threads, RFI_GUESS_DEVIATIONS, 2) <=
+           shape.capacity)
         k = 2 * k + 16;
     return (uint32_t)k;
 }

@@ -66,8 +66,7 @@ RFI_INLINE uint32_t mark_floats(rfi_type type, bool smallest, uint32_t hits, uin
 #endif
 }
 
-/* Tells whether this key and the next are both those of numbers, for which a float compare serves.
- */
+/* Tells whether this key and the next are both numbers', for which a float compare serves. */
 RFI_INLINE bool can_compare_floats(rfi_type type, uint64_t key, uint64_t flip) {
     uint32_t infinity = (uint32_t)rfi_types[type].highest;
     uint32_t worst_number = (uint32_t)rfi_sign_bit(type) - infinity - (flip != 0);

@@ -72,10 +72,10 @@ typedef struct group_counts {
 } group_counts;
 
 RFI_INLINE group_counts expect_groups(uint32_t groups, uint32_t draws_per_group, uint32_t wanted,
-                                      uint32_t length) {
+                                      uint32_t length, int32_t deviations) {
     float missed = exp2f(draws_per_group * __log2f(1 - __fdividef(wanted, length)));
     float mean = groups * (1 - missed), variance = mean * missed + 1e-6f;
-    float margin = RFI_GUESS_DEVIATIONS * variance * rsqrtf(variance) + RFI_GUESS_EXTRA;
+    float margin = deviations * variance * rsqrtf(variance) + RFI_GUESS_EXTRA;
     group_counts counts = {(uint32_t)fmaxf(mean - margin, 0),
                            min((uint32_t)(mean + margin), wanted)};
     return counts;
@@ -139,15 +139,14 @@ RFI_INLINE uint32_t count_draws(uint32_t length, uint32_t wanted, uint32_t threa
  * wanted. */
 RFI_INLINE rank_range estimate_window(rfi_type type, const ranked_row *row, uint32_t wanted,
                                       uint32_t stride, uint32_t run_bits, rank_range *scratch) {
+    /* The candidates for so few results seldom need a histogram, and so a close best. */
+    enum { FEW_RESULTS = 2048 };
     uint32_t length = row_length(row), draws = count_draws(length, wanted, blockDim.x, stride);
-    enum {
-        FEW_RESULTS = 2048
-    }; /* Their candidates seldom need a histogram, and so a close best. */
     rank_range window = {NO_RANK, top_rank(type)};
     if (draws == 0)
         return window;
     rank mine = best_of_draws(type, row, plan_draws(length, draws, run_bits, 0, 1));
-    group_counts expected = expect_groups(blockDim.x, draws, wanted, length);
+    group_counts expected = expect_groups(blockDim.x, draws, wanted, length, RFI_SIEVE_DEVIATIONS);
     rank best = best_of_threads(is_wide(type), mine, scratch);
     if (expected.most <= blockDim.x)
         window.worst = bisect_threads(type, mine, best, expected.most);

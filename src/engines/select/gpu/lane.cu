@@ -2,8 +2,9 @@
  * registers: it sorts each next few elements by a network, and merges them in. No lane waits for
  * another, and the time does not depend on the data.
  *
- * Rows that are neighbouring columns in memory are read where they lie. Dense rows, whose accesses
- * would not be coalesced, go through shared memory, and so do their results. */
+ * Dense rows, whose accesses would not be coalesced, are staged in shared memory, and so are their
+ * results. Rows that are neighbouring columns in memory are read where they lie. If those are few
+ * or long, each is split among some members of the block, which merge their best at the end. */
 #include "cuda/device/cp_async.cuh"
 #include "cuda/device/vector.cuh"
 #include "engines/select/gpu/results.cuh"
@@ -16,8 +17,23 @@ RFI_INLINE uint32_t in_flight(int32_t items) {
     return max(items, 16);
 }
 
-RFI_INLINE uint32_t tie_for(const topk_problem *problem, uint32_t position) {
-    return position * (problem->later_wins ? 1 : -1) + (problem->later_wins ? 1 : ENTRY_TIE_MASK);
+/* This is what one lane reads of a row: all of it, or the elements of one member. */
+typedef struct stripe {
+    rfi_line x, mask;
+    uint32_t length;
+    tie_rule ties; /* This gives an entry's tie-break from its number in the stripe. */
+} stripe;
+
+/* The row's 2^member_bits members take its elements in turn. */
+RFI_INLINE stripe stripe_of(const topk_problem *problem, const topk_segment *row, uint32_t member,
+                            uint32_t member_bits) {
+    uint32_t members = 1 << member_bits;
+    stripe own = {rfi_line_from(row->x, member), rfi_line_from(row->mask, member),
+                  (row->length + members - 1 - member) >> member_bits,
+                  problem->later_wins ? tie_rule{members, 1 + member}
+                                      : tie_rule{-members, ENTRY_TIE_MASK - member}};
+    own.x.step <<= member_bits, own.mask.step <<= member_bits;
+    return own;
 }
 
 /* An absent entry gives NO_POSITION. */
@@ -28,7 +44,7 @@ RFI_INLINE uint32_t position_in(const topk_problem *problem, entry found) {
 
 /* Merges the elements from `first` into the best. With `is_full`, all of them are present. */
 RFI_INLINE void merge_elements(rfi_type type, int32_t items, bool is_full,
-                               const topk_problem *problem, const topk_segment *row, uint32_t first,
+                               const topk_problem *problem, const stripe *row, uint32_t first,
                                entry *best) {
     uint32_t count = is_full ? in_flight(items) : min(row->length - first, in_flight(items));
     uint32_t present = UINT32_MAX >> (32 - count);
@@ -48,7 +64,7 @@ RFI_INLINE void merge_elements(rfi_type type, int32_t items, bool is_full,
 #pragma unroll
         for (uint32_t i = 0; i < items; i++) {
             uint64_t key = quick_key(type, bits[begin + i], problem->flip);
-            uint32_t tie = tie_for(problem, first + begin + i);
+            uint32_t tie = tie_at(row->ties, first + begin + i);
             batch[i] = present >> (begin + i) & 1 ? make_entry(type, key, tie) : no_entry();
         }
         sort_in_lane(type, batch, items);
@@ -56,16 +72,16 @@ RFI_INLINE void merge_elements(rfi_type type, int32_t items, bool is_full,
     }
 }
 
-/* Fills `best` with the row's best `items`, in order. */
-RFI_INLINE void find_best(rfi_type type, int32_t items, const topk_problem *problem,
-                          const topk_segment *row, entry *best) {
+/* Fills `best` with the stripe's best `items`, in order. */
+RFI_INLINE void find_best(rfi_type type, int32_t items, const topk_problem *problem, stripe row,
+                          entry *best) {
     uint32_t first = 0;
     RFI_ROLLED
-    for (; first + in_flight(items) <= row->length && !row->mask.size; first += in_flight(items))
-        merge_elements(type, items, true, problem, row, first, best);
+    for (; first + in_flight(items) <= row.length && !row.mask.size; first += in_flight(items))
+        merge_elements(type, items, true, problem, &row, first, best);
     RFI_ROLLED
-    for (; first < row->length; first += in_flight(items))
-        merge_elements(type, items, false, problem, row, first, best);
+    for (; first < row.length; first += in_flight(items))
+        merge_elements(type, items, false, problem, &row, first, best);
 }
 
 /* Gives the results' positions in the problem's order, and NO_POSITION for the padding. */
@@ -82,15 +98,12 @@ RFI_INLINE void order_positions(int32_t items, const topk_problem *problem, cons
         positions[i] = earliest[i].words[0] ^ NO_POSITION;
 }
 
-RFI_INLINE void select_in_place(rfi_type type, int32_t items, const topk_problem *problem,
-                                const rfi_context *context, int64_t number) {
+RFI_INLINE void write_best(rfi_type type, int32_t items, const topk_problem *problem,
+                           const topk_segment *row, const entry *best) {
     int32_t size = rfi_size_of(type);
-    topk_segment row = open_segment(size, false, problem, context, number, true);
-    entry best[TOPK_LANE_MAX_K] = {};
     uint32_t positions[TOPK_LANE_MAX_K];
-    find_best(type, items, problem, &row, best);
-    order_positions(items, problem, best, row.wanted, positions);
-    topk_output output = topk_open_output(size, false, problem, &row);
+    order_positions(items, problem, best, row->wanted, positions);
+    topk_output output = topk_open_output(size, false, problem, row);
 #pragma unroll
     for (int32_t slot = 0; slot < items && slot < problem->k; slot++) {
         uint32_t position = positions[slot];
@@ -102,6 +115,58 @@ RFI_INLINE void select_in_place(rfi_type type, int32_t items, const topk_problem
         else
             write_result(type, problem, &output, slot, {entry_key(type, best[slot]), position});
     }
+}
+
+RFI_INLINE void select_alone(rfi_type type, int32_t items, const topk_problem *problem,
+                             const rfi_context *context, int64_t number) {
+    topk_segment row = open_segment(rfi_size_of(type), false, problem, context, number, true);
+    entry best[TOPK_LANE_MAX_K] = {};
+    find_best(type, items, problem, stripe_of(problem, &row, 0, 0), best);
+    write_best(type, items, problem, &row, best);
+}
+
+/* The whole block calls this. In each round the upper half of a row's members hand their best to
+ * the lower half. A thread's words lie a block apart, each in its own bank. */
+RFI_INLINE void merge_members(rfi_type type, int32_t items, const topk_lane_settings *settings,
+                              uint32_t member, uint32_t *shared, entry *best) {
+    const int32_t words = entry_words(type);
+    RFI_ROLLED
+    for (uint32_t half = 1 << settings->member_bits >> 1; half > 0; half /= 2) {
+#pragma unroll
+        for (int32_t i = 0; i < items * words; i++)
+            if (member - half < half)
+                shared[i * blockDim.x + threadIdx.x] = best[i / words].words[i % words];
+        __syncthreads();
+        if (member >= half)
+            continue;
+        entry others[TOPK_LANE_MAX_K] = {};
+#pragma unroll
+        for (int32_t i = 0; i < items * words; i++)
+            others[i / words].words[i % words] =
+                shared[i * blockDim.x + threadIdx.x + half * settings->columns];
+        keep_greater_half(type, best, others, items);
+    }
+}
+
+/* The whole block calls this. Neighbouring threads take neighbouring columns. */
+RFI_INLINE void select_split(rfi_type type, int32_t items, const topk_problem *problem,
+                             const topk_lane_settings *settings, const rfi_context *context,
+                             uint32_t *shared) {
+    uint32_t turn = threadIdx.x / settings->columns, group = turn >> settings->member_bits;
+    uint32_t member = turn - (group << settings->member_bits);
+    int64_t number = (block_number() * settings->groups + group) * settings->columns +
+                     threadIdx.x % settings->columns;
+    bool has_row = group < settings->groups && number < problem->segments.rows.count;
+    topk_segment row = {};
+    entry best[TOPK_LANE_MAX_K] = {};
+    if (has_row) {
+        row = open_segment(rfi_size_of(type), false, problem, context, number, member == 0);
+        find_best(type, items, problem, stripe_of(problem, &row, member, settings->member_bits),
+                  best);
+    }
+    merge_members(type, items, settings, has_row ? member : UINT32_MAX, shared, best);
+    if (has_row && member == 0)
+        write_best(type, items, problem, &row, best);
 }
 
 /* The warp copies `count` dense rows from `first`, which starts a vector. */
@@ -133,7 +198,7 @@ RFI_INLINE void select_staged(rfi_type type, int32_t items, const topk_problem *
         row.x.first = shared + lane_index() * settings->row_bytes;
         entry best[TOPK_LANE_MAX_K] = {};
         uint32_t positions[TOPK_LANE_MAX_K];
-        find_best(type, items, problem, &row, best);
+        find_best(type, items, problem, stripe_of(problem, &row, 0, 0), best);
         order_positions(items, problem, best, row.wanted, positions);
 #pragma unroll
         for (int32_t slot = 0; slot < items && slot < k; slot++)
@@ -157,7 +222,7 @@ RFI_INLINE void select_staged(rfi_type type, int32_t items, const topk_problem *
 
 #include "constants.h"
 
-KERNEL(TOPK_LANE_THREADS, 1)
+KERNEL(SPEC_FORM == TOPK_SPLIT ? TOPK_SPLIT_MOST_THREADS(SPEC_TYPE) : TOPK_LANE_THREADS, 1)
 topk_lane(PARAMETER topk_problem problem, PARAMETER topk_lane_settings settings,
           PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char shared[];
@@ -165,9 +230,11 @@ topk_lane(PARAMETER topk_problem problem, PARAMETER topk_lane_settings settings,
     int64_t first = block_number() * blockDim.x + warp * WARP_SIZE;
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (SPEC_STAGED && first < problem.segments.rows.count)
+    if (SPEC_FORM == TOPK_STAGED && first < problem.segments.rows.count)
         select_staged(SPEC_TYPE, SPEC_ITEMS, &problem, &settings, first,
                       shared + warp * settings.warp_bytes);
-    if (!SPEC_STAGED && first + lane_index() < problem.segments.rows.count)
-        select_in_place(SPEC_TYPE, SPEC_ITEMS, &problem, &context, first + lane_index());
+    if (SPEC_FORM == TOPK_ALONE && first + lane_index() < problem.segments.rows.count)
+        select_alone(SPEC_TYPE, SPEC_ITEMS, &problem, &context, first + lane_index());
+    if (SPEC_FORM == TOPK_SPLIT)
+        select_split(SPEC_TYPE, SPEC_ITEMS, &problem, &settings, &context, (uint32_t *)shared);
 }

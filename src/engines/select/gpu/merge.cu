@@ -83,7 +83,8 @@ RFI_INLINE void write_chunk(rfi_type type, const topk_problem *problem, int64_t 
 
 #include "constants.h"
 
-KERNEL(SPEC_SORTS ? 2 * TOPK_MERGE_THREADS : TOPK_MERGE_THREADS, SPEC_SORTS ? 2 : 3)
+KERNEL(SPEC_SORTS ? 2 * TOPK_MERGE_THREADS : TOPK_MERGE_THREADS,
+       SPEC_SORTS || TOPK_IS_WIDE(SPEC_TYPE) ? 2 : 3)
 topk_merge(PARAMETER topk_problem problem, PARAMETER topk_merge_settings settings,
            PARAMETER rfi_context context) {
     extern __shared__ __align__(16) char shared[];

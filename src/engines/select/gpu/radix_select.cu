@@ -197,7 +197,8 @@ RFI_INLINE void select_segment(rfi_type type, team_block *self, const topk_segme
 
 #include "constants.h"
 
-KERNEL(TOPK_RESIDENT_THREADS(SPEC_TYPE, SPEC_FORM), 1)
+/* The loop over a queue needs the registers of a wide type. */
+KERNEL(TOPK_RESIDENT_THREADS(SPEC_FORM == TOPK_QUEUED ? RFI_UINT64 : SPEC_TYPE, SPEC_FORM), 1)
 topk_radix_select(PARAMETER topk_problem problem, PARAMETER topk_team_settings settings,
                   PARAMETER rfi_context context) {
     __shared__ block_state state;

@@ -85,7 +85,7 @@ RFI_INLINE void write_best(rfi_type type, team_block *self, tie_rule ties, survi
 RFI_INLINE void select_segment(rfi_type type, int32_t staged_vectors, team_block *self,
                                const topk_segment *segment) {
     ranked_row row = rank_segment(type, self->problem, segment);
-    if (staged_vectors == 0 && !self->settings->bounding_lanes)
+    if (staged_vectors == 0)
         row.elements = from_line(rfi_size_of(type), row.elements);
     uint32_t wanted = segment->wanted;
     if (wanted > 0)

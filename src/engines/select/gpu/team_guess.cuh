@@ -50,7 +50,8 @@ RFI_INLINE rank_range start_and_guess(rfi_type type, team_block *self, const ran
 
     rank mine = best_of_draws(type, row, pattern);
     start_pass(type, group, &self->tiles, row);
-    group_counts expected = expect_groups(blockDim.x, draws * blocks, wanted, length);
+    group_counts expected =
+        expect_groups(blockDim.x, draws * blocks, wanted, length, RFI_GUESS_DEVIATIONS);
     if (pooled)
         mine = pool_samples(type, self, mine);
     rank best = best_of_threads(is_wide(type), mine, self->state->scratch.warp_ranges);

@@ -56,8 +56,7 @@ RFI_INLINE void list_staged(rfi_type type, const team_block *self, const ranked_
             (const char *)(vectors.first + turn * vectors.stride) + bit % per * size;
         rank found =
             rank_element(type, row, rfi_load_bits(size, address), element - row->elements.begin);
-        /* The assembler would gather the lanes' plain additions, which takes longer than they do.
-         */
+        /* The assembler would gather the lanes' plain additions, which is slower. */
         uint32_t slot = atomicInc(&self->state->tally.listed, INT32_MAX);
         if (slot < self->settings->capacity)
             store_rank(is_wide(type), own_memory(type, self).ranks, slot, found);

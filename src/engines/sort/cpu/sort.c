@@ -96,7 +96,8 @@ static void sort_by_radix(sorting *work) {
 }
 
 /* This is sort_line for an operand that is never absent. */
-RFI_INLINE rfi_line line_at(const rfi_rows *rows, const rfi_operand *operand, sort_segment segment) {
+RFI_INLINE rfi_line line_at(const rfi_rows *rows, const rfi_operand *operand,
+                            sort_segment segment) {
     char *row = rfi_row_address(rows, operand, segment.row);
     return (rfi_line){row + segment.start * operand->step, operand->step, operand->size};
 }

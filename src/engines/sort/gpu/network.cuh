@@ -54,8 +54,8 @@ RFI_INLINE double as_float64(entry of) {
     return __hiloint2double(of.words[1], of.words[0]);
 }
 
-/* Returns the top word of the difference of two entries of three words. Those words have 16 bits, so
- * its sign compares the entries, in under half the instructions of a 128-bit comparison. */
+/* Returns the top word of the difference of two entries of three words. Those words have 16 bits,
+ * so its sign compares the entries, in under half the instructions of a 128-bit comparison. */
 RFI_INLINE int32_t top_of_difference(entry a, entry b) {
     int32_t top;
     asm("{ .reg .u32 unused; sub.cc.u32 unused, %1, %4; subc.cc.u32 unused, %2, %5;\n"

@@ -8,13 +8,13 @@
 #include "engines/sort/gpu/keys.cuh"
 #include "engines/sort/gpu/tiles.cuh"
 
-enum { MOST_ITEMS = 32, STORE_BATCH = 8 };
+enum { MOST_ITEMS = 32, STORE_BATCH = 4 };
 
 /* These are the kernel's constants. */
 typedef struct radix_variant {
     rfi_type type;
     bool is_indexed;
-    uint32_t threads, items, dev;
+    uint32_t threads, items;
 } radix_variant;
 
 typedef struct held_elements {
@@ -182,27 +182,10 @@ RFI_INLINE uint32_t keep_agreeing(uint32_t peers, uint32_t word, uint32_t bit) {
     return peers;
 }
 
-RFI_INLINE uint32_t keep_agreeing2(uint32_t peers, uint32_t word, uint32_t bit, uint32_t ones) {
-    asm volatile("{ .reg .pred a, b; .reg .b32 x, y;\n"
-                 "  and.b32 x, %1, %2; setp.ne.u32 a, x, 0; vote.sync.ballot.b32 x, a, 0xffffffff; @!a mad.lo.u32 x, x, %4, %4;\n"
-                 "  and.b32 y, %1, %3; setp.ne.u32 b, y, 0; vote.sync.ballot.b32 y, b, 0xffffffff; @!b mad.lo.u32 y, y, %4, %4;\n"
-                 "  lop3.b32 %0, %0, x, y, 0x80; }"
-                 : "+r"(peers)
-                 : "r"(word), "r"(bit), "r"(2 * bit), "r"(ones));
-    return peers;
-}
-
 /* Returns the lanes whose digit equals this lane's. A ballot for each bit is faster than the match
  * instruction, which takes a turn for each distinct value. */
-RFI_INLINE uint32_t match_digit(radix_variant of, uint32_t digit) {
+RFI_INLINE uint32_t match_digit(uint32_t digit) {
     uint32_t peers = ALL_LANES;
-    if (of.dev & 2) {
-        uint32_t ones = -gridDim.z;
-#pragma unroll
-    for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 4)
-        peers = keep_agreeing2(peers, digit, bit, ones);
-    return peers;
-    }
 #pragma unroll
     for (uint32_t bit = 1; bit < SORT_RADIX; bit *= 2)
         peers = keep_agreeing(peers, digit, bit);
@@ -211,11 +194,12 @@ RFI_INLINE uint32_t match_digit(radix_variant of, uint32_t digit) {
 
 /* The warp moves its elements into the sorted tile, in order, so that the sort is stable. As each
  * register is freed it is loaded from the next tile, so memory is busy while the warp ranks. */
-RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *counters, held_elements *mine, tile_source next) {
+RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *counters,
+                                held_elements *mine, tile_source next) {
     const int32_t size = rfi_size_of(of.type);
 #pragma unroll
     for (int32_t i = 0; i < of.items; i++) {
-        uint32_t peers = match_digit(of, held_digit(mine, i));
+        uint32_t peers = match_digit(held_digit(mine, i));
         uint32_t *counter = &counters[held_digit(mine, i)];
         uint32_t place = *counter + __popc(peers & lanes_before());
         __syncwarp();
@@ -225,9 +209,11 @@ RFI_INLINE void scatter_in_tile(radix_variant of, tile_tables tables, uint32_t *
         rfi_store_bits(size, tables.bits + place * size, mine->bits[i]);
         if (of.is_indexed)
             tables.positions[place] = mine->positions[i];
-        mine->bits[i] = load_item(i < next.bits_present, size, next.bits + i * WARP_SIZE * size, mine->bits[i]);
+        mine->bits[i] =
+            load_item(i < next.bits_present, size, next.bits + i * WARP_SIZE * size, mine->bits[i]);
         if (of.is_indexed)
-            mine->positions[i] = load_item(i < next.positions_present, 4, next.positions + i * WARP_SIZE * 4, mine->positions[i]);
+            mine->positions[i] = load_item(i < next.positions_present, 4,
+                                           next.positions + i * WARP_SIZE * 4, mine->positions[i]);
     }
 }
 
@@ -241,7 +227,7 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
     else
         ids = tile->ids;
     uint32_t count = tile->count, room = tile->room;
-    const uint32_t batch = index_size ? (of.dev & 4 ? 8 : 4) : 1;
+    const uint32_t batch = index_size ? STORE_BATCH : 1;
     RFI_ROLLED
     for (uint32_t first = threadIdx.x; first < count; first += batch * of.threads) {
         uint64_t bits[STORE_BATCH];
@@ -259,7 +245,7 @@ RFI_INLINE void store_items(radix_variant of, int32_t index_size, const sort_job
             rfi_store_bits(size, rfi_at(values, slots[i]), bits[i]);
             if (of.is_indexed)
                 rfi_store_bits(indices.size, rfi_at(indices, slots[i]),
-                           ids.size ? rfi_index_at(ids, positions[i]) : positions[i]);
+                               ids.size ? rfi_index_at(ids, positions[i]) : positions[i]);
         }
     }
 }
@@ -292,7 +278,7 @@ sort_radix(PARAMETER sort_problem problem, PARAMETER sort_settings settings,
     __shared__ radix_pass pass; /* It waits here, since registers are short. */
     __shared__ uint32_t shifts[SORT_RADIX], scratch[2 * WARP_SIZE];
     const sort_job job = {&problem, &settings, context.workspace};
-    const radix_variant of = {SPEC_TYPE, SPEC_INDEXED, SPEC_THREADS, SPEC_ITEMS, SPEC_DEV};
+    const radix_variant of = {SPEC_TYPE, SPEC_INDEXED, SPEC_THREADS, SPEC_ITEMS};
     uint32_t *positions = shared + SPEC_THREADS / WARP_SIZE * SORT_RADIX;
     const tile_tables tables = {shared, positions,
                                 (char *)(positions + SPEC_INDEXED * SPEC_THREADS * SPEC_ITEMS),

@@ -61,7 +61,7 @@ typedef struct radix_tile {
     uint32_t earlier_tiles;  /* in its segment */
     uint32_t room;           /* Only slots below this are written. */
     uint32_t first_position; /* This matters only in the first pass. */
-    bool is_last; /* in its segment */
+    bool is_last;            /* in its segment */
 } radix_tile;
 
 /* Each tile but a segment's last has a status word for each digit value. The passes alternate

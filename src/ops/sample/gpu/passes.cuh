@@ -16,7 +16,8 @@ RFI_INLINE void list_likely_best(rfi_type type, sample_block *self, ranked_row r
         guess = bisect_threads(
             type, mine,
             best_of_threads(is_wide(type), mine, self->state->scratch.select.warp_ranges),
-            expect_groups(blockDim.x, draws, self->state->rule.top_k, length).most);
+            expect_groups(blockDim.x, draws, self->state->rule.top_k, length, RFI_GUESS_DEVIATIONS)
+                .most);
     keep_at_least(type, &self->tiles, &row, guess, leaders_list(self));
 }
 
