@@ -119,8 +119,12 @@ static bool suits_pairs(const topk_planner *self) {
            topk_rank_bytes(self, self->longest) <= 8 * longest;
 }
 
+/* Columns load an element at a time, however narrow. A long row of bytes has too many ties for a
+ * warp's list. So both count as words. */
 static bool suits_warps(const topk_planner *self) {
-    int64_t k = self->problem->k, bytes = self->longest * self->element_bytes;
+    bool as_words = topk_neighbouring_rows(self) > 1 || self->element_bytes == 1;
+    int64_t k = self->problem->k;
+    int64_t bytes = self->longest * rfi_max(self->element_bytes, as_words ? 4 : 1);
     if (!fits_a_warp(self))
         return false;
     if (!has_rows_for(self, policy.idle_rows) && k > policy.idle_warp_k)

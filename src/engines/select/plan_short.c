@@ -61,8 +61,8 @@ static const struct {
     .staged_row_bytes = 1 << 10, /* Longer rows would leave too few warps in shared memory. */
     .block_bytes = 24 << 10,     /* Small blocks fill shared memory better. */
 
-    /* Columns are split until each multiprocessor has this many threads, and go into narrower
-     * groups until it has this many blocks. */
+    /* Columns are split until each multiprocessor has this many threads, or half for a k above 2,
+     * and go into narrower groups until it has this many blocks. */
     .busy_threads = 2048,
     .busy_blocks = 2,
     .least_stripe = 48, /* A member has at least this many elements, to outweigh its merges. */
@@ -103,8 +103,8 @@ static topk_lane_settings split_lanes(const topk_planner *self) {
     while (columns / 2 * self->element_bytes >= SECTOR_BYTES &&
            self->rows / columns < lane_policy.busy_blocks * processors)
         columns /= 2;
-    int64_t wanted =
-        rfi_max(rfi_divide_up(lane_policy.busy_threads * processors, self->rows), 32 / columns);
+    int64_t threads = lane_policy.busy_threads / (self->problem->k > 2 ? 2 : 1) * processors;
+    int64_t wanted = rfi_max(rfi_divide_up(threads, self->rows), 32 / columns);
     int64_t most = rfi_min(TOPK_SPLIT_MOST_THREADS(self->problem->type) / columns,
                            self->longest / lane_policy.least_stripe);
     bool can_split = neighbours > 1 && self->problem->k <= TOPK_SPLIT_MAX_K;

@@ -50,7 +50,7 @@ static const struct {
     .column_results = 1 << 17, /* From this many results, it pays to coalesce their writes. */
     /* A row whose list overflows is read again, and slowly if it is strided. So the list has room
      * for this many standard deviations, and for the second number if the workspace allows. */
-    .least_deviations = 4,
+    .least_deviations = 3.5,
     .safe_deviations = 7,
 };
 
@@ -69,21 +69,22 @@ static bool should_write_columns(const topk_planner *self) {
            self->rows * problem->most_wanted >= policy.column_results;
 }
 
+typedef struct guessing {
+    int64_t groups, stride;
+    bool writes_columns;
+} guessing;
+
 /* The workspace may take a tenth of the input and four times the output. Ordering the results may
  * need one list of k, and the candidates' own for the other. */
-static int64_t room_for_candidates(const topk_planner *self) {
+static int64_t room_for_candidates(const topk_planner *self, guessing sample) {
     const topk_problem *problem = self->problem;
     int64_t k = problem->most_wanted;
     int64_t bytes = self->typical * self->element_bytes / 10 +
                     4 * k * (self->element_bytes + problem->indices.size) - TOPK_WINDOW_BYTES -
                     2 * (int64_t)sizeof(uint32_t);
-    bool may_spill = problem->order != TOPK_ANY_ORDER || should_write_columns(self);
+    bool may_spill = problem->order != TOPK_ANY_ORDER || sample.writes_columns;
     return bytes / topk_rank_bytes(self, 1) - (may_spill ? k : 0);
 }
-
-typedef struct guessing {
-    int64_t groups, stride;
-} guessing;
 
 static int64_t most_candidates(const topk_planner *self, guessing sample, double deviations) {
     double most = rfi_most_survivors(self->problem->most_wanted, sample.stride, sample.groups,
@@ -91,30 +92,43 @@ static int64_t most_candidates(const topk_planner *self, guessing sample, double
     return rfi_max((int64_t)fmin(most, (double)self->longest), 1);
 }
 
-/* Takes the sparsest sample, up to the policy's, whose candidates fit. */
+static bool candidates_fit(const topk_planner *self, guessing sample) {
+    return most_candidates(self, sample, policy.least_deviations) <=
+           room_for_candidates(self, sample);
+}
+
+/* Returns the sparsest sample, up to this one, whose candidates fit, or else the densest. */
+static guessing make_denser(const topk_planner *self, guessing sample) {
+    int64_t densest = rfi_densest_stride(self->problem->most_wanted, sample.groups);
+    sample.stride = rfi_max(sample.stride, densest);
+    while (sample.stride > densest && !candidates_fit(self, sample))
+        sample.stride = rfi_max(sample.stride * 3 / 4, densest);
+    return sample;
+}
+
+/* A narrow type leaves little room. Its guess may then need more groups, and its results may have
+ * to go without being coalesced. */
 static guessing plan_guess(const topk_planner *self) {
-    int64_t k = self->problem->most_wanted;
     int64_t samples =
         rfi_clamp(policy.all_samples / self->rows, policy.fewest_samples, policy.most_samples);
     int64_t stride = rfi_min(rfi_divide_up(self->longest, samples), policy.max_stride);
-    int64_t groups = rfi_max(k / policy.results_per_group, self->longest / stride / policy.draws);
+    int64_t groups = rfi_max(self->problem->most_wanted / policy.results_per_group,
+                             self->longest / stride / policy.draws);
     bool is_busy = self->rows > self->gpu->multiprocessors;
     groups = rfi_clamp(rfi_power_of_two_above(groups), 128,
                        is_busy ? policy.busy_groups : TOPK_GUESS_MOST_THREADS);
-    int64_t densest = rfi_densest_stride(k, groups);
-    for (stride = rfi_max(rfi_or_else(self->forced.stride, stride), densest);;
-         stride = rfi_max(stride * 3 / 4, densest)) {
-        guessing sample = {groups, stride};
-        if (most_candidates(self, sample, policy.least_deviations) <= room_for_candidates(self) ||
-            stride == densest)
-            return sample;
-    }
+    guessing sample = {groups, rfi_or_else(self->forced.stride, stride),
+                       should_write_columns(self)};
+    while (!candidates_fit(self, make_denser(self, sample)) &&
+           sample.groups < rfi_min(TOPK_GUESS_MOST_THREADS, self->longest / 4))
+        sample.groups *= 2;
+    sample.writes_columns &= candidates_fit(self, make_denser(self, sample));
+    return make_denser(self, sample);
 }
 
 bool rfi_topk_sieve_fits(const topk_planner *self) {
     return self->rows <= INT32_MAX && !self->problem->segments.offsets.size &&
-           most_candidates(self, plan_guess(self), policy.least_deviations) <=
-               room_for_candidates(self);
+           candidates_fit(self, plan_guess(self));
 }
 
 /* A tile of the sieve, or of the writes, has this many rows. */
@@ -157,9 +171,9 @@ rf_status rfi_topk_plan_sieve(topk_planner *self) {
     int64_t likely = most_candidates(self, sample, policy.least_deviations);
     int64_t safe = most_candidates(self, sample, policy.safe_deviations);
     self->sieve.candidates =
-        rfi_topk_add_lists(self, rfi_clamp(room_for_candidates(self), likely, safe));
+        rfi_topk_add_lists(self, rfi_clamp(room_for_candidates(self, sample), likely, safe));
     self->candidates = most_candidates(self, sample, 0);
-    self->writes_columns = should_write_columns(self);
+    self->writes_columns = sample.writes_columns;
     topk_guess_settings guess = {self->sieve, (uint32_t)sample.stride,
                                  tile_rows(self) > 1 ? 0 : (uint32_t)rfi_log2(policy.run)};
     rfi_add_step(self->plan, (rfi_variant){&guess_kernel, {self->problem->type}}, self->rows,

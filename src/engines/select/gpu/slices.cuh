@@ -10,11 +10,8 @@
 #include "engines/select/gpu/team_block.cuh"
 
 enum { SLICES = TOPK_SLICES, SLICES_PER_LANE = SLICES / WARP_SIZE };
-enum {
-    BOUNDS_ARRIVED,
-    COUNTS_ARRIVED,
-    RANKS_ARRIVED
-}; /* Each has an mbarrier, and a bit of `parities`. */
+/* Each of these has an mbarrier, and a bit of `parities`. */
+enum { BOUNDS_ARRIVED, COUNTS_ARRIVED, RANKS_ARRIVED };
 
 /* A block whose list has overflowed gives this as its number of survivors. */
 static const uint32_t TOO_MANY = 0xffff;
@@ -46,6 +43,7 @@ RFI_INLINE void wait_for_blocks(team_block *self, int32_t arrival, uint32_t byte
 typedef struct slicing {
     rank worst;
     float scale;
+    uint64_t least_key; /* Lesser keys have the last slice to themselves. */
 } slicing;
 
 /* Rounding down keeps the order. */
@@ -56,24 +54,29 @@ RFI_INLINE float as_real(bool wide, rank value) {
 }
 
 /* `stretch` times the range above its worst is cut into slices. Half of a float's keys lie close to
- * zero, so a range across zero is cut only in its top binades. */
+ * zero, so a range across zero is cut only in its top binades. The ties with its worst, such as a
+ * masked row's infinities, are then kept apart from the rest below those. */
 RFI_INLINE slicing slice_range(rfi_type type, rank_range range, float stretch) {
     enum { BINADES = 6 };
     bool wide = is_wide(type);
     rank zero = make_rank(wide, rfi_sign_bit(type), 0);
     rank depth = make_rank(wide, (uint64_t)BINADES << rfi_types[type].fraction_bits, 0);
+    uint64_t least_key = 0;
     if (rfi_is_float(type) && !outranks(wide, range.worst, zero + UINT32_MAX) &&
-        outranks(wide, range.best, zero + depth))
+        outranks(wide, range.best, zero + depth)) {
+        least_key = key_of(wide, range.worst) + 1;
         range.worst = trimmed(wide, range.best - depth);
+    }
     rank spread = better_rank(wide, range.best, range.worst) - range.worst;
-    return {range.worst, __fdividef(SLICES - 1, stretch * as_real(wide, spread) + 1)};
+    return {range.worst, __fdividef(SLICES - 2, stretch * as_real(wide, spread) + 1), least_key};
 }
 
 /* Slice 0 stays empty, and slice 1 holds the best. What is out of range goes to the nearest. */
 RFI_INLINE uint32_t slice_of(bool wide, slicing slices, rank value) {
     float height =
         as_real(wide, better_rank(wide, value, slices.worst) - slices.worst) * slices.scale;
-    return SLICES - 1 - min(__float2uint_rz(height), SLICES - 2);
+    return SLICES - 1 - reaches(wide, key_of(wide, value), slices.least_key) -
+           min(__float2uint_rz(height), SLICES - 3);
 }
 
 /* A barrier must follow this. */
@@ -158,8 +161,7 @@ RFI_INLINE slice_places add_up_slice(const team_block *self, uint32_t slice) {
 
 /* The whole team's survivors. */
 typedef struct survivors {
-    /* This goes on past a list's capacity. A cluster counts only as far as the last slice wanted.
-     */
+    /* This goes on past a list's capacity. A cluster counts only up to the last slice wanted. */
     uint32_t count;
     slicing slices;  /* Only a cluster has these two. */
     bool is_crowded; /* A slice of this block's is too large to compare all its pairs. */
