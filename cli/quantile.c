@@ -56,7 +56,7 @@ const cli_command quantile_command = {
             {"-q", "Q[,Q]...", "from 0 to 1; several add a leading axis", .required = true},
             {"--method", "linear|lower|higher|nearest|midpoint", "as in NumPy (linear)", false},
             SEGMENT_OPTIONS,
-            {"--empty", "V", "the result of an empty segment (NaN, or 0 for integers)", false},
+            {"--empty", "V", "the result of an empty segment (NaN, or 0 as an integer)", false},
             {"--out", "OUT.npy", "write the result there (-: standard output)", false},
             JOB_OPTIONS,
         },

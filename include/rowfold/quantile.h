@@ -28,7 +28,7 @@ typedef struct rf_quantile_args {
     /* Written: [q.count, segments], or just [segments] for one q. It has x's type, but is float64
      * if x holds integers and the method is linear or midpoint. */
     const rf_tensor *out;
-    rf_scalar empty; /* the result of an empty segment: by default NaN, or 0 for integers */
+    rf_scalar empty; /* what an empty segment gives: by default NaN, or 0 in an integer result */
 
     /* These tensors are all optional. By default each row is a segment. */
     const rf_tensor *offsets; /* [S + 1]: cuts a 1-D x into S segments */

@@ -14,6 +14,7 @@ LATE_IMPORTS = {
         "_frameworks.torch_operators",
         "_ops.aggregate_gradient",
         "_ops.ranks",
+        "_ops.quantile_gradient",
         "_ops.reduce_gradient",
     ),
 }

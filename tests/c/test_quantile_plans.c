@@ -46,7 +46,7 @@ static void test_each_size_class_gets_its_strategy(void) {
     CHECK(is_planned_as("network", (quantile_case){.rows = 99999, .length = 1024, .count = 9}));
     CHECK(is_planned_as("block", (quantile_case){.rows = 9999, .length = 99999, .count = 1}));
     CHECK(plan.workspace_bytes == 0);
-    CHECK(is_planned_as("cluster", (quantile_case){.rows = 50, .length = 999999, .count = 1}));
+    CHECK(is_planned_as("cluster", (quantile_case){.rows = 64, .length = 999999, .count = 1}));
     CHECK(is_planned_as("grid", (quantile_case){.rows = 3, .length = 1 << 24, .count = 1}));
     CHECK(plan.steps[0].blocks > 120);
 }

@@ -7,8 +7,7 @@ enum { LENGTH = 50000, K = 20000, FIRST_K = 30000 };
 
 static rfi_gpu_plan plan;
 
-/* The best K of the best FIRST_K, which lie in the workspace. Both selections need zeroed memory.
- */
+/* The best K of the best FIRST_K, which lie in the workspace. Both need zeroed memory. */
 static rf_status plan_two_selections(const void *untyped, const rfi_gpu_facts *gpu,
                                      const char *strategy, rfi_gpu_plan *both) {
     topk_problem first = *(const topk_problem *)untyped, second = first;

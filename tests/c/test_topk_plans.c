@@ -74,6 +74,13 @@ static void test_each_shape_gets_its_strategy(void) {
     expect_strategy((topk_case){.rows = 9, .length = 99, .k = 0}, 90, "none");
 }
 
+static void test_every_strategy_takes_empty_rows(void) {
+    static const char *const names[] = {"block", "cluster", "grid",  "ragged", "sieve",
+                                        "warp",  "lane",    "pairs", "copy",   "radix"};
+    for (int32_t i = 0; i < RFI_COUNT(names); i++)
+        expect_strategy((topk_case){.rows = 3, .k = 2, .strategy = names[i]}, 90, names[i]);
+}
+
 static void expect_refusal(const char *strategy, int32_t arch, const char *words) {
     rfi_gpu_facts gpu = chip(arch);
     topk_case shape = {.rows = 200, .length = 99999, .k = 600, .strategy = strategy};
@@ -102,6 +109,7 @@ static void test_a_strategy_that_cannot_run_is_refused(void) {
 int main(void) {
     test_every_default_plan_fits_its_chip_and_the_workspace_bound();
     test_each_shape_gets_its_strategy();
+    test_every_strategy_takes_empty_rows();
     test_a_strategy_that_cannot_run_is_refused();
     return 0;
 }

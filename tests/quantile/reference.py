@@ -28,7 +28,7 @@ def rounded(value, dtype):
 def between(low, high, weight):
     if math.isinf(low) or math.isinf(high):
         return low + high
-    gap = high - low
+    gap = float(high - low)  # of Python integers it is exact until here
     if math.isinf(gap):
         return low * (1 - weight) + high * weight
     return low + gap * weight if weight < 0.5 else high - gap * (1 - weight)
@@ -42,7 +42,10 @@ def of_sorted(elements, q, method):
     low, high = elements[math.floor(rank)], elements[math.ceil(rank)]
     if low.tobytes() == high.tobytes():
         return dtype.type(low)
-    return rounded(between(float(low), float(high), rank % 1 if method == "linear" else 0.5), dtype)
+    number = float if elements.dtype in FLOATS else int
+    return rounded(
+        between(number(low), number(high), rank % 1 if method == "linear" else 0.5), dtype
+    )
 
 
 def ascending(elements):

@@ -50,7 +50,7 @@ def test_out_may_have_any_strides():
         ({"q": "0.5"}, TypeError, "q must be a number, got str"),
         ({"q": [[0.5]]}, TypeError, "q must be a number, got list"),
         ({"q": torch.zeros(1, device="meta")}, ValueError, "q must be on the host"),
-        ({"q": [0.5]}, ValueError, r"out must have the shape \[1, 2\], got \[2\]"),
+        ({"q": [0.5]}, ValueError, r"out must have shape \[1, 2\], got \[2\]"),
         ({"method": "hazen"}, ValueError, "method must be 'linear'"),
         ({"axis": 2}, ValueError, "axis must name"),
         ({"axis": 0}, ValueError, "out must have"),
@@ -118,3 +118,19 @@ def test_q_and_out_cannot_join_a_gradient():
         rowfold.quantile(x, torch.tensor(0.5, requires_grad=True))
     with pytest.raises(ValueError, match="out must be None when x records a gradient"):
         rowfold.quantile(x, 0.5, out=torch.empty(()))
+
+
+def test_q_has_at_most_one_dimension():
+    with pytest.raises(ValueError, match="q must have at most 1 dimension, got 2"):
+        rowfold.quantile(X, np.array([[0.5]]))
+
+
+def test_a_compiled_call_follows_a_q_that_changes():
+    compiled = torch.compile(
+        lambda x, q: rowfold.quantile(x, q), backend="aot_eager", fullgraph=True
+    )
+    x = torch.arange(8.0, requires_grad=True)
+    for q in (0.1, 0.2, 0, 1):
+        found = compiled(x, q)
+        assert found == rowfold.quantile(x, q)
+        assert torch.equal(*torch.autograd.grad(found, x), gradient(x.detach(), q))

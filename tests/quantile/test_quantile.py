@@ -105,6 +105,11 @@ def test_a_negative_zero_comes_before_a_positive_one(backend):
     assert np.signbit(found).tolist() == [True, True, False, False]
 
 
+def test_the_gap_between_large_integers_is_exact(unforced_backend):
+    assert run(unforced_backend, np.array([2**53 + 1, 2**53 + 2]), 0.5) == 2**53 + 2
+    assert run(unforced_backend, np.array([-(2**63), 2**63 - 1]), 0.75) == 2**62
+
+
 def test_the_result_is_rounded_once(unforced_backend):
     x = np.array([1, 1 + 2**-10], np.float16)
     assert run(unforced_backend, x, [0.5, 0.5 + 2**-30]).tolist() == x.tolist()

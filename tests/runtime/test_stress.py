@@ -20,6 +20,7 @@ from ml_dtypes import bfloat16
 
 import rowfold
 from rowfold._forking import LATE_IMPORTS
+from rowfold._frameworks import LIBRARIES
 
 ROWS, LENGTH, DIM = 32, 2048, 64
 
@@ -196,6 +197,7 @@ def test_a_child_forked_during_the_very_first_call_works():
 def test_a_fork_waits_for_every_late_import(root):
     sources = "".join(path.read_text() for path in (root / "python" / "rowfold").rglob("*.py"))
     late = re.findall(r"^ +import rowfold\.([\w.]+)", sources, re.MULTILINE)
+    late += (f"_frameworks.{library}" for library in LIBRARIES)
     assert {*late} == {module for modules in LATE_IMPORTS.values() for module in modules}
 
 

@@ -29,9 +29,17 @@ def test_out_is_returned_and_must_suit_the_flag():
         rowfold.sort(x, out=(values, indices))
 
 
+def test_a_wrong_shape_is_told_in_the_callers_axes():
+    x, turned = np.ones((3, 4)), np.empty((4, 3))
+    with pytest.raises(ValueError, match=r"sort: out must have shape \[3, 4\], got \[4, 3\]"):
+        rowfold.sort(x, axis=0, out=turned)
+    with pytest.raises(ValueError, match=r"topk: values must have shape \[2, 4\], got \[4, 3\]"):
+        rowfold.topk(x, 2, axis=0, out=(turned, np.empty((2, 4), int)))
+
+
 def test_sorting_in_place_is_refused():
     x = np.array([2.0, 1])
-    with pytest.raises(ValueError, match="sort: values must have its own memory"):
+    with pytest.raises(ValueError, match="sort: out must have its own memory"):
         rowfold.sort(x, out=x)
     assert x.tolist() == [2, 1]
 

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import cupy, numpy, torch  # noqa: F401
 
+LIBRARIES = ("cupy", "numpy", "torch")
+
 
 def __getattr__(name: str) -> Any:
     """A library's module is imported at first use, and is an ordinary attribute from then on."""
-    if name not in ("cupy", "numpy", "torch"):
+    if name not in LIBRARIES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

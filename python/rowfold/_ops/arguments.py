@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from collections.abc import Sequence
 from typing import Any, cast
 
 from .._arrays import Array, Outputs, outputs_like
@@ -88,6 +89,12 @@ def require_type(
             f"{function}: {name} must be {arrays.dtype_name(dtype)}, as {keyword} says, "
             f"got {arrays.dtype_name(array.dtype)}"
         )
+
+
+def require_shape(function: str, name: str, array: Array, shape: Sequence[int]) -> None:
+    """Check an array in `out=` here, where C would see it with its axes moved."""
+    if [*array.shape] != [*shape]:
+        raise ValueError(f"{function}: {name} must have shape {[*shape]}, got {[*array.shape]}")
 
 
 def refuse_out(function: str, out: object, arrays: Framework, **inputs: Array | None) -> None:

@@ -7,7 +7,7 @@ from .._arrays import Array, Outputs, Shaped
 from .._frameworks.base import Framework
 from .._frameworks.lookup import framework_of
 from .._frameworks.postponed import SEGMENTS, postponable
-from .arguments import along_last, axis_of, refuse_out
+from .arguments import along_last, axis_of, refuse_out, require_shape
 from .reduce_forward import reduced_shape
 
 Method = Literal["linear", "lower", "higher", "nearest", "midpoint"]
@@ -76,9 +76,7 @@ def quantile(
         (result,) = arrays.empty(x, outputs)
     else:
         arrays.require_output("quantile", "out", out)
-        if out.ndim != len(outputs[0][0]):  # C takes one q with or without its axis
-            shapes = f"{outputs[0][0]}, got {[*out.shape]}"
-            raise ValueError(f"quantile: out must have the shape {shapes}")
+        require_shape("quantile", "out", out, outputs[0][0])  # C takes one q without its axis too
         result = out
     fields = (
         "x", x, "q", numbers, "method", method, "out", result, "empty", empty,
@@ -99,7 +97,9 @@ def quantile(
 
 def _numbers_of(q: Any, arrays: Framework) -> tuple[tuple[Any, ...], int | None]:
     """Return q's numbers, and how many there are unless q is a number itself."""
-    if hasattr(q, "tolist"):
+    if not isinstance(q, (int, float, list, tuple)) and hasattr(q, "tolist"):
+        if q.ndim > 1:
+            raise ValueError(f"quantile: q must have at most 1 dimension, got {q.ndim}")
         device = getattr(q, "device", "cpu")
         if getattr(device, "type", device) != "cpu":
             raise ValueError(f"quantile: q must be on the host, got an array on {device}")

@@ -44,7 +44,7 @@ def with_gradient(
     sums = []
     for number, *places in zip(q, *sides, strict=True):
         taken = look_up(source, torch.stack(places, -1), offsets, starts).double()
-        weight = 0.5 if last_rank is None else (number * last_rank) % 1
+        weight = 0.5 if last_rank is None else (number * last_rank).frac()
         sums.append(taken[..., 0] * (1 - weight) + taken[..., -1] * weight)
     joined = torch.stack(sums).reshape(result.shape).to(result.dtype).clone()
     joined.detach().copy_(result)
@@ -73,6 +73,6 @@ def _first_places(
 def _count(x: Tensor, window: dict[str, Any], mask: Tensor | None) -> Any:
     """How many elements each segment has."""
     if mask is None and all(each is None for each in window.values()):
-        return x.shape[-1]
+        return x.new_full((), x.shape[-1], dtype=torch.float64)
     ones = torch.ones((), dtype=torch.uint8, device=x.device).expand(x.shape)
     return reduce(ones, "sum", mask=mask, **window).double()

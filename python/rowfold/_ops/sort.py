@@ -6,7 +6,15 @@ from .._arrays import Array, Outputs, Shaped
 from .._frameworks.lookup import framework_of
 from .._frameworks.postponed import postponable
 from .._sort import Sorted
-from .arguments import along_last, as_flag, axis_of, index_type, refuse_out, values_and_indices
+from .arguments import (
+    as_flag,
+    axis_of,
+    index_type,
+    refuse_out,
+    require_shape,
+    reworded,
+    values_and_indices,
+)
 from .selected import with_gradient
 
 
@@ -64,12 +72,16 @@ def sort(
     values, indices = outputs if len(outputs) == 2 else (outputs[0], None)
 
     if axis != -1:
-        named = {"x": x, "values": values, "indices": indices}
-        x, values, indices = [
-            along_last("sort", name, array, x.ndim, axis, arrays) for name, array in named.items()
-        ]
+        names = ("values", "indices") if return_indices else ("out",)
+        for name, array in zip(names, outputs, strict=False):
+            require_shape("sort", name, array, x.shape)
+        x, values = arrays.move_last(x, axis), arrays.move_last(values, axis)
+        indices = None if indices is None else arrays.move_last(indices, axis)
     fields = ("x", x, "values", values, "indices", indices, "descending", descending)
-    arrays.run("sort", (*fields, "offsets", offsets))
+    try:
+        arrays.run("sort", (*fields, "offsets", offsets))
+    except (TypeError, ValueError) as error:
+        raise reworded(error, "sort", "values", "values" if return_indices else "out") from None
     if out is not None:
         arrays.mark_written(outputs)
     result = outputs[0]

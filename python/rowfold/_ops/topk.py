@@ -15,6 +15,7 @@ from .arguments import (
     axis_of,
     index_type,
     refuse_out,
+    require_shape,
     values_and_indices,
 )
 from .selected import look_up, with_gradient
@@ -79,6 +80,10 @@ def topk(
 
     if out is not None:
         values, indices = values_and_indices("topk", out, index_dtype, arrays)
+        if axis != -1 and k >= 0:
+            (shape, _), _ = topk_outputs(x, k, axis, None, None)
+            require_shape("topk", "values", values, shape)
+            require_shape("topk", "indices", indices, shape)
     else:
         if offsets is not None:
             arrays.require_array("topk", "offsets", offsets)

@@ -148,9 +148,11 @@ typedef struct topk_columns_settings {
     uint32_t rows, members;
 } topk_columns_settings;
 
+enum { TOPK_SIEVE_MOST_ITEMS = 32 };
+
 /* A thread of sieve.cu takes this many elements. */
 RFI_INLINE int32_t topk_sieve_items(rfi_type type) {
-    return rfi_size_of(type) == 8 ? 12 : 32;
+    return rfi_size_of(type) == 8 ? 12 : TOPK_SIEVE_MOST_ITEMS;
 }
 
 /* A multiprocessor has registers for this many threads of team.cu. The kernel's launch bounds
@@ -172,6 +174,7 @@ typedef struct topk_team_settings {
 
     /* Only grid teams use these. Each has a count of arrivals and a tally in the workspace, and a
      * region with buckets and two lists. */
+
     /* A block adds this many groups to a pooled sample, or 0 if the team has too few blocks to
      * pool. */
     uint32_t groups_per_block;

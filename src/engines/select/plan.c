@@ -13,7 +13,8 @@ static const char *const strategies[] = {"block", "cluster", "grid", "ragged", "
 /* Numbers of rows are for each multiprocessor. */
 static const struct {
     int32_t idle_rows, warp_rows, column_warp_rows;
-    int32_t staged_lane_rows, lane_rows, busy_lane_rows, split_lane_threads, split_lane_rows;
+    int32_t staged_lane_rows, lane_square, lane_rows, busy_lane_rows, split_lane_threads,
+        split_lane_rows;
     int32_t pairs_length, idle_pairs_length, pairs_slots;
     int32_t lane_row_bytes, unstaged_lane_length, lane_column_length, tiny_k;
     int32_t warp_row_bytes, busy_warp_row_bytes, small_k, idle_warp_k;
@@ -23,9 +24,13 @@ static const struct {
     .warp_rows = 4,         /* This many keep it busy with warps, */
     .column_warp_rows = 24, /* or this many if they are long columns, which load slowly. */
 
-    .staged_lane_rows = 24, /* From this many short rows lanes win, if the rows are dense, */
-    .lane_rows = 128,       /* or else from this many, */
-    .busy_lane_rows = 400,  /* and from this many they win on longer ones. */
+    /* Lanes win from a number of rows that grows with their length, up to `busy_lane_rows`. For
+     * dense rows it is the square of their bytes over `lane_square`, and for others the length
+     * itself. */
+    .staged_lane_rows = 24, /* This is the least for dense rows, */
+    .lane_rows = 128,       /* and this for others. */
+    .busy_lane_rows = 400,
+    .lane_square = 1024,
     /* Columns that are split among lanes need this many threads, and above a tiny k this many rows,
      * which let a warp read half a line. */
     .split_lane_threads = 700,
@@ -56,7 +61,6 @@ static const rfi_knob knobs[] = {
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(stride, 2, 1024, false),
     KNOB(run, 1, 16, true),
-    KNOB(vectors, 1, 8, false),
     KNOB(chunk_bytes, 512, 56 << 10, false),
     KNOB(prefetch_bytes, 1, 1 << 20, false),
     KNOB(short_length, 1, INT32_MAX, false),
@@ -95,15 +99,14 @@ static bool suits_split_lanes(const topk_planner *self) {
            (self->problem->k <= policy.tiny_k || has_rows_for(self, policy.split_lane_rows));
 }
 
-/* A lane's time grows with its row, and a warp's hardly does. So longer rows must be more. */
 static bool suits_lanes(const topk_planner *self) {
     int64_t bytes = self->longest * self->element_bytes;
     if (!fits_a_lane(self))
         return false;
     if (rfi_topk_lanes_can_stage(self))
         return bytes <= policy.lane_row_bytes &&
-               has_rows_for(self, rfi_clamp(bytes * bytes / 1024, policy.staged_lane_rows,
-                                            policy.busy_lane_rows));
+               has_rows_for(self, rfi_clamp(bytes * bytes / policy.lane_square,
+                                            policy.staged_lane_rows, policy.busy_lane_rows));
     int64_t longest =
         topk_neighbouring_rows(self) > 1 ? policy.lane_column_length : policy.unstaged_lane_length;
     return suits_split_lanes(self) ||

@@ -178,8 +178,7 @@ int64_t rfi_topk_row_vectors(const topk_planner *self, int64_t length) {
 /* Returns how many of a lane's `turns` vectors go to a word of hits, to need the fewest words. */
 static int64_t word_vectors(const topk_planner *self, int64_t turns) {
     int64_t most = rfi_min(2 * self->element_bytes, 8);
-    return rfi_min(
-        rfi_or_else(self->forced.vectors, rfi_divide_up(turns, rfi_divide_up(turns, most))), most);
+    return rfi_divide_up(turns, rfi_divide_up(turns, most));
 }
 
 void rfi_topk_plan_warps(const topk_planner *self, topk_routing routing) {

@@ -31,7 +31,7 @@ static const rfi_kernel columns_kernel = {
 
 static const struct {
     int32_t all_samples, fewest_samples, most_samples, max_stride, draws, run;
-    int32_t results_per_group, busy_groups, one_wave_tiles, waves, column_results;
+    int32_t fewest_groups, results_per_group, busy_groups, one_wave_tiles, waves, column_results;
     double least_deviations, safe_deviations;
 } policy = {
     /* Each sample costs a sector, so many rows get fewer each. */
@@ -40,7 +40,8 @@ static const struct {
     .most_samples = 2048,
     .max_stride = 1024,
     .draws = 4, /* A thread takes about this many samples. */
-    .run = 4,
+    .run = 4,   /* This many neighbours in a contiguous row are sampled together. */
+    .fewest_groups = 128,
     .results_per_group = 2, /* More groups guess a large k more closely, */
     .busy_groups = 256,     /* but more than this cost too much when the rows fill the GPU. */
     /* The sieve has one wave of blocks if each then takes at most this many tiles. Otherwise it has
@@ -111,16 +112,16 @@ static guessing make_denser(const topk_planner *self, guessing sample) {
 static guessing plan_guess(const topk_planner *self) {
     int64_t samples =
         rfi_clamp(policy.all_samples / self->rows, policy.fewest_samples, policy.most_samples);
-    int64_t stride = rfi_min(rfi_divide_up(self->longest, samples), policy.max_stride);
+    int64_t stride = rfi_clamp(rfi_divide_up(self->longest, samples), 1, policy.max_stride);
     int64_t groups = rfi_max(self->problem->most_wanted / policy.results_per_group,
                              self->longest / stride / policy.draws);
     bool is_busy = self->rows > self->gpu->multiprocessors;
-    groups = rfi_clamp(rfi_power_of_two_above(groups), 128,
+    groups = rfi_clamp(rfi_power_of_two_above(groups), policy.fewest_groups,
                        is_busy ? policy.busy_groups : TOPK_GUESS_MOST_THREADS);
     guessing sample = {groups, rfi_or_else(self->forced.stride, stride),
                        should_write_columns(self)};
     while (!candidates_fit(self, make_denser(self, sample)) &&
-           sample.groups < rfi_min(TOPK_GUESS_MOST_THREADS, self->longest / 4))
+           sample.groups < rfi_min(TOPK_GUESS_MOST_THREADS, self->longest / policy.draws))
         sample.groups *= 2;
     sample.writes_columns &= candidates_fit(self, make_denser(self, sample));
     return make_denser(self, sample);

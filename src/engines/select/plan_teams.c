@@ -226,6 +226,8 @@ typedef struct workload {
     bool alone;
 } workload;
 
+enum { WINDOW_DRAWS = 8 }; /* A thread of radix_select.cu samples with one batch of loads. */
+
 /* Completes a team for radix_select.cu. Its list holds all the results if that leaves room for
  * some of the others, or else only the boundary. */
 static team shape_radix_select(const topk_planner *self, team shape, workload work) {
@@ -238,7 +240,7 @@ static team shape_radix_select(const topk_planner *self, team shape, workload wo
                       (k < boundary || self->problem->order != TOPK_ANY_ORDER);
     shape.capacity = shape.lists_all ? rfi_max(shape.capacity, 32) : boundary;
     shape.sample_stride = rfi_max(rfi_densest_stride(k, shape.threads),
-                                  rfi_divide_up(self->longest / 8, shape.threads));
+                                  rfi_divide_up(self->longest / WINDOW_DRAWS, shape.threads));
     return shape;
 }
 
@@ -296,9 +298,6 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
                         "strategy must fit the GPU, got %" PRId64 " teams of %" PRId64
                         " blocks with %" PRId64 " threads and %" PRId64 " bytes of shared memory",
                         count, shape->blocks, shape->threads, shared_bytes(self, shape));
-    self->needs_merges |= !shape->lists_all && problem->order != TOPK_ANY_ORDER;
-    if ((self->needs_merges || self->writes_columns) && !self->spill.row_capacity)
-        self->spill = rfi_topk_add_lists(self, problem->most_wanted);
     topk_team_settings settings = {.routing = routing,
                                    .blocks = (uint32_t)shape->blocks,
                                    .stages = (uint32_t)shape->stages,
@@ -309,10 +308,13 @@ static rf_status add_teams(topk_planner *self, const team *shape, int64_t count,
                                    .run_bits = (uint32_t)rfi_log2(shape->sample_run),
                                    .prefetch_bytes = (uint32_t)shape->prefetch_bytes,
                                    .slices_offset = (uint32_t)slices_offset(self, shape),
-                                   .sieve = self->sieve,
-                                   .spill = self->spill};
+                                   .sieve = self->sieve};
     if (shape->kind == RFI_TEAM_GRID)
         add_grid_memory(self, shape, count, &settings);
+    self->needs_merges |= !shape->lists_all && problem->order != TOPK_ANY_ORDER;
+    if ((self->needs_merges || self->writes_columns) && !self->spill.row_capacity)
+        self->spill = rfi_topk_add_lists(self, problem->most_wanted);
+    settings.spill = self->spill;
 
     rfi_variant variant = {shape->stages > 0 ? &team_kernel : &radix_select_kernel,
                            {problem->type, shape->kind, shape->form, shape->staged_vectors}};
@@ -339,8 +341,7 @@ static int64_t most_parts(const topk_planner *self) {
 }
 
 /* Each block of a cluster gets a multiprocessor to itself, so the size is often no power of two.
- * At 16 rows, 6 blocks a row take two thirds of the time of 7, where the clusters no longer fit
- * side by side. */
+ * With one block more, the clusters would no longer fit side by side. */
 static int64_t cluster_blocks(const topk_planner *self) {
     int64_t blocks = rfi_cluster_blocks(self->gpu, self->rows);
     /* Long rows that would leave many multiprocessors idle do better with two blocks on some. So do

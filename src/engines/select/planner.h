@@ -8,8 +8,8 @@
 
 /* A forced strategy may override these, for tuning. 0 leaves the policy's value. */
 typedef struct topk_overrides {
-    int32_t blocks, threads, stages, stride, run, vectors, chunk_bytes, prefetch_bytes,
-        short_length, medium_length;
+    int32_t blocks, threads, stages, stride, run, chunk_bytes, prefetch_bytes, short_length,
+        medium_length;
 } topk_overrides;
 
 typedef struct topk_planner {

@@ -49,6 +49,7 @@ RFI_INLINE int64_t *quantile_queue_entry(const quantile_problem *problem, quanti
 
 /* short.cu gives a row some lanes of a warp, as many lanes as it needs, or a whole block. */
 enum { QUANTILE_BY_LANES, QUANTILE_BY_LENGTH, QUANTILE_BY_BLOCK };
+enum { QUANTILE_MOST_ITEMS = 32 }; /* A lane holds at most this many keys. */
 enum { QUANTILE_SHORT_THREADS = 128, QUANTILE_SHORT_MOST_THREADS = 512 };
 
 /* Its shared memory starts with scratch for folds. Each warp's sorted keys follow, and one spare

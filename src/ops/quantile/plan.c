@@ -20,8 +20,8 @@ enum { BISECT, NETWORK, BLOCK, CLUSTER, GRID, RAGGED, UNFORCED };
 static const char *const strategies[] = {"bisect", "network", "block", "cluster",
                                          "grid",   "ragged",  NULL};
 
-/* A lane holds at most MOST_ITEMS keys, and RUN_ITEMS where a block's warps sort a run each. */
-enum { MOST_ITEMS = 32, RUN_ITEMS = 16, MOST_BUCKETS = 8192 };
+/* A lane holds RUN_ITEMS keys where a block's warps sort a run each. */
+enum { RUN_ITEMS = 16, MOST_BUCKETS = 8192 };
 
 /* A block has this shape for the rows of one size class. */
 typedef struct block_policy {
@@ -95,7 +95,7 @@ typedef struct overrides {
 
 #define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
 static const rfi_knob knobs[] = {
-    KNOB(items, 4, MOST_ITEMS, true),
+    KNOB(items, 4, QUANTILE_MOST_ITEMS, true),
     KNOB(blocks, 2, 1024, false),
     KNOB(threads, 32, 1024, true),
     KNOB(stages, 1, RFI_MAX_STAGES, true),
@@ -139,13 +139,13 @@ static void add_short_step(const planning *job, int64_t items, bool sorts, int32
 
 /* A network of 64-bit keys needs so many registers that its lanes hold fewer. */
 static int64_t most_items(const planning *job, int32_t strategy) {
-    return strategy == NETWORK && job->problem->x.size == 8 ? RUN_ITEMS : MOST_ITEMS;
+    return strategy == NETWORK && job->problem->x.size == 8 ? RUN_ITEMS : QUANTILE_MOST_ITEMS;
 }
 
 /* A team is faster than runs of 64-bit keys. */
 static int64_t longest_short(const planning *job, int32_t strategy) {
     if (strategy == BISECT)
-        return (int64_t)QUANTILE_SHORT_MOST_THREADS * MOST_ITEMS;
+        return (int64_t)QUANTILE_SHORT_MOST_THREADS * QUANTILE_MOST_ITEMS;
     return (job->problem->x.size == 8 ? 32 : (int64_t)QUANTILE_SHORT_MOST_THREADS) * RUN_ITEMS;
 }
 
@@ -159,7 +159,7 @@ static rf_status plan_short(const planning *job, int32_t strategy) {
     items = rfi_clamp(rfi_or_else(job->forced.items, items), slots / 32, most_items(job, strategy));
     int64_t lanes = rfi_max(slots >> rfi_log2(items), 1);
     if (lanes > 32) {
-        items = strategy == NETWORK ? RUN_ITEMS : MOST_ITEMS;
+        items = strategy == NETWORK ? RUN_ITEMS : QUANTILE_MOST_ITEMS;
         lanes = 32 * rfi_divide_up(job->longest, 32 * items);
     }
     if (strategy == BISECT)
@@ -355,7 +355,8 @@ static void plan_ragged(const planning *job) {
     int64_t longest_long = rfi_or_else(job->forced.long_length, total / large);
     int64_t rows = rfi_min(policy.ragged_elements / mean, job->rows / (16 * processors));
     int32_t strategy = short_strategy(job, mean);
-    int64_t items = mean > policy.longest_tiny_mean ? most_items(job, strategy) : MOST_ITEMS / 2;
+    int64_t items =
+        mean > policy.longest_tiny_mean ? most_items(job, strategy) : QUANTILE_MOST_ITEMS / 2;
     quantile_short_settings settings = {.rows = (uint32_t)rfi_clamp(rows, 1, 32),
                                         .longest_medium = (uint32_t)medium,
                                         .longest_long =

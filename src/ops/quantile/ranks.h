@@ -63,8 +63,7 @@ RFI_INLINE quantile_ranks quantile_ranks_of(const quantile_problem *problem, int
 }
 
 /* This is NumPy's formula, which measures from the nearer end, unless the gap overflows. */
-RFI_INLINE double quantile_interpolate(double low, double high, double weight) {
-    double gap = high - low;
+RFI_INLINE double quantile_interpolate(double low, double high, double gap, double weight) {
     if (rfi_double_bits(gap) == rfi_types[RFI_FLOAT64].highest)
         return low * (1 - weight) + high * weight;
     return weight < 0.5 ? low + gap * weight : high - gap * (1 - weight);
@@ -79,8 +78,10 @@ RFI_INLINE uint64_t quantile_result_as(rfi_type type, const quantile_problem *pr
     bool falls = lower_key == 0, rises = upper_key == problem->order.top;
     if (rfi_has_infinity(type) && (falls || rises))
         return falls && rises ? problem->nan : falls ? low : high;
-    double between =
-        quantile_interpolate(rfi_to_double(type, low), rfi_to_double(type, high), weight);
+    /* Integers are subtracted as they are, since float64 may not hold them. */
+    double from = rfi_to_double(type, low), to = rfi_to_double(type, high);
+    double gap = rfi_is_float(type) ? to - from : (double)(upper_key - lower_key);
+    double between = quantile_interpolate(from, to, gap, weight);
     return rfi_cast(RFI_FLOAT64, rfi_is_float(type) ? type : RFI_FLOAT64, rfi_double_bits(between));
 }
 

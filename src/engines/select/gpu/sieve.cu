@@ -8,8 +8,6 @@
 #include "engines/select/gpu/passes.cuh"
 #include "engines/select/gpu/results.cuh"
 
-enum { MOST_ITEMS = 32 };
-
 /* This lies in shared memory, since the elements fill the registers. */
 typedef struct sieved_row {
     int64_t x_offset, mask_offset; /* The compiler would not know that pointers are global. */
@@ -161,7 +159,7 @@ RFI_INLINE uint32_t sift(rfi_type type, const sifter *self, uint32_t first) {
     const sieved_row *guess = &self->rows[self->column];
     ranked_row row = ranked(self);
     uint32_t members = self->settings->members;
-    uint64_t bits[MOST_ITEMS];
+    uint64_t bits[TOPK_SIEVE_MOST_ITEMS];
     uint32_t count = load_items(type, &row.elements, first, members, bits);
     uint32_t tie = tie_at(row.ties, first), tie_step = members * row.ties.scale;
     bool first_passes = tie >= guess->least_tie;

@@ -54,8 +54,8 @@ RFI_INLINE float as_real(bool wide, rank value) {
 }
 
 /* `stretch` times the range above its worst is cut into slices. Half of a float's keys lie close to
- * zero, so a range across zero is cut only in its top binades. The ties with its worst, such as a
- * masked row's infinities, are then kept apart from the rest below those. */
+ * zero, so a range across zero is cut only in its top binades, and the rest share a slice. Ties
+ * with the range's worst key, such as a masked row's infinities, then get the last one. */
 RFI_INLINE slicing slice_range(rfi_type type, rank_range range, float stretch) {
     enum { BINADES = 6 };
     bool wide = is_wide(type);
@@ -170,7 +170,7 @@ typedef struct survivors {
 /* Once the block has counted its survivors by slice, this finds where each slice begins, where
  * those survivors go in it, and which places the block owns. It ends with a barrier. */
 RFI_INLINE survivors place_slices(team_block *self, slicing slices, uint32_t wanted) {
-    enum { MOST_PAIRS = 48 << 10 };
+    enum { MOST_PAIRS = 48 << 10 }; /* More comparisons than this take longer than best.cuh. */
     topk_slice_tables *tables = slice_tables(self);
     uint32_t bits = owner_bits(self, wanted), block = self->group.block;
     uint32_t own_begin = pinned_word(min(block << bits, wanted));

@@ -6,9 +6,15 @@
 #include "engines/select/gpu/team_guess.cuh"
 #include "engines/select/gpu/team_staged.cuh"
 
+/* The row's best lies above the sample's, so the slices cover twice the guess's range. The guess
+ * for a small k lies close to the sample's best, and they then cover up to ten times that. */
+RFI_INLINE float stretch_for(uint32_t wanted) {
+    enum { LEAST = 2, MOST = 10, SMALL_K = 64 };
+    return LEAST + __fdividef((MOST - LEAST) * SMALL_K, wanted + SMALL_K);
+}
+
 /* Finishes a started pass, listing what reaches the guess's worst. A cluster's blocks each fill a
- * list of their own. Its slices reach at least as far above the sample's best as that lies above
- * the guess, and further for a small k, whose guess lies close to it. */
+ * list of their own, and count it by slices. */
 RFI_INLINE survivors list_survivors(rfi_type type, team_block *self, const ranked_row *row,
                                     rank_range guess, uint32_t wanted) {
     bool wide = is_wide(type), is_cluster = self->group.kind == RFI_TEAM_CLUSTER;
@@ -20,7 +26,7 @@ RFI_INLINE survivors list_survivors(rfi_type type, team_block *self, const ranke
         team_sync(&self->group);
         return {common_tally(self)->listed};
     }
-    slicing slices = slice_range(type, guess, 2 + __fdividef(512, wanted + 64));
+    slicing slices = slice_range(type, guess, stretch_for(wanted));
     clear_slices(self);
     __syncthreads();
 #pragma unroll 2

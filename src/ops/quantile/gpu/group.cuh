@@ -10,8 +10,6 @@
 #include "cuda/device/pack.cuh"
 #include "ops/quantile/gpu/keys.cuh"
 
-enum { MOST_ITEMS = 32 };
-
 /* The first four members are constants. */
 typedef struct lane_group {
     int32_t size, items; /* Each lane holds `items` keys. */
@@ -125,7 +123,7 @@ RFI_INLINE void load_items(int32_t size, const lane_group *group, rfi_line line,
 RFI_INLINE void load_keys(lane_group *group, const quantile_problem *problem,
                           const quantile_segment *segment) {
     uint32_t mine = over_lanes(group, segment->length + group->lanes - 1 - lane_in(group));
-    uint32_t present = mine < MOST_ITEMS ? (1u << mine) - 1 : UINT32_MAX;
+    uint32_t present = mine < QUANTILE_MOST_ITEMS ? (1u << mine) - 1 : UINT32_MAX;
     group->present = segment->length;
     if (problem->mask.size) {
         load_items(1, group, segment->mask, present, 0, group->keys);

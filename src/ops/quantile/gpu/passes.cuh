@@ -33,7 +33,7 @@ RFI_INLINE held_tile hold_tile(team_block *self, const ranked_row *row) {
 RFI_INLINE void forget_keys(const team_block *self, held_tile *held) {
 #pragma unroll
     for (uint32_t i = 0; i < 4 * vectors_per_lane(word_type(self)); i++)
-        asm volatile("" : "+r"(held->elements.words[i]));
+        held->elements.words[i] = pinned_word(held->elements.words[i]);
 }
 
 /* Returns a bit for each of a word's bytes that is not 0. The product gathers their top bits. */
@@ -94,8 +94,7 @@ RFI_INLINE void count_tile(const team_block *self, held_tile *held, uint32_t hit
 #pragma unroll
     for (uint32_t i = 0; i < lane_elements(self); i++) {
         uint64_t key = key_from(self, held_bits(self, held, i));
-        uint32_t bucket = bucket_at(&guess, offset_in(self->size, &guess, key));
-        asm volatile("" : "+r"(bucket));
+        uint32_t bucket = pinned_word(bucket_at(&guess, offset_in(self->size, &guess, key)));
         atomicAdd(&tally_of(self)[hits >> i & 1 ? bucket : spare], 1);
     }
 }

@@ -58,7 +58,7 @@ RFI_INLINE char *run_of_warp(const lane_group *group, uint32_t warp) {
 RFI_INLINE void sort_into_runs(const lane_group *group) {
     bool wide = group->size == 8;
     rfi_type type = wide ? RFI_UINT64 : RFI_UINT16;
-    entry entries[MOST_ITEMS];
+    entry entries[QUANTILE_MOST_ITEMS];
 #pragma unroll
     for (int32_t i = 0; i < group->items; i++)
         entries[i] = wide ? make_entry(type, group->keys[i], 0)

@@ -110,9 +110,9 @@ RFI_INLINE int64_t take_queued_row(const team_block *self, team *group) {
     quantile_queues *queues = (quantile_queues *)self->context->workspace;
     int32_t queue = self->settings->queue;
     uint64_t count = queues->queued[queue];
-    uint64_t ticket = count > 0 ? atomicAdd(&queues->taken[queue], 1) : 0;
+    uint64_t entry = count > 0 ? atomicAdd(&queues->taken[queue], 1) : 0;
     group->blocks = 1, group->block = 0;
-    return ticket < count ? *quantile_queue_entry(self->problem, queues, queue, ticket) : -1;
+    return entry < count ? *quantile_queue_entry(self->problem, queues, queue, entry) : -1;
 }
 
 /* One thread calls this. It returns -1 after the last row. */
