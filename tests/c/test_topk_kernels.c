@@ -52,6 +52,8 @@ static const scenario scenarios[] = {
     {"cluster,threads=128,stride=128", 1, 16384, 40, MISLEADING, PLAIN, false, NULL},
     {"cluster", 1, 30001, 16000, NOISE, PLAIN, false, NULL},
     {"cluster,blocks=5", 1, 30001, 1500, NOISE, PLAIN, false, NULL},
+    {"cluster", 2, 8191, 2000, NOISE, PLAIN, false, NULL},
+    {"cluster", 1, 4001, 2000, TIES, PLAIN, true, NULL},
     {"cluster", 3, 9001, 60, NOISE, EVERYTHING, true, NULL},
     {"sieve", 35, 3001, 20, NOISE, STRIDED, false, NULL},
     {"sieve", 3, 9001, 300, TIES, EVERYTHING, true, NULL},
