@@ -10,6 +10,7 @@ topk_guess(PARAMETER topk_problem problem, PARAMETER topk_guess_settings setting
            PARAMETER rfi_context context) {
     __shared__ rank_range scratch[WARP_SIZE];
     const bool wide = is_wide(SPEC_TYPE);
+    start_early(&problem, &settings, sizeof settings);
     wait_for_previous_kernel();
     let_next_kernel_start();
     topk_segment segment =

@@ -208,6 +208,7 @@ topk_radix_select(PARAMETER topk_problem problem, PARAMETER topk_team_settings s
                            (uint32_t *)(context.workspace + settings.arrivals_offset));
     if (SPEC_TEAM != RFI_TEAM_GRID) /* A grid team's tally is in the zeroed workspace. */
         reset_team(&self);
+    start_early(&problem, &settings, sizeof settings);
     wait_for_previous_kernel();
     let_next_kernel_start();
 

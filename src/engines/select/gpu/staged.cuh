@@ -43,6 +43,9 @@ RFI_INLINE void stage_turns(int32_t size, const span *row, turns mine, uint64_t 
         (char *)row->origin + (uint64_t)(mine.first + lane_index()) * VECTOR_BYTES);
     uint32_t to = pinned_word(shared_address(mine.shared + lane_index()));
     uint32_t at = pinned_word(mine.first + lane_index() - begin), whole = pinned_word(end - begin);
+    /* The prefetch also keeps the assembler from moving the wait above the addresses. */
+    if (at < whole && is_small_launch())
+        prefetch_line((const char *)from);
     wait_for_previous_kernel();
 #pragma unroll 8
     for (uint32_t turn = 0; turn < mine.count; turn++)
