@@ -255,14 +255,44 @@ def test_a_bad_option_is_named(run, checkpoint, capsys, options, words):
     assert f"{words} must" in capsys.readouterr().err
 
 
-def test_a_real_models_greedy_tokens_are_transformers():
+def load_real_model(dtype):
     try:
-        ours, _ = generate.load(REAL_MODEL, "cpu", torch.float32)
+        return generate.load(REAL_MODEL, "cpu", dtype)[0]
     except OSError as error:
         pytest.skip(f"cannot download {REAL_MODEL}: {error}")
+
+
+def test_a_real_models_greedy_tokens_are_transformers():
+    ours = load_real_model(torch.float32)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
     prompt = transformers.AutoTokenizer.from_pretrained(REAL_MODEL).encode(
         "The tides are caused by"
     )
     generation = generate.Generation(ours, len(prompt) + 64, temperature=0)
     assert list(generation.tokens(prompt, 64)) == greedy_tokens(theirs, prompt, 64)
+
+
+def logits_in_chunks(model, tokens, size):
+    """Of each chunk's last token."""
+    generation, logits = generate.Generation(model, len(tokens)), []
+    for positions in torch.arange(len(tokens)).split(size):
+        generation.length.fill_(positions[-1] + 1)
+        logits.append(generation.logits(generation.forward(tokens[positions], positions)))
+    return torch.cat(logits)
+
+
+def test_a_real_models_logits_are_the_same_whole_in_chunks_and_token_by_token():
+    model = load_real_model(torch.bfloat16)
+    tokens = torch.randint(1000, (72,), generator=torch.Generator().manual_seed(0))
+    by_token = logits_in_chunks(model, tokens, 1)
+    for size in (8, 72):
+        assert torch.equal(logits_in_chunks(model, tokens, size), by_token[size - 1 :: size])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_long_prompts_logits_are_too(dtype):
+    model = generate.Model(random_model("qwen3"), "cpu", dtype)
+    tokens = torch.randint(300, (600,), generator=torch.Generator().manual_seed(0))
+    by_token = logits_in_chunks(model, tokens, 1)
+    for size in (5, 100, 600):
+        assert torch.equal(logits_in_chunks(model, tokens, size), by_token[size - 1 :: size])

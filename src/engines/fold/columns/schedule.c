@@ -58,7 +58,7 @@ rf_status rfi_finish_schedule(fold_schedule *schedule) {
 partial rfi_join_parts(fold_spec spec, const partial *first, int64_t parts) {
     if (parts == 1)
         return *first;
-    int64_t half = parts / 2;
+    int64_t half = rfi_power_of_two_above(parts) / 2;
     return join_partials(spec, rfi_join_parts(spec, first, half),
                          rfi_join_parts(spec, first + half, parts - half));
 }

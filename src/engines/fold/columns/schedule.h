@@ -50,7 +50,8 @@ RFI_INLINE rfi_window item_window(const fold_schedule *schedule, const fold_work
     return rfi_window_of(start, rfi_min(schedule->part_length, length - start));
 }
 
-/* Joins the parts of a segment in pairs. */
+/* Joins the parts of a segment in a tree whose left branches are whole powers of two. So the tree
+ * is the same if runs of any power of two have been joined before. */
 partial rfi_join_parts(fold_spec spec, const partial *first, int64_t parts);
 
 /* Stores fold_result, for types that are not constants. */

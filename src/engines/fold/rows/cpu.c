@@ -1,5 +1,6 @@
 /* Folding along rows on the CPU. Short plain rows go to the vector loop many at a time. Any
- * other segment is folded by chunks, in parts if it is long, and the parts are joined in pairs. */
+ * other segment is folded by chunks, which are joined in a tree. A long one is cut into parts that
+ * are branches of that tree, so a sum's order depends on its length alone. */
 #include <stdlib.h>
 
 #include "cpu/pool.h"
@@ -55,46 +56,41 @@ static int32_t mask_absent(const fold_spec *spec, const char *chunk, rfi_line ma
     return mask_absent_as(8, chunk, mask.first, 1, identity, masked, count);
 }
 
-RFI_INLINE partial fold_chunk(const fold_spec *spec, partial so_far, rfi_line x, rfi_line mask,
-                              int32_t count, int64_t position, buffer *spare) {
+RFI_INLINE partial fold_chunk(const fold_spec *spec, rfi_line x, rfi_line mask, int32_t count,
+                              int64_t position, buffer *spare) {
     bool in_place = !mask.first && rfi_folds_in_place(spec->in, x.step, spec->work, count);
     const char *chunk =
         in_place ? x.first : rfi_read_chunk(spec->in, x, spec->work, count, spare->bytes);
     int32_t present = mask.first ? mask_absent(spec, chunk, mask, spare->bytes, count) : count;
     if (present == 0)
-        return so_far;
+        return start_partial(*spec);
     uint64_t folded, place;
     rfi_fold_along(spec->op, in_place ? spec->in : spec->work,
                    &(rfi_chunk_rows){mask.first ? spare->bytes : chunk, 0, 1, count},
                    (char *)&folded, spec->indexed ? (char *)&place : NULL);
     uint64_t value = rfi_load_bits(rfi_size_of(spec->work), &folded);
     if (!spec->indexed)
-        return join_partials(*spec, so_far, partial_of(value, (uint64_t)present));
-    if (so_far.tag != NO_POSITION && !rfi_beats(spec->op, spec->work, value, so_far.value))
-        return so_far;
+        return partial_of(value, (uint64_t)present);
     int64_t winner = (int64_t)rfi_load_bits(rfi_size_of(spec->work), &place);
     while (mask.first && winner < count - 1 && !*rfi_at(mask, winner))
         winner++; /* The whole chunk equals the identity, so its first present element wins. */
     return partial_of(value, (uint64_t)(position + winner));
 }
 
-/* Folds up to BATCH whole chunks as so many rows. Only the winning one is searched for a
- * position. */
-static partial fold_whole_chunks(const fold_spec *spec, rfi_line x, int32_t chunks,
-                                 int64_t position, buffer *spare) {
+/* Folds whole chunks as so many rows, to a partial each. Its position is that of the chunk. */
+static void fold_whole_chunks(const fold_spec *spec, rfi_line x, int32_t count, int64_t position,
+                              buffer *spare, partial *chunks) {
     int32_t size = rfi_size_of(spec->work);
-    rfi_fold_along(spec->op, spec->in, &(rfi_chunk_rows){x.first, CHUNK * x.step, chunks, CHUNK},
+    rfi_fold_along(spec->op, spec->in, &(rfi_chunk_rows){x.first, CHUNK * x.step, count, CHUNK},
                    spare->bytes, NULL);
-    partial whole = start_partial(*spec);
-    for (int64_t chunk = 0; chunk < chunks; chunk++)
-        whole = extend_partial(*spec, whole,
-                               partial_of(rfi_load_bits(size, spare->bytes + chunk * size),
-                                          spec->indexed ? (uint64_t)chunk * CHUNK : 0));
-    if (!spec->indexed)
-        return whole;
-    x.first = rfi_at(x, (int64_t)whole.tag);
-    return fold_chunk(spec, start_partial(*spec), x, (rfi_line){0}, CHUNK,
-                      position + (int64_t)whole.tag, spare);
+    for (int64_t chunk = 0; chunk < count; chunk++)
+        chunks[chunk] = partial_of(rfi_load_bits(size, spare->bytes + chunk * size),
+                                   spec->indexed ? (uint64_t)(position + chunk * CHUNK) : 0);
+}
+
+/* A segment up to this long is not cut into chunks. */
+static int64_t longest_whole(const job *work) {
+    return work->reads_in_place ? LONGEST_ROW : CHUNK;
 }
 
 /* The survey has passed the index data, but another thread may have changed it since. */
@@ -103,24 +99,38 @@ RFI_INLINE rfi_window window_of(const job *work, int64_t row) {
     return rfi_find_window(work->problem->spec.indexed, &work->problem->segments, row, &ignored);
 }
 
+/* Folds `count` elements from `at` in a segment that begins at `start`. */
+RFI_INLINE partial fold_stretch(const job *work, int64_t row, int64_t start, int64_t at,
+                                int64_t count, buffer *spare) {
+    const reduce_problem *problem = work->problem;
+    if (count == 0)
+        return start_partial(problem->spec);
+    return fold_chunk(
+        &problem->spec, reduce_line(work->is_plain, problem, &problem->x, row, start + at),
+        reduce_line(false, problem, &problem->mask, row, start + at), (int32_t)count, at, spare);
+}
+
+/* Of the whole chunks that are read in place, only the winner is searched for a position. A part is
+ * longer than MOST_TASK only if another thread has changed the index data. */
 static partial fold_part(const job *work, int64_t row, int64_t start, rfi_window part,
                          buffer *spare) {
     const reduce_problem *problem = work->problem;
-    partial so_far = start_partial(problem->spec);
-    int64_t at = part.start, end = at + part.length;
-    if (work->reads_in_place && part.length >= LONGEST_ROW) {
-        int32_t chunks = (int32_t)rfi_min(part.length / CHUNK, BATCH);
-        rfi_line x = reduce_line(work->is_plain, problem, &problem->x, row, start + at);
-        so_far = fold_whole_chunks(&problem->spec, x, chunks, at, spare);
-        at += chunks * CHUNK;
-    }
-    for (; at < end; at += CHUNK) {
-        rfi_line x = reduce_line(work->is_plain, problem, &problem->x, row, start + at);
-        rfi_line mask = reduce_line(false, problem, &problem->mask, row, start + at);
-        so_far = fold_chunk(&problem->spec, so_far, x, mask, (int32_t)rfi_min(CHUNK, end - at), at,
-                            spare);
-    }
-    return so_far;
+    int64_t length = rfi_min(part.length, MOST_TASK), count = rfi_divide_up(length, CHUNK);
+    int64_t whole = work->reads_in_place ? length / CHUNK : 0;
+    partial chunks[MOST_TASK / CHUNK];
+    if (whole > 0)
+        fold_whole_chunks(
+            &problem->spec,
+            reduce_line(work->is_plain, problem, &problem->x, row, start + part.start),
+            (int32_t)whole, part.start, spare, chunks);
+    for (int64_t chunk = whole; chunk < count; chunk++)
+        chunks[chunk] = fold_stretch(work, row, start, part.start + chunk * CHUNK,
+                                     rfi_min(CHUNK, length - chunk * CHUNK), spare);
+    partial joined =
+        count ? rfi_join_parts(problem->spec, chunks, count) : start_partial(problem->spec);
+    if (problem->spec.indexed && whole > 0 && (int64_t)joined.tag < part.start + whole * CHUNK)
+        return fold_stretch(work, row, start, (int64_t)joined.tag, CHUNK, spare);
+    return joined;
 }
 
 RFI_INLINE void store_segment(const job *work, int64_t row, partial whole, int64_t length) {
@@ -188,8 +198,10 @@ static void fold_task(void *context, int64_t task, int32_t worker) {
     }
     for (int64_t row = item->first; row < item->end; row++) {
         rfi_window window = window_of(work, row);
-        partial folded = fold_part(work, row, window.start,
-                                   item_window(&work->schedule, item, window.length), &spare);
+        partial folded = !item->parts && window.length <= longest_whole(work)
+                             ? fold_stretch(work, row, window.start, 0, window.length, &spare)
+                             : fold_part(work, row, window.start,
+                                         item_window(&work->schedule, item, window.length), &spare);
         if (item->parts)
             work->partials[item->slot] = folded;
         else
@@ -287,8 +299,8 @@ rf_status RFI_THIS_ISA(rfi_reduce_on_cpu)(const rfi_call *call, const void *unty
     work.reads_in_place =
         !problem->mask.size &&
         rfi_folds_in_place(problem->spec.in, problem->x.step, problem->spec.work, length);
-    work.is_batched = work.is_plain && !problem->mask.size && length > 0 &&
-                      length <= (work.reads_in_place ? LONGEST_ROW : CHUNK);
+    work.is_batched =
+        work.is_plain && !problem->mask.size && length > 0 && length <= longest_whole(&work);
     rf_status status = plan_and_run(call, &work);
     free(work.schedule.list);
     return status;

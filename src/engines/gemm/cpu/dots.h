@@ -4,26 +4,33 @@
 #include "cpu/lanes.h"
 #include "cpu/prefetch.h"
 
-/* These are as many as leave registers for the operands, out of 32 with AVX-512 and otherwise 16.
- */
+/* These are as many as leave registers for the operands, of 32 with AVX-512 and otherwise 16. */
 enum { DOT_ROWS = sizeof(simd) == 64 ? 4 : 3, DOT_COLUMNS = sizeof(simd) == 64 ? 6 : 4 };
 
-/* Each row is whole vectors that cover `length` elements. a's are of the working type. */
+/* This alone fixes the order of a sum. K is cut into runs of so many bytes of the working type. In
+ * a run each lane sums its own products from zero, and a tree adds the lanes. The runs are then
+ * added in order. */
+enum { RUN_BYTES = 4096 };
+
+/* The rows start a run. a's are of the working type, and are padded with zeros to whole vectors. So
+ * are b's, unless they have `tails`, which hold what follows their last whole vectors. */
 typedef struct dot_operands {
     const char *a[DOT_ROWS], *b[DOT_COLUMNS];
+    const lanes *tails;
     int32_t length;
     int64_t onward; /* the bytes from each of b's rows to its place in the next call */
 } dot_operands;
 
-/* Adds to `rows` x DOT_COLUMNS accumulators, whose rows are `stride` bytes apart. */
-RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
-                            char *accumulators, int64_t stride) {
-    int32_t size = rfi_size_of(work);
+/* Adds one run, [begin, end), to `rows` x DOT_COLUMNS accumulators in rows `stride` bytes apart. */
+RFI_INLINE void add_run(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
+                        int64_t begin, int64_t end, char *accumulators, int64_t stride) {
+    int32_t size = rfi_size_of(work), per = simd_lanes(size);
     lanes dots[DOT_ROWS][DOT_COLUMNS];
 #pragma GCC unroll 24
     for (int32_t i = 0; i < rows * DOT_COLUMNS; i++)
         dots[i / DOT_COLUMNS][i % DOT_COLUMNS] = lanes_splat(work, 0);
-    for (int64_t at = 0; at < from->length; at += simd_lanes(size)) {
+    int64_t whole = from->tails ? end - end % per : end;
+    for (int64_t at = begin; at < whole; at += per) {
         simd a[DOT_ROWS];
 #pragma GCC unroll 4
         for (int32_t row = 0; row < rows; row++)
@@ -42,10 +49,22 @@ RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const 
 #pragma GCC unroll 24
     for (int32_t i = 0; i < rows * DOT_COLUMNS; i++) {
         int32_t row = i / DOT_COLUMNS, column = i % DOT_COLUMNS;
-        uint64_t dot = lanes_first(work, lanes_fold(RFI_OP_SUM, work, dots[row][column]));
+        lanes sums = dots[row][column];
+        if (RFI_RARELY(whole < end))
+            sums = lanes_multiply_add(work, lanes_load(from->a[row] + whole * size),
+                                      from->tails[column], sums);
+        uint64_t dot = lanes_first(work, lanes_fold(RFI_OP_SUM, work, sums));
         char *sum = accumulators + row * stride + column * size;
         rfi_store_bits(size, sum, rfi_combine(RFI_OP_SUM, work, rfi_load_bits(size, sum), dot));
     }
+}
+
+RFI_INLINE void add_dots_as(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
+                            char *accumulators, int64_t stride) {
+    const int32_t run = RUN_BYTES / rfi_size_of(work);
+    for (int64_t begin = 0; begin < from->length; begin += run)
+        add_run(work, b_type, rows, from, begin, rfi_min(begin + run, from->length), accumulators,
+                stride);
 }
 
 RFI_INLINE void add_dots_of(rfi_type work, rfi_type b_type, bool is_one_row,

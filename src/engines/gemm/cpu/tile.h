@@ -8,8 +8,9 @@
 /* These are multiples of DOT_ROWS and DOT_COLUMNS on every instruction set. */
 enum { TILE_ROWS = 72, TILE_COLUMNS = 192, FEW_ROWS = 12, FEW_ROWS_COLUMNS = 24 };
 
-/* A K block of DOT_COLUMNS rows stays in L1. The padding keeps rows out of each other's sets. */
-enum { BLOCK_K_BYTES = 4096, FEW_ROWS_BLOCK_K_BYTES = 16384, PADDING = 64 };
+/* A K block is whole runs, and DOT_COLUMNS rows of one run stay in L1. The padding keeps rows out
+ * of each other's sets. */
+enum { BLOCK_K_BYTES = RUN_BYTES, FEW_ROWS_BLOCK_K_BYTES = 4 * RUN_BYTES, PADDING = 64 };
 enum { ACCUMULATORS_STRIDE = TILE_COLUMNS * 8 };
 
 typedef struct buffers {

@@ -41,15 +41,18 @@ static void add_k_block(gemm_spec spec, const tile *part, int64_t start, int32_t
     for (int32_t row = 0; row < part->rows; row++)
         widen_row(spec.a, gemm_row(spec.a, group->a, part->row + row, start), spec.work, count,
                   memory->a + row * stride);
-    dot_operands operands = {.length = count};
-    if (part->columns >
-        DOT_COLUMNS) /* Otherwise nothing follows, and the stride may be anything. */
-        operands.onward = DOT_COLUMNS * group->b.row_stride;
+    lanes tails[DOT_COLUMNS];
+    int32_t tail = widens_b ? 0 : count % simd_lanes(size);
+    dot_operands operands = {.tails = tail ? tails : NULL, .length = count};
+    /* Where no rows follow, their stride may be anything. */
+    operands.onward = part->columns > DOT_COLUMNS ? DOT_COLUMNS * group->b.row_stride : 0;
     for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
         for (int32_t i = 0; i < DOT_COLUMNS; i++) {
             int64_t number = part->column + rfi_min(column + i, part->columns - 1);
             operands.b[i] = read_weights(spec, group, number, start, count,
                                          widens_b ? memory->b + i * stride : NULL);
+            if (tail)
+                read_weights(spec, group, number, start + count - tail, tail, (char *)&tails[i]);
         }
         for (int32_t row = 0; row < part->rows; row += DOT_ROWS) {
             for (int32_t i = 0; i < DOT_ROWS; i++)
@@ -62,17 +65,13 @@ static void add_k_block(gemm_spec spec, const tile *part, int64_t start, int32_t
 
 static void main_loop(gemm_spec spec, const tile *part, buffers *memory) {
     const gemm_group *group = &part->group;
-    int32_t size = rfi_size_of(spec.work), per = simd_lanes(size);
+    int32_t size = rfi_size_of(spec.work);
     for (int32_t row = 0; row < rfi_round_up(part->rows, DOT_ROWS); row++)
         memset(memory->accumulators[row], 0, (size_t)tile_columns(group) * (size_t)size);
-    bool is_readable = can_read_weights_in_place(spec, group);
+    bool in_place = has_few_rows(group) && can_read_weights_in_place(spec, group);
     int32_t most = (has_few_rows(group) ? FEW_ROWS_BLOCK_K_BYTES : BLOCK_K_BYTES) / size;
-    for (int64_t start = 0, count; start < group->k; start += count) {
-        count = rfi_min(most, group->k - start);
-        bool in_place = is_readable && has_few_rows(group) && count >= per;
-        count -= in_place ? count % per : 0;
-        add_k_block(spec, part, start, (int32_t)count, !in_place, memory);
-    }
+    for (int64_t start = 0; start < group->k; start += most)
+        add_k_block(spec, part, start, (int32_t)rfi_min(most, group->k - start), !in_place, memory);
 }
 
 static void multiply_tile(const void *context, int64_t task, char *scratch) {

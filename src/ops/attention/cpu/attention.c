@@ -1,6 +1,6 @@
 /* This file runs attention and its merge on the CPU. A task takes one query tile through its keys,
  * with an online softmax. Where the query tiles are too few for the threads, the keys are split
- * into parts (split-KV), and a second stage joins those as the merge does. */
+ * into branches (split-KV), and a second stage joins those. */
 #include <stdlib.h>
 
 #include "cpu/pool.h"
@@ -12,9 +12,7 @@ typedef struct job {
     const attention_problem *problem;
     sequence_split *splits; /* Each sequence has one, and one more holds the totals. */
     int64_t sequences, scratch_bytes;
-    /* This array and the next are indexed [sequence][KV head][row][part]. */
-    char *partial_accumulators;
-    mass *partial_masses;
+    char *partials; /* These are branches of one row, indexed [sequence][KV head][row][branch]. */
     int64_t rows_per_join;
 } job;
 
@@ -30,8 +28,17 @@ static const sequence_split *find_split(const job *work, bool is_task, int64_t n
     return &work->splits[low];
 }
 
-static int64_t partial_bytes(const attention_problem *problem) {
-    return vectors_for(problem->spec.work, problem->dim) * (int64_t)sizeof(lanes);
+static branch_shape partial_shape(const attention_problem *problem) {
+    return (branch_shape){true, 1, shape_rows(problem).vectors};
+}
+
+static branch *partial_at(const job *work, int64_t slot) {
+    return (branch *)(work->partials + slot * branch_bytes(partial_shape(work->problem)));
+}
+
+static mass mass_of_row(rfi_type work, const online_softmax *softmax, int32_t row) {
+    return (mass){real_at(work, (const char *)softmax->row_maxes + row * rfi_size_of(work)),
+                  real_at(work, (const char *)softmax->totals + row * rfi_size_of(work))};
 }
 
 static void write_row(const attention_problem *problem, const sequence *owner, int64_t kv_head,
@@ -49,19 +56,19 @@ static void finish_panel(const job *work, const work_item *item, const panel *ro
     const sequence_split *split = item->split;
     rfi_type type = problem->spec.work;
     for (int32_t i = 0; i < rows->rows; i++) {
-        lanes *accumulators = accumulators_of_row(type, split, rows, i, staged);
-        mass keys = {real_at(type, (const char *)rows->softmax.row_maxes + i * rfi_size_of(type)),
-                     real_at(type, (const char *)rows->softmax.totals + i * rfi_size_of(type))};
+        lanes *accumulators = accumulators_of_row(type, rows, i, staged);
+        mass keys = mass_of_row(type, &rows->top->softmax, i);
         int64_t row = rows->first_row + i;
-        if (split->parts == 1) {
+        if (split->branches == 1) {
             write_row(problem, &split->owner, rows->kv_head, row, accumulators, keys);
             continue;
         }
-        int64_t slot =
-            split->first_partial + (rows->kv_head * split->rows + row) * split->parts + item->part;
-        work->partial_masses[slot] = keys;
-        memcpy(work->partial_accumulators + slot * partial_bytes(problem), accumulators,
-               (size_t)partial_bytes(problem));
+        branch *kept = partial_at(work, split->first_partial +
+                                            (rows->kv_head * split->rows + row) * split->branches +
+                                            item->branch);
+        kept->softmax.row_maxes[0] = lanes_of(type, keys.row_max);
+        kept->softmax.totals[0] = lanes_of(type, keys.total);
+        memcpy(kept->accumulators, accumulators, (size_t)staged.vectors * sizeof(lanes));
     }
 }
 
@@ -75,30 +82,33 @@ static void run_work_item(const void *context, int64_t number, char *scratch) {
         finish_panel(work, &item, &memory->panels[i], memory->keys);
 }
 
+/* Joins a row's branches [first, end) into the first, which lies at `slot`.
+ * NOLINTNEXTLINE(misc-no-recursion) */
+static branch *join_partials_of_row(const job *work, int64_t slot, int64_t first, int64_t end) {
+    if (end - first > 1) {
+        int64_t middle = middle_of(first, end);
+        join_branches(work->problem->spec.work, partial_shape(work->problem),
+                      join_partials_of_row(work, slot, first, middle),
+                      join_partials_of_row(work, slot + middle - first, middle, end));
+    }
+    return partial_at(work, slot);
+}
+
 static void join_rows(void *context, int64_t task, int32_t worker) {
     (void)worker;
     const job *work = context;
     const attention_problem *problem = work->problem;
-    rfi_type type = problem->spec.work;
     int64_t first = task * work->rows_per_join;
     int64_t end =
         rfi_min(first + work->rows_per_join, work->splits[work->sequences].first_joined_row);
     for (int64_t number = first; number < end; number++) {
         const sequence_split *split = find_split(work, false, number);
-        int64_t row = number - split->first_joined_row,
-                slot = split->first_partial + row * split->parts;
-        mass *masses = &work->partial_masses[slot];
-        row_parts parts = {.count = split->parts,
-                           .type = type,
-                           .max_type = RFI_FLOAT64,
-                           .accumulators = rfi_chunk_line(type, work->partial_accumulators +
-                                                                    slot * partial_bytes(problem)),
-                           .part_stride = partial_bytes(problem),
-                           .row_maxes = {(char *)&masses->row_max, sizeof(mass), sizeof(double)},
-                           .totals = {(char *)&masses->total, sizeof(mass), sizeof(double)}};
-        lanes accumulators[JOINED_VECTORS];
-        mass keys = join_parts(type, &parts, 0, problem->dim, accumulators);
-        write_row(problem, &split->owner, row / split->rows, row % split->rows, accumulators, keys);
+        int64_t index = number - split->first_joined_row, row = index % split->rows;
+        int64_t earliest = keys_of_tile(problem, split, row).first / split->branch_keys;
+        branch *whole = join_partials_of_row(work, split->first_partial + index * split->branches,
+                                             earliest, earliest + split->branches);
+        write_row(problem, &split->owner, index / split->rows, row, whole->accumulators,
+                  mass_of_row(problem->spec.work, &whole->softmax, 0));
     }
 }
 
@@ -131,10 +141,10 @@ static void split_all(job *work, int64_t all_work) {
         split->first_task = totals.first_task;
         split->first_joined_row = totals.first_joined_row;
         split->first_partial = totals.first_partial;
-        int64_t joined_rows = split->parts > 1 ? split->rows * problem->kv_heads : 0;
+        int64_t joined_rows = split->branches > 1 ? split->rows * problem->kv_heads : 0;
         totals.first_task += count_tasks(split);
         totals.first_joined_row += joined_rows;
-        totals.first_partial += joined_rows * split->parts;
+        totals.first_partial += joined_rows * split->branches;
         work->scratch_bytes = rfi_max(work->scratch_bytes, workspace_bytes(problem, split));
     }
     work->splits[work->sequences] = totals;
@@ -143,12 +153,9 @@ static void split_all(job *work, int64_t all_work) {
 static rf_status run_stages(const rfi_call *call, job *work) {
     const sequence_split *totals = &work->splits[work->sequences];
     int64_t partials = totals->first_partial, rows = totals->first_joined_row;
-    if (rows) {
-        int64_t accumulator_bytes = partials * partial_bytes(work->problem);
-        RFI_TRY(rfi_allocate_scratch(accumulator_bytes + partials * (int64_t)sizeof(mass),
-                                     &work->partial_accumulators));
-        work->partial_masses = (mass *)(work->partial_accumulators + accumulator_bytes);
-    }
+    if (rows)
+        RFI_TRY(rfi_allocate_scratch(partials * branch_bytes(partial_shape(work->problem)),
+                                     &work->partials));
     rf_status status = rfi_run_cpu_tasks(call, "tiles", totals->first_task, work->scratch_bytes,
                                          run_work_item, work);
     if (rows && status == RF_OK) {
@@ -156,7 +163,7 @@ static rf_status run_stages(const rfi_call *call, job *work) {
         rfi_parallel_for(rfi_thread_count(call->exec->threads),
                          rfi_divide_up(rows, work->rows_per_join), join_rows, work);
     }
-    free(work->partial_accumulators);
+    free(work->partials);
     return status;
 }
 

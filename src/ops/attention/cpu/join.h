@@ -1,4 +1,4 @@
-/* These functions join a row's results over disjoint sets of keys, and write the row. */
+/* These functions merge a row's finished results over disjoint sets of keys, and write a row. */
 #pragma once
 
 #include "cpu/chunks.h"
@@ -11,14 +11,13 @@ typedef struct mass {
     double row_max, total;
 } mass;
 
-/* Each part of a row holds the sum of its values, weighted by e^(score - row_max). */
+/* Each part of a row holds the weighted mean of its values, and has the weight e^lse. */
 typedef struct row_parts {
     int64_t count;
     rfi_type type, max_type;
     rfi_line accumulators; /* These belong to part 0. */
     int64_t part_stride;
-    /* The totals are float64. If they are absent, each counts as 1. */
-    rfi_line row_maxes, totals;
+    rfi_line row_maxes;
 } row_parts;
 
 enum { JOINED_VECTORS = ATTENTION_MOST_DIM * sizeof(double) / sizeof(simd) };
@@ -52,11 +51,10 @@ static mass join_parts(rfi_type work, const row_parts *parts, int64_t start, int
     memset(accumulators, 0, (size_t)vectors_for(work, count) * sizeof *accumulators);
     for (int64_t part = 0; part < parts->count; part++) {
         double row_max = real_at(parts->max_type, rfi_at(parts->row_maxes, part));
-        double total = parts->totals.size ? real_at(RFI_FLOAT64, rfi_at(parts->totals, part)) : 1;
-        if (row_max == -INFINITY || total == 0)
+        if (row_max == -INFINITY)
             continue;
         double weight = exp(row_max - joined.row_max);
-        joined.total += weight * total;
+        joined.total += weight;
         if (count == 0)
             continue;
         lanes spare[JOINED_VECTORS];
@@ -71,14 +69,19 @@ static mass join_parts(rfi_type work, const row_parts *parts, int64_t start, int
     return joined;
 }
 
-/* Overwrites `accumulators`, which must be padded to whole vectors. */
+/* Overwrites `accumulators`, which must be padded to whole vectors. A sum that has underflowed to
+ * -0 becomes +0 if a hidden key follows, so here it always does. */
 static void write_mean(rfi_type work, lanes *accumulators, int32_t count, double total,
                        double scale, rfi_type type, rfi_line out) {
-    lanes divisor = lanes_of(work, total), factor = lanes_of(work, scale);
+    lanes divisor = lanes_of(work, total), factor = lanes_of(work, scale),
+          zeros = lanes_of(work, 0);
     for (int32_t i = 0; i < vectors_for(work, count); i++)
         accumulators[i] =
-            total == 0 ? divisor
-                       : lanes_multiply(work, lanes_divide(work, accumulators[i], divisor), factor);
+            total == 0
+                ? zeros
+                : lanes_multiply(
+                      work, lanes_divide(work, lanes_add(work, accumulators[i], zeros), divisor),
+                      factor);
     rfi_write_chunk(work, (const char *)accumulators, type, out, count);
 }
 

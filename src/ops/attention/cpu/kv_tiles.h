@@ -30,11 +30,11 @@ static row_buffer shape_rows(const attention_problem *problem) {
     return (row_buffer){NULL, vectors, vectors + RFI_CACHE_LINE / (int32_t)sizeof(simd)};
 }
 
-/* `keys` must not be empty. check_indices has passed the page table, but another thread may have
- * changed it since, so a bad page is read as page 0. */
+/* A tile ends at a multiple of TILE_KEYS. `keys` must not be empty. check_indices has passed the
+ * page table, but another thread may have changed it since, so a bad page is read as page 0. */
 static void locate_kv_tile(const attention_problem *problem, const sequence *owner, key_range keys,
                            kv_tile *tile) {
-    int32_t count = (int32_t)rfi_min(keys.end - keys.first, TILE_KEYS);
+    int32_t count = (int32_t)rfi_min(keys.end - keys.first, TILE_KEYS - keys.first % TILE_KEYS);
     tile->first = keys.first;
     tile->count = count;
     for (int32_t i = 0; i < count;) {
@@ -90,14 +90,12 @@ static void copy_heads(const attention_problem *problem, rfi_type type, int64_t 
 
 /* Points `operand` at a copy, listed in `copied`, unless the narrow loops can read it as it is. */
 static void make_readable(const attention_problem *problem, int64_t step, row_buffer copy,
-                          const char **copied, narrow_operand *operand) {
+                          const char *const *copied, narrow_operand *operand) {
     rfi_type type = operand->type, work = problem->spec.work;
     bool widens = type == work || (rfi_size_of(type) == 2 && work == RFI_FLOAT32);
     if (widens && step == rfi_size_of(type) && problem->dim == padded_dim(problem))
         return;
     copy_heads(problem, type, step, operand->now, operand->count, copy);
-    for (int32_t key = 0; key < TILE_KEYS; key++)
-        copied[key] = (const char *)(copy.first + key * copy.stride);
     operand->type = work;
     operand->now = (head_list){copied, 0};
 }

@@ -3,35 +3,41 @@
  * read. */
 #pragma once
 
+#include "ops/attention/cpu/hidden.h"
 #include "ops/attention/cpu/kv_tiles.h"
-#include "ops/attention/cpu/softmax.h"
 
-typedef struct panel {
-    online_softmax softmax;
-    /* Both are [width][features] in a narrow panel, and [features][width] in a wide one. */
-    lanes *queries, *accumulators;
-    int64_t first_row;
-    int32_t kv_head, rows, width;
-    key_range seen_by_any, seen_by_all;
-} panel;
+enum { MOST_DEPTH = 32 };
 
 /* This is a task's scratch memory. The arrays whose size depends on dim follow it. */
 typedef struct workspace {
     lanes scores[TILE_KEYS * WIDE_VECTORS];
     panel panels[MOST_PANELS];
     int32_t panel_count;
+    /* Each panel has a stack of this many branches, which begin with these parts. */
+    int32_t depth;
+    int64_t first_parts[MOST_DEPTH];
     /* `keys` also stages the rows on their way into or out of a wide panel. */
     row_buffer keys, values;
+    const char *copied_keys[TILE_KEYS], *copied_values[TILE_KEYS]; /* These list their rows. */
     prefetch_queue next_keys, next_values;
     lanes rest[];
 } workspace;
+
+/* The branches on a stack meet at falling heights, and n parts have at most log2(n) + 2 heights. */
+static int64_t stack_depth(const attention_problem *problem, const sequence_split *split) {
+    int64_t keys = rfi_min(split->branch_keys, reach_of(problem, &split->owner, split->tile_rows));
+    return rfi_log2(keys / part_keys(problem) + 1) + 3;
+}
 
 static int64_t workspace_bytes(const attention_problem *problem, const sequence_split *split) {
     row_buffer shape = shape_rows(problem);
     int64_t rows =
         rfi_round_up(split->tile_rows, split->is_narrow ? NARROW_ROWS : sizeof(simd) / 4);
-    int64_t vectors = 2 * (TILE_KEYS * shape.stride + split->tile_heads * rows * shape.vectors);
-    return (int64_t)sizeof(workspace) + vectors * (int64_t)sizeof(lanes);
+    int64_t depth = stack_depth(problem, split);
+    int64_t vectors =
+        2LL * TILE_KEYS * shape.stride + (1 + depth) * split->tile_heads * rows * shape.vectors;
+    return (int64_t)sizeof(workspace) + vectors * (int64_t)sizeof(lanes) +
+           MOST_PANELS * depth * (int64_t)sizeof(branch);
 }
 
 /* Returns one row of q, out or lse. */
@@ -56,30 +62,30 @@ static void widen_queries(const attention_problem *problem, const sequence *owne
 
 static void load_queries(const attention_problem *problem, const sequence_split *split,
                          const panel *rows, row_buffer staged) {
-    if (split->is_narrow) {
+    if (rows->shape.is_narrow) {
         widen_queries(problem, &split->owner, rows, 0, NARROW_ROWS,
                       (row_buffer){rows->queries, staged.vectors, staged.vectors});
         return;
     }
-    int32_t per = simd_lanes(rfi_size_of(problem->spec.work)), across = rows->width / per;
+    int32_t per = simd_lanes(rfi_size_of(problem->spec.work)), across = rows->shape.width / per;
     for (int32_t column = 0; column < across; column++) {
         widen_queries(problem, &split->owner, rows, column * per, per, staged);
         for (int32_t at = 0; at < staged.vectors; at++)
             transpose_square(problem->spec.work, staged.first + at, staged.stride,
-                             rows->queries + at * rows->width + column, across);
+                             rows->queries + at * rows->shape.width + column, across);
     }
 }
 
 /* Call this for a panel's rows in order, because a wide panel is transposed a few rows at a
  * time. */
-static lanes *accumulators_of_row(rfi_type work, const sequence_split *split, const panel *rows,
-                                  int32_t row, row_buffer staged) {
-    if (split->is_narrow)
-        return rows->accumulators + row * staged.vectors;
+static lanes *accumulators_of_row(rfi_type work, const panel *rows, int32_t row,
+                                  row_buffer staged) {
+    if (rows->shape.is_narrow)
+        return rows->top->accumulators + row * staged.vectors;
     int32_t per = simd_lanes(rfi_size_of(work));
     for (int32_t at = 0; row % per == 0 && at < staged.vectors; at++)
-        transpose_square(work, rows->accumulators + at * rows->width + row / per, rows->width / per,
-                         staged.first + at, staged.stride);
+        transpose_square(work, rows->top->accumulators + at * rows->shape.width + row / per,
+                         rows->shape.width / per, staged.first + at, staged.stride);
     return staged.first + row % per * staged.stride;
 }
 
@@ -94,9 +100,12 @@ static void start_panel(const attention_problem *problem, const sequence_split *
     key_range last = keys_of_rows(problem, &split->owner, rows->first_row + rows->rows - 1, 1);
     rows->seen_by_any = (key_range){first.first, last.end};
     rows->seen_by_all = (key_range){last.first, first.end};
-    start_softmax(problem->spec.work, &rows->softmax);
-    memset(rows->accumulators, 0, (size_t)(rows->width * staged.vectors) * sizeof(lanes));
+    start_branch(problem->spec.work, rows->shape, rows->top);
     load_queries(problem, split, rows, staged);
+}
+
+static branch *branch_above(const panel *rows, int64_t places) {
+    return (branch *)((char *)rows->top + places * branch_bytes(rows->shape));
 }
 
 static void start_work_item(const attention_problem *problem, const work_item *item,
@@ -105,18 +114,23 @@ static void start_work_item(const attention_problem *problem, const work_item *i
     memory->keys = memory->values = shape;
     memory->keys.first = memory->rest;
     memory->values.first = memory->rest + TILE_KEYS * shape.stride;
+    for (int64_t key = 0; key < TILE_KEYS; key++) {
+        memory->copied_keys[key] = (const char *)(memory->keys.first + key * shape.stride);
+        memory->copied_values[key] = (const char *)(memory->values.first + key * shape.stride);
+    }
     lanes *unused = memory->values.first + TILE_KEYS * shape.stride;
-    memory->panel_count = 0;
+    memory->panel_count = 0, memory->depth = 1;
     for (int32_t head = 0; head < item->heads; head++) {
         for (int32_t row = 0; row < item->rows;) {
             panel *rows = &memory->panels[memory->panel_count++];
             rows->kv_head = item->first_head + head;
             rows->first_row = item->first_row + row;
-            rows->width = panel_width(problem->spec.work, item->split, item->rows - row);
-            rows->rows = (int32_t)rfi_min(rows->width, item->rows - row);
+            int32_t width = panel_width(problem->spec.work, item->split, item->rows - row);
+            rows->shape = (branch_shape){item->split->is_narrow, width, shape.vectors};
+            rows->rows = (int32_t)rfi_min(width, item->rows - row);
             rows->queries = unused;
-            rows->accumulators = unused + rows->width * shape.vectors;
-            unused = rows->accumulators + rows->width * shape.vectors;
+            rows->top = (branch *)(unused + width * shape.vectors);
+            unused = (lanes *)branch_above(rows, stack_depth(problem, item->split));
             start_panel(problem, item->split, memory->keys, rows);
             row += rows->rows;
         }
@@ -129,16 +143,17 @@ static void update_softmax(const attention_problem *problem, const sequence *own
                            int32_t first, int32_t count, int32_t room, lanes *scores,
                            lanes *factors) {
     rfi_type work = problem->spec.work;
-    int32_t vectors = room * rows->width * rfi_size_of(work) / (int32_t)sizeof(simd);
+    int32_t vectors = room * rows->shape.width * rfi_size_of(work) / (int32_t)sizeof(simd);
     if (problem->softcap != 0)
         cap_scores(work, problem->softcap, scores, vectors);
     bool needs_mask = first < rows->seen_by_all.first || first + count > rows->seen_by_all.end;
     for (int32_t row = 0; (needs_mask || count < room) && row < rows->rows; row++) {
         key_range seen = keys_of_rows(problem, owner, rows->first_row + row, 1);
-        mask_scores(work, scores, rows->width, row, 0, rfi_min(seen.first - first, count));
-        mask_scores(work, scores, rows->width, row, rfi_clamp(seen.end - first, 0, count), room);
+        mask_scores(work, scores, rows->shape.width, row, 0, rfi_min(seen.first - first, count));
+        mask_scores(work, scores, rows->shape.width, row, rfi_clamp(seen.end - first, 0, count),
+                    room);
     }
-    exponentiate_scores(work, scores, vectors, rows->width, &rows->softmax, factors);
+    exponentiate_scores(work, scores, vectors, rows->shape.width, &rows->top->softmax, factors);
 }
 
 /* The key tile must be in the workspace. Strips of it that no row sees are skipped. */
@@ -150,7 +165,7 @@ static void attend_wide_panel(const attention_problem *problem, const sequence *
     if (seen <= skipped)
         return;
     int32_t count = (int32_t)seen - skipped, size = rfi_size_of(work);
-    int32_t vectors = rows->width / simd_lanes(size), start = skipped * memory->keys.stride;
+    int32_t vectors = rows->shape.width / simd_lanes(size), start = skipped * memory->keys.stride;
     int64_t stride = memory->keys.stride * (int64_t)sizeof(lanes);
     lanes factors[WIDE_VECTORS];
     for (int32_t i = 0; i < WIDE_VECTORS; i++)
@@ -159,7 +174,7 @@ static void attend_wide_panel(const attention_problem *problem, const sequence *
                                           .i_step = stride,
                                           .t_step = size,
                                           .count = count,
-                                          .k = problem->dim,
+                                          .k = padded_dim(problem),
                                           .vectors = vectors,
                                           .rows = rows->queries,
                                           .factors = factors,
@@ -167,6 +182,15 @@ static void attend_wide_panel(const attention_problem *problem, const sequence *
                                           .upcoming = &memory->next_keys});
     update_softmax(problem, owner, rows, tile->first + skipped, count, count, memory->scores,
                    factors);
+    narrow_operand values = {work,
+                             {memory->copied_values + skipped, 0},
+                             .count = count,
+                             .vectors = memory->values.vectors};
+    if (hides_a_non_finite(rows, tile->first + skipped, &values)) {
+        accumulate_seen_values(problem, owner, rows, tile->first + skipped, &values, memory->scores,
+                               factors);
+        return;
+    }
     multiply_outer(work, &(outer_product){.elements = (const char *)(memory->values.first + start),
                                           .i_step = size,
                                           .t_step = stride,
@@ -175,7 +199,7 @@ static void attend_wide_panel(const attention_problem *problem, const sequence *
                                           .vectors = vectors,
                                           .rows = memory->scores,
                                           .factors = factors,
-                                          .results = rows->accumulators,
+                                          .results = rows->top->accumulators,
                                           .accumulates = true,
                                           .upcoming = &memory->next_values});
 }
@@ -214,21 +238,45 @@ static void attend_narrow(const attention_problem *problem, const work_item *ite
                                  {next->values, next_head * problem->v.head_step},
                                  tile->count,
                                  memory->values.vectors};
-        const char *copied_keys[TILE_KEYS], *copied_values[TILE_KEYS];
-        make_readable(problem, problem->k.step, memory->keys, copied_keys, &keys);
-        make_readable(problem, problem->v.step, memory->values, copied_values, &values);
+        make_readable(problem, problem->k.step, memory->keys, memory->copied_keys, &keys);
+        make_readable(problem, problem->v.step, memory->values, memory->copied_values, &values);
         for (; rows < end && rows->kv_head == head; rows++) {
             lanes factors[WIDE_VECTORS];
             multiply_qk_narrow(&keys, rows->queries, lanes_of(problem->spec.work, problem->scale),
                                memory->scores);
             update_softmax(problem, &item->split->owner, rows, tile->first, tile->count, room,
                            memory->scores, factors);
-            accumulate_pv_narrow(&values, memory->scores, factors, rows->accumulators);
+            if (hides_a_non_finite(rows, tile->first, &values))
+                accumulate_seen_values(problem, &item->split->owner, rows, tile->first, &values,
+                                       memory->scores, factors);
+            else
+                accumulate_pv_narrow(&values, memory->scores, factors, rows->top->accumulators);
         }
     }
 }
 
-/* Leaves each row's softmax and accumulators in the workspace's panels. */
+/* Joins the branches on top of the stacks that meet below this height. */
+static void join_below(rfi_type work, int32_t height, workspace *memory) {
+    for (; memory->depth > 1 && height_before(memory->first_parts[memory->depth - 1]) < height;
+         memory->depth--) {
+        for (panel *rows = memory->panels; rows < memory->panels + memory->panel_count; rows++) {
+            const branch *later = rows->top;
+            rows->top = branch_above(rows, -1);
+            join_branches(work, rows->shape, rows->top, later);
+        }
+    }
+}
+
+static void start_part(rfi_type work, int64_t part, workspace *memory) {
+    join_below(work, height_before(part), memory);
+    memory->first_parts[memory->depth++] = part;
+    for (panel *rows = memory->panels; rows < memory->panels + memory->panel_count; rows++) {
+        rows->top = branch_above(rows, 1);
+        start_branch(work, rows->shape, rows->top);
+    }
+}
+
+/* Leaves the item's branch on top of each of the workspace's panels. */
 static void attend_work_item(const attention_problem *problem, const work_item *item,
                              workspace *memory) {
     start_work_item(problem, item, memory);
@@ -237,6 +285,8 @@ static void attend_work_item(const attention_problem *problem, const work_item *
     if (left.first < left.end)
         locate_kv_tile(problem, &item->split->owner, left, tile);
     while (left.first < left.end) {
+        if (left.first > item->keys.first && left.first % part_keys(problem) == 0)
+            start_part(problem->spec.work, left.first / part_keys(problem), memory);
         kv_tile *next = tile;
         left.first += tile->count;
         if (left.first < left.end) {
@@ -249,4 +299,5 @@ static void attend_work_item(const attention_problem *problem, const work_item *
             attend_wide(problem, item, tile, next, memory);
         tile = next;
     }
+    join_below(problem->spec.work, INT32_MAX, memory);
 }

@@ -4,6 +4,7 @@
 
 #include <float.h>
 
+#include "ops/attention/cpu/narrow.h"
 #include "ops/attention/cpu/wide.h"
 
 /* Each row has its greatest score so far, and the sum of e^(score - row_max). */
@@ -51,22 +52,48 @@ RFI_INLINE lanes fold_keys(rfi_op op, rfi_type work, int32_t width, lanes values
     return values;
 }
 
-RFI_INLINE void exponentiate_scores_as(rfi_type work, lanes *scores, int32_t vectors, int32_t width,
-                                       online_softmax *softmax, lanes *factors) {
-    int32_t across = (int32_t)rfi_divide_up(width, simd_lanes(rfi_size_of(work)));
-    for (int32_t column = 0; column < across; column++) {
-        lanes before = softmax->row_maxes[column], row_max = before, total = lanes_of(work, 0);
-        for (int32_t i = column; i < vectors; i += across)
-            row_max = lanes_higher(work, scores[i], row_max);
-        row_max = fold_keys(RFI_OP_MAX, work, width, row_max);
-        for (int32_t i = column; i < vectors; i += across) {
+/* Exponentiates one column of vectors, and returns each row's sum. A vector of a narrow panel holds
+ * several keys, which are summed in lanes of their own. A wide panel must get the same bits, so it
+ * keeps as many chains, and adds them in fold_keys' tree. That is the same under any rotation of
+ * the keys, so a tile may start anywhere. */
+RFI_INLINE lanes exponentiate_column(rfi_type work, lanes *scores, int32_t vectors, int32_t across,
+                                     int32_t width, lanes row_max) {
+    int32_t chains = (int32_t)rfi_divide_up(simd_lanes(rfi_size_of(work)), NARROW_ROWS);
+    chains = width == NARROW_ROWS ? 1 : chains;
+    lanes totals[sizeof(simd) / 4 / NARROW_ROWS] = {0};
+    for (int32_t chain = 0; chain < chains; chain++) {
+        lanes total = lanes_of(work, 0);
+        for (int32_t i = chain * across; i < vectors; i += chains * across) {
             scores[i] = lanes_exp_to_one(work, lanes_subtract(work, scores[i], row_max));
             total = lanes_add(work, total, scores[i]);
         }
+        totals[chain] = total;
+    }
+    for (int32_t half = chains / 2; half > 0; half /= 2)
+        for (int32_t chain = 0; chain < half; chain++)
+            totals[chain] = lanes_add(work, totals[chain], totals[chain + half]);
+    return fold_keys(RFI_OP_SUM, work, width, totals[0]);
+}
+
+/* Returns how many vectors hold one number for each of a panel's rows. */
+RFI_INLINE int32_t vectors_across(rfi_type work, int32_t width) {
+    return (int32_t)rfi_divide_up(width, simd_lanes(rfi_size_of(work)));
+}
+
+RFI_INLINE void exponentiate_scores_as(rfi_type work, lanes *scores, int32_t vectors, int32_t width,
+                                       online_softmax *softmax, lanes *factors) {
+    int32_t across = vectors_across(work, width);
+    for (int32_t column = 0; column < across; column++) {
+        lanes before = softmax->row_maxes[column], row_max = before;
+        for (int32_t i = column; i < vectors; i += across)
+            row_max = lanes_higher(work, scores[i], row_max);
+        row_max = fold_keys(RFI_OP_MAX, work, width, row_max);
+        lanes total =
+            exponentiate_column(work, scores + column, vectors - column, across, width, row_max);
         factors[column] = lanes_exp_to_one(work, lanes_subtract(work, before, row_max));
         softmax->row_maxes[column] = row_max;
-        softmax->totals[column] = lanes_multiply_add(work, softmax->totals[column], factors[column],
-                                                     fold_keys(RFI_OP_SUM, work, width, total));
+        softmax->totals[column] =
+            lanes_multiply_add(work, softmax->totals[column], factors[column], total);
     }
 }
 

@@ -20,41 +20,73 @@ typedef struct outer_product {
     const lanes *rows, *factors;
     lanes *results;
     /* If this is set, results = results * factors + products. Otherwise results = products *
-     * factors. */
+     * factors, and `k` is whole vectors. */
     bool accumulates;
     prefetch_queue *upcoming;
 } outer_product;
 
-RFI_INLINE void multiply_strip(rfi_type work, int32_t vectors, const outer_product *product,
-                               int32_t first) {
-    accumulator accumulators[STRIP * WIDE_VECTORS];
+/* Sums a strip's products from zero, over every `step`-th t from `t` on. */
+RFI_INLINE void sum_chain(rfi_type work, int32_t vectors, const outer_product *product,
+                          int32_t first, int64_t t, int64_t step, accumulator *sums) {
     UNROLLED
     for (int32_t i = 0; i < STRIP * vectors; i++)
-        accumulators[i] = (accumulator){0};
-    const char *elements = product->elements + first * product->i_step;
-    const lanes *row = product->rows, *end = row + product->k * vectors;
-    for (; row < end; row += vectors, elements += product->t_step) {
+        sums[i] = (accumulator){0};
+    const char *elements = product->elements + first * product->i_step + t * product->t_step;
+    const lanes *row = product->rows + t * vectors;
+    for (; t < product->k; t += step, row += step * vectors, elements += step * product->t_step) {
         UNROLLED
         for (int32_t i = 0; i < STRIP; i++) {
             lanes element = lanes_of_element(work, elements + i * product->i_step);
             UNROLLED
             for (int32_t j = 0; j < vectors; j++)
-                accumulate(work, &accumulators[i * vectors + j], element, row[j]);
+                accumulate(work, &sums[i * vectors + j], element, row[j]);
         }
     }
+}
+
+RFI_INLINE void accumulate_strip(rfi_type work, int32_t vectors, const outer_product *product,
+                                 int32_t first) {
+    accumulator sums[STRIP * WIDE_VECTORS];
+    sum_chain(work, vectors, product, first, 0, 1, sums);
     lanes *results = product->results + first * vectors;
-    const lanes *factors = product->factors;
-    if (product->accumulates) {
+    UNROLLED
+    for (int32_t i = 0; i < STRIP * vectors; i++)
+        results[i] = lanes_multiply_add(work, results[i], product->factors[i % vectors],
+                                        (lanes){.f32 = sums[i]});
+}
+
+/* A score must have narrow.h's bits. So each of its lanes is a chain here, and the chains are added
+ * in the same tree. A branch waits in memory for its neighbour. */
+RFI_INLINE void score_strip(rfi_type work, int32_t vectors, const outer_product *product,
+                            int32_t first) {
+    enum { MOST_LEVELS = 4 };
+    const int32_t chains = simd_lanes(rfi_size_of(work));
+    lanes waiting[MOST_LEVELS][STRIP * WIDE_VECTORS], *results = product->results + first * vectors;
+    for (int32_t chain = 0; chain < chains; chain++) {
+        accumulator sums[STRIP * WIDE_VECTORS];
+        sum_chain(work, vectors, product, first, chain, chains, sums);
+        int32_t level = 0;
+        for (; chain >> level & 1; level++) {
+            UNROLLED
+            for (int32_t i = 0; i < STRIP * vectors; i++)
+                sums[i] = lanes_add(work, waiting[level][i], (lanes){.f32 = sums[i]}).f32;
+        }
+        lanes *to = chain + 1 < chains ? waiting[level] : results;
         UNROLLED
         for (int32_t i = 0; i < STRIP * vectors; i++)
-            results[i] = lanes_multiply_add(work, results[i], factors[i % vectors],
-                                            (lanes){.f32 = accumulators[i]});
-    } else {
-        UNROLLED
-        for (int32_t i = 0; i < STRIP * vectors; i++)
-            results[i] =
-                lanes_multiply(work, (lanes){.f32 = accumulators[i]}, factors[i % vectors]);
+            to[i].f32 = sums[i];
     }
+    UNROLLED
+    for (int32_t i = 0; i < STRIP * vectors; i++)
+        results[i] = lanes_multiply(work, results[i], product->factors[i % vectors]);
+}
+
+RFI_INLINE void multiply_strip(rfi_type work, int32_t vectors, const outer_product *product,
+                               int32_t first) {
+    if (product->accumulates)
+        accumulate_strip(work, vectors, product, first);
+    else
+        score_strip(work, vectors, product, first);
 }
 
 RFI_INLINE void multiply_outer_as(rfi_type work, const outer_product *product) {
