@@ -86,6 +86,14 @@ RFI_INLINE lanes lanes_multiply_add(rfi_type work, lanes a, lanes b, lanes c) {
     return (lanes){simd_multiply_add(rfi_size_of(work), a.whole, b.whole, c.whole)};
 }
 
+/* An accumulator stays in a register, and holds either working type. Given a union or a vector of
+ * integers, GCC keeps a second copy of each accumulator, and then runs out of registers. */
+typedef RFI_LANES_OF(float) accumulator;
+
+RFI_INLINE void accumulate(rfi_type work, accumulator *sum, lanes a, lanes b) {
+    *sum = lanes_multiply_add(work, a, b, (lanes){.f32 = *sum}).f32;
+}
+
 /* Every lane gets the fold of them all. */
 RFI_INLINE lanes lanes_fold(rfi_op op, rfi_type work, lanes values) {
 #pragma GCC unroll 4

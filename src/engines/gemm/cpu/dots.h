@@ -25,10 +25,10 @@ typedef struct dot_operands {
 RFI_INLINE void add_run(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
                         int64_t begin, int64_t end, char *accumulators, int64_t stride) {
     int32_t size = rfi_size_of(work), per = simd_lanes(size);
-    lanes dots[DOT_ROWS][DOT_COLUMNS];
+    accumulator dots[DOT_ROWS][DOT_COLUMNS];
 #pragma GCC unroll 24
     for (int32_t i = 0; i < rows * DOT_COLUMNS; i++)
-        dots[i / DOT_COLUMNS][i % DOT_COLUMNS] = lanes_splat(work, 0);
+        dots[i / DOT_COLUMNS][i % DOT_COLUMNS] = (accumulator){0};
     int64_t whole = from->tails ? end - end % per : end;
     for (int64_t at = begin; at < whole; at += per) {
         simd a[DOT_ROWS];
@@ -43,17 +43,21 @@ RFI_INLINE void add_run(rfi_type work, rfi_type b_type, int32_t rows, const dot_
             lanes b = lanes_load_widened(b_type, address);
 #pragma GCC unroll 4
             for (int32_t row = 0; row < rows; row++)
-                dots[row][column] = lanes_multiply_add(work, (lanes){a[row]}, b, dots[row][column]);
+                accumulate(work, &dots[row][column], (lanes){a[row]}, b);
         }
+    }
+    if (whole < end) {
+#pragma GCC unroll 24
+        for (int32_t i = 0; i < rows * DOT_COLUMNS; i++)
+            accumulate(work, &dots[i / DOT_COLUMNS][i % DOT_COLUMNS],
+                       lanes_load(from->a[i / DOT_COLUMNS] + whole * size),
+                       from->tails[i % DOT_COLUMNS]);
     }
 #pragma GCC unroll 24
     for (int32_t i = 0; i < rows * DOT_COLUMNS; i++) {
         int32_t row = i / DOT_COLUMNS, column = i % DOT_COLUMNS;
-        lanes sums = dots[row][column];
-        if (RFI_RARELY(whole < end))
-            sums = lanes_multiply_add(work, lanes_load(from->a[row] + whole * size),
-                                      from->tails[column], sums);
-        uint64_t dot = lanes_first(work, lanes_fold(RFI_OP_SUM, work, sums));
+        uint64_t dot =
+            lanes_first(work, lanes_fold(RFI_OP_SUM, work, (lanes){.f32 = dots[row][column]}));
         char *sum = accumulators + row * stride + column * size;
         rfi_store_bits(size, sum, rfi_combine(RFI_OP_SUM, work, rfi_load_bits(size, sum), dot));
     }

@@ -41,14 +41,6 @@ RFI_INLINE lanes lanes_divide(rfi_type work, lanes a, lanes b) {
     return work == RFI_FLOAT32 ? (lanes){.f32 = a.f32 / b.f32} : (lanes){.f64 = a.f64 / b.f64};
 }
 
-/* An accumulator stays in a register, and holds either working type. Given a union or a vector of
- * integers, GCC keeps a second copy of each accumulator, and then runs out of registers. */
-typedef RFI_LANES_OF(float) accumulator;
-
-RFI_INLINE void accumulate(rfi_type work, accumulator *sum, lanes a, lanes b) {
-    *sum = lanes_multiply_add(work, a, b, (lanes){.f32 = *sum}).f32;
-}
-
 /* Where one operand is a NaN, the result may be either operand. */
 RFI_INLINE lanes lanes_higher(rfi_type work, lanes a, lanes b) {
     return (lanes){simd_pick_real(rfi_size_of(work), true, a.whole, b.whole)};
