@@ -132,3 +132,13 @@ def test_sums_and_means(backend, dtype, rows, length):
 
         whole = assert_rows_are_invariant(fold, x, rng)
         assert_same_bits(fold(x.reshape(2, -1, length)[:, :3]), whole.reshape(2, -1)[:, :3])
+
+
+@each_type
+@pytest.mark.parametrize("op", ["sum", "mean"])
+@pytest.mark.parametrize("shape", [(1, 1), (60, 1), (60, 9), (9, 9000)])
+def test_negative_zeros_add_up_to_a_positive_one_in_any_shape(backend, dtype, op, shape):
+    x = np.full(shape, -0.0, dtype)
+    for axis in (0, 1):
+        found = result(backend, rowfold.reduce, shape[1 - axis], widest(dtype), x, op, axis=axis)
+        assert_same_bits(found, np.zeros_like(found), axis)

@@ -37,6 +37,8 @@ RFI_INLINE void fold_columns(rfi_op op, rfi_type work, const char *const *rows, 
     }
     if (!totals.fresh)
         total = lanes_combine(op, work, lanes_load(totals.values + offset), total);
+    else if (op == RFI_OP_SUM) /* A sum starts from +0, as it does along rows, so it is never -0. */
+        total = lanes_combine(op, work, lanes_splat(work, 0), total);
     simd_store(totals.values + offset, total.whole);
 }
 
