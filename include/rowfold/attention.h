@@ -35,8 +35,9 @@ typedef struct rf_attention_args {
 
     rf_scalar k_scale, v_scale; /* the factors of k and v, as given to rf_kv_cache_write */
 
-    /* If this is set, a sequence with one query token is split into parts of this many keys. Its
-     * bits then do not depend on the rest of the batch. */
+    /* The keys are summed in parts of this many. A CPU rounds it up to a multiple of 64. A GPU
+     * applies it to a sequence with one query token, whose bits then do not depend on the rest of
+     * the batch; on a CPU no query's bits do. */
     rf_scalar split_size;
 
     uint64_t reserved[32];
