@@ -73,7 +73,7 @@ static void start_branch(rfi_type work, branch_shape shape, branch *fresh) {
 RFI_INLINE void join_branches_as(rfi_type work, branch_shape shape, branch *earlier,
                                  const branch *later) {
     int32_t across = vectors_across(work, shape.width), size = rfi_size_of(work);
-    lanes factors[2][WIDE_VECTORS];
+    lanes factors[2][WIDE_VECTORS] = {0};
     for (int32_t column = 0; column < across; column++) {
         rescaling by = join_softmax(work, &earlier->softmax, &later->softmax, column);
         factors[0][column] = by.earlier, factors[1][column] = by.later;
