@@ -72,9 +72,10 @@ def sort(
     values, indices = outputs if len(outputs) == 2 else (outputs[0], None)
 
     if axis != -1:
-        names = ("values", "indices") if return_indices else ("out",)
-        for name, array in zip(names, outputs, strict=False):
-            require_shape("sort", name, array, x.shape)
+        if out is not None:
+            names = ("values", "indices") if return_indices else ("out",)
+            for name, array in zip(names, outputs, strict=True):
+                require_shape("sort", name, array, x.shape)
         x, values = arrays.move_last(x, axis), arrays.move_last(values, axis)
         indices = None if indices is None else arrays.move_last(indices, axis)
     fields = ("x", x, "values", values, "indices", indices, "descending", descending)
