@@ -72,9 +72,11 @@ static void test_each_shape_gets_its_strategy(void) {
 }
 
 /* The planner cannot tell a graph whose edges are all one row's from an even one. */
-static void test_a_small_graph_is_tiled_if_one_row_could_hold_it_up(void) {
+static void test_a_small_graph_is_spread_or_tiled_if_one_row_could_hold_it_up(void) {
     expect_plan((fold_case){GATHER, .segments = 640, .length = 1, .width = 80}, 90, "whole", 1);
-    expect_plan((fold_case){GATHER, .segments = 640, .length = 16, .width = 80}, 90, "tiled", 2);
+    expect_plan((fold_case){GATHER, .segments = 640, .length = 16, .width = 80}, 90, "whole", 1);
+    CHECK(plan.steps[0].threads == COLUMNS_MAX_THREADS);
+    expect_plan((fold_case){GATHER, .segments = 640, .length = 24, .width = 80}, 90, "tiled", 2);
 }
 
 static void expect_refusal(fold_form form, int64_t length, const char *strategy, int32_t arch,
@@ -98,7 +100,7 @@ static void test_a_strategy_that_cannot_run_is_refused(void) {
 int main(void) {
     test_every_default_plan_fits_its_chip_and_has_a_small_workspace();
     test_each_shape_gets_its_strategy();
-    test_a_small_graph_is_tiled_if_one_row_could_hold_it_up();
+    test_a_small_graph_is_spread_or_tiled_if_one_row_could_hold_it_up();
     test_a_strategy_that_cannot_run_is_refused();
     return 0;
 }

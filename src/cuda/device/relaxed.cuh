@@ -18,3 +18,12 @@ RFI_INLINE uint64_t load_two_relaxed(const uint64_t *address) {
     asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(words) : "l"(address));
     return words;
 }
+
+/* These return nothing, so the thread does not wait for L2's answer. */
+RFI_INLINE void add_relaxed(uint64_t *address, uint64_t by) {
+    asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(address), "l"(by));
+}
+
+RFI_INLINE void raise_relaxed(uint64_t *address, uint64_t to) {
+    asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(address), "l"(to));
+}

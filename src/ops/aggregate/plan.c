@@ -9,8 +9,9 @@ static const rfi_kernel edges_kernel = {
     .faults = &graph_faults,
 };
 
-/* A lane has about this many columns of an edge, in one pack if they are aligned. */
-enum { COLUMNS_PER_LANE = 4 };
+/* A lane has about this many columns of an edge. With half as many, passing the edges from lane to
+ * lane takes a sixth of the time. */
+enum { COLUMNS_PER_LANE = 8 };
 
 static int32_t choose_vector(const edges_problem *problem) {
     const fold_matrix *matrices[] = {&problem->grad_out, &problem->winners, &problem->x,

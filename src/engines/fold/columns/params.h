@@ -72,9 +72,10 @@ RFI_INLINE int32_t row_ptr_rule(int32_t purpose) {
                                          : GRAPH_FAULT_ROW_PTR_RANGE;
 }
 
-/* Returns the destination whose row holds an edge, or -1. Bad offsets may hide it. */
-RFI_INLINE int64_t destination_of(const fold_graph *graph, int64_t edge, rfi_window *row) {
-    int64_t low = 0, high = graph->destinations;
+/* Returns the destination `among` these whose row holds an edge, or -1. Bad offsets may hide it. */
+RFI_INLINE int64_t destination_of(const fold_graph *graph, rfi_window among, int64_t edge,
+                                  rfi_window *row) {
+    int64_t low = among.start, high = among.start + among.length;
     while (high - low > 1) {
         int64_t middle = low + (high - low) / 2;
         if (rfi_index_at(graph->row_ptr, middle) <= edge)

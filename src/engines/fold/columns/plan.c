@@ -70,7 +70,7 @@ static const struct {
     .likely_trips = 32,
     /* or whose edges would take more than this, if one row had them all. A graph under both limits
      * saves the tiles' launch, and cannot lose much more than that. */
-    .star_trips = 64,
+    .star_trips = 96,
     .least_tile = 128,
     .least_tile_edges = 16,
     .most_tile_edges = 256,
@@ -89,7 +89,8 @@ static const struct {
     .most_rounds = 3,
 
     /* Where each source is read many times, x is cut into slices that stay in L2. With fewer
-     * reads only wider slices pay, which mostly stay. */
+     * reads only wider slices pay, which mostly stay, and not if each slice must read the edges'
+     * weights by head again. */
     .slicings = {{.reads = 8, .cached_bytes = 48 << 20, .least_bytes = 256},
                  {.reads = 64, .cached_bytes = 32 << 20, .least_bytes = 128}},
 };
@@ -102,6 +103,7 @@ typedef struct planner {
     int32_t vector, packs;
     bool is_tiled;
     int64_t lanes, slices, strips;
+    int64_t groups;      /* in a row's team */
     int64_t heavy_edges; /* columns_settings explains this. */
 } planner;
 
@@ -172,7 +174,8 @@ static int64_t choose_lanes(const planner *self) {
     int64_t lanes = rfi_power_of_two_above(rfi_divide_up(problem->width, columns_per_lane(self)));
     int64_t lane_bytes = columns_per_lane(self) * problem->x.planes.size;
     int64_t reads = graph->edges / rfi_max(graph->sources, graph->destinations);
-    for (int32_t i = 0; graph->col_idx.size && i < RFI_COUNT(policy.slicings); i++) {
+    for (int32_t i = problem->head_width > 0; graph->col_idx.size && i < RFI_COUNT(policy.slicings);
+         i++) {
         int64_t cached = policy.slicings[i].cached_bytes / rfi_max(graph->sources, 1);
         while (reads >= policy.slicings[i].reads && cached >= policy.slicings[i].least_bytes &&
                lanes * lane_bytes > cached)
@@ -240,7 +243,8 @@ static int64_t choose_threads(const planner *self, int64_t team) {
 }
 
 /* Returns how many groups fold a long row. */
-static int64_t heavy_groups(const planner *self, int64_t groups) {
+static int64_t heavy_groups(const planner *self) {
+    int64_t groups = self->groups;
     return self->heavy_edges ? choose_threads(self, self->lanes * groups) / self->lanes : groups;
 }
 
@@ -324,8 +328,9 @@ static double trips_for(const planner *self, double edges, int64_t groups) {
     return edges / (double)groups * (1.0 / policy.gather_lanes + 1.0 / (double)self->lanes);
 }
 
-static bool wants_tiles(const planner *self, int64_t groups) {
+static bool wants_tiles(const planner *self) {
     const fold_graph *graph = &self->problem->graph;
+    int64_t groups = heavy_groups(self);
     if (graph->row_ptr.size)
         return trips_for(self, likely_longest_row(graph), groups) > policy.likely_trips ||
                trips_for(self, (double)graph->edges, groups) > policy.star_trips;
@@ -333,17 +338,16 @@ static bool wants_tiles(const planner *self, int64_t groups) {
     return graph->edges > groups * (is_busy ? policy.whole_edges : 4 * policy.least_dense_edges);
 }
 
-/* Narrower slices make more blocks, and more groups in each. This returns how many groups. */
-static int64_t spread_dense_rows(planner *self, int64_t groups) {
+/* Narrower slices make more blocks, and more groups in each. */
+static void spread_dense_rows(planner *self) {
     int64_t edges = self->problem->graph.edges;
-    while (self->lanes * self->packs > 2 && edges > groups * policy.idle_edges &&
+    while (self->lanes * self->packs > 2 && edges > self->groups * policy.idle_edges &&
            2 * self->strips * COLUMNS_MAX_THREADS <= self->busy_threads) {
         int64_t lanes = self->packs > 1 ? self->lanes : self->lanes / 2;
         self->packs = (self->packs + 1) / 2;
         set_lanes(self, lanes);
-        groups = choose_groups(self, 1, edges);
+        self->groups = choose_groups(self, 1, edges);
     }
-    return groups;
 }
 
 /* A plane of one slice needs no totals. Up to COLUMNS_TOTAL_SLOTS slices each have their own. */
@@ -356,6 +360,25 @@ static int64_t add_totals(const planner *self) {
     return rfi_add_zeroed_workspace(self->plan, planes * COLUMNS_TOTAL_SLOTS * 8);
 }
 
+static void shape_teams(planner *self) {
+    set_lanes(self, rfi_or_else(self->forced->lanes, choose_lanes(self)));
+    self->groups = choose_row_groups(self);
+    self->heavy_edges = choose_heavy_edges(self, self->groups);
+}
+
+/* On an idle GPU, narrow slices and large blocks put many more threads on a long row, at no cost to
+ * the short ones. This takes that shape if it saves the tiles. */
+static void spread_graph_rows(planner *self) {
+    static const fold_overrides widest = {.lanes = 4, .team = 32, .threads = COLUMNS_MAX_THREADS};
+    planner spread = *self;
+    spread.forced = &widest;
+    shape_teams(&spread);
+    bool is_idle =
+        self->problem->graph.destinations <= self->busy_threads / widest.team / spread.strips;
+    if (is_idle && wants_tiles(self) && !wants_tiles(&spread))
+        *self = spread;
+}
+
 int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu, int32_t strategy,
                         const fold_overrides *forced, rfi_gpu_plan *plan) {
     const fold_graph *graph = &problem->graph;
@@ -364,27 +387,26 @@ int32_t rfi_add_columns(const columns_problem *problem, const rfi_gpu_facts *gpu
     self.vector = choose_vector(problem);
     self.packs =
         (int32_t)rfi_min(choose_packs(problem, self.vector), rfi_or_else(forced->packs, 4));
-    set_lanes(&self, rfi_or_else(forced->lanes, choose_lanes(&self)));
-    int64_t groups = choose_row_groups(&self);
-    self.heavy_edges = choose_heavy_edges(&self, groups);
-    int64_t for_long_rows = heavy_groups(&self, groups);
+    shape_teams(&self);
+    bool is_free = !forced->tile && !forced->lanes && !forced->team && !forced->threads;
+    if (strategy == COLUMNS_UNFORCED && graph->row_ptr.size && is_free)
+        spread_graph_rows(&self);
     if (strategy == COLUMNS_UNFORCED)
-        strategy =
-            forced->tile || wants_tiles(&self, for_long_rows) ? COLUMNS_TILED : COLUMNS_WHOLE;
+        strategy = forced->tile || wants_tiles(&self) ? COLUMNS_TILED : COLUMNS_WHOLE;
     if (strategy == COLUMNS_WHOLE && !graph->row_ptr.size && !forced->lanes)
-        groups = spread_dense_rows(&self, groups);
+        spread_dense_rows(&self);
 
     columns_settings settings = {.totals_offset = add_totals(&self)};
     self.is_tiled =
         (strategy == COLUMNS_TILED && graph->edges > 0) || graph->edges > FOLD_LONGEST_RUN;
     if (self.is_tiled)
-        settings = add_tile_launches(&self, settings, for_long_rows);
+        settings = add_tile_launches(&self, settings, heavy_groups(&self));
     if (self.is_tiled && !graph->row_ptr.size && problem->purpose != COLUMNS_TOTAL_BITS) {
         set_lanes(&self, rfi_min(self.lanes, policy.join_lanes));
-        groups = choose_groups(&self, 1, settings.tiling.tiles);
+        self.groups = choose_groups(&self, 1, settings.tiling.tiles);
     }
     settings.heavy_edges = (int32_t)self.heavy_edges;
-    add_launch(&self, settings, graph->destinations, groups);
+    add_launch(&self, settings, graph->destinations, self.groups);
     if (problem->purpose == COLUMNS_TOTAL_BITS && self.slices > 1) {
         settings.slices = self.slices;
         rfi_add_step(plan, (rfi_variant){&total_kernel, {problem->spec.out}},

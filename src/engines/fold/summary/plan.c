@@ -17,11 +17,13 @@ static const char *const strategies[] = {"teams", "columns", "atomic", NULL};
 
 /* A trip is the loads that a team has in flight at once. */
 static const struct {
-    int32_t threads, team_trips, sector_bytes, least_along, least_mean_along;
+    int32_t threads, cut_teams, team_trips, sector_bytes, least_along, least_mean_along;
     int32_t heavy_trips, row_tile_trips, cut_tile_trips;
 } policy = {
     /* This is the block for teams of up to a warp, and for every team between offsets. */
     .threads = 128,
+    /* Between offsets a block waits for its longest segment, so it has only this many teams. */
+    .cut_teams = 8,
     .team_trips = 2,    /* A team takes a row or a mean segment in this many. */
     .sector_bytes = 32, /* Even so, its loads should fill sectors. */
     /* Shorter rows, and segments of a shorter mean, are read an element at a time. */
@@ -98,10 +100,9 @@ static int64_t trip_length(const planner *self, int64_t team) {
 static int64_t choose_team(const planner *self) {
     const summary_problem *problem = self->problem;
     int64_t length = mean_length(problem), team = self->lanes;
-    int64_t trips = is_cut(problem) ? 1 : policy.team_trips;
     int64_t filling = rfi_min(policy.sector_bytes, length * problem->x.planes.size);
     while (team < (is_cut(problem) ? policy.threads : SUMMARY_MOST_THREADS) &&
-           (trips * trip_length(self, team) < length ||
+           (policy.team_trips * trip_length(self, team) < length ||
             team * self->vector * problem->x.planes.size < filling))
         team *= 2;
     return rfi_max(rfi_or_else(self->forced.team, team), self->lanes);
@@ -158,7 +159,9 @@ static void plan_teams(const summary_problem *problem, fold_overrides forced, rf
     settings->lane_bits = (uint32_t)rfi_log2(self.lanes);
     settings->slices = rfi_divide_up(packs, self.lanes);
     int64_t team = choose_team(&self);
-    self.threads = team > 32 ? team : rfi_or_else(forced.threads, policy.threads);
+    int64_t usual =
+        is_cut(problem) ? rfi_clamp(policy.cut_teams * team, 32, policy.threads) : policy.threads;
+    self.threads = team > 32 ? team : rfi_or_else(forced.threads, usual);
     choose_tiles(&self, plan);
     if (team < self.threads && (is_cut(problem) || settings->tiles))
         settings->heavy_length =

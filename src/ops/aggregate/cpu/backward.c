@@ -172,7 +172,7 @@ static void edges_task(void *context, int64_t task, int32_t worker) {
             destination + 1 < graph->destinations)
             row = find_edges(false, graph, 0, ++destination, &ignored);
         if (destination < 0 || edge >= row.start + row.length)
-            destination = destination_of(graph, edge, &row);
+            destination = destination_of(graph, rfi_window_of(0, graph->destinations), edge, &row);
         differentiate_edge(work, (piece){.edge = edge,
                                          .destination = destination,
                                          .source = source_of(graph, edge),

@@ -4,9 +4,10 @@
  * those of a head its columns, so that the group reads a row whole. */
 #include "cuda/device/kernel.cuh"
 #include "cuda/device/reals.cuh"
+#include "engines/fold/gpu/search.cuh"
 #include "ops/aggregate/params.h"
 
-enum { IN_FLIGHT = 4 };
+enum { IN_FLIGHT = 2 }; /* More cost more in resident warps than they gain. */
 
 /* Every field is a constant. A tensor that is not used has the type -1, or the size 0. */
 typedef struct edges_form {
@@ -24,15 +25,19 @@ typedef struct edge_job {
     uint64_t divisor; /* of a mean, in the working type */
 } edge_job;
 
-/* This also checks row `number` of row_ptr, which the search alone would pass over. */
+/* A whole warp calls this. It also checks row `number` of row_ptr, which the search alone would
+ * pass over. */
 RFI_INLINE edge_job look_up_edge(edges_form form, const edges_problem *problem,
                                  const rfi_context *context, int64_t number) {
     const fold_graph *graph = &problem->graph;
     edge_job job = {number, -1};
     rfi_fault fault = {};
     rfi_window row = {};
+    int64_t first = number - lane_index();
+    rfi_window among =
+        segments_around(graph->row_ptr, graph->destinations, first, first + WARP_SIZE - 1);
     if (number < graph->edges)
-        job.destination = destination_of(graph, number, &row);
+        job.destination = destination_of(graph, among, number, &row);
     job.source = job.destination >= 0 ? source_of(graph, number) : 0;
     if (job.destination >= 0 && !in_range(job.source, graph->sources)) {
         rfi_set_fault(&fault, GRAPH_FAULT_COL_IDX, number, job.source);

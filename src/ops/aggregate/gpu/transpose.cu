@@ -10,7 +10,7 @@ RFI_INLINE void write_destination(const transpose_problem *problem, int64_t entr
     int64_t edge = rfi_index_at(problem->edges, entry), destination = edge;
     rfi_window row;
     if (graph->row_ptr.size)
-        destination = destination_of(graph, edge, &row);
+        destination = destination_of(graph, {0, graph->destinations}, edge, &row);
     if (destination >= 0 && entry >= rfi_index_at(problem->source_ptr, graph->sources))
         rfi_set_fault(fault, GRAPH_FAULT_COL_IDX, edge, source_of(graph, edge));
     rfi_set_index(problem->destinations, entry, destination);

@@ -2,9 +2,14 @@
  *
  * Atomics on one address in L2 take turns, so a block caches words in shared memory, and adds them
  * to the table at its end. The slots that its first tiles reach claim the entries. So all of a few
- * groups are cached, and of many groups the crowded ones. The others go straight to the table. */
+ * groups are cached, and of many groups the crowded ones. The others go straight to the table.
+ *
+ * Few elements beat their group's max so far, and a read costs less than an atomic. So a max reads
+ * first. A word only grows, so a stale read costs an atomic and never the answer. */
 #include "core/keys.h"
 #include "cuda/device/kernel.cuh"
+#include "cuda/device/pack.cuh"
+#include "cuda/device/relaxed.cuh"
 #include "engines/fold/scatter/params.h"
 
 enum { CLAIMING_TILES = 4 };
@@ -16,33 +21,46 @@ typedef struct word_cache {
     uint32_t last_entry;
 } word_cache;
 
-/* Shared memory has no 64-bit atomic but the exchange, so a sum passes its own carry, and a max
- * tries only while it would win. */
+/* Shared memory has no 64-bit atomic but the exchange. So a sum passes its own carry, and a max
+ * reads the word's upper half, and tries only while it would win. */
 RFI_INLINE void change_cached(rfi_op op, uint64_t *word, uint64_t by) {
+    uint32_t *halves = (uint32_t *)word, low = by;
     if (op == RFI_OP_SUM) {
-        uint32_t *halves = (uint32_t *)word, low = by;
         atomicAdd(halves + 1, (uint32_t)(by >> 32) + (atomicAdd(halves, low) + low < low));
         return;
     }
-    for (uint64_t seen = 0, found; seen < by && (found = atomicCAS(word, seen, by)) != seen;)
+    uint64_t seen = (uint64_t)atomicOr(halves + 1, 0) << 32;
+    for (uint64_t found; seen < by && (found = atomicCAS(word, seen, by)) != seen;)
         seen = found;
 }
 
-RFI_INLINE void change_in_table(rfi_op op, uint64_t *word, uint64_t by) {
-    if (op == RFI_OP_SUM)
-        atomicAdd(word, by);
-    else
-        atomicMax(word, by);
-}
-
-RFI_INLINE void change(rfi_op op, bool claims, const word_cache *cache, uint32_t slot,
-                       uint64_t by) {
+/* Returns false, and changes nothing, if another slot holds the entry. */
+RFI_INLINE bool change_if_cached(rfi_op op, bool claims, const word_cache *cache, uint32_t slot,
+                                 uint64_t by) {
     uint32_t entry = slot & cache->last_entry;
     uint32_t holder = claims ? atomicCAS(&cache->slots[entry], NO_SLOT, slot) : cache->slots[entry];
-    if (holder == slot || (claims && holder == NO_SLOT))
+    bool is_cached = holder == slot || (claims && holder == NO_SLOT);
+    if (is_cached)
         change_cached(op, &cache->words[entry], by);
-    else
-        change_in_table(op, &cache->table[slot], by);
+    return is_cached;
+}
+
+RFI_INLINE void add_to_slot(bool claims, const word_cache *cache, uint32_t slot, uint64_t by) {
+    if (!change_if_cached(RFI_OP_SUM, claims, cache, slot, by))
+        add_relaxed(&cache->table[slot], by);
+}
+
+/* Each word whose key is not 0 is raised to that key. */
+RFI_INLINE void raise_in_table(uint64_t *table, const uint32_t *slots, const uint64_t *keys) {
+    pack seen[SCATTER_ITEMS] = {};
+    __syncwarp();
+#pragma unroll
+    for (uint32_t i = 0; i < SCATTER_ITEMS; i++)
+        load_pack_if(keys[i] != 0, 8, 1, (const char *)&table[slots[i]], &seen[i]);
+#pragma unroll
+    for (uint32_t i = 0; i < SCATTER_ITEMS; i++)
+        if (keys[i] > element_in_words(8, seen[i].words, 0))
+            raise_relaxed(&table[slots[i]], keys[i]);
 }
 
 typedef struct word_change {
@@ -121,23 +139,34 @@ scatter_add(PARAMETER summary_problem problem, PARAMETER scatter_settings settin
         tile_items mine = load_items(SPEC_IN, SPEC_ID_SIZE, groups, x, at);
         if (turn == 0 || turn == CLAIMING_TILES)
             __syncthreads(); /* From here the entries may be claimed, or only read. */
+        uint32_t slots[SCATTER_ITEMS];
+        uint64_t uncached_keys[SCATTER_ITEMS] = {};
 #pragma unroll
         for (uint32_t i = 0; i < SCATTER_ITEMS; i++, at += SCATTER_THREADS) {
-            uint32_t group = group_key(groups, mine.ids[i]);
+            uint32_t group = slots[i] = group_key(groups, mine.ids[i]);
             if (RFI_RARELY(is_bad_group(groups, mine.ids[i])) && at < groups->length)
                 report_fault(&context, {GROUP_FAULT_ID, at, mine.ids[i]});
+            if (SPEC_OP != RFI_OP_SUM)
+                __syncwarp(); /* Lanes that part in a loop of atomics do not meet again unasked. */
             if (at >= groups->length || group == groups->count || (mask.size && !*rfi_at(mask, at)))
                 continue;
             word_change own = change_of(SPEC_OP, SPEC_IN, &settings, per_limb, mine.bits[i], at);
             bool claims = turn < CLAIMING_TILES;
-            change(SPEC_OP, claims, &cache, own.word * settings.stride + group, own.by);
+            if (SPEC_OP == RFI_OP_SUM)
+                add_to_slot(claims, &cache, own.word * settings.stride + group, own.by);
+            else if (!change_if_cached(SPEC_OP, claims, &cache, group, own.by))
+                uncached_keys[i] = own.by;
             if (SPEC_OP == RFI_OP_SUM && settings.counts)
-                change(SPEC_OP, claims, &cache, (settings.words - 1) * settings.stride + group, 1);
+                add_to_slot(claims, &cache, (settings.words - 1) * settings.stride + group, 1);
         }
+        if (SPEC_OP != RFI_OP_SUM)
+            raise_in_table(cache.table, slots, uncached_keys);
     }
 
     __syncthreads();
     for (uint32_t entry = threadIdx.x; entry < settings.entries; entry += SCATTER_THREADS)
-        if (cache.words[entry])
-            change_in_table(SPEC_OP, &cache.table[cache.slots[entry]], cache.words[entry]);
+        if (cache.words[entry] && SPEC_OP == RFI_OP_SUM)
+            add_relaxed(&cache.table[cache.slots[entry]], cache.words[entry]);
+        else if (cache.words[entry])
+            raise_relaxed(&cache.table[cache.slots[entry]], cache.words[entry]);
 }

@@ -9,6 +9,7 @@
  * segment that does not own all of its slots is summarised from its elements instead. */
 #pragma once
 
+#include "engines/fold/gpu/search.cuh"
 #include "engines/fold/summary/gpu/team.cuh"
 
 enum { NO_OWNER = -1 };
@@ -40,18 +41,10 @@ RFI_INLINE rfi_window piece_of(const team_job *job, rfi_window segment) {
 }
 
 /* A whole warp calls this. It finds the segment that holds the last element of the job's tile, if
- * any does, by 32 probes at a time. */
+ * any does. */
 RFI_INLINE int64_t find_cut(const team_job *job) {
-    const summary_problem *problem = job->problem;
-    int64_t element = ((job->unit + 1) << job->settings->tile_bits) - 1, low = 0;
-    for (int64_t count = problem->cuts; count > 1;) {
-        int64_t gap = (count + WARP_SIZE - 1) / WARP_SIZE, probe = lane_index() * gap;
-        bool has_started =
-            probe < count && rfi_index_at(problem->segments.offsets, low + probe) <= element;
-        int64_t skipped = max(31 - __clz(__ballot_sync(ALL_LANES, has_started)), 0) * gap;
-        low += skipped, count = rfi_min(gap, count - skipped);
-    }
-    return low;
+    int64_t last = ((job->unit + 1) << job->settings->tile_bits) - 1;
+    return segments_around(job->problem->segments.offsets, job->problem->cuts, last, last).start;
 }
 
 /* The whole block calls this, if the segment has tiles. If it lacks one, it gives up the first. */

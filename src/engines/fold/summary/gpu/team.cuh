@@ -64,10 +64,13 @@ RFI_INLINE summary used_part(summary_spec spec, summary of) {
             is_squares ? of.squares : 0};
 }
 
+/* The m of exponentials stays behind, since by now the lanes have agreed on it. */
 RFI_INLINE summary swap_summaries(summary_spec spec, summary mine, uint32_t distance) {
     bool is_squares = spec.kind == SUMMARY_SQUARES;
     bool is_wide = is_squares || rfi_size_of(spec.fold.work) == 8;
-    summary theirs = {{swap_with_lane(is_wide, mine.first.value, distance)}};
+    summary theirs = {};
+    if (spec.kind != SUMMARY_EXPONENTIALS)
+        theirs.first.value = swap_with_lane(is_wide, mine.first.value, distance);
     if (is_squares || spec.fold.masked || spec.fold.indexed)
         theirs.first.tag = swap_with_lane(!spec.fold.indexed, mine.first.tag, distance);
     if (spec.kind != SUMMARY_FOLD)
@@ -97,15 +100,49 @@ RFI_INLINE void join_warps(team_form form, const team_job *job, summary *mine) {
                                      used_part(form.spec, of_warps[i * holders + other]));
 }
 
-/* A whole warp calls this, or the whole block if that is the team. Each group gets the result. */
-RFI_INLINE void join_team(team_form form, const team_job *job, summary *mine) {
-    uint32_t team = job->lanes * job->groups;
+/* The lanes agree on m first, so that each rescales its sum once, and not at every step. */
+RFI_INLINE void join_lanes_exponentials(team_form form, uint32_t lanes, uint32_t team,
+                                        summary *mine) {
+    const rfi_type work = form.spec.fold.work;
+    uint64_t m[SUMMARY_MOST_COLUMNS];
+#pragma unroll
+    for (int32_t i = 0; i < column_count(form); i++)
+        m[i] = mine[i].first.value;
     RFI_ROLLED
-    for (uint32_t distance = job->lanes; distance < min(team, WARP_SIZE); distance *= 2)
+    for (uint32_t distance = lanes; distance < team; distance *= 2)
+#pragma unroll
+        for (int32_t i = 0; i < column_count(form); i++)
+            m[i] = greater_real(work, m[i], swap_with_lane(work == RFI_FLOAT64, m[i], distance));
+#pragma unroll
+    for (int32_t i = 0; i < column_count(form); i++) {
+        mine[i].sum = rfi_multiply(work, mine[i].sum, exp_below(work, mine[i].first.value, m[i]));
+        mine[i].first.value = m[i];
+    }
+    RFI_ROLLED
+    for (uint32_t distance = lanes; distance < team; distance *= 2)
+#pragma unroll
+        for (int32_t i = 0; i < column_count(form); i++) {
+            summary theirs = swap_summaries(form.spec, mine[i], distance);
+            mine[i].first.tag += theirs.first.tag;
+            mine[i].sum = rfi_add(work, mine[i].sum, theirs.sum);
+        }
+}
+
+RFI_INLINE void join_lanes(team_form form, uint32_t lanes, uint32_t team, summary *mine) {
+    if (form.spec.kind == SUMMARY_EXPONENTIALS)
+        return join_lanes_exponentials(form, lanes, team, mine);
+    RFI_ROLLED
+    for (uint32_t distance = lanes; distance < team; distance *= 2)
 #pragma unroll
         for (int32_t i = 0; i < column_count(form); i++)
             mine[i] =
                 join_summaries(form.spec, mine[i], swap_summaries(form.spec, mine[i], distance));
+}
+
+/* A whole warp calls this, or the whole block if that is the team. Each group gets the result. */
+RFI_INLINE void join_team(team_form form, const team_job *job, summary *mine) {
+    uint32_t team = job->lanes * job->groups;
+    join_lanes(form, job->lanes, min(team, WARP_SIZE), mine);
     if (team > WARP_SIZE)
         join_warps(form, job, mine);
 }
