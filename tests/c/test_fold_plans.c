@@ -75,7 +75,7 @@ static void test_each_shape_gets_its_strategy(void) {
 static void test_a_small_graph_is_spread_or_tiled_if_one_row_could_hold_it_up(void) {
     expect_plan((fold_case){GATHER, .segments = 640, .length = 1, .width = 80}, 90, "whole", 1);
     expect_plan((fold_case){GATHER, .segments = 640, .length = 16, .width = 80}, 90, "whole", 1);
-    CHECK(plan.steps[0].threads == COLUMNS_MAX_THREADS);
+    CHECK(plan.steps[0].threads == COLUMNS_MAX_BLOCK);
     expect_plan((fold_case){GATHER, .segments = 640, .length = 24, .width = 80}, 90, "tiled", 2);
 }
 

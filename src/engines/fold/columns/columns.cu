@@ -208,7 +208,7 @@ RFI_INLINE void fold_light_row(columns_form form, const lane_job *job, rfi_windo
 
 #include "constants.h"
 
-KERNEL(COLUMNS_MAX_THREADS, 2)
+KERNEL(COLUMNS_MAX_BLOCK, 1)
 fold_columns(PARAMETER columns_problem problem, PARAMETER columns_settings settings,
              PARAMETER rfi_context context) {
     const bool is_gradient = SPEC_PURPOSE == COLUMNS_GRADIENT;

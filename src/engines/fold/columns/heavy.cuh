@@ -6,7 +6,7 @@
 
 /* The first thread of each team has a bit here, which is set if its row is heavy. */
 typedef struct heavy_rows {
-    uint32_t of_warps[COLUMNS_MAX_THREADS / WARP_SIZE];
+    uint32_t of_warps[COLUMNS_MAX_BLOCK / WARP_SIZE];
 } heavy_rows;
 
 /* The whole block calls this. It leaves a heavy row's team with nothing to do, and returns

@@ -149,7 +149,9 @@ RFI_INLINE rfi_fault edge_fault(const columns_problem *problem, int32_t rule, in
     return fault;
 }
 
-enum { COLUMNS_MAX_THREADS = 256, COLUMNS_TOTAL_SLOTS = 256, COLUMNS_TOTAL_WARPS = 4 };
+/* A team has at most the first number of threads, and a block of small teams the second. */
+enum { COLUMNS_MAX_THREADS = 256, COLUMNS_MAX_BLOCK = 512 };
+enum { COLUMNS_TOTAL_SLOTS = 256, COLUMNS_TOTAL_WARPS = 4 };
 
 typedef struct columns_settings {
     fold_tiling tiling;

@@ -69,8 +69,8 @@ static const struct {
      * more trips to memory than this, */
     .likely_trips = 32,
     /* or whose edges would take more than this, if one row had them all. A graph under both limits
-     * saves the tiles' launch, and cannot lose much more than that. */
-    .star_trips = 96,
+     * saves the tiles' launch, and at worst takes as long as cuSPARSE, about 14 us. */
+    .star_trips = 40,
     .least_tile = 128,
     .least_tile_edges = 16,
     .most_tile_edges = 256,
@@ -369,7 +369,7 @@ static void shape_teams(planner *self) {
 /* On an idle GPU, narrow slices and large blocks put many more threads on a long row, at no cost to
  * the short ones. This takes that shape if it saves the tiles. */
 static void spread_graph_rows(planner *self) {
-    static const fold_overrides widest = {.lanes = 4, .team = 32, .threads = COLUMNS_MAX_THREADS};
+    static const fold_overrides widest = {.lanes = 4, .team = 32, .threads = COLUMNS_MAX_BLOCK};
     planner spread = *self;
     spread.forced = &widest;
     shape_teams(&spread);
