@@ -12,6 +12,7 @@
 #include "rowfold/device.h"
 #include "rowfold/elementwise.h"
 #include "rowfold/exec.h"
+#include "rowfold/experts.h"
 #include "rowfold/gemm.h"
 #include "rowfold/group.h"
 #include "rowfold/lists.h"

@@ -4,6 +4,7 @@ from it, and every public function that computes needs an entry."""
 from tests.aggregate import calls as aggregate
 from tests.attention import calls as attention
 from tests.elementwise import calls as elementwise
+from tests.experts import calls as experts
 from tests.gemm import calls as gemm
 from tests.groups import calls as groups
 from tests.move import calls as move
@@ -31,6 +32,7 @@ CALLS = {
     "edge_dot": aggregate.EDGE_DOT,
     "Graph": aggregate.GRAPH,
     "sample": sample.SAMPLE,
+    "logprobs": sample.LOGPROBS,
     "gather_rows": move.GATHER_ROWS,
     "kv_cache_write": move.KV_CACHE_WRITE,
     "copy_blocks": move.COPY_BLOCKS,
@@ -43,6 +45,8 @@ CALLS = {
     "linear": gemm.LINEAR,
     "linear_argmax": gemm.LINEAR_ARGMAX,
     "grouped_gemm": gemm.GROUPED_GEMM,
+    "route": experts.ROUTE,
+    "mixture_of_experts": experts.MIXTURE_OF_EXPERTS,
     "attention": attention.ATTENTION,
     "attention_merge": attention.ATTENTION_MERGE,
 }

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from bench.references.sample import Controls, Problem
+from bench.references.sample import Controls, Edits, Problem
 from bench.workload import Call, Contender
 
 SLACK = 1e-3  # a running sum of 2^20 probabilities in float32 is far less exact than rowfold's
@@ -40,6 +40,18 @@ def eager(problem: Problem, with_logprobs: bool, selects_first: bool = False) ->
     if with_logprobs:
         return Call(draw_with_logprobs, check_both)
     return Call(draw, partial(problem.check_kept, slack=SLACK))
+
+
+def after_edits(problem: Problem, edits: Edits) -> Call:
+    """The problem's logits are the edited ones, and the call takes the raw ones."""
+    plain = eager(problem, with_logprobs=False, selects_first=bool(problem.controls.top_k))
+    return Call(lambda logits: plain.run(edits.apply(logits)), plain.check)
+
+
+def ranked(logits: torch.Tensor, tokens: torch.Tensor, top: int) -> tuple[torch.Tensor, ...]:
+    every, places = logits.log_softmax(1, torch.float32), tokens[:, None].long()
+    ranks = (logits > logits.gather(1, places)).sum(1) + 1
+    return every.gather(1, places)[:, 0], ranks, *every.topk(top)
 
 
 def _draw_sorted(

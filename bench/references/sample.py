@@ -1,4 +1,4 @@
-"""Sampling by a stable sort in float64, for finite logits.
+"""Sampling by a stable sort in float64, for logits under +inf.
 
 A cut that is close to top_p or min_p may fall either way, and where it falls moves every running
 probability. So a token is right if it is the draw under any one of the cuts that are allowed.
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from bench.references.compare import require_each
+from bench.references.compare import require_close, require_each, require_equal
 
 TOLERANCE = 1e-5  # of a cumulative probability
 LOGPROB_TOLERANCE = 1e-4
@@ -23,6 +23,42 @@ class Controls(NamedTuple):
     top_k: int | torch.Tensor = 0
     top_p: float | torch.Tensor = 1.0
     min_p: float | torch.Tensor = 0.0
+
+
+class Edits(NamedTuple):
+    """rowfold.sample's edits, with no padding, and with no token twice among a row's biases."""
+
+    allowed: torch.Tensor
+    bias_tokens: torch.Tensor
+    bias_values: torch.Tensor
+    history: torch.Tensor
+    prompt_lengths: torch.Tensor
+    repetition_penalty: torch.Tensor
+    frequency_penalty: torch.Tensor
+    presence_penalty: torch.Tensor
+
+    def apply(self, logits: torch.Tensor) -> torch.Tensor:
+        """This never waits for the GPU, so it also serves the peer."""
+        history, places = (
+            self.history.long(),
+            torch.arange(self.history.shape[1], device=logits.device),
+        )
+        edited = logits.float().scatter_add(1, self.bias_tokens.long(), self.bias_values)
+        is_generated = (places >= self.prompt_lengths[:, None]).float()
+        counts = torch.zeros_like(edited).scatter_add_(1, history, is_generated).gather(1, history)
+        seen, repetition = edited.gather(1, history), self.repetition_penalty[:, None]
+        seen = (seen / repetition).where(seen > 0, seen * repetition)
+        seen = (
+            seen
+            - self.frequency_penalty[:, None] * counts
+            - self.presence_penalty[:, None] * (counts > 0)
+        )
+        bits = (
+            self.allowed[..., None] >> torch.arange(32, device=logits.device, dtype=torch.int32) & 1
+        )
+        return edited.scatter_(1, history, seen).masked_fill_(
+            bits.flatten(1)[:, : logits.shape[1]] == 0, -torch.inf
+        )
 
 
 class Ranking(NamedTuple):
@@ -88,3 +124,16 @@ class Problem:
     def _column(self, setting: float | torch.Tensor) -> torch.Tensor:
         rounded = torch.as_tensor(setting, dtype=torch.float32, device=self.logits.device)
         return rounded.double().expand(len(self.logits))[:, None]
+
+
+def check_ranked(
+    logits: torch.Tensor, tokens: torch.Tensor, found: tuple[torch.Tensor, ...]
+) -> None:
+    """Check rowfold.logprobs' four results, for rows whose best tokens do not tie."""
+    every = logits.double().log_softmax(1)
+    own, best = every.gather(1, tokens[:, None].long()), every.topk(found[2].shape[1])
+    require_close("logprobs", found[0], own[:, 0], 0, LOGPROB_TOLERANCE)
+    is_right = (found[1] > (every > own).sum(1)) & (found[1] <= (every >= own).sum(1))
+    require_each("ranks", is_right, found[1], "the token's rank")
+    require_close("top_logprobs", found[2], best.values, 0, LOGPROB_TOLERANCE)
+    require_equal("top_tokens", found[3].long(), best.indices)

@@ -10,15 +10,16 @@ import torch
 
 import rowfold
 from bench import data, timing
-from bench.peers.sample import peers
-from bench.references.sample import Controls, Problem
+from bench.peers.sample import after_edits, peers, ranked
+from bench.references.sample import Controls, Edits, Problem, check_ranked
 from bench.targets import Target, at_most, faster_than, times_workload
 from bench.workload import Call, Settings, Trial, Workload, writing_to
 
 LEGEND = (
     "Sample: logits of deviation 3 at temperature 0.8. k50 is top_k=50 with top_p=.9, and p is "
     "top_p=.9 alone, as are flat (deviation 0.1) and equal. torch.whole sorts each row if there "
-    "is a top_k or a top_p, and torch.topk selects the top_k first."
+    "is a top_k or a top_p, and torch.topk selects the top_k first. server adds a seed, a grammar "
+    "that allows half the tokens, 16 biases and all penalties over 2048 tokens. logprobs has top=5."
 )
 
 UNFILTERED = Controls(temperature=0.8)
@@ -41,13 +42,16 @@ class Case:
     scale: float = 3
     device: str = "cuda"
     logprobs: bool = False
+    kind: str = "plain"  # or "server", or "logprobs"
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.length} {data.TYPE_NAMES[self.dtype]}"
 
 
 # Microseconds on an H100, by the number of rows.
-H100_TARGETS = {"k50": {1: 10, 64: 26, 256: 70}, "p": {1: 17, 64: 52, 256: 160}}
+H100_TARGETS = {"k50": {1: 7.5, 64: 20, 256: 70}, "p": {1: 13, 64: 35, 256: 160}}
+SERVER_TARGET, LOGPROBS_TARGET = 28, 31
+BIASES, HISTORY, TOP = 16, 2048, 5
 
 # Rows whose nucleus is most of the vocabulary take at most this multiple of the time of p.
 FLAT_FACTOR = 2
@@ -64,6 +68,9 @@ WITHOUT_TARGETS = {
     "mixed-64": Case(64, [GREEDY, K50, K20000, NUCLEUS, UNFILTERED]),
     "per-row-k50-64": Case(64, [K50]),
     "logprob-k50-64": Case(64, K50, logprobs=True),
+    "server-k50-1": Case(1, K50, kind="server"),
+    "server-p-64": Case(64, NUCLEUS, kind="server"),
+    "logprobs-1": Case(1, K50, kind="logprobs"),
     "bf16-k50-64": Case(64, K50, dtype=torch.bfloat16),
     "bf16-p-64": Case(64, NUCLEUS, dtype=torch.bfloat16),
     "long-k50-1": Case(1, K50, 1 << 20),
@@ -85,6 +92,8 @@ def workloads(settings: Settings) -> Iterator[Workload]:
     for (name, case), rows in itertools.product(FLAT_CASES.items(), H100_TARGETS["p"]):
         target = times_workload(FLAT_FACTOR, f"sample/p-{rows}")
         yield workload(f"{name}-{rows}", replace(case, rows=rows), target)
+    yield workload("server-k50-64", Case(64, K50, kind="server"), at_most(SERVER_TARGET))
+    yield workload("logprobs-64", Case(64, K50, kind="logprobs"), at_most(LOGPROBS_TARGET))
     yield from (workload(name, case, None) for name, case in WITHOUT_TARGETS.items())
 
     (rows, length), fill, skipped = data.model_logits(settings.logits)
@@ -98,7 +107,8 @@ def workloads(settings: Settings) -> Iterator[Workload]:
 
 
 def workload(name: str, case: Case, target: Target | None) -> Workload:
-    clock, prepare = timing.clock_for(case.device), functools.partial(_trial, case)
+    trial = {"plain": _trial, "server": _server_trial, "logprobs": _logprobs_trial}[case.kind]
+    clock, prepare = timing.clock_for(case.device), functools.partial(trial, case)
     return Workload(f"sample/{name}", case.device, str(case), target, clock, prepare)
 
 
@@ -135,4 +145,58 @@ def _trial(case: Case) -> Trial:
         plan=lambda: rowfold.plan(run, x),
         peers=peers(problem, case.logprobs),
         bytes_moved=sum(tensor.nbytes for tensor in (x, uniform, *outputs)),
+    )
+
+
+def _edits(case: Case) -> Edits:
+    """Low ids are the commonest in a history, as in a real vocabulary."""
+    generator = torch.Generator(case.device).manual_seed(1)
+    ones = torch.ones(case.rows, device=case.device)
+    allowed = data.uniform_indices(case.rows * -(-case.length // 32) * 4, 256, generator)
+    biased = data.uniform((case.rows, case.length), generator).topk(BIASES).indices
+    history = case.length ** data.uniform((case.rows, HISTORY), generator) - 1
+    return Edits(
+        allowed.to(torch.uint8).view(case.rows, -1).view(torch.int32), biased.int(),
+        data.normal(biased.shape, generator), history.int(),
+        (ones * HISTORY / 2).int(), ones * 1.1, ones * 0.1, ones * 0.5,
+    )  # fmt: skip
+
+
+def _server_trial(case: Case) -> Trial:
+    raw, edits = _problem(case), _edits(case)
+    seeds = torch.arange(case.rows, device=case.device)
+    # A token among equals shows its seed's uniform, as finely as the check needs.
+    equals = torch.zeros(1 << 20, device=case.device).expand(case.rows, -1)
+    uniform = (rowfold.sample(equals, seed=seeds, step=7) + 0.5) / (1 << 20)
+    problem = Problem(edits.apply(raw.logits), uniform, raw.controls)
+    tokens, keywords = torch.empty_like(seeds), raw.controls._asdict() | edits._asdict()
+
+    def run(x: torch.Tensor) -> Any:
+        return rowfold.sample(x, seed=seeds, step=7, out=tokens, **keywords)
+
+    return Trial(
+        inputs=(raw.logits,),
+        rowfold=writing_to(tokens, Call(run, problem.check_draw)),
+        plan=lambda: rowfold.plan(run, raw.logits),
+        peers={"torch": functools.partial(after_edits, problem, edits)},
+        bytes_moved=sum(tensor.nbytes for tensor in (raw.logits, *edits)),
+    )
+
+
+def _logprobs_trial(case: Case) -> Trial:
+    x = _problem(case).logits
+    tokens = data.uniform_indices(
+        case.rows, case.length, torch.Generator(case.device).manual_seed(1)
+    )
+    out, check = rowfold.logprobs(x, tokens, top=TOP), functools.partial(check_ranked, x, tokens)
+
+    def run(x: torch.Tensor) -> Any:
+        return rowfold.logprobs(x, tokens, top=TOP, out=out)
+
+    return Trial(
+        inputs=(x,),
+        rowfold=writing_to(out, Call(run, check)),
+        plan=lambda: rowfold.plan(run, x),
+        peers={"torch": lambda: Call(lambda x: ranked(x, tokens, TOP), check)},
+        bytes_moved=x.nbytes,
     )

@@ -3,6 +3,7 @@
 from . import _forking, distributed  # noqa: F401 (_forking registers a handler)
 from ._attention import Attended
 from ._device import DeviceInfo, device_info
+from ._experts import Routed
 from ._faults import check
 from ._fold import Reduced
 from ._graph import Graph
@@ -13,8 +14,10 @@ from ._ops.aggregate import aggregate
 from ._ops.attention import attention, attention_merge
 from ._ops.edge_dot import edge_dot
 from ._ops.elementwise import add, convert, silu_mul
+from ._ops.experts import mixture_of_experts, route
 from ._ops.gemm import grouped_gemm, linear, linear_argmax
 from ._ops.group import group
+from ._ops.logprobs import logprobs
 from ._ops.move import copy_blocks, gather_rows, kv_cache_write
 from ._ops.norm import rms_norm
 from ._ops.quantile import quantile
@@ -27,7 +30,7 @@ from ._ops.sort import sort
 from ._ops.topk import topk
 from ._options import Plan, options, plan
 from ._rope import Prepared
-from ._sample import Sampled
+from ._sample import Logprobs, Sampled
 from ._sort import Sorted
 from ._topk import TopK
 
@@ -36,10 +39,12 @@ __all__ = [
     "DeviceInfo",
     "Graph",
     "Grouped",
+    "Logprobs",
     "Normed",
     "Plan",
     "Prepared",
     "Reduced",
+    "Routed",
     "Sampled",
     "Sorted",
     "TopK",
@@ -62,6 +67,8 @@ __all__ = [
     "kv_cache_write",
     "linear",
     "linear_argmax",
+    "logprobs",
+    "mixture_of_experts",
     "options",
     "plan",
     "popcount",
@@ -70,6 +77,7 @@ __all__ = [
     "reduce",
     "rms_norm",
     "rope",
+    "route",
     "sample",
     "search",
     "silu_mul",

@@ -1,4 +1,4 @@
-"""The result of `sample`. A pickle names the module of its class, so this must not move."""
+"""The results of sampling. A pickle names the module of its class, so these must not move."""
 
 from typing import NamedTuple
 
@@ -8,3 +8,10 @@ from ._arrays import Array
 class Sampled(NamedTuple):
     tokens: Array
     logprobs: Array
+
+
+class Logprobs(NamedTuple):
+    logprobs: Array
+    ranks: Array
+    top_logprobs: Array
+    top_tokens: Array

@@ -3,6 +3,7 @@
 #include "ops/aggregate/transpose.h"
 #include "ops/attention/attention.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/experts/experts.h"
 #include "ops/gemm/gemm.h"
 #include "ops/group/group.h"
 #include "ops/move/move.h"
@@ -32,6 +33,7 @@ static const rf_operation *const operations[] = {
     &rfi_transpose_graph_operation,
     &rfi_edge_dot_operation,
     &rfi_sample_operation,
+    &rfi_logprobs_operation,
     &rfi_gather_rows_operation,
     &rfi_kv_cache_write_operation,
     &rfi_copy_blocks_operation,
@@ -45,6 +47,8 @@ static const rf_operation *const operations[] = {
     &rfi_linear_argmax_operation,
     &rfi_grouped_gemm_operation,
     &rfi_grouped_gemm_lists_operation,
+    &rfi_route_operation,
+    &rfi_mixture_of_experts_operation,
     &rfi_attention_operation,
     &rfi_attention_merge_operation,
 };

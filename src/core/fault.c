@@ -23,9 +23,10 @@ const char *rfi_fault_rule(const rfi_fault_rules *rules, int32_t rule) {
 
 rf_status rfi_refuse_fault(const rfi_fault_rules *rules, rfi_fault fault, const char *suffix) {
     rfi_text got = {0};
-    rfi_append_number(&got, rules && rules->has_real_values
-                                ? rf_real(rfi_widen(RFI_FLOAT32, (uint32_t)fault.value))
-                                : rf_integer(fault.value));
+    bool is_real =
+        rules && fault.rule >= RFI_FIRST_OWN_FAULT && fault.rule <= rules->last_real_rule;
+    rfi_append_number(&got, is_real ? rf_real(rfi_widen(RFI_FLOAT32, (uint32_t)fault.value))
+                                    : rf_integer(fault.value));
     return RFI_FAIL(RF_ERROR_VALUE, "%s, got %s at position %" PRId64 "%s",
                     rfi_fault_rule(rules, fault.rule), got.chars, fault.position, suffix);
 }

@@ -35,7 +35,7 @@ RFI_INLINE void rfi_set_fault(rfi_fault *fault, int32_t rule, int64_t position, 
 /* Each faults.h has one of these, with the message for each of its rules. */
 typedef struct rfi_fault_rules {
     const char *words[64];
-    bool has_real_values; /* a fault's value is then the bits of a float32 */
+    int32_t last_real_rule; /* The values of its own rules up to this are the bits of float32. */
 } rfi_fault_rules;
 
 /* This returns a rule's words, such as "offsets must not descend". `rules` may be NULL for a rule

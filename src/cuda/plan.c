@@ -70,7 +70,9 @@ bool rfi_tma_can_map(const rfi_tensor_map *map) {
 void rfi_set_tensor_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
                         int32_t box_rows) {
     rfi_plan_part *part = &plan->parts[plan->part];
-    memcpy(map.box, (int32_t[]){box_width, box_rows, 1, 1}, sizeof map.box);
+    memcpy(map.box,
+           (uint32_t[]){box_width, box_rows, rfi_max(map.box[2], 1), rfi_max(map.box[3], 1)},
+           sizeof map.box);
     part->maps[index] = map;
     part->map_count = (int32_t)rfi_max(part->map_count, index + 1);
 }

@@ -112,7 +112,8 @@ rfi_step *rfi_add_step(rfi_gpu_plan *plan, rfi_variant variant, int64_t blocks, 
 /* This says whether TMA can take the address, extents and strides of a map of three dimensions. */
 bool rfi_tma_can_map(const rfi_tensor_map *map);
 
-/* This sets one of the current planner's tensor maps. Those before it must be set too. */
+/* This sets one of the current planner's tensor maps. Those before it must be set too. The
+ * box's outer sizes are 1, unless `map` gives them. */
 void rfi_set_tensor_map(rfi_gpu_plan *plan, int32_t index, rfi_tensor_map map, int32_t box_width,
                         int32_t box_rows);
 

@@ -4,10 +4,10 @@
 #include <ctype.h>
 
 #include "call_examples.h"
-#include "core/base.h"
+#include "core/call.h"
 #include "expect.h"
 
-enum { MOST_FIELDS = 16, MOST_DIMS = RF_MAX_DIMS + 1 };
+enum { MOST_FIELDS = RFI_MOST_FIELDS, MOST_DIMS = RF_MAX_DIMS + 1 };
 
 /* What is wrong with the addresses of a tensor, or of the last in a list. */
 typedef enum address_flaw {

@@ -107,6 +107,15 @@ static const example examples[] = {
                "min_p=0.1 | R=8 L=5000"},
     {"sample", "logits=bfloat16[BRL] uniform=float32[BR] out=int32[BR] logprobs=float32[BR] "
                "temperature=float16[] top_k=int32[BR]<L top_p=float32[BR] min_p=float64[BR]"},
+    {"sample", "logits=float16[BRL] out=int32[BR] seed=int64[BR]<L step=3 allowed=int32[BRI]<L "
+               "bias_tokens=int32[BRK]<L bias_values=float32[BRK] history=int64[BRT]<L "
+               "prompt_lengths=int32[BR]<T repetition_penalty=1.5 frequency_penalty=float32[BR] "
+               "presence_penalty=0.5 | T=9000"},
+    {"sample", "logits=float32[RL] out=int64[R] seed=7 step=uint8[R]<L"},
+    {"logprobs",
+     "logits=bfloat16[BRL] tokens=int32[BR]<L top=K logprobs=float32[BR] ranks=int64[BR] "
+     "top_logprobs=float32[BRK] top_tokens=int32[BRK] | L=70000"},
+    {"logprobs", "logits=float64[RL] tokens=2 logprobs=float32[R] ranks=int32[R]"},
     {"gather_rows", "table=float16[RBC] ids=int32[BT]<R out=float16[BTBC]"},
     {"gather_rows", "table=uint8[RC] ids=1 out=uint8[C]"},
     {"kv_cache_write", "k=float32[TGD] v=float32[TGC] k_cache=float8_e4m3fn[PZGD] "
@@ -133,6 +142,15 @@ static const example examples[] = {
     {"grouped_gemm",
      "a=float32[TL] b=float32[RCL] offsets=int32[r]^T out=float32[TC] | T=20 L=64 C=100"},
     {"grouped_gemm_lists", "a=float32[TL] b=float16[CL] out=float32[TC] | T=20 L=64 C=100"},
+    {"route", "logits=float32[BRD] k=K weights=float32[BRK] experts=int32[BRK] bias=float16[D] "
+              "expert_groups=H top_groups=G score=1 scale=2.5 | R=500"},
+    {"route", "logits=bfloat16[RL] k=K weights=float32[RK] experts=int64[RK] unnormalized=1"},
+    {"mixture_of_experts",
+     "x=bfloat16[TD] experts=int32[TG]<R weights=float32[TG] gate_up=bfloat16[RHD] "
+     "down=bfloat16[RDG] out=bfloat16[TD] | T=300 D=128"},
+    {"mixture_of_experts",
+     "x=float32[LC] experts=int64[LK]<S weights=float16[LK] gate_up=float16[SDC] "
+     "down=float64[SCH] out=float32[LC]"},
     {"attention", "q=float32[BTHD] k=float32[BLGD] v=float32[BLGD] out=float32[BTHD] "
                   "lse=float32[BTH] causal=1 window=4 softcap=5.0 kv_lengths=int32[B]<L"},
     {"attention", "q=float16[THD] k=float16[LGD] v=float16[LGD] out=float16[THD] scale=0.3 "

@@ -37,6 +37,12 @@ static inline rf_tensor copy_to(rf_device device, const rf_tensor *tensor) {
     return copy;
 }
 
+static inline void copy_all_to(rf_device device, const rf_tensor *tensors, rf_tensor *copies,
+                               int32_t count) {
+    for (int32_t i = 0; i < count; i++)
+        copies[i] = copy_to(device, &tensors[i]);
+}
+
 static inline void release(rf_tensor *tensors, int32_t count) {
     for (int32_t i = 0; i < count; i++)
         EXPECT_OK(rf_free(&tensors[i]));

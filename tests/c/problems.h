@@ -86,7 +86,7 @@ RFI_INLINE rf_status plan_sample_case(int64_t rows, int64_t length, rfi_type typ
     int64_t shape[] = {rows, length};
     rf_tensor logits = rf_tensor_of(NULL, rf_cuda(0), dtype, 2, shape);
     rf_tensor tokens = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 1, shape);
-    sample_problem problem;
+    sample_job problem;
     RFI_TRY(rfi_match_sample(
         &(rf_sample_args){.logits = &logits, .uniform = rf_real(0), .out = &tokens}, &problem));
     return rfi_make_plan(plan, rfi_plan_sample, &problem, gpu, strategy, NULL);

@@ -18,28 +18,33 @@ typedef struct scenario {
     rfi_type type;
     bool strided;
     const char *gpu_features;
+    int64_t history; /* With one, the case has every edit, and a seed. */
 } scenario;
 
 static const scenario scenarios[] = {
-    {"block", 1, PEAKED, RFI_FLOAT32, false, NULL},
-    {"block", 777, PEAKED, RFI_FLOAT32, false, NULL},
-    {"block", 9001, PEAKED, RFI_FLOAT32, false, NULL},
-    {"block", 5003, FLAT, RFI_FLOAT32, true, NULL},
-    {"block", 9001, EQUAL, RFI_FLOAT32, false, NULL},
-    {"block", 5003, WITH_NAN, RFI_FLOAT32, false, NULL},
-    {"block,threads=128,capacity=32", 5003, FEW, RFI_FLOAT32, false, NULL},
-    {"block", 5003, PEAKED, RFI_FLOAT32, false, "sm_75"},
-    {"block", 5003, PEAKED, RFI_FLOAT64, false, NULL},
-    {"cluster,blocks=3", 20001, PEAKED, RFI_FLOAT32, false, NULL},
-    {"cluster,blocks=3", 9001, MASKED, RFI_FLOAT32, false, NULL},
-    {"cluster,blocks=2", 9001, INFINITE, RFI_FLOAT32, false, NULL},
-    {"cluster,blocks=2", 5003, WITH_NAN, RFI_FLOAT32, false, NULL},
-    {"cluster,blocks=2,threads=128,capacity=64", 5003, FEW, RFI_FLOAT32, false, NULL},
-    {"cluster,blocks=2", 9001, FLAT, RFI_FLOAT8_E4M3FN, false, NULL},
+    {"block", 1, PEAKED, RFI_FLOAT32, false, NULL, 0},
+    {"block", 777, PEAKED, RFI_FLOAT32, false, NULL, 0},
+    {"block", 9001, PEAKED, RFI_FLOAT32, false, NULL, 0},
+    {"block", 5003, FLAT, RFI_FLOAT32, true, NULL, 0},
+    {"block", 9001, EQUAL, RFI_FLOAT32, false, NULL, 0},
+    {"block", 5003, WITH_NAN, RFI_FLOAT32, false, NULL, 0},
+    {"block,threads=128,capacity=32", 5003, FEW, RFI_FLOAT32, false, NULL, 0},
+    {"block", 5003, PEAKED, RFI_FLOAT32, false, "sm_75", 0},
+    {"block", 5003, PEAKED, RFI_FLOAT64, false, NULL, 0},
+    {"cluster,blocks=3", 20001, PEAKED, RFI_FLOAT32, false, NULL, 0},
+    {"cluster,blocks=3", 9001, MASKED, RFI_FLOAT32, false, NULL, 0},
+    {"cluster,blocks=2", 9001, INFINITE, RFI_FLOAT32, false, NULL, 0},
+    {"cluster,blocks=2", 5003, WITH_NAN, RFI_FLOAT32, false, NULL, 0},
+    {"cluster,blocks=2,threads=128,capacity=64", 5003, FEW, RFI_FLOAT32, false, NULL, 0},
+    {"cluster,blocks=2", 9001, FLAT, RFI_FLOAT8_E4M3FN, false, NULL, 0},
+    {"block", 1501, PEAKED, RFI_BFLOAT16, true, "sm_75", 90},
+    {"block,threads=128,capacity=32", 1501, FEW, RFI_FLOAT64, false, NULL, 8200},
+    {"cluster,blocks=2", 5003, PEAKED, RFI_FLOAT32, false, NULL, 700},
 };
 
-enum { ROWS = 8 };
-enum { LOGITS, UNIFORM, TEMPERATURE, TOP_K, TOP_P, MIN_P, TOKENS, LOGPROBS, TENSORS };
+enum { ROWS = 8, BIASES = 40, TOP = 3 };
+enum { LOGITS, UNIFORM, TEMPERATURE, TOP_K, TOP_P, MIN_P, TOKENS, LOGPROBS, RANKS };
+enum { ALLOWED = RANKS + 1, BIAS_TOKENS, BIAS_VALUES, HISTORY, TOP_LOGPROBS, TOP_TOKENS, TENSORS };
 
 static const float reals[][ROWS] = {[UNIFORM] = {0.3F, 0.9F, 0.5F, 1, 0.71F, 0, 0.99F, 0.42F},
                                     [TEMPERATURE] = {0, 0.8F, 1, 0.8F, 1, 2, 90, 0.01F},
@@ -67,6 +72,7 @@ static float logit_for(const scenario *test) {
     }
 }
 
+/* Without `logprobs`, rf_logprobs finds those instead. */
 static void run(const scenario *test, const rf_tensor *tensors, const rf_tensor *logprobs,
                 const rf_exec *exec) {
     rf_tensor logits = tensors[LOGITS];
@@ -80,7 +86,24 @@ static void run(const scenario *test, const rf_tensor *tensors, const rf_tensor 
                            .top_k = rf_from_tensor(&tensors[TOP_K]),
                            .top_p = rf_from_tensor(&tensors[TOP_P]),
                            .min_p = rf_from_tensor(&tensors[MIN_P])};
+    if (test->history) {
+        args.uniform = (rf_scalar){0};
+        args.seed = args.prompt_lengths = args.top_k;
+        args.allowed = &tensors[ALLOWED], args.history = &tensors[HISTORY];
+        args.bias_tokens = &tensors[BIAS_TOKENS], args.bias_values = &tensors[BIAS_VALUES];
+        args.repetition_penalty = rf_real(1.2), args.frequency_penalty = args.min_p;
+    }
     EXPECT_OK(rf_sample(&args, exec));
+    if (logprobs)
+        return;
+    rf_logprobs_args again = {&logits,
+                              rf_from_tensor(&tensors[TOKENS]),
+                              TOP,
+                              &tensors[LOGPROBS],
+                              &tensors[RANKS],
+                              &tensors[TOP_LOGPROBS],
+                              .top_tokens = &tensors[TOP_TOKENS]};
+    EXPECT_OK(rf_logprobs(&again, &(rf_exec){.instruction_set = exec->instruction_set}));
 }
 
 static void expect_same(const rf_tensor *found, const rf_tensor *expected) {
@@ -93,8 +116,7 @@ static void expect_same(const rf_tensor *found, const rf_tensor *expected) {
             printf("row %d: token %d, not %d\n", row, token, right);
         CHECK(token == right);
         float logprob = ((float *)logprobs.data)[row];
-        CHECK(token < 0 ? isnan(logprob)
-                        : fabsf(logprob - ((float *)expected[LOGPROBS].data)[row]) < 1e-5F);
+        CHECK(token < 0 ? isnan(logprob) : logprob == ((float *)expected[LOGPROBS].data)[row]);
     }
     EXPECT_OK(rf_free(&tokens));
     EXPECT_OK(rf_free(&logprobs));
@@ -103,12 +125,12 @@ static void expect_same(const rf_tensor *found, const rf_tensor *expected) {
 static void compare_on(const char *instruction_set, const scenario *test, const rf_tensor *host) {
     rf_exec exec = {.strategy = test->strategy, .instruction_set = instruction_set};
     rf_tensor moved[TENSORS];
-    for (int i = 0; i < TENSORS; i++)
-        moved[i] = copy_to(device, &host[i]);
+    copy_all_to(device, host, moved, TENSORS);
     run(test, host, &host[LOGPROBS], &(rf_exec){.instruction_set = "portable", .threads = 1});
     run(test, moved, &moved[LOGPROBS], &exec);
     expect_same(moved, host);
     EXPECT_OK(rf_copy(&moved[TOKENS], &host[TOP_K], NULL));
+    EXPECT_OK(rf_copy(&moved[LOGPROBS], &host[TOP_P], NULL));
     run(test, moved, NULL, &exec); /* whose last pass a team ends in another way */
     expect_same(moved, host);
     EXPECT_OK(rf_check());
@@ -126,10 +148,21 @@ static void test_scenario(const scenario *test) {
     rf_dtype dtype;
     EXPECT_OK(rf_dtype_from_name(rfi_types[test->type].name, &dtype));
     rf_tensor host[TENSORS] = {allocated(dtype, 2, shape)};
-    for (int i = UNIFORM; i < TENSORS; i++) {
-        host[i] = allocated(i == TOP_K || i == TOKENS ? RF_INT32 : RF_FLOAT32, 1, shape);
+    for (int i = UNIFORM; i <= RANKS; i++) {
+        host[i] =
+            allocated(i == TOP_K || i == TOKENS || i == RANKS ? RF_INT32 : RF_FLOAT32, 1, shape);
         memcpy(host[i].data, i == TOP_K || i > MIN_P ? (const void *)top_ks : reals[i],
                sizeof top_ks);
+    }
+    const int64_t lists[][2] = {{ROWS, test->length / 32}, {ROWS, BIASES}, {ROWS, BIASES},
+                                {ROWS, test->history},     {ROWS, TOP},    {ROWS, TOP}};
+    for (int i = ALLOWED; i < TENSORS; i++) {
+        host[i] = allocated(i == BIAS_VALUES || i == TOP_LOGPROBS ? RF_FLOAT32 : RF_INT32, 2,
+                            lists[i - ALLOWED]);
+        fill_elements(&host[i], -1,
+                      i == ALLOWED       ? INT32_MAX
+                      : i == BIAS_VALUES ? 9
+                                         : test->length + 1);
     }
     for (int64_t i = 0; i < ROWS * test->length; i++)
         set_element_bits(&host[LOGITS], i,

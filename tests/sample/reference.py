@@ -95,3 +95,43 @@ class Filtered:
 
 def is_within(uniform, low, high):
     return (low - TOLERANCE <= uniform) & (uniform <= high + TOLERANCE)
+
+
+def pack_bits(allowed):
+    """A grammar's mask for an array of flags."""
+    padded = np.pad(allowed, [(0, 0)] * (allowed.ndim - 1) + [(0, -allowed.shape[-1] % 32)])
+    return np.packbits(padded, axis=-1, bitorder="little").view(np.int32)
+
+
+def edited(rows, **edits):
+    """The logits after a grammar, biases and penalties, of which each row has its own."""
+    wide = rows.astype(np.float64 if rows.itemsize == 8 else np.float32)
+    return np.stack(
+        [_edit(row, **{name: v[i] for name, v in edits.items()}) for i, row in enumerate(wide)]
+    )
+
+
+def _edit(
+    row, allowed=None, bias_tokens=(), bias_values=(), history=None, prompt_lengths=0,
+    repetition_penalty=1, frequency_penalty=0, presence_penalty=0,
+):  # fmt: skip
+    row, single = row.copy(), np.float32
+    for token, value in dict(zip(bias_tokens, bias_values, strict=True)).items():
+        if token >= 0:
+            row[token] = single(row[token]) + single(value)
+    if history is not None and (repetition_penalty, frequency_penalty, presence_penalty) != (
+        1,
+        0,
+        0,
+    ):
+        seen, generated = np.unique(history[history >= 0]), history[prompt_lengths:]
+        counts = single(np.bincount(generated[generated >= 0], minlength=len(row))[seen])
+        logits, penalty = single(row[seen]), single(repetition_penalty)
+        logits = np.where(logits > 0, logits / penalty, logits * penalty)
+        row[seen] = (
+            logits - single(frequency_penalty) * counts - single(presence_penalty) * (counts > 0)
+        )
+    if allowed is not None:
+        words = np.ascontiguousarray(allowed).view(np.uint8)
+        row[np.unpackbits(words, count=len(row), bitorder="little") == 0] = -np.inf
+    return row

@@ -95,3 +95,23 @@ def test_top_p_keeps_as_many_ties_as_transformers_but_always_the_earliest(defaul
     row = np.zeros(10, np.float32)
     assert np.count_nonzero(warp(row, top_p=0.35)) == 4
     assert reachable(default_backend, row, top_p=0.35) == {0, 1, 2, 3}
+
+
+def test_biases_and_repetition_are_those_of_its_processors(unforced_backend):
+    transformers = pytest.importorskip("transformers")
+    rng = np.random.default_rng(0)
+    logits, history = rng.standard_normal((200, 50), np.float32), rng.integers(50, size=(200, 30))
+    biases = {3: 1.5, 17: -2.0, 40: 0.25}
+    processors = transformers.LogitsProcessorList(
+        [
+            transformers.SequenceBiasLogitsProcessor([[[t], v] for t, v in biases.items()]),
+            transformers.RepetitionPenaltyLogitsProcessor(1.7),
+        ]
+    )
+    processed = processors(torch.tensor(history), torch.tensor(logits)).numpy()
+    edits = {"bias_tokens": np.array([*biases]), "bias_values": np.float32([*biases.values()])}
+    uniform = rng.random(200)
+    found = draw(
+        unforced_backend, logits, uniform, history=history, repetition_penalty=1.7, **edits
+    )
+    np.testing.assert_array_equal(found, draw(unforced_backend, processed, uniform))

@@ -67,6 +67,8 @@ def _pool(device, *, rows, length, edges, heads, dim, pages, page):
         "scalar": below(rows, *()),
         "weight": normal(dim, length),
         "experts": normal(heads, dim, length),
+        "down": normal(heads, length, dim // 2),
+        "choices": below(heads, rows, 3),
         "groups": cuts(heads, rows),
         "per_feature": normal(dim),
         "inv_freq": normal(dim // 2),

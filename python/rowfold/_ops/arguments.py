@@ -122,23 +122,23 @@ def reworded(error: Exception, function: str, field: str, name: str) -> Exceptio
     return type(error)(f"{function}: {reason}") if " must " in reason else error
 
 
-def output_pair(
+def output_tuple(
     function: str, out: object, names: tuple[str, ...], arrays: Framework
-) -> tuple[Array, Array]:
-    """The two arrays of an `out=` argument."""
-    if not isinstance(out, (tuple, list)) or len(out) != 2:
+) -> tuple[Array, ...]:
+    """The arrays of an `out=` argument, one for each name."""
+    if not isinstance(out, (tuple, list)) or len(out) != len(names):
         got = f"{len(out)} items" if isinstance(out, (tuple, list)) else type(out).__name__
-        raise TypeError(f"{function}: out must be a tuple of {names[0]} and {names[1]}, got {got}")
-    first, second = out
-    arrays.require_output(function, f"out's {names[0]}", first)
-    arrays.require_output(function, f"out's {names[1]}", second)
-    return first, second
+        wanted = f"{', '.join(names[:-1])} and {names[-1]}"
+        raise TypeError(f"{function}: out must be a tuple of {wanted}, got {got}")
+    for name, array in zip(names, out, strict=True):
+        arrays.require_output(function, f"out's {name}", array)
+    return tuple(out)
 
 
 def values_and_indices(
     function: str, out: object, index_dtype: object, arrays: Framework
 ) -> tuple[Array, Array]:
-    values, indices = output_pair(function, out, ("values", "indices"), arrays)
+    values, indices = output_tuple(function, out, ("values", "indices"), arrays)
     if index_dtype is not None:
         wanted = index_type(function, index_dtype, arrays)
         require_type(function, "out's indices", indices, "index_dtype", wanted, arrays)

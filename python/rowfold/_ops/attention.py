@@ -3,7 +3,7 @@
 from .._arrays import Array, Outputs, Shaped
 from .._attention import Attended
 from .._frameworks.lookup import framework_of
-from .arguments import as_flag, output_pair, run_into
+from .arguments import as_flag, output_tuple, run_into
 
 
 def attention_outputs(q: Shaped, return_lse: bool) -> Outputs:
@@ -62,7 +62,7 @@ def attention(
     elif out is None:
         (attended,) = arrays.empty(q, attention_outputs(q, return_lse))
     elif return_lse:
-        attended, lse = output_pair("attention", out, Attended._fields, arrays)
+        attended, lse = output_tuple("attention", out, Attended._fields, arrays)
     else:
         arrays.require_output("attention", "out", out)
         attended = out
@@ -97,7 +97,7 @@ def attention_merge(
     if out is None:
         merged, lse = arrays.empty(outs, attention_merge_outputs(outs))
     else:
-        merged, lse = output_pair("attention_merge", out, Attended._fields, arrays)
+        merged, lse = output_tuple("attention_merge", out, Attended._fields, arrays)
     fields = ("outs", outs, "lses", lses, "out", merged, "lse", lse)
     run_into("attention_merge", fields, out, arrays)
     return Attended(merged, lse)

@@ -3,7 +3,7 @@
 from .._arrays import Array, Outputs, Shaped
 from .._frameworks.lookup import framework_of
 from .._group import Grouped
-from .arguments import index_type, output_pair, require_type, run_into
+from .arguments import index_type, output_tuple, require_type, run_into
 from .segments import group_count
 
 
@@ -33,7 +33,7 @@ def group(
     if out is None:
         offsets, order = arrays.empty(groups, group_outputs(groups, num_groups, dtype))
     else:
-        offsets, order = output_pair("group", out, Grouped._fields, arrays)
+        offsets, order = output_tuple("group", out, Grouped._fields, arrays)
         for name, array in (("offsets", offsets), ("order", order)) if index_dtype else ():
             require_type("group", f"out's {name}", array, "index_dtype", dtype, arrays)
     fields = ("groups", groups, "num_groups", num_groups, "offsets", offsets, "order", order)

@@ -3,7 +3,7 @@
 from .._arrays import Array, Outputs, Shaped
 from .._frameworks.lookup import framework_of
 from .._norm import Normed
-from .arguments import element_type, output_like, output_pair, run_into
+from .arguments import element_type, output_like, output_tuple, run_into
 
 
 def rms_norm_outputs(x: Shaped, residual: Shaped | None, dtype: object) -> Outputs:
@@ -41,7 +41,7 @@ def rms_norm(
     elif residual is None:
         normed = output_like("rms_norm", x, dtype, out, arrays)
     else:
-        normed, total = output_pair("rms_norm", out, Normed._fields, arrays)
+        normed, total = output_tuple("rms_norm", out, Normed._fields, arrays)
         normed = output_like("rms_norm", x, dtype, normed, arrays)
     fields = (
         "x", x, "weight", weight, "out", normed, "eps", eps, "residual", residual,

@@ -3,7 +3,7 @@
 from .._arrays import Array, Outputs, Shaped, outputs_like
 from .._frameworks.lookup import framework_of
 from .._rope import Prepared
-from .arguments import as_flag, output_like, output_pair, run_into
+from .arguments import as_flag, output_like, output_tuple, run_into
 
 
 def rope(
@@ -76,7 +76,7 @@ def qkv_prepare(
     if out is None:
         q_out, k_out = arrays.empty(q, qkv_prepare_outputs(q, k))
     else:
-        q_out, k_out = output_pair("qkv_prepare", out, Prepared._fields, arrays)
+        q_out, k_out = output_tuple("qkv_prepare", out, Prepared._fields, arrays)
     written: tuple[Array, ...] = () if out is None else (q_out, k_out)
     for name, cache in (("k_cache", k_cache), ("v_cache", v_cache)):
         if cache is not None:

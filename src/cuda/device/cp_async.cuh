@@ -63,6 +63,12 @@ RFI_INLINE void cp_async_commit(void) {
     CP_ASYNC_ASM("cp.async.commit_group;");
 }
 
+/* Arrives at an mbarrier, as one of those that it expects, once this thread's copies so far have
+ * landed. This needs sm_90. */
+RFI_INLINE void cp_async_arrive(uint64_t *barrier) {
+    SM90_ASM("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)));
+}
+
 /* Waits until no more than the last `running` groups, at most 7, are still running. */
 RFI_INLINE void cp_async_wait(int32_t running) {
 #define WAIT_FOR_ONE_OF(count, next)                                                               \

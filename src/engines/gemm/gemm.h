@@ -4,6 +4,12 @@
 #include "engines/gemm/groups.h"
 #include "engines/run.h"
 
+/* Returns the matrix of the tensor's last two dimensions. */
+RFI_INLINE gemm_matrix rfi_gemm_matrix_in(const rf_tensor *tensor) {
+    rfi_operand operand = rfi_operand_of(tensor, tensor->ndim - 1);
+    return (gemm_matrix){operand.data, operand.row_stride[tensor->ndim - 2], operand.step};
+}
+
 /* Both take a gemm_job. */
 rfi_planner rfi_plan_gemm;
 RFI_DECLARE_CPU_KERNEL(rfi_gemm_on_cpu);

@@ -47,6 +47,23 @@ RFI_INLINE gemm_group gemm_offsets_group(const gemm_problem *problem, int64_t nu
     return group;
 }
 
+/* The offsets are the library's own, so they need no check. */
+RFI_INLINE gemm_group gemm_expert_group(gemm_spec spec, const gemm_problem *problem,
+                                        int64_t number) {
+    const int32_t *offsets = (const int32_t *)problem->offsets.first;
+    bool gathers = spec.form == GEMM_TO_EXPERTS;
+    gemm_group group = problem->whole;
+    group.first_row = offsets[number];
+    group.rows = offsets[number + 1] - group.first_row;
+    group.b.first += number * problem->b_stride;
+    group.a.first += gathers ? 0 : group.first_row * group.a.row_stride;
+    group.out.first += gathers ? group.first_row * group.out.row_stride : 0;
+    group.a_rows = gathers ? problem->choices.order + group.first_row : NULL;
+    group.out_rows = gathers ? NULL : problem->choices.order + group.first_row;
+    group.pairs_per_row = problem->choices.per_token;
+    return group;
+}
+
 RFI_INLINE gemm_entry gemm_entry_at(const gemm_job *job, int32_t side, int64_t number) {
     const gemm_entry *table = job->problem.tables[side];
     return table ? table[number] : job->listed[side][number];
@@ -96,6 +113,10 @@ RFI_INLINE gemm_group gemm_group_of(gemm_spec spec, gemm_entry a, gemm_entry b, 
                         a.rows,
                         b.rows,
                         a.columns,
+                        0,
+                        0,
+                        NULL,
+                        NULL,
                         0};
     return group;
 }
@@ -119,5 +140,7 @@ RFI_INLINE gemm_group gemm_find_group(gemm_spec spec, const gemm_problem *proble
         return gemm_batch_group(problem, number);
     if (spec.form == GEMM_OFFSETS)
         return gemm_offsets_group(problem, number, fault);
+    if (gemm_has_experts(spec))
+        return gemm_expert_group(spec, problem, number);
     return gemm_listed_group(spec, (const gemm_job *)problem, number, fault);
 }

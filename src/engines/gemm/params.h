@@ -16,6 +16,10 @@ enum {
     GEMM_BATCH,   /* those of x's leading dimensions that do not merge into its rows */
     GEMM_OFFSETS, /* the segments, and one group each for the rows before and after them */
     GEMM_LISTS,
+    /* These have a group for each expert, and a row for each pair that chose it: see gemm_choices.
+     */
+    GEMM_TO_EXPERTS,   /* a has a row for each token */
+    GEMM_FROM_EXPERTS, /* a is the first form's `out`, and this `out` is in order of pairs */
 };
 
 /* What becomes of the accumulators once the main loop has ended. */
@@ -23,6 +27,7 @@ enum {
     GEMM_EPILOGUE_STORE,  /* adds the bias, and stores them in `out` */
     GEMM_EPILOGUE_ARGMAX, /* keeps each row's greatest, and has no `out` */
     GEMM_EPILOGUE_FILTER, /* lists the rows that pass each column's gate: see filter.h */
+    GEMM_EPILOGUE_GATE,   /* stores silu(gate) * up, where b has the gate's rows and then up's */
 };
 
 /* A kernel makes all of this constant. An absent tensor has the type -1. */
@@ -42,7 +47,22 @@ typedef struct gemm_group {
     gemm_matrix a, b, out;
     int64_t rows, columns, k;
     int64_t first_row; /* among all of a's; 0 for lists */
+    int64_t gates;     /* The gate epilogue stores this many columns: see gemm_weight_row. */
+    /* An expert's rows of a and of `out` lie where these lists of pairs say, or if one is NULL, in
+     * order. A row of a may serve several pairs. */
+    const int32_t *a_rows, *out_rows;
+    rfi_reciprocal pairs_per_row;
 } gemm_group;
+
+/* Each token has chosen k experts, and pair p is choice p % k of token p / k. `order` lists the
+ * pairs by expert, between the problem's offsets. Only `stream` does without the two. */
+typedef struct gemm_choices {
+    gemm_matrix experts; /* [tokens, k] */
+    int32_t size;        /* of an id */
+    uint32_t k;
+    rfi_reciprocal per_token;
+    const int32_t *order;
+} gemm_choices;
 
 /* This has the same layout as rf_matrix. */
 typedef struct gemm_entry {
@@ -63,6 +83,7 @@ typedef struct gemm_problem {
 
     rfi_line offsets;
     int64_t b_stride; /* from one segment's matrix to the next */
+    gemm_choices choices;
 
     const gemm_entry *tables[GEMM_SIDES]; /* NULL for one that is in gemm_job */
     int64_t first_listed;                 /* this launch's place in the caller's lists */
@@ -78,11 +99,16 @@ typedef struct gemm_job {
     };
 } gemm_job;
 
+RFI_INLINE bool gemm_has_experts(gemm_spec spec) {
+    return spec.form == GEMM_TO_EXPERTS || spec.form == GEMM_FROM_EXPERTS;
+}
+
 /* Tells whether the problem is known, without reading index data, to have no result. */
 RFI_INLINE bool gemm_is_empty(const gemm_problem *problem) {
     bool has_results = problem->whole.rows &&
                        (problem->whole.columns || problem->spec.epilogue == GEMM_EPILOGUE_ARGMAX);
-    return problem->groups == 0 || (problem->spec.form == GEMM_BATCH && !has_results);
+    bool has_index_data = problem->spec.form == GEMM_OFFSETS || problem->spec.form == GEMM_LISTS;
+    return problem->groups == 0 || (!has_index_data && !has_results);
 }
 
 RFI_INLINE fold_spec gemm_ranking_spec(gemm_spec spec) {
@@ -94,6 +120,42 @@ RFI_INLINE rfi_line gemm_row(rfi_type type, gemm_matrix matrix, int64_t row, int
     rfi_line line = {matrix.first + row * matrix.row_stride + start * matrix.step, matrix.step,
                      rfi_size_of(type)};
     return line;
+}
+
+RFI_INLINE int64_t gemm_choice(const gemm_choices *choices, int64_t token, int64_t slot) {
+    return rfi_load_index(choices->size, gemm_row(RFI_INT32, choices->experts, token, slot).first);
+}
+
+/* Returns the row of a that is the group's `row`. */
+RFI_INLINE int64_t gemm_a_index(gemm_spec spec, const gemm_group *group, int64_t row) {
+    return gemm_has_experts(spec) && group->a_rows
+               ? rfi_divide_by((uint32_t)group->a_rows[row], group->pairs_per_row)
+               : row;
+}
+
+RFI_INLINE rfi_line gemm_out_row(gemm_spec spec, const gemm_group *group, int64_t row,
+                                 int64_t start) {
+    return gemm_row(spec.out, group->out,
+                    gemm_has_experts(spec) && group->out_rows ? group->out_rows[row] : row, start);
+}
+
+/* A gated product's columns take turns between runs of the gate's rows and runs of up's, so that
+ * both halves of a result are made side by side. A GPU's runs are half a fragment, and the last is
+ * padded. */
+enum { GEMM_GATE_RUN = 8 };
+
+RFI_INLINE void gemm_set_gates(gemm_group *group, int64_t gates) {
+    group->gates = gates, group->columns = 2 * rfi_round_up(gates, GEMM_GATE_RUN);
+}
+
+/* Returns the row of b that is the group's `column`. Padding repeats the last. */
+RFI_INLINE int64_t gemm_weight_row(gemm_spec spec, const gemm_group *group, uint32_t run,
+                                   int64_t column) {
+    if (spec.epilogue != GEMM_EPILOGUE_GATE)
+        return column;
+    uint64_t runs = (uint64_t)column / run;
+    return rfi_min((int64_t)(runs / 2 * run + (uint64_t)column % run), group->gates - 1) +
+           (runs % 2 ? group->gates : 0);
 }
 
 /* Tells whether the matrix's rows can be read 16 bytes at a time. */
@@ -197,6 +259,7 @@ typedef struct gemm_settings {
 
     int32_t takes; /* GEMM_TAKES_ */
     int32_t stages;
+    int32_t runs_apart;     /* Experts' gated weights start this many runs of rows apart. */
     int32_t split_k;        /* 1, or with a block for each chunk, their number */
     int64_t split_k_offset; /* of their accumulators, in the workspace */
 } gemm_settings;

@@ -80,6 +80,8 @@ void rfi_plan_gemm_tiles(const planner *self, int32_t takes) {
 
 static int32_t choose_strategy(const planner *self) {
     const gemm_problem *problem = self->problem;
+    if (gemm_has_experts(problem->spec) && !problem->offsets.size)
+        return STREAM;
     bool may_stream =
         problem->spec.form == GEMM_BATCH && problem->spec.epilogue != GEMM_EPILOGUE_FILTER;
     bool is_wide = problem->whole.columns >= policy.many_columns * self->gpu->multiprocessors;
@@ -91,7 +93,8 @@ static int32_t choose_strategy(const planner *self) {
 }
 
 static rf_status plan_products(const planner *self, int32_t strategy) {
-    if (strategy == STREAM && self->problem->spec.form != GEMM_BATCH)
+    if (strategy == STREAM && self->problem->spec.form != GEMM_BATCH &&
+        !gemm_has_experts(self->problem->spec))
         return RFI_FAIL(RF_ERROR_VALUE, "strategy stream needs one weight, got groups");
     if (strategy == BULK && !rfi_gemm_suits_bulk(self->problem, self->gpu))
         return RFI_FAIL(RF_ERROR_VALUE, "strategy bulk needs sm_90 and aligned rows of one 16-bit "

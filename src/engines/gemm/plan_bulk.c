@@ -63,21 +63,62 @@ static int64_t words_in_row(const gemm_problem *problem) {
     return problem->whole.k * rfi_size_of(problem->spec.a) / 2;
 }
 
-/* The kernel edits a copy of this tensor map for each listed group. */
+/* The kernel edits a copy of this tensor map for each listed group. Gathered rows need none. */
 static const rfi_tensor_map model_map = {.extents = {8, 1, 1}, .strides = {16, 16}};
 
 static rfi_tensor_map map_of_a(const gemm_problem *problem) {
-    if (problem->spec.form == GEMM_LISTS)
+    if (problem->spec.form == GEMM_LISTS || problem->spec.form == GEMM_TO_EXPERTS)
         return model_map;
     return map_of(problem->whole.a, words_in_row(problem), problem->whole.rows, 1, 0);
+}
+
+static int64_t count_weights(const gemm_problem *problem) {
+    int32_t form = problem->spec.form;
+    return form == GEMM_BATCH ? 1 : form == GEMM_OFFSETS ? problem->groups - 2 : problem->groups;
 }
 
 static rfi_tensor_map map_of_b(const gemm_problem *problem) {
     if (problem->spec.form == GEMM_LISTS)
         return model_map;
-    int64_t count = problem->spec.form == GEMM_OFFSETS ? problem->groups - 2 : 1;
-    return map_of(problem->whole.b, words_in_row(problem), problem->whole.columns, count,
-                  problem->b_stride);
+    const gemm_group *whole = &problem->whole;
+    int64_t rows = problem->spec.epilogue == GEMM_EPILOGUE_GATE ? 2 * whole->gates : whole->columns;
+    return map_of(whole->b, words_in_row(problem), rows, count_weights(problem), problem->b_stride);
+}
+
+static int64_t runs_apart(const gemm_problem *problem) {
+    return count_weights(problem) > 1
+               ? problem->b_stride / (GEMM_GATE_RUN * problem->whole.b.row_stride)
+               : 0;
+}
+
+/* The dimensions are K, a run's rows, the gate and up, and the runs of all the experts. */
+static rfi_tensor_map gated_map_of_b(const gemm_problem *problem, int64_t columns) {
+    const gemm_group *whole = &problem->whole;
+    int64_t stride = whole->b.row_stride;
+    int64_t runs =
+        (count_weights(problem) - 1) * runs_apart(problem) + whole->gates / GEMM_GATE_RUN;
+    return (rfi_tensor_map){.first = whole->b.first,
+                            .extents = {whole->k, GEMM_GATE_RUN, 2, runs},
+                            .strides = {stride, whole->gates * stride, GEMM_GATE_RUN * stride},
+                            .box = {[2] = 2, [3] = (uint32_t)columns / (2 * GEMM_GATE_RUN)}};
+}
+
+/* TMA can already map the plain weight. */
+static bool can_map_gates(const gemm_problem *problem) {
+    const gemm_group *whole = &problem->whole;
+    return whole->gates % GEMM_GATE_RUN == 0 &&
+           (count_weights(problem) == 1 ||
+            problem->b_stride % (GEMM_GATE_RUN * whole->b.row_stride) == 0) &&
+           gated_map_of_b(problem, 0).extents[3] <= INT32_MAX / 2;
+}
+
+static bool can_load_a(const gemm_problem *problem) {
+    const gemm_group *whole = &problem->whole;
+    if (problem->spec.form == GEMM_TO_EXPERTS)
+        return gemm_is_aligned(problem->spec.a, whole->a) && whole->k % 8 == 0 &&
+               (uint64_t)whole->a.row_stride <= UINT32_MAX;
+    rfi_tensor_map a = map_of_a(problem);
+    return whole->a.step == rfi_size_of(problem->spec.a) && rfi_tma_can_map(&a);
 }
 
 bool rfi_gemm_suits_bulk(const gemm_problem *problem, const rfi_gpu_facts *gpu) {
@@ -90,9 +131,10 @@ bool rfi_gemm_suits_bulk(const gemm_problem *problem, const rfi_gpu_facts *gpu) 
         return false;
     if (spec->form == GEMM_LISTS)
         return gpu->compiler >= 12050;
-    rfi_tensor_map a = map_of_a(problem), b = map_of_b(problem);
-    return (spec->form == GEMM_OFFSETS || problem->groups == 1) && problem->whole.a.step == size &&
-           problem->whole.b.step == size && rfi_tma_can_map(&a) && rfi_tma_can_map(&b);
+    rfi_tensor_map b = map_of_b(problem);
+    return (spec->form != GEMM_BATCH || problem->groups == 1) && can_load_a(problem) &&
+           problem->whole.b.step == size && rfi_tma_can_map(&b) &&
+           (spec->epilogue != GEMM_EPILOGUE_GATE || can_map_gates(problem));
 }
 
 enum { WIDE = 2 * GEMM_BULK_COLUMNS, MOST_CONSUMERS = 3, ROW_STEP = 16 };
@@ -115,8 +157,10 @@ static int64_t most_rows(const planner *self, bulk_shape shape) {
     return folds(self, shape) ? 192 : GEMM_BULK_MOST_ROWS;
 }
 
-/* A pipeline across blocks needs the fences of NVRTC 12.8. */
+/* A pipeline across blocks needs the fences of NVRTC 12.8, and only TMA can multicast. */
 static int64_t choose_cluster(const planner *self, bulk_shape shape) {
+    if (self->problem->spec.form == GEMM_TO_EXPERTS)
+        return 1;
     int64_t tiles = rfi_count_gemm_tiles(self->problem, shape.rows, shape.columns);
     bool multicasts =
         shape.rows >= policy.cluster_rows && !shape.is_narrow && tiles > self->gpu->multiprocessors;
@@ -211,7 +255,7 @@ static bulk_shape choose_bulk_shape(const planner *self) {
     if (problem->spec.form == GEMM_BATCH)
         shape = shape_for_one_group(self);
     else
-        shape.rows = rows_for_groups(problem->whole.rows, problem->groups - 2);
+        shape.rows = rows_for_groups(problem->whole.rows, count_weights(problem));
     shape.is_narrow = problem->whole.columns <= shape.columns;
     return shape;
 }
@@ -244,14 +288,20 @@ static void add_main_loop(const planner *self, const rfi_kernel *kernel, constan
     step->shared_bytes = scratch_bytes + settings.stages * stage_bytes;
     rfi_set_tensor_map(self->plan, GEMM_A, map_of_a(problem), GEMM_BULK_BLOCK_K,
                        (int32_t)(shape.rows / cluster));
-    rfi_set_tensor_map(self->plan, GEMM_B, map_of_b(problem), GEMM_BULK_BLOCK_K,
-                       (int32_t)shape.columns);
+    if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
+        rfi_set_tensor_map(self->plan, GEMM_B, gated_map_of_b(problem, shape.columns),
+                           GEMM_BULK_BLOCK_K, GEMM_GATE_RUN);
+    else
+        rfi_set_tensor_map(self->plan, GEMM_B, map_of_b(problem), GEMM_BULK_BLOCK_K,
+                           (int32_t)shape.columns);
 }
 
 void rfi_plan_bulk(const planner *self) {
     const gemm_problem *problem = self->problem;
     bulk_shape shape = with_overrides(self, choose_bulk_shape(self));
     gemm_settings settings = {.split_k = (int32_t)shape.split_k};
+    if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
+        settings.runs_apart = (int32_t)runs_apart(problem);
     int64_t fragments = rfi_divide_up(problem->whole.rows, GEMM_FRAGMENT_ROWS) *
                         rfi_divide_up(problem->whole.columns, GEMM_FRAGMENT_COLUMNS);
     if (shape.split_k > 1)

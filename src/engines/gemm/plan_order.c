@@ -24,10 +24,11 @@ static int64_t choose_chunks(const gemm_problem *problem) {
                    whole->k / policy.least_chunk_k);
 }
 
-/* Groups and filters never take `stream`, so they have one chunk. */
+/* Groups and filters never take `stream`, and a token has several experts to give it warps, so all
+ * of those have one chunk. */
 gemm_order rfi_gemm_order(const gemm_problem *problem, const rfi_gpu_facts *gpu, int32_t chunks) {
     if (problem->spec.form != GEMM_BATCH || problem->spec.epilogue == GEMM_EPILOGUE_FILTER)
-        return (gemm_order){.chunks = 1};
+        return (gemm_order){.chunk_k = problem->whole.k, .chunks = 1};
     int64_t most =
         rfi_min((gpu->shared_bytes - RFI_STATIC_SHARED_BYTES) / GEMM_STREAM_LEAST_RING_BYTES,
                 GEMM_MOST_CHUNKS);

@@ -45,6 +45,8 @@ static int64_t aligned_sides(const gemm_problem *problem) {
 
 static int64_t choose_rows(const planner *self) {
     int64_t rows = self->problem->whole.rows;
+    if (gemm_has_experts(self->problem->spec)) /* One token's experts seldom repeat. */
+        return rows > self->problem->choices.k ? GEMM_FRAGMENT_ROWS : 1;
     if (gemm_fits_tensor_cores(self->problem->spec, self->gpu->arch) && rows > GEMM_FRAGMENT_ROWS)
         return 2 * GEMM_FRAGMENT_ROWS;
     return rows > 1 ? GEMM_FRAGMENT_ROWS : 1;
@@ -54,6 +56,8 @@ static int64_t choose_rows(const planner *self) {
  * block takes fewer than a fragment's columns where that evens out the multiprocessors. */
 static int64_t choose_columns(const planner *self, int64_t blocks_down) {
     int64_t best = GEMM_FRAGMENT_COLUMNS, least = INT64_MAX;
+    if (self->problem->spec.epilogue == GEMM_EPILOGUE_GATE)
+        return best;
     for (int64_t columns = best; columns >= GEMM_FRAGMENT_COLUMNS / 2; columns--) {
         int64_t blocks = blocks_down * rfi_divide_up(self->problem->whole.columns, columns);
         int64_t each = rfi_divide_up(blocks, self->gpu->multiprocessors);
@@ -92,7 +96,9 @@ static int64_t room_for_each(const rfi_gpu_facts *gpu, int64_t blocks) {
 void rfi_plan_stream(const planner *self) {
     const gemm_problem *problem = self->problem;
     stream_shape shape = {.rows = choose_rows(self)};
-    int64_t down = problem->groups * rfi_divide_up(problem->whole.rows, shape.rows);
+    int64_t down = gemm_has_experts(problem->spec)
+                       ? problem->whole.rows
+                       : problem->groups * rfi_divide_up(problem->whole.rows, shape.rows);
     shape.columns = choose_columns(self, down);
     int64_t blocks = down * rfi_divide_up(problem->whole.columns, shape.columns),
             warps = self->order.chunks;

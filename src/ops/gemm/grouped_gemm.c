@@ -35,12 +35,6 @@ static gemm_spec spec_of(int16_t form, const rf_tensor *a, const rf_tensor *b,
                        .out = rfi_type_in(out)};
 }
 
-/* Returns the matrix of the tensor's last two dimensions. */
-static gemm_matrix matrix_in(const rf_tensor *tensor) {
-    rfi_operand operand = rfi_operand_of(tensor, tensor->ndim - 1);
-    return (gemm_matrix){operand.data, operand.row_stride[tensor->ndim - 2], operand.step};
-}
-
 rf_status rfi_match_grouped_gemm(const rf_grouped_gemm_args *args, gemm_job *job) {
     const rf_tensor *a = args->a, *b = args->b, *out = args->out;
     RFI_TRY(rfi_check_dimensions("a", a, 2, 2));
@@ -50,9 +44,9 @@ rf_status rfi_match_grouped_gemm(const rf_grouped_gemm_args *args, gemm_job *job
     RFI_TRY(rfi_check_shape("out", out, 2, (int64_t[]){rows, columns}));
     job->problem = (gemm_problem){.spec = spec_of(GEMM_OFFSETS, a, b, out),
                                   .groups = segments + 2,
-                                  .whole = {.a = matrix_in(a),
-                                            .b = matrix_in(b),
-                                            .out = matrix_in(out),
+                                  .whole = {.a = rfi_gemm_matrix_in(a),
+                                            .b = rfi_gemm_matrix_in(b),
+                                            .out = rfi_gemm_matrix_in(out),
                                             .rows = rows,
                                             .columns = columns,
                                             .k = k},

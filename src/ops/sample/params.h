@@ -11,10 +11,12 @@ enum {
     SAMPLE_MOST_SLOTS = 64,  /* All of a block's rings together have at most this many slots. */
     /* A sample takes runs of 2^SAMPLE_RUN_BITS neighbours, which lie in one memory sector. */
     SAMPLE_RUN_BITS = 2,
+    SAMPLE_SHARED_HISTORY = 8192, /* A block sorts a longer history in the workspace. */
 };
 
 /* These settings are real numbers. They must keep the order of their faults. */
 enum { SAMPLE_UNIFORM, SAMPLE_TEMPERATURE, SAMPLE_TOP_P, SAMPLE_MIN_P, SAMPLE_REALS };
+enum { SAMPLE_REPETITION = SAMPLE_REALS, SAMPLE_FREQUENCY, SAMPLE_PRESENCE, SAMPLE_ALL_REALS };
 
 typedef struct sample_problem {
     rfi_rows rows;
@@ -40,6 +42,10 @@ typedef struct sample_rule {
 /* The test compares bits, so that the host's floating-point mode does not matter. */
 RFI_INLINE bool is_allowed(int32_t setting, float value) {
     uint32_t bits = rfi_float_bits(value), infinity = (uint32_t)rfi_types[RFI_FLOAT32].highest;
+    if (setting == SAMPLE_REPETITION)
+        return bits > 0 && bits < infinity;
+    if (setting > SAMPLE_REPETITION)
+        return (bits & INT32_MAX) < infinity;
     uint32_t most = setting == SAMPLE_TEMPERATURE ? infinity - 1
                     : setting == SAMPLE_TOP_P     ? infinity
                                                   : rfi_float_bits(1);
@@ -86,15 +92,16 @@ RFI_INLINE void write_logprob(const sample_problem *problem, int64_t row, float 
 RFI_INLINE void write_no_token(const sample_problem *problem, int64_t row) {
     write_token(problem, row, -1);
     if (problem->logprobs.size)
-        write_logprob(problem, row, rfi_as_float(0x7fc00000));
+        write_logprob(problem, row, rfi_as_float(NO_LOGPROB));
 }
 
 /* A multiprocessor has registers for this many threads of team.cu. It is a macro because the launch
  * bounds use it. */
-#define SAMPLE_RESIDENT_THREADS(type) ((type) == RFI_FLOAT64 ? 512 : 1024)
+#define SAMPLE_RESIDENT_THREADS(type, edits) ((type) == RFI_FLOAT64 || (edits) ? 512 : 1024)
 
 typedef struct sample_settings {
-    uint32_t tiles_offset, slots_offset; /* Both are offsets into shared memory. */
+    /* These are offsets into shared memory. Only edits need the last three. */
+    uint32_t tiles_offset, slots_offset, copies_offset, ends_offset, history_offset;
     uint32_t stages;
     uint32_t capacity; /* The list holds this many tokens. */
     uint32_t draws;    /* Each thread draws this many logits for the sample. */

@@ -8,10 +8,11 @@
 static const rfi_kernel team_kernel = {
     .name = "sample_team",
     .source = RFI_EMBEDDED("ops/sample/gpu/team.cu"),
-    .constants = {"SPEC_TYPE", "SPEC_TEAM"},
+    .constants = {"SPEC_TYPE", "SPEC_TEAM", "SPEC_FORM"},
     .faults = &sample_faults,
 };
 
+enum { LEAST_THREADS = 128 };
 enum { BLOCK, CLUSTER, UNFORCED };
 static const char *const strategies[] = {"block", "cluster", NULL};
 
@@ -50,7 +51,7 @@ typedef struct overrides {
 #define KNOB(member, ...) {#member, offsetof(overrides, member), __VA_ARGS__}
 static const rfi_knob knobs[] = {
     KNOB(blocks, 2, SAMPLE_MOST_BLOCKS, false),
-    KNOB(threads, 128, 1024, true),
+    KNOB(threads, LEAST_THREADS, 1024, true),
     KNOB(stages, 1, RFI_MAX_STAGES, true),
     KNOB(capacity, 32, 8192, true),
     KNOB(stride, 2, 1024, false),
@@ -58,40 +59,49 @@ static const rfi_knob knobs[] = {
     {0},
 };
 
-/* Shared memory is laid out as sample_block in gpu/state.cuh says. */
-static int64_t list_bytes(const sample_problem *problem, block_policy shape) {
-    return shape.capacity * (int64_t)rfi_rank_bytes(problem->type);
+/* Edited logits are ranked in the working type. */
+static rfi_type ranked_type(const sample_job *job) {
+    return job->form == SAMPLE_EDITED ? rfi_work_type_of(job->problem.type) : job->problem.type;
 }
 
-static int64_t tiles_offset(const sample_problem *problem, block_policy shape) {
-    return rfi_bucket_bytes((uint32_t)shape.threads) + list_bytes(problem, shape);
+/* Sets the offsets, in the order of sample_block in gpu/state.cuh, and returns the bytes in all. A
+ * misaligned row may touch one tile more than its length needs. */
+static int64_t lay_out(const sample_job *job, block_policy shape, sample_settings *settings) {
+    const sample_problem *problem = &job->problem;
+    rfi_type type = ranked_type(job);
+    uint32_t tile = rfi_tile_bytes(type) / rfi_size_of(type), tiles = problem->length / tile + 2;
+    uint32_t list_bytes = shape.capacity * rfi_rank_bytes(type), warps = shape.threads / 32;
+    settings->tiles_offset = rfi_bucket_bytes((uint32_t)shape.threads) + list_bytes;
+    settings->slots_offset =
+        (uint32_t)rfi_round_up(settings->tiles_offset + tiles * (int64_t)sizeof(uint64_t), 128);
+    settings->copies_offset =
+        settings->slots_offset +
+        (uint32_t)rfi_max(warps * shape.stages * tile * problem->logits.size, list_bytes);
+    if (job->form != SAMPLE_EDITED)
+        return settings->copies_offset;
+    uint32_t history = job->edits.history.length;
+    settings->ends_offset = settings->copies_offset + warps * 2 * rfi_tile_bytes(type);
+    settings->history_offset = settings->ends_offset + tiles * sizeof(uint32_t);
+    return settings->history_offset +
+           (history <= SAMPLE_SHARED_HISTORY ? history : 0) * (int64_t)sizeof(uint16_t);
 }
 
-/* A misaligned row may touch one tile more than its length needs. */
-static int64_t slots_offset(const sample_problem *problem, block_policy shape) {
-    int64_t tiles = problem->length * problem->logits.size / rfi_tile_bytes(problem->type) + 2;
-    return rfi_round_up(tiles_offset(problem, shape) + tiles * (int64_t)sizeof(uint64_t), 128);
-}
-
-static int64_t shared_bytes(const sample_problem *problem, block_policy shape) {
-    int64_t slots = shape.threads / 32 * shape.stages * (int64_t)rfi_tile_bytes(problem->type);
-    return slots_offset(problem, shape) + rfi_max(slots, list_bytes(problem, shape));
-}
-
-static block_policy shape_block(const sample_problem *problem, const rfi_gpu_facts *gpu,
+static block_policy shape_block(const sample_job *job, const rfi_gpu_facts *gpu,
                                 const overrides *forced) {
+    const sample_problem *problem = &job->problem;
     const block_policy *row = policy.classes;
     while (row->length < (int32_t)problem->length)
         row++;
     block_policy shape = {
-        .threads = (int32_t)rfi_min(rfi_or_else(forced->threads, row->threads),
-                                    SAMPLE_RESIDENT_THREADS(problem->type)),
+        .threads =
+            (int32_t)rfi_min(rfi_or_else(forced->threads, row->threads),
+                             SAMPLE_RESIDENT_THREADS(problem->type, job->form == SAMPLE_EDITED)),
         .stages = (int32_t)rfi_or_else(forced->stages, gpu->arch >= 90 ? row->stages : 1),
         .capacity = (int32_t)rfi_or_else(forced->capacity, row->capacity)};
     shape.stages = (int32_t)rfi_min(shape.stages, SAMPLE_MOST_SLOTS * 32 / shape.threads);
-    while (rfi_blocks_in_shared_memory(gpu, shared_bytes(problem, shape)) == 0) {
+    while (rfi_blocks_in_shared_memory(gpu, lay_out(job, shape, &(sample_settings){0})) == 0) {
         shape.capacity = (int32_t)rfi_max(shape.capacity / 2, 32);
-        shape.threads = (int32_t)rfi_max(shape.threads / 2, 128);
+        shape.threads = (int32_t)rfi_max(shape.threads / 2, LEAST_THREADS);
         shape.stages = 1;
     }
     return shape;
@@ -115,18 +125,25 @@ static sample_settings make_settings(const sample_problem *problem, block_policy
     int64_t draws = rfi_max(rfi_divide_up(problem->length, shape.threads * stride), 1);
     int64_t prefetch =
         rfi_or_else(forced->prefetch_bytes, is_crowded ? policy.crowded_prefetch_bytes : 0);
-    return (sample_settings){.tiles_offset = (uint32_t)tiles_offset(problem, shape),
-                             .slots_offset = (uint32_t)slots_offset(problem, shape),
-                             .stages = (uint32_t)shape.stages,
+    return (sample_settings){.stages = (uint32_t)shape.stages,
                              .capacity = (uint32_t)shape.capacity,
                              .draws = (uint32_t)draws,
                              .most_listed = most_listed(problem->length, shape, draws),
                              .prefetch_bytes = (uint32_t)prefetch / (shape.threads / 32)};
 }
 
+/* Each block sorts its own copy of a long history. */
+static rf_status add_histories(int64_t blocks, int64_t length, rfi_gpu_plan *plan) {
+    if (blocks > INT64_MAX / 4 / length)
+        return RFI_FAIL(RF_ERROR_VALUE, "history must have under 2^57 entries in all, got more");
+    rfi_add_workspace(plan, blocks * length * (int64_t)sizeof(uint16_t));
+    return RF_OK;
+}
+
 rf_status rfi_plan_sample(const void *untyped, const rfi_gpu_facts *gpu, const char *text,
                           rfi_gpu_plan *plan) {
-    const sample_problem *problem = untyped;
+    const sample_job *job = untyped;
+    const sample_problem *problem = &job->problem;
     int64_t rows = problem->rows.count;
     int32_t strategy = UNFORCED;
     overrides forced = {0};
@@ -146,14 +163,17 @@ rf_status rfi_plan_sample(const void *untyped, const rfi_gpu_facts *gpu, const c
         return RFI_FAIL(RF_ERROR_VALUE,
                         "strategy cluster needs under 2^31 blocks, got %" PRId64 " rows", rows);
 
-    block_policy shape = shape_block(problem, gpu, &forced);
+    block_policy shape = shape_block(job, gpu, &forced);
     sample_settings settings =
         make_settings(problem, shape, &forced, rows > gpu->multiprocessors / blocks);
-    rfi_variant variant = {&team_kernel,
-                           {problem->type, blocks > 1 ? RFI_TEAM_CLUSTER : RFI_TEAM_BLOCK}};
+    rfi_variant variant = {
+        &team_kernel, {problem->type, blocks > 1 ? RFI_TEAM_CLUSTER : RFI_TEAM_BLOCK, job->form}};
+    int64_t shared_bytes = lay_out(job, shape, &settings), history = job->edits.history.length;
+    if (history > SAMPLE_SHARED_HISTORY)
+        RFI_TRY(add_histories(rows * blocks, history, plan));
     rfi_step *step =
         rfi_add_step(plan, variant, rows * blocks, shape.threads, &settings, sizeof settings);
-    step->shared_bytes = (int32_t)shared_bytes(problem, shape);
+    step->shared_bytes = (int32_t)shared_bytes;
     step->cluster = blocks > 1 ? (int32_t)blocks : 0;
     plan->strategy = strategies[strategy];
     return RF_OK;

@@ -12,6 +12,8 @@
 #define BEST_WEIGHT 0x1p42F
 enum { WEIGHTLESS_HALVINGS = 43, MOST_HALVINGS = 64 };
 
+enum { NO_LOGPROB = 0x7fc00000 }; /* These are the bits of a NaN. */
+
 #define LOG2_E 1.4426950408889634
 
 /* Both members are bits of the working type. Logits are halved so that their difference cannot
@@ -78,8 +80,22 @@ RFI_INLINE uint64_t drawn_weight(float uniform, uint64_t total) {
     return (uint64_t)rfi_min((int64_t)((double)uniform * (double)total) + 1, (int64_t)total);
 }
 
-/* `total` is the row's weight at temperature 1. */
-RFI_INLINE float log_probability(rfi_type work, uint64_t logit, uint64_t best, uint64_t total) {
+/* Returns ln(total / BEST_WEIGHT) for a total of at least that weight. Libraries' logarithms differ
+ * in their last bit, so this sums the series of 2 atanh((m - 1) / (m + 1)) for a fraction m near 1.
+ */
+RFI_INLINE double log_of_total(uint64_t total) {
+    const uint64_t one = rfi_double_bits(1), root_half = rfi_double_bits(0.7071067811865476);
+    uint64_t bits = rfi_double_bits((double)total / BEST_WEIGHT),
+             doublings = ((bits + one - root_half) >> 52) - 1023;
+    double m = rfi_as_double(bits - (doublings << 52)), ratio = (m - 1) / (m + 1), series = 0;
+    for (int32_t power = 15; power > 0; power -= 2)
+        series = series * (ratio * ratio) + 1.0 / power;
+    return (double)(int32_t)doublings / LOG2_E + 2 * ratio * series;
+}
+
+/* `log_total` is that of the row's weight at temperature 1. A row without a token to draw gives
+ * NaN. */
+RFI_INLINE float log_probability(rfi_type work, uint64_t logit, uint64_t best, double log_total) {
     double gap = logit == best ? 0 : rfi_to_double(work, logit) - rfi_to_double(work, best);
-    return (float)(gap - log((double)total / BEST_WEIGHT));
+    return can_draw(work, best) ? (float)(gap - log_total + 0) : rfi_as_float(NO_LOGPROB);
 }

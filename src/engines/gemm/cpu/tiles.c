@@ -5,6 +5,7 @@
 
 #include "cpu/pool.h"
 #include "engines/gemm/cpu/epilogues/argmax.h"
+#include "engines/gemm/cpu/epilogues/gate.h"
 #include "engines/gemm/cpu/epilogues/store.h"
 #include "engines/gemm/cpu/formats/plain.h"
 
@@ -39,16 +40,20 @@ static void add_k_block(gemm_spec spec, const tile *part, int64_t start, int32_t
     int32_t size = rfi_size_of(spec.work);
     int64_t stride = rfi_round_up(count * size, PADDING) + PADDING;
     for (int32_t row = 0; row < part->rows; row++)
-        widen_row(spec.a, gemm_row(spec.a, group->a, part->row + row, start), spec.work, count,
-                  memory->a + row * stride);
+        widen_row(spec.a,
+                  gemm_row(spec.a, group->a, gemm_a_index(spec, group, part->row + row), start),
+                  spec.work, count, memory->a + row * stride);
     lanes tails[DOT_COLUMNS];
     int32_t tail = widens_b ? 0 : count % simd_lanes(size);
     dot_operands operands = {.tails = tail ? tails : NULL, .length = count};
     /* Where no rows follow, their stride may be anything. */
-    operands.onward = part->columns > DOT_COLUMNS ? DOT_COLUMNS * group->b.row_stride : 0;
+    operands.onward = part->columns > DOT_COLUMNS
+                          ? gemm_weight_row(spec, group, 1, DOT_COLUMNS) * group->b.row_stride
+                          : 0;
     for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
         for (int32_t i = 0; i < DOT_COLUMNS; i++) {
-            int64_t number = part->column + rfi_min(column + i, part->columns - 1);
+            int64_t number = gemm_weight_row(spec, group, 1,
+                                             part->column + rfi_min(column + i, part->columns - 1));
             operands.b[i] = read_weights(spec, group, number, start, count,
                                          widens_b ? memory->b + i * stride : NULL);
             if (tail)
@@ -81,6 +86,8 @@ static void multiply_tile(const void *context, int64_t task, char *scratch) {
     main_loop(problem->spec, &part, (buffers *)scratch);
     if (problem->spec.epilogue == GEMM_EPILOGUE_ARGMAX)
         argmax_of_tile(problem->spec.work, &part, (buffers *)scratch, work->winners);
+    else if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
+        gate_tile(problem->spec, &part, (buffers *)scratch);
     else
         store_tile(problem, &part, (buffers *)scratch);
 }

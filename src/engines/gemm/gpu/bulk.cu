@@ -1,9 +1,9 @@
 /* bulk.cuh's main loop for 16-bit matrices, with the epilogues that store or rank its results, and
  * with chunks or split-K. */
-#include "engines/gemm/gpu/bulk.cuh"
+#include "engines/gemm/gpu/bulk_gather.cuh"
 #include "engines/gemm/gpu/epilogue.cuh"
 #include "engines/gemm/gpu/epilogues/argmax_rows.cuh"
-#include "engines/gemm/gpu/epilogues/store_rows.cuh"
+#include "engines/gemm/gpu/epilogues/gate_rows.cuh"
 #include "engines/gemm/gpu/split_k.cuh"
 
 RFI_INLINE void finish_work_item(const bulk_block *self, const work_item *item, uint32_t consumer,
@@ -25,6 +25,8 @@ RFI_INLINE void finish_work_item(const bulk_block *self, const work_item *item, 
         begin_epilogue(spec, self->problem, self->context, group, part->row, self->rows, column);
     if (spec.epilogue == GEMM_EPILOGUE_ARGMAX)
         return argmax_of_rows(spec, &to, self->rows, accumulators);
+    if (can_gate_rows(spec, group))
+        return gate_rows(spec, part, self->rows, consumer, &to, accumulators, self->scratch);
     if (can_store_rows(spec, group))
         return store_rows(spec, part, self->rows, consumer, &to, accumulators, self->scratch);
     int32_t rows = (int32_t)rfi_min(group->rows - part->row, self->rows);
@@ -39,11 +41,24 @@ RFI_INLINE void add_chunks(bulk_block *self, uint32_t consumer, int32_t k_blocks
     RFI_ROLLED
     for (; k_blocks > 0; k_blocks -= chunk_blocks(self)) {
         float accumulators[GEMM_BULK_MOST_ROWS / 2] = {};
-        main_loop(self, consumer, min(k_blocks, chunk_blocks(self)), true, accumulators);
+        main_loop(self, consumer, self->rows, min(k_blocks, chunk_blocks(self)), true,
+                  accumulators);
 #pragma unroll
         for (int32_t i = 0; i < self->rows / 2; i++)
             totals[i] += accumulators[i];
     }
+}
+
+/* An expert's last tile is seldom full, so it multiplies only the rows that it has, rounded up. */
+RFI_INLINE void multiply_own_rows(bulk_block *self, uint32_t consumer, const work_item *item,
+                                  float *accumulators) {
+    enum { STEP = 32 };
+    int32_t needed = (int32_t)rfi_min(item->part.group.rows - item->part.row, self->rows);
+#pragma unroll
+    for (int32_t fewer = 0; fewer < self->rows; fewer += STEP)
+        if (needed > fewer && needed <= fewer + STEP)
+            main_loop(self, consumer, rfi_min(fewer + STEP, self->rows), item->end_k_block, true,
+                      accumulators);
 }
 
 RFI_INLINE void consume(bulk_block *self, uint32_t consumer) {
@@ -51,8 +66,11 @@ RFI_INLINE void consume(bulk_block *self, uint32_t consumer) {
         float accumulators[GEMM_BULK_MOST_ROWS / 2] = {};
         if (self->folds)
             add_chunks(self, consumer, item.end_k_block, accumulators);
+        else if (gemm_has_experts(self->spec))
+            multiply_own_rows(self, consumer, &item, accumulators);
         else
-            main_loop(self, consumer, item.end_k_block - item.first_k_block, true, accumulators);
+            main_loop(self, consumer, self->rows, item.end_k_block - item.first_k_block, true,
+                      accumulators);
         finish_work_item(self, &item, consumer, accumulators);
     }
 }
@@ -73,7 +91,9 @@ gemm_bulk(PARAMETER gemm_job job, PARAMETER gemm_settings settings, PARAMETER rf
     if (warp_index() < 4) {
         if (CONSUMERS > 1)
             GIVE_UP_REGISTERS(CONSUMERS == 3 ? 56 : 504 - 2 * registers);
-        if (warp_index() == 0)
+        if (SPEC_FORM == GEMM_TO_EXPERTS)
+            produce_by_gathering(&self, &maps);
+        else if (warp_index() == 0)
             produce(&self, &maps);
     } else {
         if (CONSUMERS > 1)

@@ -96,6 +96,21 @@ RFI_INLINE const rfi_encoded_tensor_maps *make_tensor_maps(const bulk_block *sel
     return maps;
 }
 
+/* One thread calls this. A gated weight's tensor map has its runs in the order of the columns. */
+RFI_INLINE void load_weights(const bulk_block *self, const rfi_encoded_tensor_maps *maps,
+                             const tile *part, int32_t k_block, uint64_t *full) {
+    const gemm_spec spec = self->spec;
+    int32_t at = k_block * GEMM_BULK_BLOCK_K, column = (int32_t)part->column, matrix = 0;
+    if (spec.form == GEMM_OFFSETS || gemm_has_experts(spec))
+        matrix = (int32_t)part->group_number - (spec.form == GEMM_OFFSETS);
+    if (spec.epilogue == GEMM_EPILOGUE_GATE)
+        tma_load_4d(current_stage(self), &maps->of[GEMM_B],
+                    {at, 0, 0, matrix * self->settings->runs_apart + column / (2 * GEMM_GATE_RUN)},
+                    full);
+    else
+        tma_load(current_stage(self), &maps->of[GEMM_B], {at, column, matrix}, full, 1);
+}
+
 RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) {
     const rfi_encoded_tensor_maps *maps = given;
     uint32_t slot = 0;
@@ -105,7 +120,6 @@ RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) 
         if (self->spec.form == GEMM_LISTS && part->group.k > 0)
             maps = make_tensor_maps(self, given, &part->group, slot++);
         int32_t row = (int32_t)(part->group.first_row + part->row) + skipped;
-        int32_t matrix = self->spec.form == GEMM_OFFSETS ? (int32_t)part->group_number - 1 : 0;
         RFI_ROLLED
         for (int32_t k_block = item.first_k_block; k_block < item.end_k_block; k_block++) {
             producer_acquire(&self->place);
@@ -114,7 +128,7 @@ RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) 
                 int32_t at = k_block * GEMM_BULK_BLOCK_K;
                 uint64_t *full = producer_expect_bytes(
                     &self->place, gemm_bulk_stage_bytes(self->rows, self->columns));
-                tma_load(stage, &maps->of[GEMM_B], {at, (int32_t)part->column, matrix}, full, 1);
+                load_weights(self, maps, part, k_block, full);
                 tma_load(stage + (self->columns + skipped) * ROW_BYTES, &maps->of[GEMM_A],
                          {at, row, 0}, full, self->blocks);
             }
@@ -125,24 +139,26 @@ RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) 
     producer_tail(&self->place);
 }
 
-/* Computes C += A B^T over `k_blocks` stages, or unless it `adds`, C = A B^T. A stage is released
- * once the wgmma of the next have been started. */
-RFI_INLINE void main_loop(bulk_block *self, uint32_t consumer, int32_t k_blocks, bool adds,
-                          float *accumulators) {
+/* Computes C += A B^T over `k_blocks` stages, or unless it `adds`, C = A B^T, for the tile's first
+ * `rows`, a constant. A stage is released once the wgmma of the next have been started. */
+RFI_INLINE void main_loop(bulk_block *self, uint32_t consumer, int32_t rows, int32_t k_blocks,
+                          bool adds, float *accumulators) {
     uint32_t previous = 0;
-    fence_accumulators(self->rows, accumulators);
+    fence_accumulators(rows, accumulators);
     RFI_ROLLED
     for (int32_t k_block = 0; k_block < k_blocks; k_block++) {
         uint32_t stage = shared_address(current_stage(self));
         uint64_t b = matrix_descriptor(stage + consumer * GEMM_BULK_COLUMNS * ROW_BYTES);
         uint64_t a = matrix_descriptor(stage + self->columns * ROW_BYTES);
         consumer_wait(&self->place);
+        if (self->spec.form == GEMM_TO_EXPERTS)
+            fence_async_proxy(); /* cp.async, unlike TMA, writes as ordinary stores do. */
         wgmma_fence();
 #pragma unroll
         for (int32_t vector = 0; vector < 2 * self->steps; vector += 2) {
             bool has_sums = adds || k_block > 0 || vector > 0;
             if (rfi_size_of(self->spec.a) == 2)
-                wgmma(self->spec.a, self->rows, b + vector, a + vector, has_sums, accumulators);
+                wgmma(self->spec.a, rows, b + vector, a + vector, has_sums, accumulators);
             else
                 wgmma_192(self->spec.b, self->spec.a, b + vector, a + vector, has_sums,
                           accumulators);
@@ -155,7 +171,7 @@ RFI_INLINE void main_loop(bulk_block *self, uint32_t consumer, int32_t k_blocks,
         next_stage(&self->place);
     }
     wgmma_wait(0);
-    fence_accumulators(self->rows, accumulators);
+    fence_accumulators(rows, accumulators);
     if (k_blocks > 0)
         consumer_release(&self->place, previous);
 }
@@ -179,7 +195,8 @@ RFI_INLINE void open_block(bulk_block *self, const rfi_encoded_tensor_maps *maps
     self->next_item = blockIdx.x / self->blocks;
     if (self->spec.epilogue == GEMM_EPILOGUE_FILTER)
         self->run = open_run(self->settings, blockIdx.x / self->blocks, gridDim.x / self->blocks);
-    self->place = open_pipeline(barriers, self->settings->stages, 1, warps, self->blocks);
+    uint32_t producers = self->spec.form == GEMM_TO_EXPERTS ? 1 + WARPGROUP : 1;
+    self->place = open_pipeline(barriers, self->settings->stages, producers, warps, self->blocks);
     wait_for_previous_kernel();
     let_next_kernel_start();
 }

@@ -66,7 +66,7 @@ RFI_INLINE void consume(bulk_block *self, const gemm_filter *filter, pipeline *m
     for (work_item item; next_work_item(self, &item); next_stage(measures)) {
         const tile *part = &item.part;
         lane_gates gates = load_gates(filter, &part->group, warp_column(part), item.fresh_column);
-        main_loop(self, consumer, item.end_k_block, false, accumulators);
+        main_loop(self, consumer, self->rows, item.end_k_block, false, accumulators);
         list_rows(filter, &passing);
         consumer_wait(measures);
         const tile_measures *rows = measures_in(self, measures);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engines/gemm/gpu/epilogues/argmax.cuh"
-#include "engines/gemm/gpu/epilogues/store.cuh"
+#include "engines/gemm/gpu/epilogues/gate.cuh"
 
 /* The warp has a constant number of `rows`. */
 RFI_INLINE epilogue begin_epilogue(gemm_spec spec, const gemm_problem *problem,
@@ -25,6 +25,8 @@ RFI_INLINE void run_epilogue(gemm_spec spec, const epilogue *to, int32_t down,
                              fragment accumulators) {
     if (spec.epilogue == GEMM_EPILOGUE_ARGMAX)
         argmax_of_fragment(spec, to, down, &accumulators);
+    else if (spec.epilogue == GEMM_EPILOGUE_GATE)
+        gate_fragment(spec, to, down, &accumulators);
     else
         store_fragment(spec, to, down, &accumulators);
 }

@@ -6,6 +6,7 @@
 #include "cuda/device/unaligned.cuh"
 #include "engines/gemm/gpu/epilogue.cuh"
 #include "engines/gemm/gpu/formats/plain.cuh"
+#include "engines/gemm/gpu/stream_pairs.cuh"
 
 /* All of this is constant. */
 typedef struct stream_form {
@@ -19,14 +20,30 @@ typedef struct operand {
     rfi_type type; /* This and the next two are constants. */
     bool is_aligned;
     int32_t most_rows, rows;
-    gemm_matrix matrix; /* It starts at the warp's first row, and at its chunk. */
-    uint32_t offset;    /* in a stage */
+    gemm_matrix
+        matrix; /* It starts at the warp's chunk, and unless it is `mapped`, at its first row. */
+    uint32_t offset; /* in a stage */
+    /* An expert's rows of a, and a gated weight's, do not lie in order. Lane r has the place of row
+     * r. */
+    bool is_mapped; /* This is a constant. */
+    uint32_t place;
 } operand;
 
 RFI_INLINE operand operand_of(rfi_type type, bool is_aligned, gemm_matrix matrix, int64_t row,
                               int64_t rows, int32_t most_rows, int64_t start, uint32_t offset) {
     matrix.first = gemm_row(type, matrix, row, start).first;
     return {type, is_aligned, most_rows, (int32_t)rfi_min(rows - row, most_rows), matrix, offset};
+}
+
+RFI_INLINE void map_rows(operand *of, int64_t first, int64_t own) {
+    of->matrix.first -= first * of->matrix.row_stride;
+    of->is_mapped = true, of->place = (uint32_t)own;
+}
+
+/* A whole warp calls this. */
+RFI_INLINE rfi_line row_of(const operand *of, uint32_t row, int64_t start) {
+    return gemm_row(of->type, of->matrix,
+                    of->is_mapped ? __shfl_sync(ALL_LANES, of->place, row) : row, start);
 }
 
 RFI_INLINE uint32_t stride_of(stream_form form, rfi_type type) {
@@ -36,7 +53,7 @@ RFI_INLINE uint32_t stride_of(stream_form form, rfi_type type) {
 /* Asks L2 for `bytes` of each of b's rows from `start` on, if they are contiguous. */
 RFI_INLINE void prefetch_rows(const operand *b, int64_t start, int64_t length, int32_t bytes) {
     const int32_t size = rfi_size_of(b->type);
-    const char *row = gemm_row(b->type, b->matrix, lane_index() / 2, start).first;
+    const char *row = row_of(b, lane_index() / 2, start).first;
     bytes = lane_index() / 2 < b->rows && b->matrix.step == size
                 ? (int32_t)rfi_clamp((length - start) * size, 0, bytes)
                 : 0;
@@ -60,19 +77,22 @@ RFI_INLINE void copy_k_block(stream_form form, const operand *from, bool is_shar
     int32_t rows = start < length ? from->rows : 0;
     if (from->is_aligned) {
 #pragma unroll
-        for (int32_t i = 0; i < turns; i++, global += at_once * from->matrix.row_stride)
+        for (int32_t i = 0; i < turns; i++, global += at_once * from->matrix.row_stride) {
+            if (from->is_mapped)
+                global = row_of(from, row + i * at_once, 0).first + at * size;
             if (row + i * at_once < rows)
                 cp_async_or_zeros(to + i * at_once * stride_of(form, from->type), global,
                                   at < length, is_shared);
+        }
         return;
     }
     RFI_ROLLED
-    for (; row < rows; row += MOST_UNALIGNED * at_once) {
+    for (; row - lane_index() / across < rows; row += MOST_UNALIGNED * at_once) {
         unaligned_row sources[MOST_UNALIGNED];
         unaligned_load loads[MOST_UNALIGNED];
 #pragma unroll
         for (int32_t i = 0; i < rfi_min(turns, MOST_UNALIGNED); i++) {
-            rfi_line line = gemm_row(from->type, from->matrix, row + i * at_once, 0);
+            rfi_line line = row_of(from, row + i * at_once, 0);
             sources[i] =
                 unaligned_row_of(size, per, line, at, row + i * at_once < rows ? length : 0);
             loads[i] = start_unaligned(size, per, &sources[i], at);
@@ -223,6 +243,25 @@ RFI_INLINE void add_chunks(rfi_type work, int32_t count, char *ring, uint32_t ri
     }
 }
 
+/* Returns the warp's rows of a. They follow b's in a stage. */
+RFI_INLINE operand rows_of_a(stream_form form, const gemm_settings *settings, bool is_aligned,
+                             const gemm_group *group, int64_t row, int64_t start) {
+    operand a = operand_of(form.spec.a, is_aligned, group->a, row, group->rows, form.rows, start,
+                           settings->columns * stride_of(form, form.spec.b));
+    if (gemm_has_experts(form.spec))
+        map_rows(&a, row, gemm_a_index(form.spec, group, rfi_min(lane_index(), group->rows - 1)));
+    return a;
+}
+
+RFI_INLINE operand rows_of_b(gemm_spec spec, bool is_aligned, const gemm_group *group,
+                             int64_t column, int64_t start) {
+    operand b = operand_of(spec.b, is_aligned, group->b, column, group->columns,
+                           GEMM_FRAGMENT_COLUMNS, start, 0);
+    if (spec.epilogue == GEMM_EPILOGUE_GATE)
+        map_rows(&b, column, gemm_weight_row(spec, group, GEMM_GATE_RUN, column + lane_index()));
+    return b;
+}
+
 #include "constants.h"
 
 KERNEL(GEMM_MOST_CHUNKS *WARP_SIZE, 1)
@@ -232,25 +271,31 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
     const gemm_spec spec = GEMM_SPEC;
     const stream_form form = {spec, SPEC_ROWS, SPEC_BLOCK_K};
     const int32_t count = rfi_divide_up(SPEC_ROWS, GEMM_FRAGMENT_ROWS);
+    const bool has_experts = gemm_has_experts(spec);
     int64_t number = block_number();
-    int64_t row = SPEC_ROWS * divmod(&number, settings.down);
+    int64_t row = has_experts ? 0 : SPEC_ROWS * divmod(&number, settings.down);
     int64_t column = settings.columns * divmod(&number, settings.across);
-    gemm_group group = gemm_batch_group(&problem, number);
+    if (has_experts) /* Only the pairs say which weight the warp has. */
+        wait_for_previous_kernel();
+    gemm_group group =
+        has_experts ? find_pairs(spec, &problem, SPEC_ROWS, rfi_min(number, problem.whole.rows - 1))
+                    : gemm_batch_group(&problem, number);
+    if (has_experts && (group.rows == 0 || number >= problem.whole.rows))
+        return;
     group.columns = rfi_min(group.columns, column + settings.columns);
     int64_t start = warp_index() * settings.order.chunk_k,
             length = rfi_min(group.k - start, settings.order.chunk_k);
-    operand b = operand_of(spec.b, SPEC_ALIGNED >> GEMM_B & 1, group.b, column, group.columns,
-                           GEMM_FRAGMENT_COLUMNS, start, 0);
-    operand a = operand_of(spec.a, SPEC_ALIGNED >> GEMM_A & 1, group.a, row, group.rows, SPEC_ROWS,
-                           start, settings.columns * stride_of(form, spec.b));
+    operand b = rows_of_b(spec, SPEC_ALIGNED >> GEMM_B & 1, &group, column, start);
+    operand a = rows_of_a(form, &settings, SPEC_ALIGNED >> GEMM_A & 1, &group, row, start);
     uint32_t ring_bytes = settings.stages * settings.stage_bytes;
     char *ring = pinned_shared(rings + warp_index() * ring_bytes);
     /* This keeps memory busy between two kernels, which saves a tenth of the time. L2 is coherent,
      * so it is safe before the wait. */
-    prefetch_rows(&b, 0, length, settings.prefetched_lines * LINE_BYTES);
+    if (!has_experts)
+        prefetch_rows(&b, 0, length, settings.prefetched_lines * LINE_BYTES);
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (number >= problem.groups)
+    if (!has_experts && number >= problem.groups)
         return;
 
     epilogue to = begin_epilogue(spec, &problem, &context, &group, row, SPEC_ROWS, column);

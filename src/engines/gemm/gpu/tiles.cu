@@ -18,17 +18,41 @@ enum {
     DOWN = WARP_SIDE / GEMM_FRAGMENT_ROWS,
 };
 
-/* A thread loads from rows of a or b that are ROWS_AT_ONCE apart, while `rows` are left. */
+/* A thread loads from rows of a or b that are ROWS_AT_ONCE apart in the tile, while `rows` are
+ * left. */
 typedef struct source {
     const gemm_matrix *matrix;
     char *first;
     int32_t rows;
+    int32_t apart; /* In the matrix, they lie this many rows apart. */
 } source;
 
-RFI_INLINE source open_source(const gemm_matrix *matrix, int64_t row, int64_t rows) {
-    row += threadIdx.x / K_VECTORS;
+RFI_INLINE source open_source(const gemm_matrix *matrix, int64_t row, int64_t rows, int32_t apart) {
     return {matrix, matrix->first + row * matrix->row_stride,
-            (int32_t)rfi_min(rows - row, GEMM_TILE_COLUMNS)};
+            (int32_t)rfi_min(rows, GEMM_TILE_COLUMNS), apart};
+}
+
+/* A thread has only two rows of a, so even gathered ones lie at one distance. */
+RFI_INLINE source open_a(gemm_spec spec, const tile *part) {
+    static_assert(A_LOADS == 2, "a source has one distance");
+    const gemm_group *group = &part->group;
+    int64_t row = part->row + threadIdx.x / K_VECTORS, last = group->rows - 1;
+    if (spec.form != GEMM_TO_EXPERTS)
+        return open_source(&group->a, row, group->rows - row, ROWS_AT_ONCE);
+    int64_t first = gemm_a_index(spec, group, rfi_min(row, last));
+    return open_source(&group->a, first, group->rows - row,
+                       gemm_a_index(spec, group, rfi_min(row + ROWS_AT_ONCE, last)) - first);
+}
+
+/* A gated weight's rows advance half as fast as the columns. */
+RFI_INLINE source open_b(gemm_spec spec, const tile *part) {
+    const gemm_group *group = &part->group;
+    int64_t column = part->column + threadIdx.x / K_VECTORS;
+    if (spec.epilogue != GEMM_EPILOGUE_GATE)
+        return open_source(&group->b, column, group->columns - column, ROWS_AT_ONCE);
+    int64_t gate = column / (2 * GEMM_GATE_RUN) * GEMM_GATE_RUN + column % GEMM_GATE_RUN;
+    return open_source(&group->b, gemm_weight_row(spec, group, GEMM_GATE_RUN, column),
+                       2 * (group->gates - gate), ROWS_AT_ONCE / 2);
 }
 
 /* Loads `count` elements from `at` in each of the source's rows, with zeros outside the matrix. */
@@ -36,7 +60,7 @@ RFI_INLINE void load_k_block(rfi_type type, int32_t count, const source *from, i
                              int64_t k, int32_t loads, pack *into) {
     int32_t size = rfi_size_of(type), present = (int32_t)rfi_clamp(k - at, 0, count);
     const char *first = from->first + at * from->matrix->step;
-    int64_t apart = ROWS_AT_ONCE * from->matrix->row_stride;
+    int64_t apart = from->apart * from->matrix->row_stride;
     bool is_whole = gemm_is_aligned(type, *from->matrix) && present == count;
 #pragma unroll
     for (int32_t i = 0; i < loads; i++) {
@@ -181,8 +205,7 @@ RFI_INLINE void multiply_tile(gemm_spec spec, const gemm_problem *problem,
     const rfi_type staged = on_tensor_cores ? spec.a : spec.work;
     const int32_t count = per_vector(rfi_size_of(staged)), block_k = K_VECTORS * count;
     const gemm_group *group = &part->group;
-    source a = open_source(&group->a, part->row, group->rows);
-    source b = open_source(&group->b, part->column, group->columns);
+    source a = open_a(spec, part), b = open_b(spec, part);
     uint32_t row = warp_index() / WARPS_ACROSS * WARP_SIDE,
              column = warp_index() % WARPS_ACROSS * WARP_SIDE;
     const char *my_a = a_rows + row * GEMM_TILE_STRIDE, *my_b = b_rows + column * GEMM_TILE_STRIDE;

@@ -45,21 +45,16 @@ RFI_INLINE void keep_at_least(rfi_type type, ring *tiles, const ranked_row *row,
     }
 }
 
-/* Finishes a started pass by counting the elements within `range` into this block's buckets. Those
+/* Counts a tile's elements that pass the filter, up to `best`, into this block's buckets. Those
  * above the buckets' own range count as the first's. */
-RFI_INLINE void count_in_range(rfi_type type, ring *tiles, const ranked_row *row, rank_range range,
-                               bucketing buckets, uint32_t *counters) {
+RFI_INLINE void count_in_range(rfi_type type, const ranked_row *row, tile at, const filter *wanted,
+                               rank best, bucketing buckets, uint32_t *counters) {
     bool wide = is_wide(type);
-    filter wanted = make_filter(type, row, range.worst);
-    for (; ring_has_tile(tiles, &row->elements);
-         release_tile(rfi_size_of(type), tiles, &row->elements)) {
-        tile at = next_tile(type, tiles, row);
-        for (uint32_t hits = find_hits(type, row, at, &wanted); hits;) {
-            rank found = rank_hit(type, row, at, take_hit(&hits));
-            if (!outranks(wide, found, range.best))
-                atomicAdd(
-                    &counters[bucket_of(wide, buckets, worse_rank(wide, found, buckets.best))], 1);
-        }
+    for (uint32_t hits = find_hits(type, row, at, wanted); hits;) {
+        rank found = rank_hit(type, row, at, take_hit(&hits));
+        if (!outranks(wide, found, best))
+            atomicAdd(&counters[bucket_of(wide, buckets, worse_rank(wide, found, buckets.best))],
+                      1);
     }
 }
 
@@ -70,8 +65,12 @@ RFI_INLINE boundary narrow_boundary(rfi_type type, team *group, ring *tiles, con
     bool wide = is_wide(type);
     start_pass(type, group, tiles, row);
     clear_histograms(group, memory);
-    count_in_range(type, tiles, row, {window.worst, edge.range.best}, divide_range(wide, window),
-                   memory.own);
+    bucketing buckets = divide_range(wide, window);
+    filter reaching = make_filter(type, row, window.worst);
+    for (; ring_has_tile(tiles, &row->elements);
+         release_tile(rfi_size_of(type), tiles, &row->elements))
+        count_in_range(type, row, next_tile(type, tiles, row), &reaching, edge.range.best, buckets,
+                       memory.own);
     return narrowed_boundary(wide, edge, window, wanted, sum_histograms(group, memory),
                              memory.scratch);
 }

@@ -3,19 +3,19 @@
  * drop to 0, and the draw is a running sum over what is left. */
 #include "ops/sample/sample.h"
 #include "cpu/pool.h"
-#include "engines/fold/cpu/tiles.h"
 #include "engines/select/cpu/scan.h"
+#include "ops/sample/cpu/edits.h"
 #include "ops/sample/cpu/weights.h"
 
 /* A task takes rows worth TASK_ELEMENTS elements, where each row counts as ROW_OVERHEAD more than
  * its length. */
 enum { TASK_ELEMENTS = 1 << 15, ROW_OVERHEAD = 256 };
 
-/* Each thread has these arrays, all of a row's length. */
-enum { LOGITS, POSITIONS, WEIGHTS, KEYS, SPARE, ARRAYS };
+/* Each thread has these arrays, all of a row's length. Only edits need the last. */
+enum { LOGITS, POSITIONS, WEIGHTS, KEYS, SPARE, EDITED, ARRAYS };
 
 typedef struct job {
-    const sample_problem *problem;
+    const sample_job *given;
     int64_t rows_per_task, array_bytes;
     rfi_fault fault;
 } job;
@@ -26,26 +26,29 @@ typedef struct token_list {
     int64_t count;
 } token_list;
 
-static rfi_fault read_rule(const sample_problem *problem, int64_t row, sample_rule *rule) {
+static rfi_fault read_rule(const sample_job *given, int64_t row, sample_rule *rule) {
+    const sample_problem *problem = &given->problem;
     float reals[SAMPLE_REALS];
     for (int32_t setting = 0; setting < SAMPLE_REALS; setting++) {
         reals[setting] = read_real(problem, setting, row);
         if (!is_allowed(setting, reals[setting]))
             return setting_fault(setting, row, reals[setting]);
     }
+    if (given->has_seeds)
+        reals[SAMPLE_UNIFORM] = read_seeded_uniform(given, row);
     *rule = make_rule(reals, read_top_k(problem, row), problem->length);
     return (rfi_fault){RFI_FAULT_NONE, 0, 0};
 }
 
-RFI_INLINE token_list apply_top_k(int32_t width, const sample_problem *problem, rfi_line row,
+RFI_INLINE token_list apply_top_k(int32_t width, rfi_type type, rfi_line row, uint32_t length,
                                   uint32_t k, char *const *arrays) {
-    rfi_type type = problem->type, work = work_of_width(width);
-    if (k == problem->length)
+    rfi_type work = work_of_width(width);
+    if (k == length)
         return (token_list){rfi_read_chunk(type, row, work, (int32_t)k, arrays[LOGITS]), NULL, k};
 
     survivors best = {arrays[KEYS], arrays[POSITIONS], 0};
     scan_source source = {.type = type, .x = row, .wanted = k};
-    uint64_t least = rfi_scan_segment(&source, 0, problem->length, &best);
+    uint64_t least = rfi_scan_segment(&source, 0, length, &best);
     if (best.count > k)
         keep_best(width, &best, least, k, k, false);
     for (int64_t i = 0; i < k; i++)
@@ -66,31 +69,33 @@ RFI_INLINE nucleus apply_top_p(int32_t width, token_list tokens, float top_p, ch
                         nucleus_weight(top_p, total));
 }
 
-RFI_INLINE uint64_t sum_raw_weights(int32_t width, const sample_problem *problem, rfi_line row,
-                                    uint64_t best, char *const *arrays) {
+RFI_INLINE float raw_logprob(int32_t width, const sample_problem *problem, rfi_line row,
+                             int64_t token, char *const *arrays) {
     rfi_type work = work_of_width(width);
     const char *logits =
         rfi_read_chunk(problem->type, row, work, (int32_t)problem->length, arrays[LOGITS]);
-    exponentiate_all(width, make_exp_scale(work, best, 1), logits, arrays[WEIGHTS],
-                     problem->length);
-    return sum_weights(width, arrays[WEIGHTS], problem->length, NULL, 0);
+    uint64_t best = best_of(width, logits, problem->length);
+    uint64_t total = total_weight(width, best, logits, arrays[WEIGHTS], problem->length);
+    return log_probability(work, entry(width, logits, token), best, log_of_total(total));
 }
 
 /* Returns false if there is no token to draw. check_settings has passed the settings, but another
  * thread may have changed them since. */
-RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t number,
+RFI_INLINE bool sample_row(int32_t width, const sample_job *given, int64_t number,
                            char *const *arrays) {
+    const sample_problem *problem = &given->problem;
     sample_rule rule;
-    if (problem->length == 0 || read_rule(problem, number, &rule).rule != RFI_FAULT_NONE)
+    if (problem->length == 0 || read_rule(given, number, &rule).rule != RFI_FAULT_NONE)
         return false;
     rfi_type work = work_of_width(width);
-    const rfi_operand *logits = &problem->logits;
-    rfi_line row = {rfi_row_address(&problem->rows, logits, number), logits->step, logits->size};
-    token_list tokens = apply_top_k(width, problem, row, rule.top_k, arrays);
-    uint64_t folded;
-    rfi_fold_along(RFI_OP_MAX, work, &(rfi_chunk_rows){tokens.logits, 0, 1, (int32_t)tokens.count},
-                   (char *)&folded, NULL);
-    uint64_t best = rfi_load_bits(width, &folded);
+    rfi_line row = rfi_line_of(&problem->rows, &problem->logits, number, 0);
+    bool is_edited = given->form == SAMPLE_EDITED;
+    if (is_edited)
+        edit_row(width, given, number, row, arrays[EDITED], (uint32_t *)arrays[SPARE]);
+    token_list tokens = apply_top_k(width, is_edited ? work : problem->type,
+                                    is_edited ? rfi_chunk_line(work, arrays[EDITED]) : row,
+                                    problem->length, rule.top_k, arrays);
+    uint64_t best = best_of(width, tokens.logits, tokens.count);
     if (!can_draw(work, best))
         return false;
 
@@ -102,28 +107,28 @@ RFI_INLINE bool sample_row(int32_t width, const sample_problem *problem, int64_t
                     apply_top_p(width, tokens, rule.top_p, arrays), rule.least_weight);
     uint64_t total = sum_weights(width, weights, tokens.count, NULL, 0);
     int64_t drawn = find_reaching(width, weights, tokens.count, drawn_weight(rule.uniform, total));
-    uint64_t logit = entry(width, tokens.logits, drawn);
-    write_token(
-        problem, number,
-        (int32_t)(tokens.positions ? (int64_t)entry(width, tokens.positions, drawn) : drawn));
+    int64_t token = tokens.positions ? (int64_t)entry(width, tokens.positions, drawn) : drawn;
+    write_token(problem, number, (int32_t)token);
     if (problem->logprobs.size)
-        write_logprob(
-            problem, number,
-            log_probability(work, logit, best, sum_raw_weights(width, problem, row, best, arrays)));
+        write_logprob(problem, number, raw_logprob(width, problem, row, token, arrays));
     return true;
+}
+
+static int32_t array_count(const sample_job *given) {
+    return given->form == SAMPLE_EDITED ? ARRAYS : EDITED;
 }
 
 static void sample_rows(const void *context, int64_t task, char *scratch) {
     const job *work = context;
-    const sample_problem *problem = work->problem;
-    char *arrays[ARRAYS];
-    for (int32_t i = 0; i < ARRAYS; i++)
+    const sample_problem *problem = &work->given->problem;
+    char *arrays[ARRAYS] = {0};
+    for (int32_t i = 0; i < array_count(work->given); i++)
         arrays[i] = scratch + i * work->array_bytes;
     int64_t first = task * work->rows_per_task;
     for (int64_t row = first; row < rfi_min(first + work->rows_per_task, problem->rows.count);
          row++)
-        if (!(problem->type == RFI_FLOAT64 ? sample_row(8, problem, row, arrays)
-                                           : sample_row(4, problem, row, arrays)))
+        if (!(problem->type == RFI_FLOAT64 ? sample_row(8, work->given, row, arrays)
+                                           : sample_row(4, work->given, row, arrays)))
             write_no_token(problem, row);
 }
 
@@ -132,13 +137,18 @@ static void check_settings(void *context, int64_t task, int32_t worker) {
     (void)task, (void)worker;
     job *work = context;
     sample_rule unused;
-    for (int64_t row = 0; row < work->problem->rows.count && !work->fault.rule; row++)
-        work->fault = read_rule(work->problem, row, &unused);
+    const sample_job *given = work->given;
+    for (int64_t row = 0; row < given->problem.rows.count && !work->fault.rule; row++) {
+        work->fault = read_rule(given, row, &unused);
+        if (given->form == SAMPLE_EDITED && !work->fault.rule)
+            work->fault = check_edits(given, row);
+    }
 }
 
 rf_status RFI_THIS_ISA(rfi_sample_on_cpu)(const rfi_call *call, const void *untyped) {
-    const sample_problem *problem = untyped;
-    job work = {.problem = problem,
+    const sample_job *given = untyped;
+    const sample_problem *problem = &given->problem;
+    job work = {.given = given,
                 .rows_per_task = rfi_divide_up(TASK_ELEMENTS, problem->length + ROW_OVERHEAD),
                 .array_bytes = rfi_round_up(problem->length + SLACK, 16) *
                                rfi_size_of(rfi_work_type_of(problem->type))};
@@ -148,5 +158,5 @@ rf_status RFI_THIS_ISA(rfi_sample_on_cpu)(const rfi_call *call, const void *unty
         return rfi_refuse_fault(&sample_faults, work.fault, "");
 
     return rfi_run_cpu_tasks(call, "rows", rfi_divide_up(problem->rows.count, work.rows_per_task),
-                             ARRAYS * work.array_bytes, sample_rows, &work);
+                             array_count(given) * work.array_bytes, sample_rows, &work);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/keys.h"
+#include "engines/fold/cpu/tiles.h"
 #include "engines/select/cpu/list.h"
 #include "ops/sample/weights.h"
 
@@ -53,6 +54,21 @@ RFI_INLINE uint64_t sum_weights(int32_t width, const char *weights, int64_t coun
         total += ((uint64_t)highs << LIMB_BITS) + (uint64_t)lows;
     }
     return total;
+}
+
+/* A NaN is the greatest. */
+RFI_INLINE uint64_t best_of(int32_t width, const char *logits, int64_t count) {
+    uint64_t folded;
+    rfi_fold_along(RFI_OP_MAX, work_of_width(width),
+                   &(rfi_chunk_rows){logits, 0, 1, (int32_t)count}, (char *)&folded, NULL);
+    return rfi_load_bits(width, &folded);
+}
+
+/* Sums the logits' weights at temperature 1, by way of `weights`. */
+RFI_INLINE uint64_t total_weight(int32_t width, uint64_t best, const char *logits, char *weights,
+                                 int64_t count) {
+    exponentiate_all(width, make_exp_scale(work_of_width(width), best, 1), logits, weights, count);
+    return sum_weights(width, weights, count, NULL, 0);
 }
 
 /* Keeps the candidates whose key reaches `bound` if `upper` is set, and otherwise the rest. */

@@ -19,6 +19,16 @@ RFI_INLINE uint64_t sum_of_pair(uint2 limbs) {
     return limbs.x + ((uint64_t)limbs.y << LIMB_BITS);
 }
 
+/* Returns the two limbs of a weight, truncated. Each lands in the fraction of a sum with a power of
+ * two, which is several times as fast as a conversion to 64 bits. */
+RFI_INLINE uint2 limbs_of_weight(float weight) {
+    const float low_carrier = 0x1p23F, high_carrier = low_carrier * (1 << LIMB_BITS);
+    float high = __fadd_rz(weight, high_carrier);
+    float low = __fadd_rz(weight - (high - high_carrier), low_carrier);
+    return make_uint2(rfi_float_bits(low) - rfi_float_bits(low_carrier),
+                      rfi_float_bits(high) - rfi_float_bits(high_carrier));
+}
+
 RFI_INLINE uint2 warp_sum_pair(uint2 limbs) {
     return make_uint2(warp_fold(RFI_OP_SUM, limbs.x), warp_fold(RFI_OP_SUM, limbs.y));
 }

@@ -2,23 +2,38 @@
  * the tokens in a window around a cut, and sums the exact weight of all that rank above it. */
 #pragma once
 
-#include "ops/sample/gpu/state.cuh"
+#include "ops/sample/gpu/logits.cuh"
+
+RFI_INLINE rank best_drawn(rfi_type type, const sample_block *self, const ranked_row *row) {
+    rank best = NO_RANK;
+    RFI_ROLLED
+    for (uint32_t first = 0; first < self->settings->draws; first += DRAWS_IN_FLIGHT) {
+        drawn_logits drawn = draw_logits(type, self, row, first);
+#pragma unroll
+        for (uint32_t i = 0; i < DRAWS_IN_FLIGHT; i++)
+            best = better_rank(is_wide(type), best,
+                               rank_element(type, row, drawn.bits[i], drawn.positions[i]));
+    }
+    return best;
+}
 
 /* As in top-k, a sample gives a threshold, and the row streams past it. */
 RFI_INLINE void list_likely_best(rfi_type type, sample_block *self, ranked_row row) {
     uint32_t length = row_length(&row), draws = self->settings->draws;
     bool samples = length > self->settings->capacity;
-    rank mine = NO_RANK, guess = NO_RANK;
-    if (samples)
-        mine = best_of_draws(type, &row, pattern_of_draws(self, &row));
-    start_pass(type, &self->group, &self->tiles, &row);
+    rank mine = samples ? best_drawn(type, self, &row) : NO_RANK, guess = NO_RANK;
+    begin_pass(self, &row);
     if (samples)
         guess = bisect_threads(
             type, mine,
             best_of_threads(is_wide(type), mine, self->state->scratch.select.warp_ranges),
             expect_groups(blockDim.x, draws, self->state->rule.top_k, length, RFI_GUESS_DEVIATIONS)
                 .most);
-    keep_at_least(type, &self->tiles, &row, guess, leaders_list(self));
+    filter reaching = make_filter(type, &row, guess);
+    for (; has_tile(self, &row); end_tile(self, &row)) {
+        tile at = next_logits(type, self, &row);
+        append_hits(type, &row, at, find_hits(type, &row, at, &reaching), leaders_list(self));
+    }
 }
 
 /* These sums cover one lane's elements of a tile. */
@@ -63,7 +78,7 @@ RFI_INLINE void sum_around_window(rfi_type type, sample_block *self, ranked_row 
                                   rank_range window) {
     block_state *state = self->state;
     if (!state->next.is_started)
-        start_pass(type, &self->group, &self->tiles, &row);
+        begin_pass(self, &row);
     if (threadIdx.x == 0) {
         state->scale =
             make_exp_scale(rfi_work_type_of(type), state->next.best, state->rule.temperature);
@@ -73,9 +88,8 @@ RFI_INLINE void sum_around_window(rfi_type type, sample_block *self, ranked_row 
     __syncthreads();
     uint64_t total = 0, above_weight = 0;
     uint32_t above_count = 0;
-    for (; ring_has_tile(&self->tiles, &row.elements);
-         release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {
-        tile at = next_tile(type, &self->tiles, &row);
+    for (; has_tile(self, &row); end_tile(self, &row)) {
+        tile at = next_logits(type, self, &row);
         uint32_t above = find_hits(type, &row, at, &state->exceeding);
         append_hits(type, &row, at, find_hits(type, &row, at, &state->reaching) & ~above,
                     leaders_list(self));
@@ -100,17 +114,33 @@ RFI_INLINE void sum_around_window(rfi_type type, sample_block *self, ranked_row 
 }
 
 /* Sums the row's weights at temperature 1, which the log-probability needs. */
-RFI_INLINE void sum_raw_weights(rfi_type type, sample_block *self, ranked_row row) {
-    start_pass(type, &self->group, &self->tiles, &row);
-    exp_scale scale = make_exp_scale(rfi_work_type_of(type), self->state->next.best, 1);
+RFI_INLINE void sum_raw_weights(rfi_type type, sample_block *self, ranked_row row, uint64_t best) {
+    begin_pass(self, &row);
+    exp_scale scale = make_exp_scale(rfi_work_type_of(type), best, 1);
     uint64_t total = 0;
-    for (; ring_has_tile(&self->tiles, &row.elements);
-         release_tile(rfi_size_of(type), &self->tiles, &row.elements)) {
-        tile at = next_tile(type, &self->tiles, &row);
+    for (; has_tile(self, &row); end_tile(self, &row)) {
+        tile at = next_logits(type, self, &row);
         total -= pad_and_sum_padding(type, &row, at, scale);
         total += sum_of_pair(sum_tile_weights(type, false, at, scale, 0, 0).total);
     }
     warp_add_to_limbs((uint32_t *)in_leader(self, self->state->tally.total), total);
+}
+
+/* This is top-k's narrow_boundary, over logits that may be edited. */
+RFI_INLINE boundary narrow_window(rfi_type type, sample_block *self, const ranked_row *row,
+                                  boundary edge, rank_range window) {
+    bool wide = is_wide(type);
+    histogram_memory memory = {(uint32_t *)self->shared, (uint32_t *)in_leader(self, self->shared),
+                               &self->state->scratch.select.scan};
+    begin_pass(self, row);
+    clear_histograms(&self->group, memory);
+    bucketing buckets = divide_range(wide, window);
+    filter reaching = make_filter(type, row, window.worst);
+    for (; has_tile(self, row); end_tile(self, row))
+        count_in_range(type, row, next_logits(type, self, row), &reaching, edge.range.best, buckets,
+                       memory.own);
+    return narrowed_boundary(wide, edge, window, self->state->next.wanted,
+                             sum_histograms(&self->group, memory), memory.scratch);
 }
 
 /* Returns a window that the list can hold. It is the survey's at first. After a miss, top-k's exact
@@ -130,10 +160,7 @@ RFI_INLINE rank_range choose_window(rfi_type type, sample_block *self, ranked_ro
     boundary edge = {{NO_RANK, best_rank(type, state->next.best)}, 0, row_length(&row)};
     rank_range window = {0, worse_rank(wide, guess->window.best, edge.range.best)};
     window.worst = worse_rank(wide, guess->window.worst, window.best);
-    histogram_memory memory = {(uint32_t *)self->shared, (uint32_t *)in_leader(self, self->shared),
-                               &state->scratch.select.scan};
     for (; edge.inside > self->settings->capacity; window = edge.range)
-        edge = narrow_boundary(type, &self->group, &self->tiles, &row, edge, window,
-                               state->next.wanted, memory);
+        edge = narrow_window(type, self, &row, edge, window);
     return edge.range;
 }

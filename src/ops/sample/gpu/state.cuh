@@ -6,8 +6,8 @@
 #include "engines/select/gpu/best.cuh"
 #include "engines/select/gpu/guess.cuh"
 #include "engines/select/gpu/passes.cuh"
+#include "ops/sample/edits.h"
 #include "ops/sample/gpu/limbs.cuh"
-#include "ops/sample/params.h"
 
 /* A team starts in LIST_TOP_K or SURVEY, or in FINISHED if its row is empty or has bad settings.
  * Any step leads to FINISHED when the leader can draw, or the row has no token to draw. The other
@@ -74,6 +74,7 @@ typedef struct block_state {
     span logits;
     tie_rule ties;
     sample_rule rule;
+    row_edits edits;
     next_state next;
     cut_guess guesses[2];
     filter reaching, exceeding; /* These filters bound the window of this pass. */
@@ -100,11 +101,17 @@ typedef struct block_state {
 } block_state;
 static_assert(sizeof(block_state) <= RFI_STATIC_SHARED_BYTES, "the planner counts on this");
 
+/* The functions that take a block also take the `type` in which its logits are ranked. That is the
+ * type that they are `stored` in, or with edits the working type. */
 typedef struct sample_block {
+    rfi_type stored;           /* This is a constant. */
+    const sample_edits *edits; /* So is whether this is NULL. */
     const sample_problem *problem;
     const sample_settings *settings;
+    const rfi_context *context;
     block_state *state;
-    /* It holds the buckets, the list, the tiles' weights, and then the ring's slots. */
+    /* It holds the buckets, the list, the tiles' weights, the ring's slots, and then what edits.cuh
+     * needs. */
     char *shared;
     team group;
     ring tiles;
@@ -158,16 +165,6 @@ RFI_INLINE float exponentiate_bits(rfi_type type, exp_scale scale, uint64_t bits
     return exponentiate(rfi_work_type_of(type), scale, widened(type, bits));
 }
 
-/* Returns the two limbs of a weight, truncated. Each lands in the fraction of a sum with a power of
- * two, which is several times as fast as a conversion to 64 bits. */
-RFI_INLINE uint2 limbs_of_weight(float weight) {
-    const float low_carrier = 0x1p23F, high_carrier = low_carrier * (1 << LIMB_BITS);
-    float high = __fadd_rz(weight, high_carrier);
-    float low = __fadd_rz(weight - (high - high_carrier), low_carrier);
-    return make_uint2(rfi_float_bits(low) - rfi_float_bits(low_carrier),
-                      rfi_float_bits(high) - rfi_float_bits(high_carrier));
-}
-
 RFI_INLINE uint64_t logit_of(rfi_type type, rank token) {
     return widened(type, rfi_key_bits(type, key_of(is_wide(type), token), 0));
 }
@@ -184,28 +181,4 @@ RFI_INLINE rank best_rank(rfi_type type, uint64_t best) {
     rfi_type work = rfi_work_type_of(type);
     return best == rfi_types[work].highest ? rank_bound(type, type, rfi_types[type].highest, true)
                                            : rank_bound(type, work, best, true);
-}
-
-RFI_INLINE uint64_t logit_bits(rfi_type type, const ranked_row *row, uint32_t position) {
-    const span *elements = &row->elements;
-    return rfi_load_bits(rfi_size_of(type),
-                         elements->origin + (elements->begin + position) * elements->step);
-}
-
-RFI_INLINE draw_pattern pattern_of_draws(const sample_block *self, const ranked_row *row) {
-    return plan_draws(row_length(row), self->settings->draws, SAMPLE_RUN_BITS, 0, 1);
-}
-
-/* Fills this lane's elements of a tile that lie outside the row with the type's lowest value, so
- * that loops need no test for them. Returns how many elements it filled. */
-RFI_INLINE uint32_t pad_tile(rfi_type type, const ranked_row *row, tile at) {
-    if (!is_edge_tile(type, row, at))
-        return 0;
-    uint32_t all = UINT32_MAX >> (WARP_SIZE - tile_elements(type) / WARP_SIZE);
-    uint32_t outside = all ^ drop_outside_row(type, row, at, all), count = __popc(outside);
-    while (outside)
-        rfi_store_bits(rfi_size_of(type),
-                       (char *)at.slot + hit_offset(type, take_hit(&outside)) * rfi_size_of(type),
-                       rfi_types[type].lowest);
-    return count;
 }

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "core/real.h"
-#include "ops/sample/gpu/state.cuh"
+#include "ops/sample/gpu/logits.cuh"
 
 #define GREATEST_FLOAT 0x1.fffffep127F
 
@@ -49,22 +49,15 @@ RFI_INLINE float fold_floats(rfi_op op, float value, uint32_t *scratch) {
     return rfi_as_float(rfi_key_bits(RFI_FLOAT32, block_fold(op, key, scratch), 0));
 }
 
-/* Returns this thread's greatest and least finite logit in a sample, which every block draws
- * alike. */
+/* Returns this thread's greatest and least finite logit in the sample. */
 RFI_INLINE float2 draw_extremes(rfi_type type, const sample_block *self, const ranked_row *row) {
-    enum { IN_FLIGHT = 4 }; /* A few draws too many do no harm. */
     float top = -GREATEST_FLOAT, bottom = GREATEST_FLOAT;
-    draw_pattern pattern = pattern_of_draws(self, row);
     RFI_ROLLED
-    for (uint32_t first = 0; first < pattern.draws; first += IN_FLIGHT) {
-        uint64_t bits[IN_FLIGHT];
+    for (uint32_t first = 0; first < self->settings->draws; first += DRAWS_IN_FLIGHT) {
+        drawn_logits drawn = draw_logits(type, self, row, first);
 #pragma unroll
-        for (uint32_t i = 0; i < IN_FLIGHT; i++)
-            bits[i] =
-                logit_bits(type, row, min(position_drawn(pattern, first + i), row_length(row) - 1));
-#pragma unroll
-        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
-            float logit = rfi_to_float(type, bits[i]);
+        for (uint32_t i = 0; i < DRAWS_IN_FLIGHT; i++) {
+            float logit = rfi_to_float(type, drawn.bits[i]);
             if (fabsf(logit) <= GREATEST_FLOAT)
                 top = fmaxf(top, logit), bottom = fminf(bottom, logit);
         }
@@ -95,9 +88,8 @@ RFI_INLINE row_summary count_logits(rfi_type type, bool counts, sample_block *se
     int32_t size = rfi_size_of(type);
     float per_extent = __fdividef(1, scale.extent), rate = -halvings_per_logit(self), mass = 0;
     uint64_t best = rfi_types[work].lowest;
-    for (; ring_has_tile(&self->tiles, &row->elements);
-         release_tile(size, &self->tiles, &row->elements)) {
-        tile at = next_tile(type, &self->tiles, row);
+    for (; has_tile(self, row); end_tile(self, row)) {
+        tile at = next_logits(type, self, row);
         pad_tile(type, row, at);
 #pragma unroll 2
         for (uint32_t v = 0; v < vectors_per_lane(type); v++) {
@@ -319,6 +311,14 @@ RFI_INLINE void guess_top_p(rfi_type type, const sample_block *self, const ranke
                    __fdividef(needed - cut.weight_above, cut.weight), guess);
 }
 
+/* The whole team calls this. It takes a pass, and has a team barrier. */
+RFI_INLINE uint64_t find_best_logit(rfi_type type, sample_block *self, ranked_row row) {
+    begin_pass(self, &row);
+    row_summary summary =
+        team_summary(is_wide(type), self, count_logits(type, false, self, &row, {0, 1}));
+    return rfi_key_bits(rfi_work_type_of(type), summary.best_key, 0);
+}
+
 /* The whole team calls this. It leaves the next state and the guesses in every block, starts the
  * next pass if there is one, and ends with a barrier. */
 RFI_INLINE void survey_row(rfi_type type, sample_block *self, ranked_row row) {
@@ -331,7 +331,7 @@ RFI_INLINE void survey_row(rfi_type type, sample_block *self, ranked_row row) {
     /* The sample comes before the pass, because its loads would queue behind the pass's tiles. */
     if (has_cuts)
         extremes = draw_extremes(type, self, &row);
-    start_pass(type, &self->group, &self->tiles, &row);
+    begin_pass(self, &row);
     bucket_scale scale = has_cuts ? choose_scale(self, extremes) : bucket_scale{0, 1};
     __syncthreads(); /* The scratch is free again after this barrier. */
     row_summary summary = has_cuts ? count_logits(type, true, self, &row, scale)
@@ -347,7 +347,7 @@ RFI_INLINE void survey_row(rfi_type type, sample_block *self, ranked_row row) {
     if (joins)
         join_histograms(self);
     if (can_draw(work, best))
-        start_pass(type, &self->group, &self->tiles, &row);
+        begin_pass(self, &row);
     if (joins)
         team_wait(&self->group);
     if (guesses) {

@@ -8,38 +8,66 @@
 #include "ops/sample/gpu/passes.cuh"
 #include "ops/sample/gpu/survey.cuh"
 
-/* The first warp calls this, and a lane reads each setting. Returns the first step. */
-RFI_INLINE int32_t read_rule(const sample_block *self, const rfi_context *context, int64_t row) {
+RFI_INLINE const sample_job *job_of(const sample_block *self) {
+    return (const sample_job *)self->problem;
+}
+
+/* The first warp calls this, and a lane reads each setting. Returns whether all are allowed. */
+RFI_INLINE bool read_rule(int32_t form, const sample_block *self, int64_t row) {
     const sample_problem *problem = self->problem;
     int32_t setting = lane_index() % SAMPLE_REALS;
     float mine = read_real(problem, setting, row), reals[SAMPLE_REALS];
     int64_t top_k = read_top_k(problem, row);
     uint32_t refused = __ballot_sync(ALL_LANES, !is_allowed(setting, mine));
     if (lane_index() + 1 == __ffs(refused) && is_leader(&self->group))
-        report_fault(context, setting_fault(setting, row, mine));
+        report_fault(self->context, setting_fault(setting, row, mine));
 #pragma unroll
     for (int32_t i = 0; i < SAMPLE_REALS; i++)
         reals[i] = __shfl_sync(ALL_LANES, mine, i);
-    sample_rule rule = make_rule(reals, top_k, problem->length);
+    if (form != SAMPLE_PLAIN && job_of(self)->has_seeds)
+        reals[SAMPLE_UNIFORM] = read_seeded_uniform(job_of(self), row);
     if (lane_index() == 0)
-        self->state->rule = rule;
-    if (refused || problem->length == 0)
-        return FINISHED;
-    return rule.top_k < problem->length && rule.top_k <= self->settings->most_listed ? LIST_TOP_K
-                                                                                     : SURVEY;
+        self->state->rule = make_rule(reals, top_k, problem->length);
+    return !refused;
 }
 
-/* Reads the row's rule and sets the first state, and ends with a barrier. */
-RFI_INLINE void open_row(rfi_type type, const sample_block *self, const rfi_context *context,
-                         int64_t number) {
-    if (threadIdx.x < WARP_SIZE) {
-        int32_t step = read_rule(self, context, number);
-        if (threadIdx.x == 0) {
-            self->state->next = {step, 0, rfi_types[rfi_work_type_of(type)].lowest};
-            self->state->fewest = 1, self->state->most = self->state->rule.top_k;
-        }
+/* One thread calls this. It returns whether the penalties are allowed. */
+RFI_INLINE bool read_row_edits(const sample_block *self, int64_t row) {
+    rfi_fault fault = {};
+    self->state->edits = read_edits(job_of(self), row, &fault);
+    if (fault.rule != RFI_FAULT_NONE && is_leader(&self->group))
+        report_fault(self->context, fault);
+    return fault.rule == RFI_FAULT_NONE;
+}
+
+RFI_INLINE int32_t first_step(const sample_block *self) {
+    uint32_t top_k = self->state->rule.top_k, length = self->problem->length;
+    return length == 0                                              ? FINISHED
+           : top_k < length && top_k <= self->settings->most_listed ? LIST_TOP_K
+                                                                    : SURVEY;
+}
+
+/* Reads the row's rule and edits, sets the first state, and ends with a barrier. */
+RFI_INLINE void open_row(rfi_type type, int32_t form, const sample_block *self, int64_t number) {
+    block_state *state = self->state;
+    bool is_sound = threadIdx.x >= WARP_SIZE || read_rule(form, self, number);
+    if (threadIdx.x == 0) {
+        state->next = {is_sound ? first_step(self) : FINISHED, 0,
+                       rfi_types[rfi_work_type_of(type)].lowest};
+        state->fewest = 1, state->most = state->rule.top_k;
     }
-    __syncthreads();
+    if (!self->edits)
+        return __syncthreads();
+    ranked_row row = own_row(self);
+    is_sound = threadIdx.x != WARP_SIZE || read_row_edits(self, number);
+    count_history(type, self, &row);
+    if (!__syncthreads_and(is_sound)) {
+        if (threadIdx.x == 0)
+            state->next.step = FINISHED;
+        __syncthreads();
+    } else if (has_history(self)) {
+        sort_history(type, self, &row);
+    }
 }
 
 /* The leader readies the tally and the ring for another pass, and gives the team its next state. */
@@ -65,8 +93,7 @@ RFI_INLINE void end_pass(rfi_type type, int32_t step, sample_block *self) {
     team_sync(&self->group);
     conclusion reached = {{FINISHED}};
     if (is_leader(&self->group)) {
-        ranked_row row = own_row(self);
-        reached = conclude(type, step, self, &row);
+        reached = step == LIST_TOP_K ? cut_likely_best(type, self) : cut_window(type, step, self);
         /* After this barrier, all threads have read the last state and the tally. */
         __syncthreads();
     }
@@ -96,27 +123,37 @@ RFI_INLINE void choose_token(rfi_type type, sample_block *self) {
     }
 }
 
+/* A log-probability is that of the raw logits, whose best the edits have hidden so far. This
+ * returns that best, and leaves their total weight in the leader's tally. */
+RFI_INLINE uint64_t total_raw_logits(rfi_type type, sample_block *self) {
+    uint64_t best = self->state->next.best;
+    if (!can_draw(rfi_work_type_of(type), best))
+        return best;
+    if (self->edits) {
+        self->edits = NULL;
+        best = find_best_logit(type, self, own_row(self));
+    }
+    sum_raw_weights(type, self, own_row(self), best);
+    team_sync(&self->group);
+    return best;
+}
+
 RFI_INLINE void sample_row(rfi_type type, sample_block *self) {
     const sample_problem *problem = self->problem;
     const block_state *state = self->state;
-    rfi_type work = rfi_work_type_of(type);
     choose_token(type, self);
-    if (problem->logprobs.size && can_draw(work, state->next.best)) {
-        sum_raw_weights(type, self, own_row(self));
-        team_sync(&self->group);
-    }
+    uint64_t best = problem->logprobs.size ? total_raw_logits(type, self) : 0;
     if (!is_leader(&self->group) || threadIdx.x != 0)
         return;
-    if (state->token < 0) {
-        write_no_token(problem, state->row_number);
-        return;
-    }
+    if (state->token < 0)
+        return write_no_token(problem, state->row_number);
     write_token(problem, state->row_number, state->token);
     ranked_row row = own_row(self);
     if (problem->logprobs.size)
         write_logprob(problem, state->row_number,
-                      log_probability(work, widened(type, logit_bits(type, &row, state->token)),
-                                      state->next.best, sum_of_limbs(state->tally.total)));
+                      log_probability(rfi_work_type_of(type),
+                                      widened(type, raw_logit(type, self, &row, state->token)),
+                                      best, log_of_total(sum_of_limbs(state->tally.total))));
 }
 
 /* This reads no global memory, but prefetches the start of the row into L2. It has a team barrier,
@@ -125,19 +162,22 @@ RFI_INLINE void prepare_team(rfi_type type, sample_block *self, int64_t number) 
     const sample_problem *problem = self->problem;
     const sample_settings *settings = self->settings;
     block_state *state = self->state;
+    const int32_t size = rfi_size_of(self->stored);
     const char *first = rfi_row_address(&problem->rows, &problem->logits, number);
-    ranked_row row = {span_of(rfi_size_of(type), first, problem->logits.step, problem->length), 0,
+    ranked_row row = {span_of(size, first, problem->logits.step, problem->length), 0,
                       tie_rule_for(problem->length, false)};
     self->tiles = make_ring(self->shared + settings->slots_offset, state->barriers,
-                            rfi_tile_bytes(type), settings->stages);
+                            tile_elements(type) * size, settings->stages);
     uint32_t per_warp = settings->prefetch_bytes / VECTOR_BYTES;
-    if (row.elements.step == rfi_size_of(type))
-        prefetch_vectors(rfi_size_of(type), &row.elements,
+    if (row.elements.step == size)
+        prefetch_vectors(size, &row.elements,
                          (warp_index() * self->group.blocks + self->group.block) * per_warp,
                          per_warp);
     RFI_ROLLED
     for (uint32_t i = threadIdx.x; i < tile_count(type, &row); i += blockDim.x)
         tile_weights(self)[i] = make_uint2(0, 0);
+    if (self->edits)
+        prepare_edits(type, self, &row);
     if (threadIdx.x == 0) {
         state->row_number = number, state->logits = row.elements, state->ties = row.ties;
         state->tally = {}, state->token = -1, state->tries = 0;
@@ -147,23 +187,34 @@ RFI_INLINE void prepare_team(rfi_type type, sample_block *self, int64_t number) 
 
 #include "constants.h"
 
-KERNEL(SAMPLE_RESIDENT_THREADS(SPEC_TYPE), 1)
-sample_team(PARAMETER sample_problem problem, PARAMETER sample_settings settings,
+#if SPEC_FORM
+typedef sample_job sample_parameter;
+#else
+typedef sample_problem sample_parameter;
+#endif
+
+KERNEL(SAMPLE_RESIDENT_THREADS(SPEC_TYPE, SPEC_FORM == SAMPLE_EDITED), 1)
+sample_team(PARAMETER sample_parameter given, PARAMETER sample_settings settings,
             PARAMETER rfi_context context) {
     __shared__ block_state state;
     extern __shared__ __align__(128) char shared[];
-    sample_block self = {&problem, &settings, &state, shared, join_team(SPEC_TEAM, 0, NULL)};
+    const bool is_edited = SPEC_FORM == SAMPLE_EDITED;
+    const rfi_type type = is_edited ? rfi_work_type_of(SPEC_TYPE) : SPEC_TYPE;
+    const sample_job *job = (const sample_job *)&given;
+    sample_block self = {
+        SPEC_TYPE, is_edited ? &job->edits : NULL, &job->problem, &settings, &context, &state,
+        shared,    join_team(SPEC_TEAM, 0, NULL)};
     int64_t number = SPEC_TEAM == RFI_TEAM_BLOCK ? block_number() : self.group.index;
-    if (number >= problem.rows.count) {
+    if (number >= job->problem.rows.count) {
         wait_for_previous_kernel();
         return;
     }
-    prepare_team(SPEC_TYPE, &self, number);
-    prefetch_parameter(&problem, sizeof problem);
-    if (problem.has_tensors)
+    prepare_team(type, &self, number);
+    prefetch_parameter(&given, sizeof given);
+    if (job->problem.has_tensors)
         wait_for_previous_kernel();
-    open_row(SPEC_TYPE, &self, &context, number);
+    open_row(type, SPEC_FORM, &self, number);
     wait_for_previous_kernel();
     let_next_kernel_start();
-    sample_row(SPEC_TYPE, &self);
+    sample_row(type, &self);
 }

@@ -14,7 +14,7 @@ static void store_tile(const gemm_problem *problem, const tile *part, buffers *m
             rfi_add_chunks(spec.work, memory->accumulators[row], bias, memory->accumulators[row],
                            part->columns);
         rfi_write_chunk(spec.work, memory->accumulators[row], spec.out,
-                        gemm_row(spec.out, part->group.out, part->row + row, part->column),
+                        gemm_out_row(spec, &part->group, part->row + row, part->column),
                         part->columns);
     }
 }

@@ -28,8 +28,7 @@ RFI_INLINE void store_fragment(gemm_spec spec, const epilogue *to, int32_t down,
         int64_t row = to->row + down + 2 * pair_in_row() + i % 2,
                 column = to->column + row_in_block() + i / 2 * 8;
         if (row < to->group->rows && to->exists[i / 2])
-            rfi_store_bits(rfi_size_of(spec.out),
-                           gemm_row(spec.out, to->group->out, row, column).first,
+            rfi_store_bits(rfi_size_of(spec.out), gemm_out_row(spec, to->group, row, column).first,
                            rfi_cast(spec.work, spec.out, with_bias(spec, to, from, i)));
     }
 }

@@ -32,9 +32,18 @@ RFI_INLINE void store_rows(gemm_spec spec, const tile *part, int32_t tile_rows, 
     int32_t rows = column < part->group.columns
                        ? (int32_t)rfi_min(part->group.rows - part->row, tile_rows)
                        : 0;
-    char *out = gemm_row(spec.out, part->group.out, part->row + row, column).first;
+    const bool scatters = spec.form == GEMM_FROM_EXPERTS;
+    char *out = gemm_row(spec.out, part->group.out, scatters ? 0 : part->row + row, column).first;
 #pragma unroll
     for (int32_t first = 0; first < tile_rows; first += at_once) {
+        /* Scattered rows' places are asked for now, so that they arrive during the transposition.
+         */
+        int32_t places[GEMM_BULK_MOST_ROWS / 32];
+#pragma unroll
+        for (int32_t i = 0; scatters && i < rfi_min(at_once, tile_rows - first); i += 16)
+            places[i / 16] = first + i + (int32_t)row < rows
+                                 ? part->group.out_rows[part->row + first + i + row]
+                                 : 0;
         sync_warpgroup(consumer + 1);
 #pragma unroll
         for (int32_t i = 0; i < rfi_min(at_once, tile_rows - first); i += 16) {
@@ -50,7 +59,8 @@ RFI_INLINE void store_rows(gemm_spec spec, const tile *part, int32_t tile_rows, 
             uint4 results =
                 *(const uint4 *)(transposed + swizzled_offset(row, vector) + i * RESULT_BYTES);
             if (first + i + (int32_t)row < rows)
-                *(uint4 *)(out + (first + i) * part->group.out.row_stride) = results;
+                *(uint4 *)(out + (scatters ? places[i / 16] : first + i) *
+                                     part->group.out.row_stride) = results;
         }
     }
 }

@@ -1,0 +1,229 @@
+/* A row's logits are never written, so a warp edits each tile on its way through shared memory.
+ *
+ * It widens the tile into a copy of its own, with -inf for what the grammar forbids. Biases are
+ * few, so it looks through all of them. A history is long, so the block first sorts that by tile,
+ * and the warp counts only its tile's entries. */
+#pragma once
+
+#include "ops/sample/gpu/state.cuh"
+
+/* An entry of the sorted history is its token's place in the tile, and this bit after the prompt.
+ */
+enum { IS_GENERATED = 1 << 15 };
+
+/* Entry t says where tile t's part of the sorted history ends. */
+RFI_INLINE uint32_t *history_ends(const sample_block *self) {
+    return (uint32_t *)(self->shared + self->settings->ends_offset);
+}
+
+RFI_INLINE uint16_t *sorted_history(const sample_block *self) {
+    uint32_t length = self->edits->history.length;
+    if (length > SAMPLE_SHARED_HISTORY)
+        return (uint16_t *)self->context->workspace + block_number() * length;
+    return (uint16_t *)(self->shared + self->settings->history_offset);
+}
+
+/* A warp's copy of a tile is followed by a tally for each element, which is 0 between uses. */
+RFI_INLINE char *copy_of_warp(rfi_type type, const sample_block *self, uint32_t warp) {
+    return self->shared + self->settings->copies_offset + warp * 2 * rfi_tile_bytes(type);
+}
+
+RFI_INLINE uint32_t *own_tallies(rfi_type type, const sample_block *self) {
+    return (uint32_t *)(copy_of_warp(type, self, warp_index()) + rfi_tile_bytes(type));
+}
+
+/* This touches no global memory. A barrier must follow. */
+RFI_INLINE void prepare_edits(rfi_type type, const sample_block *self, const ranked_row *row) {
+    RFI_ROLLED
+    for (uint32_t i = threadIdx.x; i < tile_count(type, row); i += blockDim.x)
+        history_ends(self)[i] = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < tile_elements(type) / 4; i += WARP_SIZE)
+        ((uint4 *)own_tallies(type, self))[i + lane_index()] = {};
+}
+
+enum { TOKENS_IN_FLIGHT = 4 };
+
+/* Loads a list's entries `first`, `first + blockDim.x` and so on. One that is past the list's end
+ * or out of range becomes -1. Unless `rule` is none, the leader reports the second kind. */
+RFI_INLINE void load_tokens(const sample_block *self, const row_list *list, int32_t rule,
+                            uint32_t first, int32_t *tokens) {
+    int64_t row = self->state->row_number, loaded[TOKENS_IN_FLIGHT];
+    rfi_line line = rfi_line_of(&self->problem->rows, &list->tensor, row, 0);
+#pragma unroll
+    for (uint32_t i = 0; i < TOKENS_IN_FLIGHT; i++)
+        loaded[i] = rfi_index_at(line, min(first + i * blockDim.x, list->length - 1));
+    rfi_fault fault = {};
+#pragma unroll
+    for (uint32_t i = 0, entry = first; i < TOKENS_IN_FLIGHT; i++, entry += blockDim.x) {
+        bool is_bad = is_bad_token(loaded[i], self->problem->length);
+        if (is_bad && entry < list->length)
+            rfi_set_fault(&fault, rule, row * list->length + entry, loaded[i]);
+        tokens[i] = is_bad || entry >= list->length ? -1 : (int32_t)loaded[i];
+    }
+    if (fault.rule != RFI_FAULT_NONE && is_leader(&self->group))
+        report_fault(self->context, fault);
+}
+
+/* Checks both lists of tokens, and counts the history's by tile. A barrier must follow. */
+RFI_INLINE void count_history(rfi_type type, const sample_block *self, const ranked_row *row) {
+    const row_list *history = &self->edits->history, *biases = &self->edits->bias_tokens;
+    int32_t tokens[TOKENS_IN_FLIGHT];
+    RFI_ROLLED
+    for (uint32_t at = threadIdx.x; at < history->length; at += TOKENS_IN_FLIGHT * blockDim.x) {
+        load_tokens(self, history, SAMPLE_FAULT_HISTORY, at, tokens);
+#pragma unroll
+        for (uint32_t i = 0; i < TOKENS_IN_FLIGHT; i++)
+            if (tokens[i] >= 0)
+                atomicAdd(history_ends(self) +
+                              (row->elements.begin + tokens[i]) / tile_elements(type),
+                          1);
+    }
+    /* The last threads take the biases, since the first have the row's settings to read. */
+    RFI_ROLLED
+    for (uint32_t at = blockDim.x - 1 - threadIdx.x; at < biases->length;
+         at += TOKENS_IN_FLIGHT * blockDim.x)
+        load_tokens(self, biases, SAMPLE_FAULT_BIAS_TOKEN, at, tokens);
+}
+
+/* Finishes the counting sort that count_history began, and ends with a barrier. */
+RFI_INLINE void sort_history(rfi_type type, const sample_block *self, const ranked_row *row) {
+    const row_list *history = &self->edits->history;
+    uint32_t *ends = history_ends(self), tiles = tile_count(type, row);
+    uint32_t per_thread = (tiles + blockDim.x - 1) / blockDim.x, sum = 0;
+    uint32_t first = threadIdx.x * per_thread, last = min(first + per_thread, tiles);
+    RFI_ROLLED
+    for (uint32_t i = first; i < last; i++)
+        sum += ends[i];
+    sum = block_scan(sum, self->state->scratch.scan.narrow[0]).before;
+    RFI_ROLLED
+    for (uint32_t i = first; i < last; i++) {
+        uint32_t count = ends[i];
+        ends[i] = sum, sum += count;
+    }
+    __syncthreads();
+    RFI_ROLLED
+    for (uint32_t at = threadIdx.x; at < history->length; at += TOKENS_IN_FLIGHT * blockDim.x) {
+        int32_t tokens[TOKENS_IN_FLIGHT];
+        load_tokens(self, history, RFI_FAULT_NONE, at, tokens);
+#pragma unroll
+        for (uint32_t i = 0; i < TOKENS_IN_FLIGHT; i++) {
+            if (tokens[i] < 0)
+                continue;
+            uint32_t element = row->elements.begin + tokens[i];
+            uint32_t slot = atomicAdd(&ends[element / tile_elements(type)], 1);
+            bool is_generated = at + i * blockDim.x >= self->state->edits.prompt_length;
+            if (slot < history->length) /* It is, unless the history is being overwritten. */
+                sorted_history(self)[slot] =
+                    element % tile_elements(type) | (is_generated ? IS_GENERATED : 0);
+        }
+    }
+    __syncthreads();
+}
+
+/* Lane w gets the grammar's bits for the 32 tokens from `first + 32 * w` on. A row's first tile may
+ * start before its first token. */
+RFI_INLINE uint32_t load_allowed(const sample_block *self, int32_t first) {
+    const row_edits *own = &self->state->edits;
+    uint32_t word = (first >> 5) + lane_index();
+    return __funnelshift_r(allowed_word(self->edits, own, word),
+                           allowed_word(self->edits, own, word + 1), first);
+}
+
+RFI_INLINE bool is_allowed_in_tile(uint32_t allowed, uint32_t offset) {
+    return __shfl_sync(ALL_LANES, allowed, offset / 32) >> offset % 32 & 1;
+}
+
+RFI_INLINE void widen_tile(rfi_type type, rfi_type stored, tile raw, uint32_t allowed, char *copy) {
+    const int32_t size = rfi_size_of(type), per = per_vector(size),
+                  bytes = per * rfi_size_of(stored);
+#pragma unroll
+    for (uint32_t v = 0; v < vectors_per_lane(type); v++) {
+        uint32_t index = v * WARP_SIZE + lane_index();
+        uint32_t bits = __shfl_sync(ALL_LANES, allowed, index * per / 32) >> index * per % 32;
+        uint64_t narrow = bytes < VECTOR_BYTES ? rfi_load_bits(bytes, raw.slot + index * bytes) : 0;
+        vector from = bytes < VECTOR_BYTES ? vector{{(uint32_t)narrow, (uint32_t)(narrow >> 32)}}
+                                           : lane_vector(raw, v);
+        vector to = {};
+#pragma unroll
+        for (int32_t i = 0; i < per; i++)
+            put_in_words(size, to.words, i,
+                         bits >> i & 1
+                             ? widened(stored, vector_element(rfi_size_of(stored), &from, i))
+                             : rfi_types[type].lowest);
+        ((vector *)copy)[index] = to;
+    }
+    __syncwarp();
+}
+
+/* Each bias is added to the raw logit, in order, so of a repeated token the last counts. */
+RFI_INLINE void add_biases(rfi_type type, const sample_block *self, tile raw, int32_t first,
+                           uint32_t allowed, char *copy) {
+    const row_edits *own = &self->state->edits;
+    const int32_t size = rfi_size_of(self->stored);
+    uint32_t count = self->edits->bias_tokens.length;
+    RFI_ROLLED
+    for (uint32_t entry = lane_index(); entry - lane_index() < count; entry += WARP_SIZE) {
+        int64_t token = entry < count ? rfi_index_at(own->bias_tokens, entry) : -1;
+        uint32_t offset = token - first;
+        bool is_here = (uint64_t)token < self->problem->length && offset < tile_elements(type);
+        if (!__any_sync(ALL_LANES, is_here))
+            continue;
+        bool is_last =
+            !(__match_any_sync(ALL_LANES, is_here ? offset : UINT32_MAX) & lanes_after());
+        if (is_allowed_in_tile(allowed, offset) && is_here && is_last)
+            rfi_store_bits(
+                rfi_size_of(type), copy + offset * rfi_size_of(type),
+                biased(type, self->edits, own, entry,
+                       widened(self->stored, rfi_load_bits(size, raw.slot + offset * size))));
+        __syncwarp();
+    }
+}
+
+/* The lanes tally the tile's entries. Whichever then takes a token's tally away applies it. */
+RFI_INLINE void penalise(rfi_type type, const sample_block *self, uint32_t number, uint32_t allowed,
+                         char *copy) {
+    const uint16_t *entries = sorted_history(self);
+    uint32_t *tallies = own_tallies(type, self);
+    uint32_t begin = number ? history_ends(self)[number - 1] : 0;
+    uint32_t end = min(history_ends(self)[number], self->edits->history.length);
+    RFI_ROLLED
+    for (uint32_t i = begin + lane_index(); i < end; i += WARP_SIZE) {
+        uint32_t entry = entries[i], *tally = &tallies[entry % tile_elements(type)];
+        if (entry & IS_GENERATED)
+            atomicAdd(tally, 1);
+        else
+            atomicOr(tally, IN_HISTORY);
+    }
+    __syncwarp();
+    RFI_ROLLED
+    for (uint32_t i = begin + lane_index(); i - lane_index() < end; i += WARP_SIZE) {
+        uint32_t offset = i < end ? entries[i] % tile_elements(type) : 0;
+        uint32_t tally = i < end ? atomicExch(&tallies[offset], 0) : 0;
+        char *logit = copy + offset * rfi_size_of(type);
+        if (is_allowed_in_tile(allowed, offset) && tally)
+            rfi_store_bits(rfi_size_of(type), logit,
+                           penalised(type, &self->state->edits, tally & ~IN_HISTORY,
+                                     rfi_load_bits(rfi_size_of(type), logit)));
+    }
+    __syncwarp();
+}
+
+RFI_INLINE bool has_history(const sample_block *self) {
+    return self->edits->history.length > 0 && has_penalties(&self->state->edits);
+}
+
+/* Waits for the warp's next tile, and returns its copy. The grammar is asked for before the wait.
+ */
+RFI_INLINE tile next_edited_tile(rfi_type type, const sample_block *self, const ranked_row *row) {
+    int32_t first = self->tiles.first - row->elements.begin;
+    uint32_t allowed = self->edits ? load_allowed(self, first) : UINT32_MAX;
+    tile raw = next_tile(self->stored, &self->tiles, row);
+    char *copy = copy_of_warp(type, self, warp_index());
+    widen_tile(type, self->stored, raw, allowed, copy);
+    if (self->edits)
+        add_biases(type, self, raw, first, allowed, copy);
+    if (self->edits && has_history(self))
+        penalise(type, self, raw.first / tile_elements(type), allowed, copy);
+    return {copy, raw.first};
+}
