@@ -10,7 +10,7 @@ typedef enum { RF_SCORE_SOFTMAX = 0, RF_SCORE_SIGMOID = 1 } rf_score;
 /* Below, [rows] is the shape of the logits without their last axis. Experts rank by their score
  * plus their bias, or without a bias by their logit, and the lower wins a tie. */
 typedef struct rf_route_args {
-    /* This is [rows, E], of any float type, which is rounded to float32. E is at most 4096. */
+    /* This is [rows, E], of any float type, which is rounded to float32. E is at most 2048. */
     const rf_tensor *logits;
     int64_t k; /* from 0 to the number of experts that take part */
 

@@ -46,7 +46,7 @@ def route(
     Experts rank by score plus bias, or without a bias by logit, and the lower wins a tie. The
     weights are the float32 scores, in order of rank. A row with a NaN gives NaN and -1.
 
-    logits: [..., E], of any float type, with E up to 4096.
+    logits: [..., E], of any float type, with E up to 2048.
     score: "softmax" or "sigmoid".
     bias: [E]. It changes the choice, and not the weights.
     expert_groups, top_groups: cut the experts into equal runs, of which only the best take part. A

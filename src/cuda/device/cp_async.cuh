@@ -17,6 +17,16 @@ RFI_INLINE void cp_async_if(bool is_wanted, uint32_t shared, const void *global)
 #endif
 }
 
+/* This does the same, but writes zeros for a vector that is not `present`. It needs sm_80. */
+RFI_INLINE void cp_async_or_zeros_if(bool is_wanted, uint32_t shared, const void *global, bool is_present) {
+#if RFI_ARCH >= 80
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0;\n"
+                 "  @wanted cp.async.cg.shared.global [%0], [%1], 16, %3; }" ::"r"(shared),
+                 "l"(global), "r"((uint32_t)is_wanted), "r"(is_present ? 16 : 0)
+                 : "memory");
+#endif
+}
+
 /* Copies one element of 4 or 8 bytes, and asks L2 for its line. This needs sm_80. */
 RFI_INLINE void cp_async_element(int32_t size, void *shared, const void *global) {
 #if RFI_ARCH >= 80

@@ -21,7 +21,7 @@ static const struct {
 } policy = {
     /* Up to this many pairs stream their experts' weights, with no sort. Each warp then reads every
      * pair's expert, and takes up to 8 pairs at a time. */
-    .stream_pairs = 128,
+    .stream_pairs = 64,
     .stream_pairs_per_expert = 4,
 };
 
@@ -41,18 +41,17 @@ static rf_status plan_flatten(const void *untyped, const rfi_gpu_facts *gpu, con
     return RF_OK;
 }
 
-/* A thread has one vector of a token's results. It checks the ids even if there are none. */
+/* A warp has 32 vectors of a token's results. It checks the ids even if there are none. */
 static rf_status plan_combine(const void *untyped, const rfi_gpu_facts *gpu, const char *strategy,
                               rfi_gpu_plan *plan) {
     (void)gpu, (void)strategy;
     const mixture_problem *problem = untyped;
     const gemm_problem *product = &problem->from_experts;
-    int64_t vectors = rfi_max(product->whole.out.row_stride / 16, 1);
+    int64_t warps = rfi_max(rfi_divide_up(product->whole.out.row_stride, 32 * 16), 1);
     rfi_add_step(plan,
                  (rfi_variant){&combine_kernel,
                                {product->spec.out, problem->weights_type, problem->out_type}},
-                 rfi_divide_up(problem->tokens * vectors, MIXTURE_THREADS), MIXTURE_THREADS,
-                 &vectors, sizeof vectors);
+                 rfi_divide_up(problem->tokens * warps, MIXTURE_THREADS / 32), MIXTURE_THREADS, &warps, sizeof warps);
     return RF_OK;
 }
 

@@ -7,7 +7,7 @@
 #include "core/rows.h"
 
 enum { ROUTE_SOFTMAX, ROUTE_SIGMOID }; /* These are rf_score's values. */
-enum { ROUTE_MOST_EXPERTS = 4096, ROUTE_MOST_THREADS = 128 };
+enum { ROUTE_MOST_EXPERTS = 2048, ROUTE_MOST_THREADS = 128 };
 
 /* A sum deals its terms to this many lanes in turn, and then adds neighbouring lanes in a tree. */
 enum { ROUTE_LANES = 32 };
@@ -27,12 +27,12 @@ typedef struct route_problem {
     rfi_line bias;
 } route_problem;
 
-/* Returns e^x within 3 units in the last place. It is 0 below about -87.7, and inf above 88.4. */
+/* Returns e^x within 3 units in the last place, for x up to 87. It is 0 below about -87.7. */
 RFI_INLINE float exact_exp(float x) {
 #if RFI_ARCH
-    x = fminf(fmaxf(x, -88), 89);
+    x = fmaxf(x, -88);
 #else
-    x = x > -88 ? x : -88, x = x < 89 ? x : 89;
+    x = x > -88 ? x : -88;
 #endif
     const float rounder = 0x1.8p23F + 127; /* A sum with this ends in a float's exponent field. */
     float rounded = fmaf(x, 0x1.715476p0F, rounder), doublings = rounded - rounder;
@@ -52,9 +52,22 @@ RFI_INLINE float softmax_term(float logit, float best) {
     return exact_exp(logit == best ? 0 : logit - best);
 }
 
+/* Returns 1 / x, correctly rounded, for x from 1 to 2^126. A GPU's own division takes the same steps,
+ * after a branch on the range that would keep a warp from overlapping its experts. */
+RFI_INLINE float exact_inverse(float x) {
+#if RFI_ARCH
+    float rough = rfi_rough_inverse(x);
+    return fmaf(rough, -fmaf(x, rough, -1), rough);
+#else
+    return 1 / x;
+#endif
+}
+
 RFI_INLINE float score_of(int32_t score, row_softmax row, float logit) {
-    return score == ROUTE_SIGMOID ? 1 / (1 + exact_exp(-logit))
-                                  : softmax_term(logit, row.best) * row.inverse_sum;
+    if (score == ROUTE_SOFTMAX)
+        return softmax_term(logit, row.best) * row.inverse_sum;
+    float sigmoid = exact_inverse(1 + exact_exp(-logit));
+    return logit >= -87 ? sigmoid : 0;
 }
 
 RFI_INLINE uint32_t key_of_value(float value) {
@@ -97,6 +110,6 @@ RFI_INLINE void write_choice(rfi_line weights, rfi_line experts, int32_t slot, f
 
 /* A warp has this much shared memory: see route_memory in gpu/route.cu. */
 RFI_INLINE uint32_t route_warp_bytes(route_spec spec) {
-    return (uint32_t)rfi_round_up(6 * rfi_round_up(spec.experts, 32) + 4 * spec.groups + 2 * spec.k,
+    return (uint32_t)rfi_round_up(12 * rfi_round_up(spec.experts, 32) + 4 * spec.groups + 2 * spec.k,
                                   16);
 }

@@ -2,21 +2,21 @@
  * runs that take no part. The k-th best of its lanes' maxima is then a bound that few experts
  * reach, and each of those finds its rank by counting the better ones. */
 #include "cuda/device/kernel.cuh"
-#include "cuda/device/reals.cuh"
 #include "engines/select/gpu/rank.cuh"
 #include "ops/experts/route_params.h"
 
 typedef struct route_memory {
+    uint64_t *candidates; /* Each is a key, and below it the expert inverted. */
     uint32_t *keys, *group_keys;
-    uint16_t *candidates, *chosen; /* Both are experts. */
+    uint16_t *chosen;
 } route_memory;
 
 RFI_INLINE route_memory memory_of_warp(route_spec spec) {
     extern __shared__ __align__(16) char shared[];
     const int32_t padded = rfi_round_up(spec.experts, WARP_SIZE);
-    uint32_t *keys = (uint32_t *)(shared + warp_index() * route_warp_bytes(spec));
-    uint16_t *candidates = (uint16_t *)(keys + padded + spec.groups);
-    return {keys, keys + padded, candidates, candidates + padded};
+    uint64_t *candidates = (uint64_t *)(shared + threadIdx.x / WARP_SIZE * route_warp_bytes(spec));
+    uint32_t *keys = (uint32_t *)(candidates + padded);
+    return {candidates, keys, keys + padded, (uint16_t *)(keys + padded + spec.groups)};
 }
 
 /* The lanes take the experts in turn. `expert` may lie past the last, in the final turn. */
@@ -38,8 +38,12 @@ RFI_INLINE uint32_t key_of_real(float value) {
     return quick_key(RFI_FLOAT32, rfi_float_bits(value), 0);
 }
 
-RFI_INLINE float sum_of_lanes(float mine) {
-    return rfi_as_float(sum_over_warp(RFI_FLOAT32, rfi_float_bits(mine)));
+/* Only the first `terms` lanes have a term, and only they are sure to get the sum. */
+RFI_INLINE float sum_of_lanes(int32_t terms, float mine) {
+#pragma unroll
+    for (int32_t distance = 1; distance < min(terms, WARP_SIZE); distance *= 2)
+        mine += __shfl_xor_sync(ALL_LANES, mine, distance);
+    return mine;
 }
 
 RFI_INLINE row_softmax summarise(route_spec spec, rfi_line logits) {
@@ -49,7 +53,7 @@ RFI_INLINE row_softmax summarise(route_spec spec, rfi_line logits) {
     best = value_of_key(warp_fold(RFI_OP_MAX, key_of_real(best)));
     FOR_OWN_EXPERTS(spec, expert)
     sum += exists(spec, expert) ? softmax_term(real_at(spec, spec.type, logits, expert), best) : 0;
-    return {best, 1 / sum_of_lanes(sum)};
+    return {best, exact_inverse(sum_of_lanes(WARP_SIZE, sum))};
 }
 
 /* Returns false if the row has a NaN. */
@@ -67,13 +71,13 @@ RFI_INLINE bool make_keys(route_spec spec, rfi_line logits, rfi_line bias, row_s
     return !__any_sync(ALL_LANES, has_nan);
 }
 
-/* Returns how many of `count` keys outrank the one at `own`. The earlier wins a tie. */
-RFI_INLINE int32_t rank_among(const uint32_t *keys, int32_t count, int32_t own) {
-    uint32_t mine = keys[own];
-    int32_t better = 0;
-#pragma unroll 4
-    for (int32_t other = 0; other < count; other++)
-        better += keys[other] > mine - (other < own);
+/* Returns how many runs outrank this one. The earlier wins a tie. */
+RFI_INLINE uint32_t place_of_group(route_spec spec, const uint32_t *keys, uint32_t group) {
+    rank mine = make_rank(false, keys[group], ~group);
+    uint32_t better = 0;
+#pragma unroll 8
+    for (uint32_t other = 0; other < spec.groups; other++)
+        better = count_if_better(false, better, make_rank(false, keys[other], ~other), mine);
     return better;
 }
 
@@ -104,7 +108,7 @@ RFI_INLINE void drop_groups(route_spec spec, route_memory memory) {
     for (int32_t turn = 0; turn < spec.groups; turn += at_once) {
         int32_t group = turn + lane_index() / lanes;
         bool is_dropped = group < spec.groups &&
-                          rank_among(memory.group_keys, spec.groups, group) >= spec.top_groups;
+                          place_of_group(spec, memory.group_keys, group) >= spec.top_groups;
 #pragma unroll 16
         for (int32_t i = 0; i < stretch; i++)
             if (is_dropped && i < count)
@@ -129,20 +133,35 @@ RFI_INLINE uint32_t find_bound(route_spec spec, const uint32_t *keys) {
     return bound;
 }
 
-/* Moves the keys that reach the bound to the front, in order, and returns their number. Once there
- * are k, a later tie with the bound cannot win. */
-RFI_INLINE int32_t keep_candidates(route_spec spec, route_memory memory, uint32_t bound) {
-    int32_t count = 0;
+RFI_INLINE uint32_t count_reaching(route_spec spec, const uint32_t *keys, uint32_t bound) {
+    uint32_t count = 0;
+    FOR_OWN_EXPERTS(spec, expert)
+    count += keys[expert] >= bound;
+    return count;
+}
+
+/* Once k experts have reached the bound, a later tie with it cannot win. An idle row of zeros would
+ * otherwise have to compare every pair of its experts. */
+RFI_INLINE void drop_late_ties(route_spec spec, uint32_t *keys, uint32_t bound) {
+    int32_t reached = 0;
     FOR_OWN_EXPERTS(spec, expert) {
-        uint32_t key = memory.keys[expert];
-        bool is_kept = key >= bound + (count >= spec.k);
-        uint32_t kept = __ballot_sync(ALL_LANES, is_kept),
-                 slot = count + __popc(kept & lanes_before());
-        __syncwarp(); /* The slot may be one that another lane has just read. */
-        if (is_kept)
-            memory.keys[slot] = key, memory.candidates[slot] = expert;
-        count += __popc(kept);
+        if (reached >= spec.k && keys[expert] == bound)
+            keys[expert] = 0;
+        reached += __popc(__ballot_sync(ALL_LANES, keys[expert] >= bound));
     }
+}
+
+/* Lists the experts that reach the bound, and returns their number. */
+RFI_INLINE uint32_t list_candidates(route_spec spec, route_memory memory, uint32_t bound) {
+    uint32_t own = count_reaching(spec, memory.keys, bound), count = warp_fold(RFI_OP_SUM, own);
+    if (RFI_RARELY(agreed(count > WARP_SIZE))) {
+        drop_late_ties(spec, memory.keys, bound);
+        own = count_reaching(spec, memory.keys, bound), count = warp_fold(RFI_OP_SUM, own);
+    }
+    uint64_t *slot = memory.candidates + warp_scan(own);
+    FOR_OWN_EXPERTS(spec, expert)
+    if (memory.keys[expert] >= bound)
+        *slot++ = make_rank(false, memory.keys[expert], ~expert);
     __syncwarp();
     return count;
 }
@@ -150,12 +169,13 @@ RFI_INLINE int32_t keep_candidates(route_spec spec, route_memory memory, uint32_
 RFI_INLINE void choose_experts(route_spec spec, route_memory memory) {
     if (spec.groups > 1)
         drop_groups(spec, memory);
-    int32_t count = keep_candidates(spec, memory, find_bound(spec, memory.keys));
+    uint32_t count = list_candidates(spec, memory, find_bound(spec, memory.keys));
     RFI_ROLLED
-    for (int32_t candidate = lane_index(); candidate < count; candidate += WARP_SIZE) {
-        int32_t place = rank_among(memory.keys, count, candidate);
+    for (uint32_t candidate = lane_index(); candidate < count; candidate += WARP_SIZE) {
+        rank mine = memory.candidates[candidate];
+        uint32_t place = count_better(false, {memory.candidates}, 0, count, mine);
         if (place < spec.k)
-            memory.chosen[place] = memory.candidates[candidate];
+            memory.chosen[place] = ~tie_of(mine);
     }
     __syncwarp();
 }
@@ -170,7 +190,7 @@ RFI_INLINE void write_choices(route_spec spec, const route_problem *problem, rfi
         score = score_of(spec.score, row, real_at(spec, spec.type, logits, chosen[slot]));
         sum += score;
     }
-    sum = sum_of_lanes(sum);
+    sum = sum_of_lanes(spec.k, sum);
     RFI_ROLLED
     for (int32_t slot = lane_index(); slot < spec.k; slot += WARP_SIZE) {
         if (spec.k > WARP_SIZE && chosen)

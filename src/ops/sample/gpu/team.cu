@@ -187,11 +187,11 @@ RFI_INLINE void prepare_team(rfi_type type, sample_block *self, int64_t number) 
 
 #include "constants.h"
 
-#if SPEC_FORM
-typedef sample_job sample_parameter;
-#else
-typedef sample_problem sample_parameter;
-#endif
+/* This is as much of a sample_job as the form reads. */
+typedef struct sample_parameter {
+    sample_problem problem;
+    char rest[SPEC_FORM == SAMPLE_PLAIN ? 1 : sizeof(sample_job) - sizeof(sample_problem)];
+} sample_parameter;
 
 KERNEL(SAMPLE_RESIDENT_THREADS(SPEC_TYPE, SPEC_FORM == SAMPLE_EDITED), 1)
 sample_team(PARAMETER sample_parameter given, PARAMETER sample_settings settings,
