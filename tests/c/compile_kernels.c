@@ -152,8 +152,10 @@ static void find_sort_variants(const rfi_gpu_facts *gpu) {
 static void find_sample_variants(const rfi_gpu_facts *gpu) {
     for (rfi_type type = 0; rfi_is_float(type); type++) {
         for (int64_t rows = 1; rows < 9999; rows *= 999) {
-            CHECK(plan_sample_case(rows, 99999, type, NULL, gpu, &plan) == RF_OK);
-            remember_variants(&plan);
+            for (int32_t form = SAMPLE_PLAIN; form <= SAMPLE_EDITED; form++) {
+                CHECK(plan_sample_case(rows, 99999, type, form, NULL, gpu, &plan) == RF_OK);
+                remember_variants(&plan);
+            }
         }
     }
 }
@@ -194,6 +196,26 @@ static void find_example_variants(const rfi_gpu_facts *gpu) {
     }
 }
 
+/* The example calls are too small for most of the experts' tiles. */
+static void find_expert_variants(void) {
+    static const rfi_type types[] = {RFI_BFLOAT16, RFI_FLOAT16, RFI_FLOAT32};
+    for (int32_t i = 0; i < 4 * RFI_COUNT(types); i++) {
+        const int64_t tokens = (int64_t[]){1, 3, 200, 9999}[i % 4];
+        const int64_t x[] = {tokens, 512}, pairs[] = {tokens, 2}, weight[] = {8, 512, 512},
+                      half[] = {8, 512, 256};
+        rf_dtype dtype = dtype_of(types[i / 4]);
+        rf_tensor tensors[] = {rf_tensor_of(NULL, rf_cuda(0), dtype, 2, x),
+                               rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 2, pairs),
+                               rf_tensor_of(NULL, rf_cuda(0), RF_FLOAT32, 2, pairs),
+                               rf_tensor_of(NULL, rf_cuda(0), dtype, 3, weight),
+                               rf_tensor_of(NULL, rf_cuda(0), dtype, 3, half)};
+        rf_mixture_of_experts_args args = {&tensors[0], &tensors[1], &tensors[2],
+                                           &tensors[3], &tensors[4], .out = &tensors[0]};
+        EXPECT_OK(rf_mixture_of_experts(&args, &(rf_exec){.plan = &(rf_plan){0}}));
+        remember_new_pairs();
+    }
+}
+
 static void find_variants(const rfi_gpu_facts *gpu) {
     find_topk_variants(gpu);
     find_fold_variants(gpu);
@@ -230,6 +252,7 @@ static void find_variants(const rfi_gpu_facts *gpu) {
         remember_new_pairs();
     }
     find_example_variants(gpu);
+    find_expert_variants();
 }
 
 static void save_cubin(const char *folder, const char *label, rfi_blob cubin) {

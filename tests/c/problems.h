@@ -79,15 +79,20 @@ RFI_INLINE rf_status plan_topk_case(topk_case shape, rfi_type type, const rfi_gp
     return rfi_make_plan(plan, rfi_plan_topk, &problem, gpu, shape.strategy, NULL);
 }
 
-RFI_INLINE rf_status plan_sample_case(int64_t rows, int64_t length, rfi_type type,
+RFI_INLINE rf_status plan_sample_case(int64_t rows, int64_t length, rfi_type type, int32_t form,
                                       const char *strategy, const rfi_gpu_facts *gpu,
                                       rfi_gpu_plan *plan) {
     rf_dtype dtype = dtype_of(type);
     int64_t shape[] = {rows, length};
     rf_tensor logits = rf_tensor_of(NULL, rf_cuda(0), dtype, 2, shape);
     rf_tensor tokens = rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 1, shape);
+    rf_tensor history =
+        rf_tensor_of(NULL, rf_cuda(0), RF_INT32, 1, (int64_t[]){SAMPLE_SHARED_HISTORY});
+    rf_sample_args args = {.logits = &logits,
+                           .out = &tokens,
+                           .seed = form == SAMPLE_PLAIN ? rf_integer(0) : rf_from_tensor(&tokens),
+                           .history = form == SAMPLE_EDITED ? &history : NULL};
     sample_job problem;
-    RFI_TRY(rfi_match_sample(
-        &(rf_sample_args){.logits = &logits, .uniform = rf_real(0), .out = &tokens}, &problem));
+    RFI_TRY(rfi_match_sample(&args, &problem));
     return rfi_make_plan(plan, rfi_plan_sample, &problem, gpu, strategy, NULL);
 }

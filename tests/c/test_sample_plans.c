@@ -10,7 +10,13 @@ static void test_one_launch_fits_without_a_workspace(const rfi_gpu_facts *gpu) {
                                              "block,threads=1024,stages=4,capacity=8192"};
     for (int32_t i = 0; i < 5000; i++) {
         int64_t rows = 1 + random_size(33), length = i < 18 ? SAMPLE_LONGEST_ROW : random_size(20);
-        CHECK(plan_sample_case(rows, length, i % 6, strategies[i / 6 % 3], gpu, &plan) == RF_OK);
+        int32_t form = (int32_t)random_below(SAMPLE_EDITED + 1);
+        rf_status status =
+            plan_sample_case(rows, length, i % 6, form, strategies[i / 6 % 3], gpu, &plan);
+        if (status != RF_OK) {
+            CHECK(form == SAMPLE_EDITED && gpu->arch == 75 && length > 1 << 18);
+            continue;
+        }
         CHECK(plan.step_count == 1 && plan.workspace_bytes == 0 && step_fits(plan.steps, gpu));
         sample_settings settings;
         memcpy(&settings, plan.steps[0].settings, sizeof settings);
@@ -22,7 +28,7 @@ static void test_one_launch_fits_without_a_workspace(const rfi_gpu_facts *gpu) {
 
 static void test_the_usual_top_k_takes_one_pass(const rfi_gpu_facts *gpu) {
     for (int64_t length = 1000; length <= SAMPLE_LONGEST_ROW; length += length / 8) {
-        CHECK(plan_sample_case(64, length, RFI_FLOAT32, NULL, gpu, &plan) == RF_OK);
+        CHECK(plan_sample_case(64, length, RFI_FLOAT32, SAMPLE_PLAIN, NULL, gpu, &plan) == RF_OK);
         CHECK(((const sample_settings *)plan.steps[0].settings)->most_listed >= 100);
     }
 }

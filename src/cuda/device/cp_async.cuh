@@ -18,7 +18,8 @@ RFI_INLINE void cp_async_if(bool is_wanted, uint32_t shared, const void *global)
 }
 
 /* This does the same, but writes zeros for a vector that is not `present`. It needs sm_80. */
-RFI_INLINE void cp_async_or_zeros_if(bool is_wanted, uint32_t shared, const void *global, bool is_present) {
+RFI_INLINE void cp_async_or_zeros_if(bool is_wanted, uint32_t shared, const void *global,
+                                     bool is_present) {
 #if RFI_ARCH >= 80
     asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0;\n"
                  "  @wanted cp.async.cg.shared.global [%0], [%1], 16, %3; }" ::"r"(shared),

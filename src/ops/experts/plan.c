@@ -51,7 +51,8 @@ static rf_status plan_combine(const void *untyped, const rfi_gpu_facts *gpu, con
     rfi_add_step(plan,
                  (rfi_variant){&combine_kernel,
                                {product->spec.out, problem->weights_type, problem->out_type}},
-                 rfi_divide_up(problem->tokens * warps, MIXTURE_THREADS / 32), MIXTURE_THREADS, &warps, sizeof warps);
+                 rfi_divide_up(problem->tokens * warps, MIXTURE_THREADS / 32), MIXTURE_THREADS,
+                 &warps, sizeof warps);
     return RF_OK;
 }
 

@@ -7,7 +7,7 @@
 #include "core/rows.h"
 
 enum { ROUTE_SOFTMAX, ROUTE_SIGMOID }; /* These are rf_score's values. */
-enum { ROUTE_MOST_EXPERTS = 2048, ROUTE_MOST_THREADS = 128 };
+enum { ROUTE_MOST_EXPERTS = 2048, ROUTE_MOST_THREADS = 128, ROUTE_RESIDENT_WARPS = 32 };
 
 /* A sum deals its terms to this many lanes in turn, and then adds neighbouring lanes in a tree. */
 enum { ROUTE_LANES = 32 };
@@ -52,8 +52,8 @@ RFI_INLINE float softmax_term(float logit, float best) {
     return exact_exp(logit == best ? 0 : logit - best);
 }
 
-/* Returns 1 / x, correctly rounded, for x from 1 to 2^126. A GPU's own division takes the same steps,
- * after a branch on the range that would keep a warp from overlapping its experts. */
+/* Returns 1 / x, correctly rounded, for x from 1 to 2^126. A GPU's own division takes the same
+ * steps, after a branch on the range that would keep a warp from overlapping its experts. */
 RFI_INLINE float exact_inverse(float x) {
 #if RFI_ARCH
     float rough = rfi_rough_inverse(x);
@@ -110,6 +110,6 @@ RFI_INLINE void write_choice(rfi_line weights, rfi_line experts, int32_t slot, f
 
 /* A warp has this much shared memory: see route_memory in gpu/route.cu. */
 RFI_INLINE uint32_t route_warp_bytes(route_spec spec) {
-    return (uint32_t)rfi_round_up(12 * rfi_round_up(spec.experts, 32) + 4 * spec.groups + 2 * spec.k,
-                                  16);
+    return (uint32_t)rfi_round_up(
+        12 * rfi_round_up(spec.experts, 32) + 4 * spec.groups + 2 * spec.k, 16);
 }

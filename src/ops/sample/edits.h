@@ -19,13 +19,21 @@ typedef struct row_list {
     uint32_t length;
 } row_list;
 
-enum { SAMPLE_PENALTIES = SAMPLE_ALL_REALS - SAMPLE_REPETITION };
+/* These are a job's own settings. The penalties come first, in the order of their faults. */
+enum {
+    JOB_REPETITION,
+    JOB_FREQUENCY,
+    JOB_PRESENCE,
+    JOB_PROMPT_LENGTH,
+    JOB_SEED,
+    JOB_STEP,
+    JOB_SETTINGS
+};
 
 typedef struct sample_edits {
     row_list allowed, bias_tokens, history;
     rfi_operand bias_values;
     rfi_type bias_type;
-    row_setting prompt_lengths, penalties[SAMPLE_PENALTIES];
 } sample_edits;
 
 /* A call needs the problem alone, or also tensors of seeds or steps, or edits as well. */
@@ -36,24 +44,17 @@ typedef struct sample_job {
     sample_problem problem;
     int32_t form;
     bool has_seeds;
-    row_setting seed, step;
+    row_setting settings[JOB_SETTINGS];
     sample_edits edits;
 } sample_job;
 
-RFI_INLINE uint64_t read_setting(const rfi_rows *rows, const row_setting *setting, rfi_type as,
-                                 int64_t row) {
+RFI_INLINE uint64_t read_setting(const rfi_rows *rows, const row_setting *setting, int64_t row) {
     const rfi_operand *tensor = &setting->tensor;
     if (!tensor->size)
         return setting->number;
     uint64_t bits = rfi_load_bits(tensor->size, rfi_row_address(rows, tensor, row));
-    return rfi_is_float(as) ? rfi_float_bits(rfi_to_float(setting->type, bits))
-                            : (uint64_t)rfi_sign_extend(setting->type, bits);
-}
-
-RFI_INLINE float read_seeded_uniform(const sample_job *job, int64_t row) {
-    const rfi_rows *rows = &job->problem.rows;
-    return seeded_uniform(read_setting(rows, &job->seed, RFI_INT64, row),
-                          read_setting(rows, &job->step, RFI_INT64, row));
+    return rfi_is_float(setting->type) ? rfi_float_bits(rfi_to_float(setting->type, bits))
+                                       : (uint64_t)rfi_sign_extend(setting->type, bits);
 }
 
 typedef struct row_edits {
@@ -62,17 +63,16 @@ typedef struct row_edits {
     float repetition, frequency, presence;
 } row_edits;
 
-/* A setting that is refused sets `fault`. The lists' entries are left to their readers. */
-RFI_INLINE row_edits read_edits(const sample_job *job, int64_t row, rfi_fault *fault) {
+/* `values` are the row's own of the job's settings. One that is refused sets `fault`. The lists'
+ * entries are left to their readers. */
+RFI_INLINE row_edits make_edits(const sample_job *job, int64_t row, const uint64_t *values,
+                                rfi_fault *fault) {
     const rfi_rows *rows = &job->problem.rows;
     const sample_edits *edits = &job->edits;
-    int64_t prompt_length = (int64_t)read_setting(rows, &edits->prompt_lengths, RFI_INT64, row);
-    float penalties[SAMPLE_PENALTIES];
-    for (int32_t i = 0; i < SAMPLE_PENALTIES; i++)
-        penalties[i] = rfi_as_float(read_setting(rows, &edits->penalties[i], RFI_FLOAT32, row));
-    for (int32_t i = 0; i < SAMPLE_PENALTIES; i++)
-        if (!is_allowed(SAMPLE_REPETITION + i, penalties[i]))
-            *fault = setting_fault(SAMPLE_REPETITION + i, row, penalties[i]);
+    int64_t prompt_length = (int64_t)values[JOB_PROMPT_LENGTH];
+    for (int32_t i = JOB_REPETITION; i <= JOB_PRESENCE; i++)
+        if (!is_allowed(SAMPLE_REPETITION + i, rfi_as_float(values[i])))
+            *fault = setting_fault(SAMPLE_REPETITION + i, row, rfi_as_float(values[i]));
     if (prompt_length < 0)
         rfi_set_fault(fault, SAMPLE_FAULT_PROMPT_LENGTH, row, prompt_length);
     row_edits own = {rfi_line_of(rows, &edits->allowed.tensor, row, 0),
@@ -80,9 +80,9 @@ RFI_INLINE row_edits read_edits(const sample_job *job, int64_t row, rfi_fault *f
                      rfi_line_of(rows, &edits->bias_values, row, 0),
                      rfi_line_of(rows, &edits->history.tensor, row, 0),
                      prompt_length,
-                     penalties[0],
-                     penalties[1],
-                     penalties[2]};
+                     rfi_as_float(values[JOB_REPETITION]),
+                     rfi_as_float(values[JOB_FREQUENCY]),
+                     rfi_as_float(values[JOB_PRESENCE])};
     return own;
 }
 

@@ -40,7 +40,7 @@ RFI_INLINE uint64_t best_logit(rfi_type type, const logprobs_problem *problem, i
 /* A token out of range sets `fault`, and counts as -1. */
 RFI_INLINE int32_t given_token(const logprobs_problem *problem, int64_t row, rfi_fault *fault) {
     const rfi_segments *segments = &problem->best.segments;
-    int64_t token = (int64_t)read_setting(&segments->rows, &problem->tokens, RFI_INT64, row);
+    int64_t token = (int64_t)read_setting(&segments->rows, &problem->tokens, row);
     if (!is_bad_token(token, (uint32_t)segments->row_length))
         return (int32_t)token;
     rfi_set_fault(fault, SAMPLE_FAULT_TOKEN, row, token);

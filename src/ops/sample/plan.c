@@ -12,7 +12,7 @@ static const rfi_kernel team_kernel = {
     .faults = &sample_faults,
 };
 
-enum { LEAST_THREADS = 128 };
+enum { LEAST_THREADS = 128, LEAST_CAPACITY = 32 };
 enum { BLOCK, CLUSTER, UNFORCED };
 static const char *const strategies[] = {"block", "cluster", NULL};
 
@@ -53,7 +53,7 @@ static const rfi_knob knobs[] = {
     KNOB(blocks, 2, SAMPLE_MOST_BLOCKS, false),
     KNOB(threads, LEAST_THREADS, 1024, true),
     KNOB(stages, 1, RFI_MAX_STAGES, true),
-    KNOB(capacity, 32, 8192, true),
+    KNOB(capacity, LEAST_CAPACITY, 8192, true),
     KNOB(stride, 2, 1024, false),
     KNOB(prefetch_bytes, 1, 1 << 20, false),
     {0},
@@ -81,9 +81,13 @@ static int64_t lay_out(const sample_job *job, block_policy shape, sample_setting
         return settings->copies_offset;
     uint32_t history = job->edits.history.length;
     settings->ends_offset = settings->copies_offset + warps * 2 * rfi_tile_bytes(type);
-    settings->history_offset = settings->ends_offset + tiles * sizeof(uint32_t);
+    settings->history_offset = settings->ends_offset + (tiles + tiles / 32 + 1) * sizeof(uint32_t);
     return settings->history_offset +
            (history <= SAMPLE_SHARED_HISTORY ? history : 0) * (int64_t)sizeof(uint16_t);
+}
+
+static bool fits(const sample_job *job, block_policy shape, const rfi_gpu_facts *gpu) {
+    return rfi_blocks_in_shared_memory(gpu, lay_out(job, shape, &(sample_settings){0})) > 0;
 }
 
 static block_policy shape_block(const sample_job *job, const rfi_gpu_facts *gpu,
@@ -99,8 +103,9 @@ static block_policy shape_block(const sample_job *job, const rfi_gpu_facts *gpu,
         .stages = (int32_t)rfi_or_else(forced->stages, gpu->arch >= 90 ? row->stages : 1),
         .capacity = (int32_t)rfi_or_else(forced->capacity, row->capacity)};
     shape.stages = (int32_t)rfi_min(shape.stages, SAMPLE_MOST_SLOTS * 32 / shape.threads);
-    while (rfi_blocks_in_shared_memory(gpu, lay_out(job, shape, &(sample_settings){0})) == 0) {
-        shape.capacity = (int32_t)rfi_max(shape.capacity / 2, 32);
+    while (!fits(job, shape, gpu) &&
+           (shape.capacity > LEAST_CAPACITY || shape.threads > LEAST_THREADS || shape.stages > 1)) {
+        shape.capacity = (int32_t)rfi_max(shape.capacity / 2, LEAST_CAPACITY);
         shape.threads = (int32_t)rfi_max(shape.threads / 2, LEAST_THREADS);
         shape.stages = 1;
     }
@@ -164,6 +169,10 @@ rf_status rfi_plan_sample(const void *untyped, const rfi_gpu_facts *gpu, const c
                         "strategy cluster needs under 2^31 blocks, got %" PRId64 " rows", rows);
 
     block_policy shape = shape_block(job, gpu, &forced);
+    if (!fits(job, shape, gpu)) /* Only sm_75 has so little shared memory. */
+        return RFI_FAIL(RF_ERROR_VALUE,
+                        "logits must have shorter rows to be edited on sm_%d, got %u", gpu->arch,
+                        problem->length);
     sample_settings settings =
         make_settings(problem, shape, &forced, rows > gpu->multiprocessors / blocks);
     rfi_variant variant = {

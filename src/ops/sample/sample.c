@@ -93,6 +93,9 @@ rf_status rfi_match_integers(const char *name, rf_scalar given, const rfi_rows *
 
 /* Numbers for both the seed and the step leave nothing for a kernel to draw. */
 static rf_status match_draw(const rf_sample_args *args, sample_job *job) {
+    row_setting *seed = &job->settings[JOB_SEED], *step = &job->settings[JOB_STEP];
+    RFI_TRY(rfi_match_integers("seed", args->seed, &job->problem.rows, seed));
+    RFI_TRY(rfi_match_integers("step", args->step, &job->problem.rows, step));
     job->has_seeds = false;
     if (!args->seed.kind && args->step.kind)
         return RFI_FAIL(RF_ERROR_TYPE, "seed must be given with step, got none");
@@ -103,10 +106,8 @@ static rf_status match_draw(const rf_sample_args *args, sample_job *job) {
     if (args->uniform.kind)
         return RFI_FAIL(RF_ERROR_VALUE,
                         "seed must not come with uniform, which it replaces, got both");
-    RFI_TRY(rfi_match_integers("seed", args->seed, &job->problem.rows, &job->seed));
-    RFI_TRY(rfi_match_integers("step", args->step, &job->problem.rows, &job->step));
-    job->has_seeds = job->seed.tensor.size || job->step.tensor.size;
-    job->problem.numbers[SAMPLE_UNIFORM] = seeded_uniform(job->seed.number, job->step.number);
+    job->has_seeds = seed->tensor.size || step->tensor.size;
+    job->problem.numbers[SAMPLE_UNIFORM] = seeded_uniform(seed->number, step->number);
     return RF_OK;
 }
 
@@ -142,7 +143,7 @@ static rf_status match_biases(const rf_sample_args *args, sample_edits *edits) {
 }
 
 static rf_status match_penalty(int32_t setting, rf_scalar given, sample_job *job) {
-    row_setting *penalty = &job->edits.penalties[setting - SAMPLE_REPETITION];
+    row_setting *penalty = &job->settings[JOB_REPETITION + setting - SAMPLE_REPETITION];
     float number = setting == SAMPLE_REPETITION;
     *penalty = (row_setting){.type = rfi_type_in(rfi_tensor_of_scalar(given))};
     if (given.kind == RF_SCALAR_TENSOR)
@@ -159,9 +160,10 @@ static rf_status match_edits(const rf_sample_args *args, sample_job *job) {
     RFI_TRY(match_list("allowed", args->allowed, args->logits, &edits->allowed));
     RFI_TRY(match_biases(args, edits));
     RFI_TRY(match_list("history", args->history, args->logits, &edits->history));
+    row_setting *prompt_length = &job->settings[JOB_PROMPT_LENGTH];
     RFI_TRY(rfi_match_integers("prompt_lengths", args->prompt_lengths, &job->problem.rows,
-                               &edits->prompt_lengths));
-    if ((int64_t)edits->prompt_lengths.number < 0)
+                               prompt_length));
+    if ((int64_t)prompt_length->number < 0)
         return rfi_refuse_setting(SAMPLE_FAULT_PROMPT_LENGTH, args->prompt_lengths);
     RFI_TRY(match_penalty(SAMPLE_REPETITION, args->repetition_penalty, job));
     RFI_TRY(match_penalty(SAMPLE_FREQUENCY, args->frequency_penalty, job));
@@ -170,27 +172,26 @@ static rf_status match_edits(const rf_sample_args *args, sample_job *job) {
 
 /* Merges the rows of the tensors that are given, and sets the job's form by them. */
 static void merge_rows(sample_job *job) {
-    enum { PLAIN = 8, SEEDS = 2, EDITS = 8 };
+    enum { PLAIN = 8, LISTS = 4 };
     sample_problem *problem = &job->problem;
     sample_edits *edits = &job->edits;
-    rfi_operand *operands[PLAIN + EDITS + SEEDS] = {
-        &problem->logits,   &problem->tokens,   &problem->logprobs, &problem->top_k,
-        &problem->reals[0], &problem->reals[1], &problem->reals[2], &problem->reals[3]};
-    rfi_operand *of_edits[EDITS] = {&edits->allowed.tensor,        &edits->bias_tokens.tensor,
-                                    &edits->bias_values,           &edits->history.tensor,
-                                    &edits->prompt_lengths.tensor, &edits->penalties[0].tensor,
-                                    &edits->penalties[1].tensor,   &edits->penalties[2].tensor};
-    int32_t count = PLAIN;
-    for (int32_t i = 0; i < EDITS; i++)
-        if (of_edits[i]->size)
-            operands[count++] = of_edits[i];
-    job->form = count > PLAIN ? SAMPLE_EDITED : job->has_seeds ? SAMPLE_SEEDED : SAMPLE_PLAIN;
+    rfi_operand *operands[PLAIN + LISTS + JOB_SETTINGS] = {
+        &problem->logits,       &problem->tokens,
+        &problem->logprobs,     &problem->top_k,
+        &problem->reals[0],     &problem->reals[1],
+        &problem->reals[2],     &problem->reals[3],
+        &edits->allowed.tensor, &edits->bias_tokens.tensor,
+        &edits->bias_values,    &edits->history.tensor};
+    for (int32_t i = 0; i < JOB_SETTINGS; i++)
+        operands[PLAIN + LISTS + i] = &job->settings[i].tensor;
+    job->form = job->has_seeds ? SAMPLE_SEEDED : SAMPLE_PLAIN;
+    for (int32_t i = PLAIN; i < PLAIN + LISTS + JOB_SEED; i++)
+        job->form = operands[i]->size ? SAMPLE_EDITED : job->form;
     problem->has_tensors = job->form != SAMPLE_PLAIN || problem->top_k.size;
     for (int32_t setting = 0; setting < SAMPLE_REALS; setting++)
         problem->has_tensors |= problem->reals[setting].size > 0;
-    if (job->has_seeds)
-        operands[count++] = &job->seed.tensor, operands[count++] = &job->step.tensor;
-    rfi_merge_rows(&problem->rows, operands, count);
+    rfi_merge_rows(&problem->rows, operands,
+                   job->form == SAMPLE_PLAIN ? PLAIN : RFI_COUNT(operands));
 }
 
 rf_status rfi_match_logits(const rf_tensor *logits, rfi_rows *rows, uint32_t *length) {

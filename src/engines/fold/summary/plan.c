@@ -17,7 +17,8 @@ static const char *const strategies[] = {"teams", "columns", "atomic", NULL};
 
 /* A trip is the loads that a team has in flight at once. */
 static const struct {
-    int32_t threads, cut_teams, row_trips, cut_trips, sector_bytes, least_along, least_mean_along;
+    int32_t threads, cut_teams, row_trips, softmax_trips, cut_trips, sector_bytes, least_along,
+        least_mean_along;
     int32_t heavy_trips, row_tile_trips, cut_tile_trips;
 } policy = {
     /* This is the block for teams of up to a warp, and for every team between offsets. */
@@ -27,6 +28,7 @@ static const struct {
     /* A team takes a row or a mean segment in up to this many. Joining a team's summaries costs as
      * much as a few trips, and the last trip is half empty on average. */
     .row_trips = 5,
+    .softmax_trips = 3, /* Fewer rows at once stay in L1 for their second read. */
     .cut_trips = 2,
     .sector_bytes = 32, /* Even so, its loads should fill sectors. */
     /* Shorter rows, and segments of a shorter mean, are read an element at a time. */
@@ -103,7 +105,9 @@ static int64_t trip_length(const planner *self, int64_t team) {
 static int64_t choose_team(const planner *self) {
     const summary_problem *problem = self->problem;
     int64_t length = mean_length(problem), team = self->lanes;
-    int64_t trips = is_cut(problem) ? policy.cut_trips : policy.row_trips;
+    int64_t trips = is_cut(problem)                     ? policy.cut_trips
+                    : problem->output == SUMMARY_RESULT ? policy.row_trips
+                                                        : policy.softmax_trips;
     int64_t filling = rfi_min(policy.sector_bytes, length * problem->x.planes.size);
     while (team < (is_cut(problem) ? policy.threads : SUMMARY_MOST_THREADS) &&
            (trips * trip_length(self, team) < length ||

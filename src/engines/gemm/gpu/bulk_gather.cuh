@@ -27,12 +27,15 @@ RFI_INLINE void produce_by_gathering(bulk_block *self, const rfi_encoded_tensor_
             int32_t at = k_block * GEMM_BULK_BLOCK_K + 8 * vector;
             const gemm_group *whole = &self->problem->whole;
             const char *from = pinned(whole->a.first + 2 * (int64_t)at);
-            uint32_t to = pinned_word(shared_address(current_stage(self)) + self->columns * ROW_BYTES + swizzled_offset(row, vector));
+            uint32_t to = pinned_word(shared_address(current_stage(self)) +
+                                      self->columns * ROW_BYTES + swizzled_offset(row, vector));
             uint32_t stride = pinned_word(whole->a.row_stride);
             bool is_present = at < whole->k;
 #pragma unroll
             for (int32_t i = 0; i < self->rows; i += ROWS_AT_ONCE)
-                cp_async_or_zeros_if(i < rows, to + i * ROW_BYTES, from + (uint64_t)sources[i / ROWS_AT_ONCE] * stride, is_present);
+                cp_async_or_zeros_if(i < rows, to + i * ROW_BYTES,
+                                     from + (uint64_t)sources[i / ROWS_AT_ONCE] * stride,
+                                     is_present);
             cp_async_arrive(full_barrier(&self->place));
         }
     }

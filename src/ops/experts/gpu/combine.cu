@@ -10,27 +10,32 @@ enum { IN_FLIGHT = 8 };
 
 /* Adds up to 32 pairs, from `first` on. One without an expert has no result, and its weight may be
  * anything. */
-RFI_INLINE void add_pairs(rfi_type type, rfi_type weights_type, const mixture_problem *problem, int64_t token,
-                          int64_t column, uint32_t first, uint64_t *sums, rfi_fault *fault) {
+RFI_INLINE void add_pairs(rfi_type type, rfi_type weights_type, const mixture_problem *problem,
+                          int64_t token, int64_t column, uint32_t first, uint64_t *sums,
+                          rfi_fault *fault) {
     const rfi_type work = rfi_work_type_of(type);
     const int32_t count = 16 / rfi_size_of(type);
     const gemm_group *whole = &problem->from_experts.whole;
     uint32_t k = problem->from_experts.choices.k, slot = min(first + lane_index(), k - 1);
     uint64_t weight = weight_of_pair(weights_type, work, problem, token, slot);
-    uint32_t left = __ballot_sync(ALL_LANES, has_expert(problem, token, slot, fault) && first + lane_index() < k);
-    const char *result = whole->out.first + (token * k + first) * whole->out.row_stride + column * rfi_size_of(type);
+    uint32_t left = __ballot_sync(ALL_LANES, has_expert(problem, token, slot, fault) &&
+                                                 first + lane_index() < k);
+    const char *result =
+        whole->out.first + (token * k + first) * whole->out.row_stride + column * rfi_size_of(type);
     RFI_ROLLED
     for (uint32_t owner = 0; left; left >>= IN_FLIGHT, owner += IN_FLIGHT) {
         pack results[IN_FLIGHT] = {};
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++, result += whole->out.row_stride)
-            load_pack_if((left >> i & 1) && column < whole->columns, rfi_size_of(type), count, result, &results[i]);
+            load_pack_if((left >> i & 1) && column < whole->columns, rfi_size_of(type), count,
+                         result, &results[i]);
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++) {
             uint64_t factor = from_lane(work == RFI_FLOAT64, weight, owner + i);
 #pragma unroll
             for (int32_t item = 0; item < count; item++)
-                sums[item] = rfi_multiply_add(work, left >> i & 1 ? factor : 0, real_in(type, work, &results[i], item), sums[item]);
+                sums[item] = rfi_multiply_add(work, left >> i & 1 ? factor : 0,
+                                              real_in(type, work, &results[i], item), sums[item]);
         }
     }
 }

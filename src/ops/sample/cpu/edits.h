@@ -5,6 +5,17 @@
 #include "ops/sample/cpu/weights.h"
 #include "ops/sample/edits.h"
 
+static uint64_t job_setting(const sample_job *job, int32_t setting, int64_t row) {
+    return read_setting(&job->problem.rows, &job->settings[setting], row);
+}
+
+static row_edits read_edits(const sample_job *job, int64_t row, rfi_fault *fault) {
+    uint64_t values[JOB_SETTINGS];
+    for (int32_t setting = 0; setting < JOB_SETTINGS; setting++)
+        values[setting] = job_setting(job, setting, row);
+    return make_edits(job, row, values, fault);
+}
+
 static rfi_fault check_tokens(const sample_job *job, const row_list *list, int32_t rule,
                               int64_t row) {
     rfi_line tokens = rfi_line_of(&job->problem.rows, &list->tensor, row, 0);

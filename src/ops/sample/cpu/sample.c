@@ -35,7 +35,8 @@ static rfi_fault read_rule(const sample_job *given, int64_t row, sample_rule *ru
             return setting_fault(setting, row, reals[setting]);
     }
     if (given->has_seeds)
-        reals[SAMPLE_UNIFORM] = read_seeded_uniform(given, row);
+        reals[SAMPLE_UNIFORM] =
+            seeded_uniform(job_setting(given, JOB_SEED, row), job_setting(given, JOB_STEP, row));
     *rule = make_rule(reals, read_top_k(problem, row), problem->length);
     return (rfi_fault){RFI_FAULT_NONE, 0, 0};
 }

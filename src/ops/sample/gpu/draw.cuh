@@ -36,6 +36,7 @@ RFI_INLINE void edit_again(rfi_type type, sample_block *self, const ranked_row *
     if (warp_index() == 0) {
         start_ring(rfi_size_of(self->stored), &self->tiles, &row->elements, number,
                    tile_count(type, row));
+        ask_for_grammar(self, row, self->tiles.first);
         next_logits(type, self, row);
         end_tile(self, row);
     }

@@ -1,8 +1,8 @@
 /* A row's logits are never written, so a warp edits each tile on its way through shared memory.
  *
  * It widens the tile into a copy of its own, with -inf for what the grammar forbids. Biases are
- * few, so it looks through all of them. A history is long, so the block first sorts that by tile,
- * and the warp counts only its tile's entries. */
+ * few, so in a tile that has any it looks through all of them. A history is long, so the block
+ * first sorts that by tile, and the warp counts only its tile's entries. */
 #pragma once
 
 #include "ops/sample/gpu/state.cuh"
@@ -14,6 +14,11 @@ enum { IS_GENERATED = 1 << 15 };
 /* Entry t says where tile t's part of the sorted history ends. */
 RFI_INLINE uint32_t *history_ends(const sample_block *self) {
     return (uint32_t *)(self->shared + self->settings->ends_offset);
+}
+
+/* Bit t says whether tile t has a bias. */
+RFI_INLINE uint32_t *biased_tiles(rfi_type type, const sample_block *self, const ranked_row *row) {
+    return history_ends(self) + tile_count(type, row);
 }
 
 RFI_INLINE uint16_t *sorted_history(const sample_block *self) {
@@ -32,11 +37,24 @@ RFI_INLINE uint32_t *own_tallies(rfi_type type, const sample_block *self) {
     return (uint32_t *)(copy_of_warp(type, self, warp_index()) + rfi_tile_bytes(type));
 }
 
-/* This touches no global memory. A barrier must follow. */
-RFI_INLINE void prepare_edits(rfi_type type, const sample_block *self, const ranked_row *row) {
+RFI_INLINE void prefetch_list(const sample_block *self, const row_list *list, int64_t row) {
+    enum { APART = 16 }; /* So many of the widest entries fill a line. */
+    rfi_line line = rfi_line_of(&self->problem->rows, &list->tensor, row, 0);
     RFI_ROLLED
-    for (uint32_t i = threadIdx.x; i < tile_count(type, row); i += blockDim.x)
-        history_ends(self)[i] = 0;
+    for (uint32_t at = threadIdx.x * APART; at < min(list->length, SAMPLE_SHARED_HISTORY);
+         at += blockDim.x * APART)
+        prefetch_line(rfi_at(line, at));
+}
+
+/* This reads no global memory, but prefetches the lists into L2. A barrier must follow. */
+RFI_INLINE void prepare_edits(rfi_type type, const sample_block *self, const ranked_row *row,
+                              int64_t number) {
+    prefetch_list(self, &self->edits->history, number);
+    prefetch_list(self, &self->edits->allowed, number);
+    prefetch_list(self, &self->edits->bias_tokens, number);
+    RFI_ROLLED
+    for (uint32_t i = threadIdx.x; i <= tile_count(type, row) * 33 / 32; i += blockDim.x)
+        history_ends(self)[i] = 0; /* The bits of biased_tiles follow the ends. */
 #pragma unroll
     for (uint32_t i = 0; i < tile_elements(type) / 4; i += WARP_SIZE)
         ((uint4 *)own_tallies(type, self))[i + lane_index()] = {};
@@ -65,7 +83,8 @@ RFI_INLINE void load_tokens(const sample_block *self, const row_list *list, int3
         report_fault(self->context, fault);
 }
 
-/* Checks both lists of tokens, and counts the history's by tile. A barrier must follow. */
+/* Checks both lists of tokens, counts the history's by tile, and marks the biases' tiles. A barrier
+ * must follow. */
 RFI_INLINE void count_history(rfi_type type, const sample_block *self, const ranked_row *row) {
     const row_list *history = &self->edits->history, *biases = &self->edits->bias_tokens;
     int32_t tokens[TOKENS_IN_FLIGHT];
@@ -82,8 +101,15 @@ RFI_INLINE void count_history(rfi_type type, const sample_block *self, const ran
     /* The last threads take the biases, since the first have the row's settings to read. */
     RFI_ROLLED
     for (uint32_t at = blockDim.x - 1 - threadIdx.x; at < biases->length;
-         at += TOKENS_IN_FLIGHT * blockDim.x)
+         at += TOKENS_IN_FLIGHT * blockDim.x) {
         load_tokens(self, biases, SAMPLE_FAULT_BIAS_TOKEN, at, tokens);
+#pragma unroll
+        for (uint32_t i = 0; i < TOKENS_IN_FLIGHT; i++) {
+            uint32_t number = (row->elements.begin + tokens[i]) / tile_elements(type);
+            if (tokens[i] >= 0)
+                atomicOr(biased_tiles(type, self, row) + number / 32, 1u << number % 32);
+        }
+    }
 }
 
 /* Finishes the counting sort that count_history began, and ends with a barrier. */
@@ -121,15 +147,15 @@ RFI_INLINE void sort_history(rfi_type type, const sample_block *self, const rank
     __syncthreads();
 }
 
-/* Lane w gets the grammar's bits for the 32 tokens from `first + 32 * w` on. A row's first tile may
- * start before its first token. */
-RFI_INLINE uint32_t load_allowed(const sample_block *self, int32_t first) {
-    const row_edits *own = &self->state->edits;
-    uint32_t word = (first >> 5) + lane_index();
-    return __funnelshift_r(allowed_word(self->edits, own, word),
-                           allowed_word(self->edits, own, word + 1), first);
+/* Starts to load the grammar's words for the tile at element `first`, a lane each. A row's first
+ * tile may start before its first token. */
+RFI_INLINE void ask_for_grammar(sample_block *self, const ranked_row *row, uint32_t first) {
+    if (self->edits)
+        self->grammar = allowed_word(self->edits, &self->state->edits,
+                                     ((int32_t)(first - row->elements.begin) >> 5) + lane_index());
 }
 
+/* Lane w of `allowed` has the bits of the tile's elements from 32 * w on. */
 RFI_INLINE bool is_allowed_in_tile(uint32_t allowed, uint32_t offset) {
     return __shfl_sync(ALL_LANES, allowed, offset / 32) >> offset % 32 & 1;
 }
@@ -180,15 +206,10 @@ RFI_INLINE void add_biases(rfi_type type, const sample_block *self, tile raw, in
     }
 }
 
-/* The lanes tally the tile's entries. Whichever then takes a token's tally away applies it. */
-RFI_INLINE void penalise(rfi_type type, const sample_block *self, uint32_t number, uint32_t allowed,
-                         char *copy) {
-    const uint16_t *entries = sorted_history(self);
-    uint32_t *tallies = own_tallies(type, self);
-    uint32_t begin = number ? history_ends(self)[number - 1] : 0;
-    uint32_t end = min(history_ends(self)[number], self->edits->history.length);
-    RFI_ROLLED
-    for (uint32_t i = begin + lane_index(); i < end; i += WARP_SIZE) {
+RFI_INLINE void tally_history(rfi_type type, const uint16_t *entries, uint32_t count,
+                              uint32_t *tallies) {
+#pragma unroll 4
+    for (uint32_t i = lane_index(); i < count; i += WARP_SIZE) {
         uint32_t entry = entries[i], *tally = &tallies[entry % tile_elements(type)];
         if (entry & IS_GENERATED)
             atomicAdd(tally, 1);
@@ -196,15 +217,43 @@ RFI_INLINE void penalise(rfi_type type, const sample_block *self, uint32_t numbe
             atomicOr(tally, IN_HISTORY);
     }
     __syncwarp();
+}
+
+/* The lanes tally the tile's entries, and whichever then takes a token's tally away applies it.
+ * They go by the entries, or by the elements if those are fewer, as they are among a vocabulary's
+ * commonest. */
+RFI_INLINE void penalise(rfi_type type, const sample_block *self, uint32_t number, uint32_t allowed,
+                         char *copy) {
+    enum { BATCH = 4 };
+    const int32_t size = rfi_size_of(type);
+    uint32_t *tallies = own_tallies(type, self),
+             begin = number ? history_ends(self)[number - 1] : 0;
+    uint32_t count =
+        max(min(history_ends(self)[number], self->edits->history.length), begin) - begin;
+    const uint16_t *entries = sorted_history(self) + begin;
+    tally_history(type, entries, count, tallies);
     RFI_ROLLED
-    for (uint32_t i = begin + lane_index(); i - lane_index() < end; i += WARP_SIZE) {
-        uint32_t offset = i < end ? entries[i] % tile_elements(type) : 0;
-        uint32_t tally = i < end ? atomicExch(&tallies[offset], 0) : 0;
-        char *logit = copy + offset * rfi_size_of(type);
-        if (is_allowed_in_tile(allowed, offset) && tally)
-            rfi_store_bits(rfi_size_of(type), logit,
-                           penalised(type, &self->state->edits, tally & ~IN_HISTORY,
-                                     rfi_load_bits(rfi_size_of(type), logit)));
+    for (uint32_t first = 0; first < min(count, tile_elements(type)); first += BATCH * WARP_SIZE) {
+        uint32_t offsets[BATCH], taken[BATCH];
+#pragma unroll
+        for (uint32_t i = 0, at = first + lane_index(); i < BATCH; i++, at += WARP_SIZE)
+            offsets[i] = count >= tile_elements(type)
+                             ? at
+                             : entries[min(at, count - 1)] % tile_elements(type);
+#pragma unroll
+        for (uint32_t i = 0, at = first + lane_index(); i < BATCH; i++, at += WARP_SIZE)
+            taken[i] = at < count ? atomicExch(&tallies[offsets[i]], 0) : 0;
+#pragma unroll
+        for (uint32_t i = 0; i < BATCH; i++)
+            taken[i] = is_allowed_in_tile(allowed, offsets[i]) ? taken[i] : 0;
+#pragma unroll
+        for (uint32_t i = 0; i < BATCH; i++) {
+            char *logit = copy + offsets[i] * size;
+            if (taken[i])
+                rfi_store_bits(size, logit,
+                               penalised(type, &self->state->edits, taken[i] & ~IN_HISTORY,
+                                         rfi_load_bits(size, logit)));
+        }
     }
     __syncwarp();
 }
@@ -213,17 +262,20 @@ RFI_INLINE bool has_history(const sample_block *self) {
     return self->edits->history.length > 0 && has_penalties(&self->state->edits);
 }
 
-/* Waits for the warp's next tile, and returns its copy. The grammar is asked for before the wait.
- */
-RFI_INLINE tile next_edited_tile(rfi_type type, const sample_block *self, const ranked_row *row) {
+/* Waits for the warp's next tile, and returns its copy. */
+RFI_INLINE tile next_edited_tile(rfi_type type, sample_block *self, const ranked_row *row) {
     int32_t first = self->tiles.first - row->elements.begin;
-    uint32_t allowed = self->edits ? load_allowed(self, first) : UINT32_MAX;
+    uint32_t number = self->tiles.first / tile_elements(type), allowed = UINT32_MAX;
+    if (self->edits)
+        allowed =
+            __funnelshift_r(self->grammar, __shfl_down_sync(ALL_LANES, self->grammar, 1), first);
+    ask_for_grammar(self, row, self->tiles.first + self->tiles.stride);
     tile raw = next_tile(self->stored, &self->tiles, row);
     char *copy = copy_of_warp(type, self, warp_index());
     widen_tile(type, self->stored, raw, allowed, copy);
-    if (self->edits)
+    if (self->edits && biased_tiles(type, self, row)[number / 32] >> number % 32 & 1)
         add_biases(type, self, raw, first, allowed, copy);
     if (self->edits && has_history(self))
-        penalise(type, self, raw.first / tile_elements(type), allowed, copy);
+        penalise(type, self, number, allowed, copy);
     return {copy, raw.first};
 }

@@ -3,35 +3,10 @@
  * calls these functions, because they have barriers. */
 #pragma once
 
-#include "ops/sample/gpu/draw.cuh"
+#include "ops/sample/gpu/few.cuh"
 
 /* No row needs this many passes. The limit ends a call whose logits are being overwritten. */
 enum { MOST_TRIES = 100 };
-
-/* Sorts a list of at most FEW_TOKENS, much faster than select_best. For each token, a warp counts
- * the better ones. The function has barriers. */
-RFI_INLINE void sort_few(bool wide, rank_list list, uint32_t count) {
-    rank mine[FEW_TOKENS / WARP_SIZE];
-    uint32_t lane = lane_index_here(), index = lane * warp_count() + threadIdx.x / WARP_SIZE;
-#pragma unroll
-    for (uint32_t i = 0; i < RFI_COUNT(mine); i++)
-        mine[i] =
-            i * WARP_SIZE + lane < count ? load_rank(wide, list, i * WARP_SIZE + lane) : NO_RANK;
-    rank token = index < count ? load_rank(wide, list, index) : NO_RANK;
-    __syncthreads();
-    RFI_ROLLED
-    for (uint32_t owner = 0; owner * warp_count() + threadIdx.x / WARP_SIZE < count; owner++) {
-        rank theirs = shuffle_rank(wide, token, owner);
-        uint32_t better = 0;
-#pragma unroll
-        for (uint32_t i = 0; i < RFI_COUNT(mine); i++)
-            better = count_if_better(wide, better, mine[i], theirs);
-        uint32_t place = warp_fold(RFI_OP_SUM, better);
-        if (lane == owner)
-            store_rank(wide, list, place, token);
-    }
-    __syncthreads();
-}
 
 /* Estimates how many tokens top_p keeps, after its cut fell outside the window. It takes a Newton
  * step, with the window's mean weight for the slope. Every fourth try bisects, which bounds the
@@ -84,7 +59,7 @@ RFI_INLINE conclusion cut_likely_best(rfi_type type, const sample_block *self) {
     uint32_t k = state->rule.top_k;
     if (!list_holds(self, k))
         return another_pass(SURVEY, 0, 0);
-    select_best(is_wide(type), own_memory(self), state->tally.listed, k, true);
+    sort_best(is_wide(type), own_memory(self), state->tally.listed, k);
     uint64_t best = logit_of(type, load_rank(is_wide(type), own_list(self), 0));
     if (!can_draw(work, best))
         return no_token(best);
@@ -96,6 +71,8 @@ RFI_INLINE conclusion cut_likely_best(rfi_type type, const sample_block *self) {
         state->scale = listed.scale;
     if (state->rule.top_p >= 1)
         return keep(k, 0, best);
+    if (k <= FEW_BEST)
+        return keep(nucleus_of_few(type, self, listed.scale, k), 0, best);
     item_run weights = scan_items(type, self, listed, 0, k);
     uint64_t nucleus = nucleus_weight(state->rule.top_p, weights.sums.total);
     return keep(find_crossing(type, self, listed, weights, k, nucleus).index + 1, 0, best);
@@ -127,7 +104,7 @@ RFI_INLINE conclusion cut_window(rfi_type type, int32_t step, const sample_block
     if (!list_holds(self, kept) || (step == CUT_TOP_K && kept == 0))
         return another_pass(step, state->guesses[step].wanted, best);
     if (tally->listed <= FEW_TOKENS)
-        sort_few(is_wide(type), own_list(self), tally->listed);
+        sort_few(is_wide(type), own_list(self), own_list(self), tally->listed);
     else
         select_best(is_wide(type), own_memory(self), tally->listed, kept, true);
     if (state->rule.top_p >= 1)

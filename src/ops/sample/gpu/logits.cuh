@@ -11,13 +11,14 @@
 
 RFI_INLINE void begin_pass(sample_block *self, const ranked_row *row) {
     start_pass(self->stored, &self->group, &self->tiles, row);
+    ask_for_grammar(self, row, self->tiles.first);
 }
 
 RFI_INLINE bool has_tile(const sample_block *self, const ranked_row *row) {
     return ring_has_tile(&self->tiles, &row->elements);
 }
 
-RFI_INLINE tile next_logits(rfi_type type, const sample_block *self, const ranked_row *row) {
+RFI_INLINE tile next_logits(rfi_type type, sample_block *self, const ranked_row *row) {
     return self->edits || self->stored != type ? next_edited_tile(type, self, row)
                                                : next_tile(type, &self->tiles, row);
 }

@@ -115,6 +115,7 @@ typedef struct sample_block {
     char *shared;
     team group;
     ring tiles;
+    uint32_t grammar; /* This is the lane's word for the warp's next tile. */
 } sample_block;
 
 /* Each step fetches the row afresh. Otherwise the compiler keeps what it has worked out from the

@@ -5,70 +5,9 @@
  * near the cut. After each pass the leader either draws the token or gives the team its next state.
  * state.cuh lists the states. */
 #include "ops/sample/gpu/leader.cuh"
+#include "ops/sample/gpu/open.cuh"
 #include "ops/sample/gpu/passes.cuh"
 #include "ops/sample/gpu/survey.cuh"
-
-RFI_INLINE const sample_job *job_of(const sample_block *self) {
-    return (const sample_job *)self->problem;
-}
-
-/* The first warp calls this, and a lane reads each setting. Returns whether all are allowed. */
-RFI_INLINE bool read_rule(int32_t form, const sample_block *self, int64_t row) {
-    const sample_problem *problem = self->problem;
-    int32_t setting = lane_index() % SAMPLE_REALS;
-    float mine = read_real(problem, setting, row), reals[SAMPLE_REALS];
-    int64_t top_k = read_top_k(problem, row);
-    uint32_t refused = __ballot_sync(ALL_LANES, !is_allowed(setting, mine));
-    if (lane_index() + 1 == __ffs(refused) && is_leader(&self->group))
-        report_fault(self->context, setting_fault(setting, row, mine));
-#pragma unroll
-    for (int32_t i = 0; i < SAMPLE_REALS; i++)
-        reals[i] = __shfl_sync(ALL_LANES, mine, i);
-    if (form != SAMPLE_PLAIN && job_of(self)->has_seeds)
-        reals[SAMPLE_UNIFORM] = read_seeded_uniform(job_of(self), row);
-    if (lane_index() == 0)
-        self->state->rule = make_rule(reals, top_k, problem->length);
-    return !refused;
-}
-
-/* One thread calls this. It returns whether the penalties are allowed. */
-RFI_INLINE bool read_row_edits(const sample_block *self, int64_t row) {
-    rfi_fault fault = {};
-    self->state->edits = read_edits(job_of(self), row, &fault);
-    if (fault.rule != RFI_FAULT_NONE && is_leader(&self->group))
-        report_fault(self->context, fault);
-    return fault.rule == RFI_FAULT_NONE;
-}
-
-RFI_INLINE int32_t first_step(const sample_block *self) {
-    uint32_t top_k = self->state->rule.top_k, length = self->problem->length;
-    return length == 0                                              ? FINISHED
-           : top_k < length && top_k <= self->settings->most_listed ? LIST_TOP_K
-                                                                    : SURVEY;
-}
-
-/* Reads the row's rule and edits, sets the first state, and ends with a barrier. */
-RFI_INLINE void open_row(rfi_type type, int32_t form, const sample_block *self, int64_t number) {
-    block_state *state = self->state;
-    bool is_sound = threadIdx.x >= WARP_SIZE || read_rule(form, self, number);
-    if (threadIdx.x == 0) {
-        state->next = {is_sound ? first_step(self) : FINISHED, 0,
-                       rfi_types[rfi_work_type_of(type)].lowest};
-        state->fewest = 1, state->most = state->rule.top_k;
-    }
-    if (!self->edits)
-        return __syncthreads();
-    ranked_row row = own_row(self);
-    is_sound = threadIdx.x != WARP_SIZE || read_row_edits(self, number);
-    count_history(type, self, &row);
-    if (!__syncthreads_and(is_sound)) {
-        if (threadIdx.x == 0)
-            state->next.step = FINISHED;
-        __syncthreads();
-    } else if (has_history(self)) {
-        sort_history(type, self, &row);
-    }
-}
 
 /* The leader readies the tally and the ring for another pass, and gives the team its next state. */
 RFI_INLINE void announce(sample_block *self, next_state next) {
@@ -177,7 +116,7 @@ RFI_INLINE void prepare_team(rfi_type type, sample_block *self, int64_t number) 
     for (uint32_t i = threadIdx.x; i < tile_count(type, &row); i += blockDim.x)
         tile_weights(self)[i] = make_uint2(0, 0);
     if (self->edits)
-        prepare_edits(type, self, &row);
+        prepare_edits(type, self, &row, number);
     if (threadIdx.x == 0) {
         state->row_number = number, state->logits = row.elements, state->ties = row.ties;
         state->tally = {}, state->token = -1, state->tries = 0;
