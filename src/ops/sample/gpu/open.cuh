@@ -58,18 +58,20 @@ RFI_INLINE void open_row(rfi_type type, int32_t form, const sample_block *self, 
                        rfi_types[rfi_work_type_of(type)].lowest};
         state->fewest = 1, state->most = state->rule.top_k;
     }
-    if (form == SAMPLE_PLAIN)
-        return __syncthreads();
-
     float uniform = 0;
-    ranked_row row = own_row(self);
-    is_sound = threadIdx.x / WARP_SIZE != 1 || read_job(self, number, &uniform);
-    if (self->edits)
+    bool reads_job = form != SAMPLE_PLAIN && warp_index() == 1;
+    is_sound = !reads_job || read_job(self, number, &uniform);
+    ranked_row row = {};
+    if (self->edits) {
+        row = own_row(self);
         count_history(type, self, &row);
-    is_sound = __syncthreads_and(is_sound);
-    if (threadIdx.x == WARP_SIZE && job_of(self)->has_seeds)
+        is_sound = __syncthreads_and(is_sound);
+    } else {
+        __syncthreads();
+    }
+    if (reads_job && lane_index() == 0 && job_of(self)->has_seeds)
         state->rule.uniform = uniform; /* Several barriers come before the draw. */
-    if (!is_sound) {
+    if (self->edits && !is_sound) {
         if (threadIdx.x == 0)
             state->next.step = FINISHED;
         __syncthreads();

@@ -77,14 +77,14 @@ RFI_INLINE uint64_t pad_and_sum_padding(rfi_type type, const ranked_row *row, ti
 RFI_INLINE void sum_around_window(rfi_type type, sample_block *self, ranked_row row,
                                   rank_range window) {
     block_state *state = self->state;
-    if (!state->next.is_started)
-        begin_pass(self, &row);
     if (threadIdx.x == 0) {
         state->scale =
             make_exp_scale(rfi_work_type_of(type), state->next.best, state->rule.temperature);
         state->reaching = make_filter(type, &row, window.worst);
         state->exceeding = make_filter(type, &row, window.best + 1);
     }
+    if (!state->next.is_started)
+        begin_pass(self, &row);
     __syncthreads();
     uint64_t total = 0, above_weight = 0;
     uint32_t above_count = 0;
