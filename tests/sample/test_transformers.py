@@ -108,7 +108,7 @@ def test_biases_and_repetition_are_those_of_its_processors(unforced_backend):
             transformers.RepetitionPenaltyLogitsProcessor(1.7),
         ]
     )
-    processed = processors(torch.tensor(history), torch.tensor(logits)).numpy()
+    processed = processors(torch.tensor(history), torch.tensor(logits)).numpy().copy()
     edits = {"bias_tokens": np.array([*biases]), "bias_values": np.float32([*biases.values()])}
     uniform = rng.random(200)
     found = draw(

@@ -23,7 +23,7 @@ typedef struct block_policy {
 } block_policy;
 
 static const struct {
-    int32_t min_part_bytes, samples, max_stride, crowded_prefetch_bytes;
+    int32_t min_part_bytes, samples, max_stride, prefetch_bytes;
     block_policy classes[4];
 } policy = {
     /* Each block of a cluster gets at least this much of the row. */
@@ -31,8 +31,9 @@ static const struct {
     /* A sample aims at this many logits, and takes at least one in every `max_stride`. */
     .samples = 1536,
     .max_stride = 256,
-    /* A block prefetches this much of its row where the blocks outnumber the multiprocessors. */
-    .crowded_prefetch_bytes = 64 << 10,
+    /* A block prefetches this much of its row where the blocks outnumber the multiprocessors,
+     * or have edits to prepare first. */
+    .prefetch_bytes = 64 << 10,
     .classes =
         {
             {.length = 1 << 12, .threads = 128, .stages = 1, .capacity = 1024},
@@ -124,12 +125,11 @@ static uint32_t most_listed(int64_t length, block_policy shape, int64_t draws) {
 }
 
 static sample_settings make_settings(const sample_problem *problem, block_policy shape,
-                                     const overrides *forced, bool is_crowded) {
+                                     const overrides *forced, bool prefetches) {
     int64_t stride = rfi_clamp(problem->length / policy.samples, 2, policy.max_stride);
     stride = rfi_or_else(forced->stride, stride);
     int64_t draws = rfi_max(rfi_divide_up(problem->length, shape.threads * stride), 1);
-    int64_t prefetch =
-        rfi_or_else(forced->prefetch_bytes, is_crowded ? policy.crowded_prefetch_bytes : 0);
+    int64_t prefetch = rfi_or_else(forced->prefetch_bytes, prefetches ? policy.prefetch_bytes : 0);
     return (sample_settings){.stages = (uint32_t)shape.stages,
                              .capacity = (uint32_t)shape.capacity,
                              .draws = (uint32_t)draws,
@@ -174,7 +174,8 @@ rf_status rfi_plan_sample(const void *untyped, const rfi_gpu_facts *gpu, const c
                         "logits must have shorter rows to be edited on sm_%d, got %u", gpu->arch,
                         problem->length);
     sample_settings settings =
-        make_settings(problem, shape, &forced, rows > gpu->multiprocessors / blocks);
+        make_settings(problem, shape, &forced,
+                      rows > gpu->multiprocessors / blocks || job->form == SAMPLE_EDITED);
     rfi_variant variant = {
         &team_kernel, {problem->type, blocks > 1 ? RFI_TEAM_CLUSTER : RFI_TEAM_BLOCK, job->form}};
     int64_t shared_bytes = lay_out(job, shape, &settings), history = job->edits.history.length;

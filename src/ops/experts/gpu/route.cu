@@ -2,6 +2,7 @@
  * and clears those of the runs that take no part. The k-th best of its lanes' maxima is then a
  * bound that few experts reach, and each of those finds its rank by counting the better ones. */
 #include "cuda/device/kernel.cuh"
+#include "cuda/device/vector.cuh"
 #include "engines/select/gpu/rank.cuh"
 #include "ops/experts/route_params.h"
 
@@ -225,7 +226,6 @@ route_warps(PARAMETER route_problem problem, uint32_t rows_per_warp,
     rfi_line bias = {problem.bias.first,
                      SPEC_PLAIN ? rfi_size_of(rfi_max(spec.bias, 0)) : problem.bias.step};
     hurry_next_kernel();
-    prefetch_parameter(&problem, sizeof problem);
     wait_for_previous_kernel();
     let_next_kernel_start();
     RFI_ROLLED
@@ -235,6 +235,9 @@ route_warps(PARAMETER route_problem problem, uint32_t rows_per_warp,
         rfi_line weights = {rfi_row_address(rows, &problem.weights, row), problem.weights.step};
         rfi_line experts = {rfi_row_address(rows, &problem.experts, row), problem.experts.step,
                             problem.experts.size};
+        if (SPEC_PLAIN && left > 1)
+            prefetch_lines(logits.first + problem.logits.row_stride[0],
+                           spec.experts * rfi_size_of(spec.type));
         route_row(spec, &problem, logits, bias, weights, experts);
     }
 }

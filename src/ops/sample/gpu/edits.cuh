@@ -206,55 +206,62 @@ RFI_INLINE void add_biases(rfi_type type, const sample_block *self, tile raw, in
     }
 }
 
-RFI_INLINE void tally_history(rfi_type type, const uint16_t *entries, uint32_t count,
-                              uint32_t *tallies) {
-#pragma unroll 4
-    for (uint32_t i = lane_index(); i < count; i += WARP_SIZE) {
-        uint32_t entry = entries[i], *tally = &tallies[entry % tile_elements(type)];
-        if (entry & IS_GENERATED)
-            atomicAdd(tally, 1);
-        else
-            atomicOr(tally, IN_HISTORY);
-    }
-    __syncwarp();
+RFI_INLINE void penalise_at(rfi_type type, const sample_block *self, uint32_t count, char *logit) {
+    const int32_t size = rfi_size_of(type);
+    rfi_store_bits(size, logit,
+                   penalised(type, &self->state->edits, count, rfi_load_bits(size, logit)));
 }
 
-/* The lanes tally the tile's entries, and whichever then takes a token's tally away applies it.
- * They go by the entries, or by the elements if those are fewer, as they are among a vocabulary's
- * commonest. */
-RFI_INLINE void penalise(rfi_type type, const sample_block *self, uint32_t number, uint32_t allowed,
-                         char *copy) {
-    enum { BATCH = 4 };
-    const int32_t size = rfi_size_of(type);
-    uint32_t *tallies = own_tallies(type, self),
-             begin = number ? history_ends(self)[number - 1] : 0;
-    uint32_t count =
-        max(min(history_ends(self)[number], self->edits->history.length), begin) - begin;
-    const uint16_t *entries = sorted_history(self) + begin;
-    tally_history(type, entries, count, tallies);
+/* Most tiles have an entry for each lane at most. Of the lanes that have one token, the last
+ * applies it. */
+RFI_INLINE void penalise_few(rfi_type type, const sample_block *self, const uint16_t *entries,
+                             uint32_t count, uint32_t allowed, char *copy) {
+    uint32_t entry = entries[min(lane_index(), count - 1)], offset = entry % tile_elements(type);
+    uint32_t alike = __match_any_sync(ALL_LANES, offset);
+    uint32_t generated = __ballot_sync(ALL_LANES, lane_index() < count && (entry & IS_GENERATED));
+    if (is_allowed_in_tile(allowed, offset) && !(alike & lanes_after()))
+        penalise_at(type, self, __popc(alike & generated), copy + offset * rfi_size_of(type));
+}
+
+/* A vocabulary's commonest tokens lie together. The lanes tally such a tile's entries, and then go
+ * through its elements. */
+RFI_INLINE void penalise_many(rfi_type type, const sample_block *self, const uint16_t *entries,
+                              uint32_t count, uint32_t allowed, char *copy) {
+    enum { IN_FLIGHT = 4 };
+    uint32_t *tallies = own_tallies(type, self);
     RFI_ROLLED
-    for (uint32_t first = 0; first < min(count, tile_elements(type)); first += BATCH * WARP_SIZE) {
-        uint32_t offsets[BATCH], taken[BATCH];
+    for (uint32_t first = lane_index(); first - lane_index() < count;
+         first += IN_FLIGHT * WARP_SIZE) {
+        uint32_t loaded[IN_FLIGHT];
 #pragma unroll
-        for (uint32_t i = 0, at = first + lane_index(); i < BATCH; i++, at += WARP_SIZE)
-            offsets[i] = count >= tile_elements(type)
-                             ? at
-                             : entries[min(at, count - 1)] % tile_elements(type);
+        for (uint32_t i = 0; i < IN_FLIGHT; i++)
+            loaded[i] = entries[min(first + i * WARP_SIZE, count - 1)];
 #pragma unroll
-        for (uint32_t i = 0, at = first + lane_index(); i < BATCH; i++, at += WARP_SIZE)
-            taken[i] = at < count ? atomicExch(&tallies[offsets[i]], 0) : 0;
-#pragma unroll
-        for (uint32_t i = 0; i < BATCH; i++)
-            taken[i] = is_allowed_in_tile(allowed, offsets[i]) ? taken[i] : 0;
-#pragma unroll
-        for (uint32_t i = 0; i < BATCH; i++) {
-            char *logit = copy + offsets[i] * size;
-            if (taken[i])
-                rfi_store_bits(size, logit,
-                               penalised(type, &self->state->edits, taken[i] & ~IN_HISTORY,
-                                         rfi_load_bits(size, logit)));
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            uint32_t *tally = &tallies[loaded[i] % tile_elements(type)];
+            atomicAdd(tally, first + i * WARP_SIZE < count && (loaded[i] & IS_GENERATED));
+            atomicOr(tally, IN_HISTORY);
         }
     }
+    __syncwarp();
+#pragma unroll 2
+    for (uint32_t offset = lane_index(); offset < tile_elements(type); offset += WARP_SIZE) {
+        uint32_t tally = tallies[offset];
+        tallies[offset] = 0;
+        if (is_allowed_in_tile(allowed, offset) && tally)
+            penalise_at(type, self, tally & ~IN_HISTORY, copy + offset * rfi_size_of(type));
+    }
+}
+
+RFI_INLINE void penalise(rfi_type type, const sample_block *self, uint32_t number, uint32_t allowed,
+                         char *copy) {
+    uint32_t begin = number ? history_ends(self)[number - 1] : 0;
+    uint32_t count =
+        max(min(history_ends(self)[number], self->edits->history.length), begin) - begin;
+    if (agreed(count > WARP_SIZE))
+        penalise_many(type, self, sorted_history(self) + begin, count, allowed, copy);
+    else if (agreed(count > 0))
+        penalise_few(type, self, sorted_history(self) + begin, count, allowed, copy);
     __syncwarp();
 }
 

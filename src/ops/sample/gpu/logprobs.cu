@@ -9,7 +9,6 @@ KERNEL(LOGPROBS_THREADS, 4)
 logprobs_finish(PARAMETER logprobs_problem problem, PARAMETER logprobs_settings settings,
                 PARAMETER rfi_context context) {
     int64_t row = block_number() * warp_count() + warp_index();
-    prefetch_parameter(&problem, sizeof problem);
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (row >= problem.best.segments.rows.count)

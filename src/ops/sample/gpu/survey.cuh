@@ -142,31 +142,22 @@ RFI_INLINE row_summary team_summary(bool wide, sample_block *self, row_summary m
     return join_summaries(wide, state->block_summaries, self->group.blocks);
 }
 
-/* Either adds the other blocks' counts in this block's range of the buckets to its own, or writes
- * the sums back to them. The threads take a vector of one block each. */
-RFI_INLINE void exchange_counts(bool gathers, const sample_block *self) {
-    const team *group = &self->group;
-    uint32_t per_block = (blockDim.x + group->blocks - 1) / group->blocks;
-    RFI_ROLLED
-    for (uint32_t item = threadIdx.x; item < (group->blocks - 1) * per_block; item += blockDim.x) {
-        uint32_t other = item / per_block, index = group->block * per_block + item % per_block;
-        uint4 *own = (uint4 *)self->shared + index;
-        uint4 *theirs = (uint4 *)in_block(other + (other >= group->block), own);
-        if (index < blockDim.x && gathers) {
-            uint4 part = *theirs;
-            atomicAdd(&own->x, part.x), atomicAdd(&own->y, part.y);
-            atomicAdd(&own->z, part.z), atomicAdd(&own->w, part.w);
-        } else if (index < blockDim.x) {
-            *theirs = *own;
-        }
-    }
-}
-
-/* This arrives at a team barrier, after which every block has the whole histogram. */
+/* Each block adds up one range of the buckets, writes the sums to all blocks, and arrives at a team
+ * barrier. */
 RFI_INLINE void join_histograms(sample_block *self) {
-    exchange_counts(true, self);
-    __syncthreads();
-    exchange_counts(false, self);
+    uint32_t blocks = self->group.blocks, per_block = (blockDim.x + blocks - 1) / blocks;
+    uint32_t index = self->group.block * per_block + threadIdx.x;
+    if (threadIdx.x < per_block && index < blockDim.x) {
+        uint4 *counts = (uint4 *)self->shared + index, sums = {};
+#pragma unroll 8
+        for (uint32_t block = 0; block < blocks; block++) {
+            uint4 part = *(uint4 *)in_block(block, counts);
+            sums = make_uint4(sums.x + part.x, sums.y + part.y, sums.z + part.z, sums.w + part.w);
+        }
+        RFI_ROLLED
+        for (uint32_t block = 0; block < blocks; block++)
+            *(uint4 *)in_block(block, counts) = sums;
+    }
     team_arrive(&self->group);
 }
 

@@ -110,7 +110,6 @@ logprobs_totals(PARAMETER logprobs_problem problem, PARAMETER logprobs_settings 
     const uint32_t length = batch_length(SPEC_TYPE);
     int64_t warp = block_number() * warp_count() + warp_index(), number = warp;
     int32_t part = divmod(&number, settings.parts);
-    prefetch_parameter(&problem, sizeof problem);
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (number >= problem.best.segments.rows.count)
