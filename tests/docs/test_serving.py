@@ -22,14 +22,16 @@ TYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=st
 def blocks(root):
     text = (root / "docs" / "serving.md").read_text()
     found = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    return dict(zip(["decoder", "capture", "warming", "experts"], found, strict=True))
+    return dict(
+        zip(["decoder", "capture", "warming", "speculation", "experts"], found, strict=True)
+    )
 
 
 @pytest.fixture
 def page(blocks):
-    """The page's decoder and its mixture of experts."""
+    """The page's decoder, its speculation and its mixture of experts."""
     names = {}
-    for name in ("decoder", "experts"):
+    for name in ("decoder", "speculation", "experts"):
         exec(blocks[name], names)
     torch.manual_seed(0)
     return names
@@ -40,7 +42,6 @@ def test_decoder_advances_all_but_an_idle_row(page, device):
     decoder.active[1] = 0
     decoder.counters[1:, 1] = torch.tensor([-1, 0], device=device)
     for _ in range(4):
-        decoder.uniform.uniform_()
         decoder.step()
     rowfold.check()
     assert decoder.counters.tolist() == [[4, 0, 4], [4, -1, 516], [5, 0, 5]]
@@ -61,7 +62,7 @@ def test_replays_decode_as_plain_steps_do(page, blocks, gpu):
         before = [array.clone() for array in state]
         graph.replay()
         replayed = [array.clone() for array in state]
-        draws.add(tuple(decoder.uniform.tolist()))
+        draws.add(tuple(decoder.counters[0].tolist()))
         for array, saved in zip(state, before, strict=True):
             array.copy_(saved)
         decoder.step()
@@ -95,6 +96,37 @@ def test_no_call_loads_a_kernel_after_warming(blocks, device):
     loads = re.compile("compiled in|disk cache hit")
     assert any(map(loads.search, plans)) == (device == "cuda")
     assert not any(map(loads.search, calls))
+
+
+def tiny_model(device):
+    """One attention layer. It can give its last position alone, as a decode step does."""
+    embeddings, qkv = (torch.randn(rows, 128).to(device, torch.bfloat16) for rows in (50, 384))
+
+    def model(tokens, only_last=False):
+        x = rowfold.gather_rows(embeddings, tokens)
+        q, k, v = rowfold.linear(x, qkv / 8).view(1, len(x), 3, 2, 64).unbind(2)
+        attended = rowfold.attention(q[:, -1:] if only_last else q, k, v, causal=True)
+        return rowfold.linear(attended[0].flatten(1), embeddings / 4)
+
+    return model
+
+
+def test_speculation_gives_the_text_of_plain_decoding(page, device):
+    model, settings = tiny_model(device), {"seed": 11, "temperature": 1.5, "top_p": 0.95}
+    plain = tokens = torch.tensor([3, 1, 4], device=device)
+    while len(plain) < 60:
+        token = rowfold.sample(model(plain, only_last=True), step=len(plain) - 1, **settings)
+        plain = torch.cat([plain, token])
+    gains = set()
+    while len(tokens) < 55:
+        draft = plain[len(tokens) :][:4]
+        draft = (draft + (torch.rand(4) < 0.25).to(device)) % 50
+        longer = page["extend"](model, tokens, draft, **settings)
+        gains.add(len(longer) - len(tokens))
+        tokens = longer
+    assert tokens.tolist() == plain[: len(tokens)].tolist()
+    assert {1, 5} <= gains
+    assert len(plain.unique()) > 10
 
 
 def expert_weights(dtype):
@@ -133,7 +165,7 @@ def test_experts_match_a_loop(page, device, dtype, tokens, k):
     weights = expert_weights(dtype)
     for switch in (False, True):
         x = activations(tokens, dtype, switch)
-        found = page["mixture_of_experts"](*(array.to(device) for array in (x, *weights)), k)
+        found = page["expert_layer"](*(array.to(device) for array in (x, *weights)), k)
         assert_as_a_loop_over_experts(found, x, weights, k, switch)
     rowfold.check()
 
@@ -142,7 +174,7 @@ def test_experts_match_a_loop(page, device, dtype, tokens, k):
 def test_captured_experts_follow_new_routing(page, gpu, dtype):
     weights = expert_weights(dtype)
     inputs = [array.to(gpu) for array in (activations(37, dtype, False), *weights)]
-    layer = page["mixture_of_experts"]
+    layer = page["expert_layer"]
     layer(*inputs, 2)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

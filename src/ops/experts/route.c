@@ -109,13 +109,8 @@ rf_status rfi_plan_route(const void *untyped, const rfi_gpu_facts *gpu, const ch
     rfi_variant variant = {&kernel,
                            {spec->type, spec->bias, spec->score, spec->experts, spec->groups,
                             spec->top_groups, spec->k, is_plain}};
-    /* One wave of warps shares the rows evenly, if that gives each only a few. */
-    enum { MOST_ROWS_PER_WARP = 8 };
-    uint32_t each = (uint32_t)rfi_min(
-        rfi_divide_up(problem->rows.count, ROUTE_RESIDENT_WARPS * gpu->multiprocessors),
-        MOST_ROWS_PER_WARP);
-    rfi_add_step(plan, variant, rfi_divide_up(problem->rows.count, warps * each),
-                 (int32_t)warps * 32, &each, sizeof each)
+    rfi_add_step(plan, variant, rfi_divide_up(problem->rows.count, warps), (int32_t)warps * 32,
+                 &warps, sizeof warps)
         ->shared_bytes = (int32_t)(warps * route_warp_bytes(*spec));
     plan->strategy = "warps";
     return RF_OK;

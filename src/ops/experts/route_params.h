@@ -7,7 +7,7 @@
 #include "core/rows.h"
 
 enum { ROUTE_SOFTMAX, ROUTE_SIGMOID }; /* These are rf_score's values. */
-enum { ROUTE_MOST_EXPERTS = 2048, ROUTE_MOST_THREADS = 128, ROUTE_RESIDENT_WARPS = 32 };
+enum { ROUTE_MOST_EXPERTS = 2048, ROUTE_MOST_THREADS = 128 };
 
 /* A sum deals its terms to this many lanes in turn, and then adds neighbouring lanes in a tree. */
 enum { ROUTE_LANES = 32 };

@@ -1,8 +1,7 @@
-/* A warp routes a few tokens, one after another. It keeps a key for each expert in shared memory,
- * and clears those of the runs that take no part. The k-th best of its lanes' maxima is then a
- * bound that few experts reach, and each of those finds its rank by counting the better ones. */
+/* A warp routes one token. It keeps a key for each expert in shared memory, and clears those of the
+ * runs that take no part. The k-th best of its lanes' maxima is then a bound that few experts
+ * reach, and each of those finds its rank by counting the better ones. */
 #include "cuda/device/kernel.cuh"
-#include "cuda/device/vector.cuh"
 #include "engines/select/gpu/rank.cuh"
 #include "ops/experts/route_params.h"
 
@@ -201,43 +200,30 @@ RFI_INLINE void write_choices(route_spec spec, const route_problem *problem, rfi
     }
 }
 
-RFI_INLINE void route_row(route_spec spec, const route_problem *problem, rfi_line logits,
-                          rfi_line bias, rfi_line weights, rfi_line experts) {
+#include "constants.h"
+
+KERNEL(ROUTE_MOST_THREADS, RFI_ARCH == 90 && SPEC_EXPERTS <= 256 ? 12 : 8)
+route_warps(PARAMETER route_problem problem, int64_t warps, PARAMETER rfi_context context) {
+    const route_spec spec = {SPEC_TYPE,   SPEC_BIAS,       SPEC_SCORE, SPEC_EXPERTS,
+                             SPEC_GROUPS, SPEC_TOP_GROUPS, SPEC_K};
+    int64_t row = block_number() * warps + warp_index();
+    const rfi_rows one_dimension = {}, *rows = SPEC_PLAIN ? &one_dimension : &problem.rows;
+    rfi_line logits = rfi_line_of(rows, &problem.logits, row, 0), bias = problem.bias;
+    rfi_line weights = rfi_line_of(rows, &problem.weights, row, 0),
+             experts = rfi_line_of(rows, &problem.experts, row, 0);
+    if (SPEC_PLAIN)
+        logits.step = rfi_size_of(spec.type), bias.step = rfi_size_of(rfi_max(spec.bias, 0));
     route_memory memory = memory_of_warp(spec);
+    hurry_next_kernel();
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    if (row >= problem.rows.count)
+        return;
+
     row_softmax softmax = spec.score == ROUTE_SOFTMAX ? summarise(spec, logits) : row_softmax{};
     bool is_routed = make_keys(spec, logits, bias, softmax, memory.keys);
     if (is_routed)
         choose_experts(spec, memory);
-    write_choices(spec, problem, logits, softmax, is_routed ? memory.chosen : NULL, weights,
+    write_choices(spec, &problem, logits, softmax, is_routed ? memory.chosen : NULL, weights,
                   experts);
-    __syncwarp();
-}
-
-#include "constants.h"
-
-KERNEL(ROUTE_MOST_THREADS, ROUTE_RESIDENT_WARPS *WARP_SIZE / ROUTE_MOST_THREADS)
-route_warps(PARAMETER route_problem problem, uint32_t rows_per_warp,
-            PARAMETER rfi_context context) {
-    const route_spec spec = {SPEC_TYPE,   SPEC_BIAS,       SPEC_SCORE, SPEC_EXPERTS,
-                             SPEC_GROUPS, SPEC_TOP_GROUPS, SPEC_K};
-    const rfi_rows one_dimension = {}, *rows = SPEC_PLAIN ? &one_dimension : &problem.rows;
-    int64_t row = (block_number() * warp_count() + warp_index()) * rows_per_warp;
-    int32_t left = (int32_t)rfi_clamp(problem.rows.count - row, 0, rows_per_warp);
-    rfi_line bias = {problem.bias.first,
-                     SPEC_PLAIN ? rfi_size_of(rfi_max(spec.bias, 0)) : problem.bias.step};
-    hurry_next_kernel();
-    wait_for_previous_kernel();
-    let_next_kernel_start();
-    RFI_ROLLED
-    for (; left > 0; left--, row++) {
-        rfi_line logits = {rfi_row_address(rows, &problem.logits, row),
-                           SPEC_PLAIN ? rfi_size_of(spec.type) : problem.logits.step};
-        rfi_line weights = {rfi_row_address(rows, &problem.weights, row), problem.weights.step};
-        rfi_line experts = {rfi_row_address(rows, &problem.experts, row), problem.experts.step,
-                            problem.experts.size};
-        if (SPEC_PLAIN && left > 1)
-            prefetch_lines(logits.first + problem.logits.row_stride[0],
-                           spec.experts * rfi_size_of(spec.type));
-        route_row(spec, &problem, logits, bias, weights, experts);
-    }
 }

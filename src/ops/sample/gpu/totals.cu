@@ -10,8 +10,10 @@
 typedef struct row_facts {
     span logits;
     exp_scale scale;
-    uint32_t element; /* The given token is this element of the span. */
-    uint64_t logit;   /* It is of the working type. */
+    /* The given token is this element of the span. An earlier one outranks it by reaching its key.
+     */
+    uint32_t element;
+    uint64_t key;
 } row_facts;
 
 typedef struct batch_totals {
@@ -19,30 +21,24 @@ typedef struct batch_totals {
     uint32_t better;
 } batch_totals;
 
-RFI_INLINE void add_weight(rfi_type work, const row_facts *row, uint64_t logit,
+RFI_INLINE void take_logit(rfi_type type, const row_facts *row, uint64_t bits, bool is_earlier,
                            batch_totals *totals) {
-    uint2 limbs = limbs_of_weight(exponentiate(work, row->scale, logit));
+    const rfi_type work = rfi_work_type_of(type);
+    uint2 limbs = limbs_of_weight(exponentiate(work, row->scale, rfi_cast(type, work, bits)));
     totals->weight = make_uint2(totals->weight.x + limbs.x, totals->weight.y + limbs.y);
-}
-
-/* A NaN is under nothing, and nothing is under it. */
-RFI_INLINE bool is_under(rfi_type work, uint64_t a, uint64_t b, bool or_equal) {
-    if (work == RFI_FLOAT64)
-        return or_equal ? rfi_as_double(a) <= rfi_as_double(b)
-                        : rfi_as_double(a) < rfi_as_double(b);
-    return or_equal ? rfi_as_float(a) <= rfi_as_float(b) : rfi_as_float(a) < rfi_as_float(b);
+    uint64_t key = quick_key(type, bits, 0);
+    totals->better +=
+        is_earlier ? reaches(is_wide(type), key, row->key) : !reaches(is_wide(type), row->key, key);
 }
 
 RFI_INLINE uint32_t batch_length(rfi_type type) {
     return LOGPROBS_VECTORS * WARP_SIZE * per_vector(rfi_size_of(type));
 }
 
-/* The batch lies whole in a contiguous row, and all on one side of the given token, which is no
- * NaN. */
+/* The batch lies whole in a contiguous row, and all on one side of the given token. */
 RFI_INLINE batch_totals take_vectors(rfi_type type, const row_facts *row, uint32_t first,
                                      bool is_earlier) {
     const int32_t size = rfi_size_of(type);
-    const rfi_type work = rfi_work_type_of(type);
     const vector *from = (const vector *)(row->logits.origin + first * size) + lane_index();
     vector loaded[LOGPROBS_VECTORS];
 #pragma unroll
@@ -52,19 +48,14 @@ RFI_INLINE batch_totals take_vectors(rfi_type type, const row_facts *row, uint32
 #pragma unroll
     for (int32_t v = 0; v < LOGPROBS_VECTORS; v++)
 #pragma unroll
-        for (uint32_t i = 0; i < per_vector(size); i++) {
-            uint64_t logit = rfi_cast(type, work, vector_element(size, &loaded[v], i));
-            add_weight(work, row, logit, &totals);
-            totals.better += !is_under(work, logit, row->logit, !is_earlier);
-        }
+        for (uint32_t i = 0; i < per_vector(size); i++)
+            take_logit(type, row, vector_element(size, &loaded[v], i), is_earlier, &totals);
     return totals;
 }
 
 RFI_INLINE batch_totals take_elements(rfi_type type, const row_facts *row, uint32_t first) {
     enum { IN_FLIGHT = 8 };
-    const rfi_type work = rfi_work_type_of(type);
     const span *logits = &row->logits;
-    uint64_t given = quick_key(work, row->logit, 0);
     uint32_t end = min(first + batch_length(type), logits->end);
     batch_totals totals = {};
     RFI_ROLLED
@@ -77,13 +68,9 @@ RFI_INLINE batch_totals take_elements(rfi_type type, const row_facts *row, uint3
                 rfi_load_bits(rfi_size_of(type),
                               logits->origin + min(at + i * WARP_SIZE, end - 1) * logits->step);
 #pragma unroll
-        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
-            if (at + i * WARP_SIZE >= end)
-                break;
-            uint64_t logit = rfi_cast(type, work, bits[i]), key = quick_key(work, logit, 0);
-            add_weight(work, row, logit, &totals);
-            totals.better += at + i * WARP_SIZE < row->element ? key >= given : key > given;
-        }
+        for (uint32_t i = 0; i < IN_FLIGHT; i++)
+            if (at + i * WARP_SIZE < end)
+                take_logit(type, row, bits[i], at + i * WARP_SIZE < row->element, &totals);
     }
     return totals;
 }
@@ -97,7 +84,7 @@ RFI_INLINE row_facts open_row(rfi_type type, const logprobs_problem *problem, in
                      make_exp_scale(rfi_work_type_of(type), best_logit(type, problem, number), 1)};
     if (token >= 0) {
         row.element = row.logits.begin + token;
-        row.logit = logit_at(type, line, token);
+        row.key = quick_key(type, rfi_load_bits(size, rfi_at(line, token)), 0);
     }
     return row;
 }
@@ -115,14 +102,13 @@ logprobs_totals(PARAMETER logprobs_problem problem, PARAMETER logprobs_settings 
     if (number >= problem.best.segments.rows.count)
         return;
     row_facts row = open_row(SPEC_TYPE, &problem, number);
-    bool is_number = is_under(rfi_work_type_of(SPEC_TYPE), row.logit, row.logit, true);
     row_totals totals = {};
     RFI_ROLLED
     for (int32_t batch = (row.logits.end + length - 1) / length - 1 - part; batch >= 0;
          batch -= settings.parts) {
         uint32_t first = batch * length;
         bool is_usual = is_solid(rfi_size_of(SPEC_TYPE), &row.logits, first, length) &&
-                        row.element - first >= length && is_number;
+                        row.element - first >= length;
         batch_totals own = !is_usual             ? take_elements(SPEC_TYPE, &row, first)
                            : first < row.element ? take_vectors(SPEC_TYPE, &row, first, true)
                                                  : take_vectors(SPEC_TYPE, &row, first, false);
