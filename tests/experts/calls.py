@@ -7,7 +7,7 @@ from tests.support.calls import ROWS, WIDTH, Calls
 
 
 def route(new):
-    out = new("rk", 5, 3), new("rk", 5, 3, dtype=torch.int64)
+    out = new("rk", 5, 3, dtype=torch.float32), new("rk", 5, 3, dtype=torch.int64)
     rf.route(new("rn", 5, 16), 3, bias=new("n", 16), expert_groups=4, top_groups=2, out=out)
 
 

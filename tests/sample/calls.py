@@ -18,7 +18,7 @@ def sample(new):
 
 def logprobs(new):
     ranks, best = new("r", 5, dtype=torch.int64), new("rk", 5, 3, dtype=torch.int64)
-    out = new("r", 5), ranks, new("rk", 5, 3), best
+    out = new("r", 5, dtype=torch.float32), ranks, new("rk", 5, 3, dtype=torch.float32), best
     rf.logprobs(new("rn", 5, 100), new.of("r", [5, 99, 7, 0, 9]), top=3, out=out)
 
 
