@@ -91,7 +91,7 @@ RFI_INLINE row_facts open_row(rfi_type type, const logprobs_problem *problem, in
 
 #include "constants.h"
 
-KERNEL(LOGPROBS_THREADS, SPEC_TYPE == RFI_FLOAT64 ? 6 : 10)
+KERNEL(LOGPROBS_THREADS, SPEC_TYPE == RFI_FLOAT64 || RFI_ARCH < 80 ? 6 : 10)
 logprobs_totals(PARAMETER logprobs_problem problem, PARAMETER logprobs_settings settings,
                 PARAMETER rfi_context context) {
     const uint32_t length = batch_length(SPEC_TYPE);
