@@ -20,6 +20,7 @@
 #include "rowfold/move.h"
 #include "rowfold/norm.h"
 #include "rowfold/quantile.h"
+#include "rowfold/quantized.h"
 #include "rowfold/reduce.h"
 #include "rowfold/reflect.h"
 #include "rowfold/rope.h"

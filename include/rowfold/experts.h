@@ -3,6 +3,7 @@
 #define ROWFOLD_EXPERTS_H
 
 #include "exec.h"
+#include "quantized.h"
 #include "scalar.h"
 
 typedef enum { RF_SCORE_SOFTMAX = 0, RF_SCORE_SIGMOID = 1 } rf_score;
@@ -46,8 +47,10 @@ typedef struct rf_mixture_of_experts_args {
     /* This is like x. It gets the sum of weights[t, j] * down[e] @ (silu(gate) * up), in order of
      * j. The two products' results are rounded to its type, or for fp8 to float32. */
     const rf_tensor *out;
+    /* Each may take the place of its plain weight, which is then NULL. */
+    rf_quantized quantized_gate_up, quantized_down;
 
-    uint64_t reserved[32];
+    uint64_t reserved[16];
 } rf_mixture_of_experts_args;
 
 /* A token's result has the same bits in any batch. A GPU needs a workspace. */

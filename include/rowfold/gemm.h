@@ -1,11 +1,15 @@
 /* These operations are matrix products (GEMMs). The right-hand matrix has a row for each column of
  * the result, as a layer's weight does. Each tensor has its own float type, and sums are float32,
- * or float64 if an input matrix or the result is. */
+ * or float64 if an input matrix or the result is.
+ *
+ * A `quantized` weight takes the place of the plain one, which is then NULL. Its elements may be
+ * rounded to the other matrix's 16-bit type. */
 #ifndef ROWFOLD_GEMM_H
 #define ROWFOLD_GEMM_H
 
 #include "exec.h"
 #include "lists.h"
+#include "quantized.h"
 #include "tensor.h"
 
 typedef struct rf_linear_args {
@@ -13,8 +17,9 @@ typedef struct rf_linear_args {
     const rf_tensor *weight; /* [N, K] */
     const rf_tensor *bias;   /* optional: [N] */
     const rf_tensor *out;    /* written: [..., N] */
+    rf_quantized quantized;
 
-    uint64_t reserved[32];
+    uint64_t reserved[24];
 } rf_linear_args;
 
 /* out = x @ weight.T + bias */
@@ -25,8 +30,9 @@ typedef struct rf_linear_argmax_args {
     const rf_tensor *weight;  /* [N, K], with N under 2^31 */
     const rf_tensor *values;  /* written: [...]; float32, or float64 if x or weight is */
     const rf_tensor *indices; /* written: [...]; int32 or int64 */
+    rf_quantized quantized;
 
-    uint64_t reserved[32];
+    uint64_t reserved[24];
 } rf_linear_argmax_args;
 
 /* This finds the greatest element of each row of x @ weight.T, without storing the product. It
@@ -38,8 +44,9 @@ typedef struct rf_grouped_gemm_args {
     const rf_tensor *b;       /* [G, N, K] */
     const rf_tensor *offsets; /* [G + 1]; int32 or int64 */
     const rf_tensor *out;     /* written: [M, N] */
+    rf_quantized quantized;
 
-    uint64_t reserved[32];
+    uint64_t reserved[24];
 } rf_grouped_gemm_args;
 
 /* The rows of `a` from offsets[g] up to offsets[g + 1] are multiplied by b[g].T. Rows outside every

@@ -5,14 +5,17 @@
 
 #include "exec.h"
 #include "lists.h"
+#include "quantized.h"
 #include "scalar.h"
 
 typedef struct rf_gather_rows_args {
     const rf_tensor *table; /* [rows, ...] */
     rf_scalar ids;          /* an integer, or a tensor of any shape; -1 gives zeros */
     const rf_tensor *out;   /* written: the shape of ids, and then that of a row; of table's type */
+    /* One matrix may take the place of `table`, which is then NULL. `out` has any float type. */
+    rf_quantized quantized;
 
-    uint64_t reserved[32];
+    uint64_t reserved[24];
 } rf_gather_rows_args;
 
 /* out = table[ids]. On a GPU, an id out of range gives zeros and is reported. */

@@ -12,6 +12,11 @@ RFI_INLINE gemm_group gemm_batch_group(const gemm_problem *problem, int64_t numb
     return group;
 }
 
+RFI_INLINE void gemm_take_matrix(const gemm_problem *problem, int64_t matrix, gemm_group *group) {
+    group->matrix = matrix;
+    group->b.first += matrix * problem->b_stride;
+}
+
 /* The boundaries are the offsets, with 0 before them and the number of rows after. */
 RFI_INLINE int64_t gemm_boundary(const gemm_problem *problem, int64_t number) {
     if (number == 0 || number == problem->groups)
@@ -42,7 +47,7 @@ RFI_INLINE gemm_group gemm_offsets_group(const gemm_problem *problem, int64_t nu
     group.rows = rfi_max(end - start, 0);
     group.k = is_segment ? group.k : 0;
     group.a.first += start * group.a.row_stride;
-    group.b.first += is_segment ? (number - 1) * problem->b_stride : 0;
+    gemm_take_matrix(problem, is_segment ? number - 1 : 0, &group);
     group.out.first += start * group.out.row_stride;
     return group;
 }
@@ -55,7 +60,7 @@ RFI_INLINE gemm_group gemm_expert_group(gemm_spec spec, const gemm_problem *prob
     gemm_group group = problem->whole;
     group.first_row = offsets[number];
     group.rows = offsets[number + 1] - group.first_row;
-    group.b.first += number * problem->b_stride;
+    gemm_take_matrix(problem, number, &group);
     group.a.first += gathers ? 0 : group.first_row * group.a.row_stride;
     group.out.first += gathers ? group.first_row * group.out.row_stride : 0;
     group.a_rows = gathers ? problem->choices.order + group.first_row : NULL;
@@ -117,6 +122,7 @@ RFI_INLINE gemm_group gemm_group_of(gemm_spec spec, gemm_entry a, gemm_entry b, 
                         0,
                         NULL,
                         NULL,
+                        0,
                         0};
     return group;
 }

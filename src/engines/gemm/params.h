@@ -10,6 +10,7 @@
 #include "engines/fold/rows/params.h"
 #include "engines/gemm/faults.h"
 #include "engines/gemm/filter.h"
+#include "engines/quantized/layout.h"
 
 /* Where the groups come from. */
 enum {
@@ -34,6 +35,7 @@ enum {
 typedef struct gemm_spec {
     int16_t form, epilogue;
     rfi_type a, b, bias, work, out;
+    packed_spec packed; /* If b is packed, its type is that of the plain codes. */
 } gemm_spec;
 
 /* Strides are in bytes. */
@@ -52,6 +54,7 @@ typedef struct gemm_group {
      * order. A row of a may serve several pairs. */
     const int32_t *a_rows, *out_rows;
     rfi_reciprocal pairs_per_row;
+    int64_t matrix; /* b's number in its stack */
 } gemm_group;
 
 /* Each token has chosen k experts, and pair p is choice p % k of token p / k. `order` lists the
@@ -83,6 +86,7 @@ typedef struct gemm_problem {
 
     rfi_line offsets;
     int64_t b_stride; /* from one segment's matrix to the next */
+    packed_scales scales;
     gemm_choices choices;
 
     const gemm_entry *tables[GEMM_SIDES]; /* NULL for one that is in gemm_job */
@@ -156,6 +160,11 @@ RFI_INLINE int64_t gemm_weight_row(gemm_spec spec, const gemm_group *group, uint
     uint64_t runs = (uint64_t)column / run;
     return rfi_min((int64_t)(runs / 2 * run + (uint64_t)column % run), group->gates - 1) +
            (runs % 2 ? group->gates : 0);
+}
+
+/* Returns the bytes of so many elements of a row of b. Packed ones make whole units. */
+RFI_INLINE int64_t gemm_weight_bytes(gemm_spec spec, int64_t count) {
+    return packed_code_bytes(spec.packed, count) * rfi_size_of(spec.b);
 }
 
 /* Tells whether the matrix's rows can be read 16 bytes at a time. */

@@ -42,7 +42,7 @@ RFI_INLINE gemm_group find_pairs(gemm_spec spec, const gemm_problem *problem, in
     gemm_group group = problem->whole;
     bool leads = (uint64_t)expert < problem->groups && earlier % most == 0;
     group.rows = leads ? min(found, most) : 0;
-    group.b.first += expert * problem->b_stride;
+    gemm_take_matrix(problem, expert, &group);
     group.a_rows = group.out_rows = pairs;
     group.pairs_per_row = spec.form == GEMM_TO_EXPERTS ? choices->per_token : rfi_reciprocal_of(1);
     return group;
