@@ -9,6 +9,7 @@
 #include "ops/move/move.h"
 #include "ops/norm/norm.h"
 #include "ops/quantile/quantile.h"
+#include "ops/quantized/quantized.h"
 #include "ops/reduce/reduce.h"
 #include "ops/rope/rope.h"
 #include "ops/sample/sample.h"
@@ -47,6 +48,10 @@ static const rf_operation *const operations[] = {
     &rfi_linear_argmax_operation,
     &rfi_grouped_gemm_operation,
     &rfi_grouped_gemm_lists_operation,
+    &rfi_pack_weight_operation,
+    &rfi_unpack_weight_operation,
+    &rfi_quantize_operation,
+    &rfi_dequantize_operation,
     &rfi_route_operation,
     &rfi_mixture_of_experts_operation,
     &rfi_attention_operation,

@@ -21,7 +21,7 @@ typedef struct rfi_gpu_facts {
     int32_t compiler;     /* NVRTC's version: 12050 for 12.5 */
 } rfi_gpu_facts;
 
-enum { RFI_MAX_CONSTANTS = 12, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 128 };
+enum { RFI_MAX_CONSTANTS = 16, RFI_MAX_STEPS = 32, RFI_MAX_SETTINGS_BYTES = 128 };
 enum { RFI_MAX_PARTS = 12, RFI_MAX_ZEROED = 12, RFI_MAX_PROBLEM_BYTES = 16 << 10 }; /* of a plan */
 enum { RFI_MAX_PARAMETER_BYTES = 4096 }; /* of a kernel, before CUDA 12.1 */
 

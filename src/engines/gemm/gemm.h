@@ -2,12 +2,31 @@
 #pragma once
 
 #include "engines/gemm/groups.h"
+#include "engines/quantized/quantized.h"
 #include "engines/run.h"
 
 /* Returns the matrix of the tensor's last two dimensions. */
 RFI_INLINE gemm_matrix rfi_gemm_matrix_in(const rf_tensor *tensor) {
     rfi_operand operand = rfi_operand_of(tensor, tensor->ndim - 1);
     return (gemm_matrix){operand.data, operand.row_stride[tensor->ndim - 2], operand.step};
+}
+
+/* Makes the weight the problem's b, and sets N and K. */
+RFI_INLINE void rfi_gemm_set_weight(gemm_problem *problem, const rfi_weight *weight) {
+    const rf_tensor *tensor = weight->tensor;
+    const packed_weight *packed = &weight->packed;
+    problem->spec.b = rfi_type_in(tensor);
+    problem->spec.packed = packed->spec;
+    problem->whole.columns = tensor->shape[tensor->ndim - 2];
+    problem->whole.k = tensor->shape[tensor->ndim - 1];
+    if (packed->spec.format) {
+        problem->whole.b = (gemm_matrix){packed->codes, packed->row_bytes, 1};
+        problem->b_stride = packed->rows * packed->row_bytes;
+        problem->scales = packed->blocks;
+    } else {
+        problem->whole.b = rfi_gemm_matrix_in(tensor);
+        problem->b_stride = tensor->ndim > 2 ? rfi_stride(tensor, 0) * rfi_element_size(tensor) : 0;
+    }
 }
 
 /* Both take a gemm_job. */

@@ -86,11 +86,15 @@ typedef struct gemm_problem {
 
     rfi_line offsets;
     int64_t b_stride; /* from one segment's matrix to the next */
-    packed_scales scales;
     gemm_choices choices;
 
-    const gemm_entry *tables[GEMM_SIDES]; /* NULL for one that is in gemm_job */
-    int64_t first_listed;                 /* this launch's place in the caller's lists */
+    union {
+        packed_scales scales; /* of a packed b, which is never listed */
+        struct {
+            const gemm_entry *tables[GEMM_SIDES]; /* NULL for one that is in gemm_job */
+            int64_t first_listed;                 /* this launch's place in the caller's lists */
+        };
+    };
 } gemm_problem;
 
 /* A kernel that needs only the problem declares only that, and is quicker to launch. */

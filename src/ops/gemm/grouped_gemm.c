@@ -8,9 +8,10 @@
 #define FLOATS(type, member, kind) RFI_FIELD(type, member, kind), .types = RF_TYPES_FLOAT
 static const rf_field stacked_fields[] = {
     {FLOATS(rf_grouped_gemm_args, a, TENSOR)},
-    {FLOATS(rf_grouped_gemm_args, b, TENSOR)},
+    {FLOATS(rf_grouped_gemm_args, b, TENSOR), .optional = true},
     {RFI_FIELD(rf_grouped_gemm_args, offsets, TENSOR), .types = RF_TYPES_INDEX},
     {FLOATS(rf_grouped_gemm_args, out, TENSOR), .written = true},
+    RFI_QUANTIZED_FIELDS(rf_grouped_gemm_args, quantized, .optional = true),
 };
 
 static const rf_field list_fields[] = {
@@ -36,21 +37,19 @@ static gemm_spec spec_of(int16_t form, const rf_tensor *a, const rf_tensor *b,
 }
 
 rf_status rfi_match_grouped_gemm(const rf_grouped_gemm_args *args, gemm_job *job) {
-    const rf_tensor *a = args->a, *b = args->b, *out = args->out;
+    rfi_weight weight;
+    RFI_TRY(rfi_match_weight("b", args->b, "quantized", &args->quantized, true, &weight));
+    const rf_tensor *a = args->a, *b = weight.tensor, *out = args->out;
     RFI_TRY(rfi_check_dimensions("a", a, 2, 2));
     RFI_TRY(rfi_check_dimensions("b", b, 3, 3));
     int64_t segments = b->shape[0], rows = a->shape[0], columns = b->shape[1], k = a->shape[1];
     RFI_TRY(rfi_check_shape("b", b, 3, (int64_t[]){segments, columns, k}));
     RFI_TRY(rfi_check_shape("out", out, 2, (int64_t[]){rows, columns}));
-    job->problem = (gemm_problem){.spec = spec_of(GEMM_OFFSETS, a, b, out),
-                                  .groups = segments + 2,
-                                  .whole = {.a = rfi_gemm_matrix_in(a),
-                                            .b = rfi_gemm_matrix_in(b),
-                                            .out = rfi_gemm_matrix_in(out),
-                                            .rows = rows,
-                                            .columns = columns,
-                                            .k = k},
-                                  .b_stride = rfi_stride(b, 0) * rfi_element_size(b)};
+    job->problem = (gemm_problem){
+        .spec = spec_of(GEMM_OFFSETS, a, b, out),
+        .groups = segments + 2,
+        .whole = {.a = rfi_gemm_matrix_in(a), .out = rfi_gemm_matrix_in(out), .rows = rows}};
+    rfi_gemm_set_weight(&job->problem, &weight);
     return rfi_match_line("offsets", args->offsets, segments + 1, &job->problem.offsets);
 }
 

@@ -8,16 +8,18 @@
 #define FLOATS(type, member) RFI_FIELD(type, member, TENSOR), .types = RF_TYPES_FLOAT
 static const rf_field linear_fields[] = {
     {FLOATS(rf_linear_args, x)},
-    {FLOATS(rf_linear_args, weight)},
+    {FLOATS(rf_linear_args, weight), .optional = true},
     {FLOATS(rf_linear_args, bias), .optional = true},
     {FLOATS(rf_linear_args, out), .written = true},
+    RFI_QUANTIZED_FIELDS(rf_linear_args, quantized, .optional = true),
 };
 
 static const rf_field argmax_fields[] = {
     {FLOATS(rf_linear_argmax_args, x)},
-    {FLOATS(rf_linear_argmax_args, weight)},
+    {FLOATS(rf_linear_argmax_args, weight), .optional = true},
     {FLOATS(rf_linear_argmax_args, values), .written = true},
     {RFI_FIELD(rf_linear_argmax_args, indices, TENSOR), .types = RF_TYPES_INDEX, .written = true},
+    RFI_QUANTIZED_FIELDS(rf_linear_argmax_args, quantized, .optional = true),
 };
 
 RFI_DEFINE_OPERATION(linear, linear_fields);
@@ -39,24 +41,24 @@ static void split_batch(gemm_problem *problem) {
 
 /* rf_linear_argmax passes no `out`. */
 rf_status rfi_match_linear(const rf_linear_args *args, gemm_job *job) {
-    const rf_tensor *x = args->x, *weight = args->weight;
+    rfi_weight given;
+    RFI_TRY(rfi_match_weight("weight", args->weight, "quantized", &args->quantized, false, &given));
+    const rf_tensor *x = args->x, *weight = given.tensor;
     RFI_TRY(rfi_check_dimensions("x", x, 1, RF_MAX_DIMS));
     RFI_TRY(rfi_check_dimensions("weight", weight, 2, 2));
     int64_t columns = weight->shape[0], k = x->shape[x->ndim - 1];
     RFI_TRY(rfi_check_shape("weight", weight, 2, (int64_t[]){columns, k}));
-    rfi_operand b = rfi_operand_of(weight, 1);
     gemm_problem *problem = &job->problem;
-    *problem = (gemm_problem){
-        .spec = {.form = GEMM_BATCH,
-                 .epilogue = args->out ? GEMM_EPILOGUE_STORE : GEMM_EPILOGUE_ARGMAX,
-                 .a = rfi_type_in(x),
-                 .b = rfi_type_in(weight),
-                 .bias = rfi_type_in(args->bias),
-                 .work = rfi_real_work_type(x, weight, args->out),
-                 .out = rfi_type_in(args->out)},
-        .whole = {.b = {b.data, b.row_stride[0], b.step}, .columns = columns, .k = k},
-        .batch = rfi_rows_of(x->ndim - 1, x->shape),
-        .a_batch = rfi_operand_of(x, x->ndim - 1)};
+    *problem =
+        (gemm_problem){.spec = {.form = GEMM_BATCH,
+                                .epilogue = args->out ? GEMM_EPILOGUE_STORE : GEMM_EPILOGUE_ARGMAX,
+                                .a = rfi_type_in(x),
+                                .bias = rfi_type_in(args->bias),
+                                .work = rfi_real_work_type(x, weight, args->out),
+                                .out = rfi_type_in(args->out)},
+                       .batch = rfi_rows_of(x->ndim - 1, x->shape),
+                       .a_batch = rfi_operand_of(x, x->ndim - 1)};
+    rfi_gemm_set_weight(problem, &given);
     RFI_TRY(rfi_match_line("bias", args->bias, columns, &problem->bias));
     RFI_TRY(rfi_match_rows("out", args->out, &problem->batch, &columns, &problem->out_batch));
     if (!args->out) /* It is never used, but a group's address is still counted from it. */
@@ -67,7 +69,8 @@ rf_status rfi_match_linear(const rf_linear_args *args, gemm_job *job) {
 
 rf_status rfi_match_linear_argmax(const rf_linear_argmax_args *args, gemm_job *job) {
     const rf_tensor *x = args->x;
-    RFI_TRY(rfi_match_linear(&(rf_linear_args){.x = x, .weight = args->weight}, job));
+    RFI_TRY(rfi_match_linear(
+        &(rf_linear_args){.x = x, .weight = args->weight, .quantized = args->quantized}, job));
     int64_t columns = job->problem.whole.columns;
     if (columns > rfi_longest_segment(true))
         return RFI_FAIL(RF_ERROR_VALUE, "weight must have under 2^31 rows, got %" PRId64, columns);
