@@ -45,10 +45,13 @@ static void log_launch(const launch *job) {
 }
 
 static rf_status encode_tensor_map(const rfi_tensor_map *map, rfi_encoded_tensor_map *encoded) {
+    int32_t swizzle = map->box[0] == 16   ? RFI_CU_TENSOR_MAP_SWIZZLE_32B
+                      : map->box[0] == 32 ? RFI_CU_TENSOR_MAP_SWIZZLE_64B
+                                          : RFI_CU_TENSOR_MAP_SWIZZLE_128B;
     return RFI_DRIVER(cuTensorMapEncodeTiled, encoded, RFI_CU_TENSOR_MAP_DATA_TYPE_UINT16,
                       map->extents[3] ? 4 : 3, map->first, map->extents, map->strides, map->box,
-                      (uint32_t[]){1, 1, 1, 1}, 0, RFI_CU_TENSOR_MAP_SWIZZLE_128B,
-                      RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
+                      (uint32_t[]){1, 1, 1, 1}, 0, swizzle, RFI_CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                      0);
 }
 
 static rf_status enqueue_step(launch *job, int32_t index, const rfi_gpu *gpu) {

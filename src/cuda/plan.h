@@ -54,7 +54,7 @@ typedef struct rfi_step {
 } rfi_step;
 
 /* A tensor map describes a stack of matrices of 16-bit elements, from which TMA loads boxes into
- * shared memory. A box has rows of 128 bytes, which arrive swizzled, and zeros where it
+ * shared memory. A box has rows of 32, 64 or 128 bytes, which arrive swizzled, and zeros where it
  * overhangs. */
 typedef struct rfi_tensor_map {
     void *first;

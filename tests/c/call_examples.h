@@ -16,23 +16,24 @@
 enum { LETTERS = 26 };
 
 static const int64_t example_sizes[LETTERS] = {
-    ['B' - 'A'] = 2,  /* batch */
-    ['C' - 'A'] = 9,  /* columns */
-    ['D' - 'A'] = 8,  /* a head's features */
-    ['E' - 'A'] = 10, /* edges */
-    ['F' - 'A'] = 3,  /* frequencies */
-    ['G' - 'A'] = 2,  /* KV heads */
-    ['H' - 'A'] = 4,  /* heads */
-    ['I' - 'A'] = 1,  /* one query, or a dimension that broadcasts */
-    ['K' - 'A'] = 3,  /* results of a row */
-    ['L' - 'A'] = 19, /* a row's length */
-    ['M' - 'A'] = 2,  /* a sequence's pages */
-    ['N' - 'A'] = 3,  /* a list's length */
-    ['P' - 'A'] = 3,  /* pages */
-    ['R' - 'A'] = 3,  /* rows */
-    ['S' - 'A'] = 4,  /* sources */
-    ['T' - 'A'] = 5,  /* tokens */
-    ['Z' - 'A'] = 4,  /* a page's size */
+    ['B' - 'A'] = 2,    /* batch */
+    ['C' - 'A'] = 9,    /* columns */
+    ['D' - 'A'] = 8,    /* a head's features */
+    ['E' - 'A'] = 10,   /* edges */
+    ['F' - 'A'] = 3,    /* frequencies */
+    ['G' - 'A'] = 2,    /* KV heads */
+    ['H' - 'A'] = 4,    /* heads */
+    ['I' - 'A'] = 1,    /* one query, or a dimension that broadcasts */
+    ['K' - 'A'] = 3,    /* results of a row */
+    ['L' - 'A'] = 19,   /* a row's length */
+    ['M' - 'A'] = 2,    /* a sequence's pages */
+    ['N' - 'A'] = 3,    /* a list's length */
+    ['P' - 'A'] = 3,    /* pages */
+    ['Q' - 'A'] = 2048, /* a packed weight's bytes */
+    ['R' - 'A'] = 3,    /* rows */
+    ['S' - 'A'] = 4,    /* sources */
+    ['T' - 'A'] = 5,    /* tokens */
+    ['Z' - 'A'] = 4,    /* a page's size */
 };
 
 typedef struct example {
@@ -44,6 +45,10 @@ typedef struct example {
 #define IN_GROUPS  "groups=int32[L]<S num_groups=S "
 #define ON_A_GRAPH "row_ptr=int64[r]^E col_idx=int32[E]<S "
 #define OF_HEADS   "q=float32[THD] k=float32[TGD] q_out=float32[THD] k_out=float32[TGD] "
+#define PACKED(name, matrices, rows, columns)                                                      \
+    name ".packed=uint8[Q] " name ".matrices=" matrices " " name ".rows=" rows " " name            \
+         ".columns=" columns " " name ".block_rows=G " name ".block_columns=32 "
+#define QUANTIZED(matrices) PACKED("quantized", matrices, "C", "L")
 
 static const example examples[] = {
     {"topk",
@@ -142,6 +147,21 @@ static const example examples[] = {
     {"grouped_gemm",
      "a=float32[TL] b=float32[RCL] offsets=int32[r]^T out=float32[TC] | T=20 L=64 C=100"},
     {"grouped_gemm_lists", "a=float32[TL] b=float16[CL] out=float32[TC] | T=20 L=64 C=100"},
+    {"pack_weight",
+     QUANTIZED("B") "codes=uint8[BCL] scales=float32[BTI] zeros=uint8[BTI] quantized.has_zeros=1"},
+    {"unpack_weight",
+     QUANTIZED("I") "codes=int8[CL] scales=float16[TI] quantized.format=1 quantized.scale_type=1"},
+    {"quantize", QUANTIZED("B") "weight=bfloat16[BCL] quantized.format=2"},
+    {"dequantize", QUANTIZED("I") "out=float16[CL]"},
+    {"gather_rows", QUANTIZED("I") "ids=int32[T]<C out=bfloat16[TL]"},
+    {"linear", QUANTIZED("I") "x=bfloat16[TL] out=bfloat16[TC] quantized.has_zeros=1"},
+    {"linear_argmax", QUANTIZED("I") "x=float32[TL] values=float32[T] indices=int32[T]"},
+    {"grouped_gemm",
+     QUANTIZED("R") "a=float16[TL] offsets=int32[r]^T out=float16[TC] quantized.format=1"},
+    {"mixture_of_experts",
+     PACKED("quantized_gate_up", "R", "H", "D")
+         PACKED("quantized_down", "R", "D",
+                "G") "x=bfloat16[TD] experts=int32[TG]<R weights=float32[TG] out=bfloat16[TD]"},
     {"route", "logits=float32[BRD] k=K weights=float32[BRK] experts=int32[BRK] bias=float16[D] "
               "expert_groups=H top_groups=G score=1 scale=2.5 | R=500"},
     {"route", "logits=bfloat16[RL] k=K weights=float32[RK] experts=int64[RK] unnormalized=1"},

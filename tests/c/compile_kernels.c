@@ -213,6 +213,14 @@ static void find_expert_variants(void) {
                                            &tensors[3], &tensors[4], .out = &tensors[0]};
         EXPECT_OK(rf_mixture_of_experts(&args, &(rf_exec){.plan = &(rf_plan){0}}));
         remember_new_pairs();
+
+        rf_tensor packed = rf_tensor_of(NULL, rf_cuda(0), RF_UINT8, 1, (int64_t[]){1 << 24});
+        args.gate_up = args.down = NULL;
+        args.quantized_gate_up = (rf_quantized){&packed, 8, 512, 512, 1, 32, .has_zeros = true};
+        args.quantized_down =
+            (rf_quantized){&packed, 8, 512, 256, 128, 128, .format = RF_FORMAT_FP8};
+        EXPECT_OK(rf_mixture_of_experts(&args, &(rf_exec){.plan = &(rf_plan){0}}));
+        remember_new_pairs();
     }
 }
 
@@ -230,6 +238,13 @@ static void find_variants(const rfi_gpu_facts *gpu) {
         gemm_case test = random_gemm_case();
         if (i % 4 == 0) /* A router's weight, which is narrow enough for split-K. */
             test.b = test.a = RFI_BFLOAT16, test.columns = 128, test.k = 7168;
+        CHECK(plan_gemm_case(test, gpu, &plan) == RF_OK);
+        remember_new_pairs();
+    }
+    for (int32_t i = 0; i < GEMM_PROBLEMS; i++) {
+        gemm_case test = random_quantized_case();
+        if (i % 2 == 0) /* These take the largest tiles. */
+            test.rows = 4096, test.k = 4096, test.columns = i % 4 ? 2048 : 20000;
         CHECK(plan_gemm_case(test, gpu, &plan) == RF_OK);
         remember_new_pairs();
     }

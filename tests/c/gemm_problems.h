@@ -12,6 +12,7 @@ typedef struct gemm_case {
     rfi_type a, b, bias, out;
     int64_t rows, columns, k, groups;
     const char *strategy;
+    rf_quantized quantized; /* It takes b's place if it has blocks, which are all that it needs. */
 } gemm_case;
 
 static inline gemm_case random_gemm_case(void) {
@@ -24,6 +25,19 @@ static inline gemm_case random_gemm_case(void) {
     test.columns = random_size(18);
     test.k = random_size(10) << (random_below(5) ? 4 : 0);
     test.groups = random_size(8);
+    return test;
+}
+
+static inline gemm_case random_quantized_case(void) {
+    gemm_case test = random_gemm_case();
+    test.call = test.call == LISTED ? STACKED : test.call;
+    test.a = random_below(4) ? (random_below(2) ? RFI_BFLOAT16 : RFI_FLOAT16) : test.a;
+    test.b = RFI_FLOAT16;
+    test.quantized = (rf_quantized){.block_rows = random_below(2) ? 1 : 128,
+                                    .block_columns = 32 << random_below(3),
+                                    .format = (rf_format)random_below(3),
+                                    .scale_type = (rf_scale_type)random_below(3)};
+    test.quantized.has_zeros = test.quantized.format == RF_FORMAT_INT4 && random_below(2);
     return test;
 }
 
@@ -40,18 +54,32 @@ static inline rf_status match_gemm_case(gemm_case test, gemm_job *job) {
               offsets = rf_tensor_of(NULL, gpu, RF_INT32, 1, &cuts),
               values = rf_tensor_of(NULL, gpu, dtype_of(work_for(test.a, test.b, 0)), 1, a_shape),
               indices = rf_tensor_of(NULL, gpu, RF_INT32, 1, a_shape);
+    rf_tensor packed = rf_tensor_of(NULL, gpu, RF_UINT8, 1, (int64_t[]){INT64_MAX});
+    rf_quantized quantized = test.quantized;
+    bool is_plain = quantized.block_rows == 0;
+    quantized.packed = is_plain ? NULL : &packed;
+    quantized.matrices = test.call == STACKED ? test.groups : 1;
+    quantized.rows = test.columns, quantized.columns = test.k;
     if (test.call == LINEAR)
-        return rfi_match_linear(
-            &(rf_linear_args){
-                .x = &a, .weight = &weight, .bias = test.bias < 0 ? NULL : &bias, .out = &out},
-            job);
+        return rfi_match_linear(&(rf_linear_args){.x = &a,
+                                                  .weight = is_plain ? &weight : NULL,
+                                                  .quantized = quantized,
+                                                  .bias = test.bias < 0 ? NULL : &bias,
+                                                  .out = &out},
+                                job);
     if (test.call == LINEAR_ARGMAX)
-        return rfi_match_linear_argmax(
-            &(rf_linear_argmax_args){
-                .x = &a, .weight = &weight, .values = &values, .indices = &indices},
-            job);
-    RFI_TRY(rfi_match_grouped_gemm(
-        &(rf_grouped_gemm_args){.a = &a, .b = &b, .offsets = &offsets, .out = &out}, job));
+        return rfi_match_linear_argmax(&(rf_linear_argmax_args){.x = &a,
+                                                                .weight = is_plain ? &weight : NULL,
+                                                                .quantized = quantized,
+                                                                .values = &values,
+                                                                .indices = &indices},
+                                       job);
+    RFI_TRY(rfi_match_grouped_gemm(&(rf_grouped_gemm_args){.a = &a,
+                                                           .b = is_plain ? &b : NULL,
+                                                           .quantized = quantized,
+                                                           .offsets = &offsets,
+                                                           .out = &out},
+                                   job));
     if (test.call == STACKED)
         return RF_OK;
     job->problem.spec.form = GEMM_LISTS;

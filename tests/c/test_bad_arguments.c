@@ -56,8 +56,8 @@ static void require(bool holds, const char *property, const draft *sketch) {
 static bool names_an_argument(const rf_operation *operation, const char *message) {
     static const char *const common[] = {"args",    "exec",     "plan",
                                          "threads", "strategy", "instruction_set"};
-    char function[32], name[32];
-    if (sscanf(message, "rf_%31[a-z_]: %31[a-z_]", function, name) != 2 ||
+    char function[32], name[48];
+    if (sscanf(message, "rf_%31[a-z_]: %47[a-z_.]", function, name) != 2 ||
         strcmp(function, operation->name) != 0 || !strstr(message, " must ") ||
         !strstr(message, ", got "))
         return false;

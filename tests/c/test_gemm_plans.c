@@ -7,7 +7,7 @@ static rfi_gpu_plan plan;
 static void test_every_plan_fits_its_chip(void) {
     for (int32_t i = 0; i < 50000; i++) {
         const rfi_gpu_facts facts = nth_chip(i), *gpu = &facts;
-        gemm_case test = random_gemm_case();
+        gemm_case test = i % 3 ? random_gemm_case() : random_quantized_case();
         EXPECT_OK(plan_gemm_case(test, gpu, &plan));
         for (int32_t step = 0; step < plan.step_count; step++)
             CHECK(step_fits(&plan.steps[step], gpu));
@@ -22,7 +22,8 @@ static void test_every_plan_fits_its_chip(void) {
 
 static void expect_strategy(int64_t rows, int64_t k, int32_t arch, const char *strategy) {
     rfi_gpu_facts gpu = chip(arch);
-    gemm_case test = {LINEAR, RFI_BFLOAT16, RFI_BFLOAT16, -1, RFI_BFLOAT16, rows, 4096, k, 1, NULL};
+    gemm_case test = {LINEAR, RFI_BFLOAT16, RFI_BFLOAT16, -1, RFI_BFLOAT16, rows, 4096,
+                      k,      .groups = 1};
     EXPECT_OK(plan_gemm_case(test, &gpu, &plan));
     CHECK(strcmp(plan.strategy, strategy) == 0);
 }

@@ -29,6 +29,19 @@ RFI_INLINE uint32_t narrow_pair(rfi_type type, float low, float high) {
     return rfi_size_of(type) == 2 ? word : half;
 }
 
+RFI_INLINE uint32_t both_halves(uint32_t half) {
+    return half * 0x10001;
+}
+
+/* Computes a * b + c on pairs of a 16-bit type, with one rounding. bfloat16 needs sm_80. */
+RFI_INLINE uint32_t multiply_add_pairs(rfi_type type, uint32_t a, uint32_t b, uint32_t c) {
+    if (type == RFI_FLOAT16 || RFI_ARCH < 80)
+        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    else
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
 RFI_INLINE pack pack_reals(rfi_type work, rfi_type type, int32_t count, const uint64_t *values) {
     int32_t size = rfi_size_of(type);
     bool in_pairs = work == RFI_FLOAT32 && size < 4 && count > 1;

@@ -105,33 +105,24 @@ RFI_INLINE void wgmma_wait(int32_t running) {
         WGMMA_OF("k16.f32.f16.f16", FLOAT, width, __VA_ARGS__);                                    \
     else if (columns == width)                                                                     \
     WGMMA_OF("k16.f32.bf16.bf16", FLOAT, width, __VA_ARGS__)
-#define A_IN_SHARED        "+l"(a), "+r"(unused.x), "+r"(unused.y), "+r"(unused.z)
-#define OF_INTEGERS(types) WGMMA_OF(types, WORD, 192, "%1, %0, adds", A_IN_SHARED)
-#define FROM_SHARED(width) WGMMA(width, "%1, %0, adds, 1, 1, 0, 0", A_IN_SHARED)
-#define FROM_REGISTERS(width)                                                                      \
-    WGMMA(width, "{%1, %2, %3, %4}, %0, adds, 1, 1, 1", "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w))
+#define A_IN_SHARED           "+l"(a), "+r"(unused.x), "+r"(unused.y), "+r"(unused.z)
+#define OF_INTEGERS(types)    WGMMA_OF(types, WORD, 192, "%1, %0, adds", A_IN_SHARED)
+#define FROM_SHARED(width)    WGMMA(width, "%1, %0, adds, 1, 1, 0, 0", A_IN_SHARED)
+#define A_IN_REGISTERS        "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)
+#define FROM_FRAGMENT(width)  WGMMA(width, "{%1, %2, %3, %4}, %0, adds, 1, 1, 0", A_IN_REGISTERS)
+#define FROM_REGISTERS(width) WGMMA(width, "{%1, %2, %3, %4}, %0, adds, 1, 1, 1", A_IN_REGISTERS)
+// clang-format off
+#define FOR_EACH_WIDTH(as)                                                  \
+    as(16); as(32); as(48); as(64); as(80); as(96); as(112); as(128);       \
+    as(144); as(160); as(176); as(192); as(208); as(224); as(240); as(256)
+// clang-format on
 
 /* Adds a[64, 16] b[columns, 16]^T to accumulators[64, columns], or replaces them with it. The
  * columns are a multiple of 16. */
 RFI_INLINE void wgmma(rfi_type type, int32_t columns, uint64_t a, uint64_t b, uint32_t adds,
                       float *accumulators) {
     uint3 unused = {};
-    FROM_SHARED(16);
-    FROM_SHARED(32);
-    FROM_SHARED(48);
-    FROM_SHARED(64);
-    FROM_SHARED(80);
-    FROM_SHARED(96);
-    FROM_SHARED(112);
-    FROM_SHARED(128);
-    FROM_SHARED(144);
-    FROM_SHARED(160);
-    FROM_SHARED(176);
-    FROM_SHARED(192);
-    FROM_SHARED(208);
-    FROM_SHARED(224);
-    FROM_SHARED(240);
-    FROM_SHARED(256);
+    FOR_EACH_WIDTH(FROM_SHARED);
 }
 
 /* Does the same for 192 columns of other types, over 32 bytes of K. float32 is cut short to TF32.
@@ -154,8 +145,15 @@ RFI_INLINE void wgmma_192(rfi_type a_type, rfi_type b_type, uint64_t a, uint64_t
         OF_INTEGERS("k32.s32.u8.u8");
 }
 
-/* Does as wgmma does, with a[64, 16] b[16, columns]. Each warp has its rows of a as mma.cuh's
- * blocks, and must leave them alone until the product is done. */
+/* Adds as wgmma does. Each warp has its rows of a as mma.cuh's blocks, and must leave them alone
+ * until the product is done. */
+RFI_INLINE void wgmma_with_fragment(rfi_type type, int32_t columns, uint4 a, uint64_t b,
+                                    float *accumulators) {
+    uint32_t adds = 1;
+    FOR_EACH_WIDTH(FROM_FRAGMENT);
+}
+
+/* Takes a in the same way, for a[64, 16] b[16, columns]. */
 RFI_INLINE void wgmma_from_registers(rfi_type type, int32_t columns, uint4 a, uint64_t b,
                                      uint32_t adds, float *accumulators) {
     FROM_REGISTERS(64);

@@ -189,7 +189,8 @@ RFI_INLINE bool gemm_tma_can_load(const gemm_group *group) {
             gemm_tma_can_load_matrix(group->b, group->columns, group->k));
 }
 
-/* Tensor cores take only what they can multiply exactly: every fp8 is a float16 and a bfloat16. */
+/* Tensor cores take only what they can multiply exactly: every fp8 is a float16 and a bfloat16.
+ * A packed element is first rounded to one. */
 RFI_INLINE bool gemm_fits_tensor_cores(gemm_spec spec, int32_t arch) {
     return spec.work == RFI_FLOAT32 &&
            (spec.a == RFI_FLOAT16 || (spec.a == RFI_BFLOAT16 && arch >= 80)) &&
@@ -220,8 +221,8 @@ typedef struct gemm_leader {
 enum { GEMM_STREAM_MOST_STAGES = 9 };
 
 /* Returns the bytes from row to row of a K block. The padding puts them in different banks. */
-RFI_INLINE int32_t gemm_stream_stride(rfi_type type, int32_t block_k) {
-    return block_k * rfi_size_of(type) + 16;
+RFI_INLINE int32_t gemm_stream_stride(int64_t row_bytes) {
+    return (int32_t)row_bytes + 16;
 }
 
 enum { GEMM_TILE_COLUMNS = 128, GEMM_TILE_ROWS = 64, GEMM_TILE_THREADS = 256 };
@@ -243,14 +244,25 @@ enum {
     GEMM_BULK_BLOCK_K = 64, /* 16-bit elements of a stage: 128 bytes, the widest swizzle */
     GEMM_BULK_STEPS = 4,    /* of a stage, each one wgmma */
     GEMM_BULK_MOST_ROWS = 256,
-    GEMM_BULK_MOST_STAGES = 12,
+    GEMM_BULK_MOST_STAGES = 24,
     /* Lists have tensor maps for this many tiles, and half as many stages, so that no load still
      * uses the next one. */
     GEMM_BULK_MAP_SLOTS = 16,
 };
 
-RFI_INLINE int32_t gemm_bulk_stage_bytes(int32_t rows, int32_t columns) {
-    return (columns + rows) * GEMM_BULK_BLOCK_K * 2;
+/* Tells whether the tensor cores need the weight decoded, in registers. */
+RFI_INLINE bool gemm_decodes(gemm_spec spec) {
+    return rfi_size_of(spec.a) == 2 && rfi_size_of(spec.b) == 1;
+}
+
+/* Returns the bytes of one of b's rows in a stage. */
+RFI_INLINE int32_t gemm_bulk_weight_bytes(gemm_spec spec) {
+    return gemm_decodes(spec) ? (int32_t)gemm_weight_bytes(spec, GEMM_BULK_BLOCK_K)
+                              : 2 * GEMM_BULK_BLOCK_K;
+}
+
+RFI_INLINE int32_t gemm_bulk_stage_bytes(gemm_spec spec, int32_t rows, int32_t columns) {
+    return columns * gemm_bulk_weight_bytes(spec) + rows * GEMM_BULK_BLOCK_K * 2;
 }
 
 /* The epilogue transposes this many rows of 16-bit results at a time, in shared memory. */

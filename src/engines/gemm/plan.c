@@ -22,10 +22,12 @@ enum { STREAM, TILES, BULK, UNFORCED };
 static const char *const strategies[] = {"stream", "tiles", "bulk", NULL};
 
 static const struct {
-    int32_t stream_rows, few_tiles_rows, many_columns, winners_threads;
+    int32_t stream_rows, decoded_stream_rows, few_tiles_rows, many_columns, winners_threads;
 } policy = {
     /* Up to this many rows fill two fragments, so `stream` reads b once. */
     .stream_rows = 16,
+    /* More rows than this outweigh a weight of bytes or nibbles, and each warp reads them all. */
+    .decoded_stream_rows = 8,
     /* Up to this many, reading b again costs less than leaving the GPU to the few tiles of `tiles`.
      */
     .few_tiles_rows = 64,
@@ -50,8 +52,8 @@ rfi_step *rfi_add_gemm_step(const planner *self, const rfi_kernel *kernel, const
     const gemm_spec *spec = &self->problem->spec;
     rfi_variant variant = {kernel,
                            {spec->form, spec->epilogue, spec->a, spec->b, spec->bias, spec->work,
-                            spec->out, (int32_t)own.of[0], (int32_t)own.of[1], (int32_t)own.of[2],
-                            (int32_t)own.of[3]}};
+                            spec->out, PACKED_VALUES(spec->packed), (int32_t)own.of[0],
+                            (int32_t)own.of[1], (int32_t)own.of[2], (int32_t)own.of[3]}};
     settings.order = self->order;
     return rfi_add_step(self->plan, variant, blocks, (int32_t)threads, &settings, sizeof settings);
 }
@@ -85,7 +87,8 @@ static int32_t choose_strategy(const planner *self) {
     bool may_stream =
         problem->spec.form == GEMM_BATCH && problem->spec.epilogue != GEMM_EPILOGUE_FILTER;
     bool is_wide = problem->whole.columns >= policy.many_columns * self->gpu->multiprocessors;
-    if (may_stream && problem->whole.rows <= policy.stream_rows && !is_wide)
+    int32_t few = gemm_decodes(problem->spec) ? policy.decoded_stream_rows : policy.stream_rows;
+    if (may_stream && problem->whole.rows <= few && !is_wide)
         return STREAM;
     if (rfi_gemm_suits_bulk(self->problem, self->gpu))
         return BULK;
@@ -97,8 +100,8 @@ static rf_status plan_products(const planner *self, int32_t strategy) {
         !gemm_has_experts(self->problem->spec))
         return RFI_FAIL(RF_ERROR_VALUE, "strategy stream needs one weight, got groups");
     if (strategy == BULK && !rfi_gemm_suits_bulk(self->problem, self->gpu))
-        return RFI_FAIL(RF_ERROR_VALUE, "strategy bulk needs sm_90 and aligned rows of one 16-bit "
-                                        "type, got another problem");
+        return RFI_FAIL(RF_ERROR_VALUE, "strategy bulk needs sm_90 and aligned rows that suit "
+                                        "its tensor cores, got another problem");
     if (strategy == STREAM)
         rfi_plan_stream(self);
     else if (strategy == BULK && self->problem->spec.epilogue == GEMM_EPILOGUE_FILTER)

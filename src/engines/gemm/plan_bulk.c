@@ -21,8 +21,9 @@ static const rfi_kernel split_k_kernel = {
 };
 
 static const struct {
-    int32_t least_group_rows, unseen_rows, cluster_rows, join_threads;
+    int32_t least_group_rows, unseen_rows, cluster_rows, join_threads, most_stages;
     int32_t load_rate, stage_time, off_sector_tenths, results_rate, wider_results_rate;
+    int32_t decode_latency, nibbles_time, bytes_time;
     int32_t tile_time, store_rate, memory_rate, join_time, join_rate;
 } policy = {
     /* A group's tile has at least this many rows, since one group may be far above the mean. */
@@ -33,6 +34,8 @@ static const struct {
      * more tiles than multiprocessors: with fewer, clusters are up to 15% slower. */
     .cluster_rows = 128,
     .join_threads = 256,
+    /* A weight that is decoded has smaller stages, and may have twice as many. */
+    .most_stages = GEMM_BULK_MOST_STAGES / 2,
 
     /* The rest are an H100's times in nanoseconds, and its rates in bytes a nanosecond. */
     .load_rate = 122, /* into one multiprocessor */
@@ -42,6 +45,11 @@ static const struct {
     /* Two consumers take this many results through a K block, and three a few less. */
     .results_rate = 50,
     .wider_results_rate = 47,
+    /* A consumer decodes a K block in the first time alone, and adds one of the others to the
+       rest's. */
+    .decode_latency = 100,
+    .nibbles_time = 50,
+    .bytes_time = 90,
     .tile_time = 500,
     .store_rate = 12, /* in results */
     .memory_rate = 2900,
@@ -63,6 +71,12 @@ static int64_t words_in_row(const gemm_problem *problem) {
     return problem->whole.k * rfi_size_of(problem->spec.a) / 2;
 }
 
+static int64_t words_in_weight_row(const gemm_problem *problem) {
+    if (problem->spec.packed.format)
+        return problem->whole.b.row_stride / 2;
+    return gemm_decodes(problem->spec) ? problem->whole.k / 2 : words_in_row(problem);
+}
+
 /* The kernel edits a copy of this tensor map for each listed group. Gathered rows need none. */
 static const rfi_tensor_map model_map = {.extents = {8, 1, 1}, .strides = {16, 16}};
 
@@ -82,7 +96,8 @@ static rfi_tensor_map map_of_b(const gemm_problem *problem) {
         return model_map;
     const gemm_group *whole = &problem->whole;
     int64_t rows = problem->spec.epilogue == GEMM_EPILOGUE_GATE ? 2 * whole->gates : whole->columns;
-    return map_of(whole->b, words_in_row(problem), rows, count_weights(problem), problem->b_stride);
+    return map_of(whole->b, words_in_weight_row(problem), rows, count_weights(problem),
+                  problem->b_stride);
 }
 
 static int64_t runs_apart(const gemm_problem *problem) {
@@ -98,7 +113,7 @@ static rfi_tensor_map gated_map_of_b(const gemm_problem *problem, int64_t column
     int64_t runs =
         (count_weights(problem) - 1) * runs_apart(problem) + whole->gates / GEMM_GATE_RUN;
     return (rfi_tensor_map){.first = whole->b.first,
-                            .extents = {whole->k, GEMM_GATE_RUN, 2, runs},
+                            .extents = {words_in_weight_row(problem), GEMM_GATE_RUN, 2, runs},
                             .strides = {stride, whole->gates * stride, GEMM_GATE_RUN * stride},
                             .box = {[2] = 2, [3] = (uint32_t)columns / (2 * GEMM_GATE_RUN)}};
 }
@@ -124,7 +139,9 @@ static bool can_load_a(const gemm_problem *problem) {
 bool rfi_gemm_suits_bulk(const gemm_problem *problem, const rfi_gpu_facts *gpu) {
     const gemm_spec *spec = &problem->spec;
     int32_t size = rfi_size_of(spec->a);
-    bool has_types = gemm_fits_tensor_cores(*spec, 90) && spec->b == spec->a;
+    bool can_decode =
+        spec->form != GEMM_LISTS && (spec->packed.format || problem->whole.k % 2 == 0);
+    bool has_types = gemm_fits_tensor_cores(*spec, 90) && (spec->b == spec->a || can_decode);
     if (spec->epilogue == GEMM_EPILOGUE_FILTER) /* Some products of bytes need NVRTC 12.4. */
         has_types = problem->whole.k * size % 2 == 0 && (size > 1 || gpu->compiler >= 12040);
     if (gpu->arch != 90 || gpu->hardware != 90 || !has_types)
@@ -133,7 +150,7 @@ bool rfi_gemm_suits_bulk(const gemm_problem *problem, const rfi_gpu_facts *gpu) 
         return gpu->compiler >= 12050;
     rfi_tensor_map b = map_of_b(problem);
     return (spec->form != GEMM_BATCH || problem->groups == 1) && can_load_a(problem) &&
-           problem->whole.b.step == size && rfi_tma_can_map(&b) &&
+           problem->whole.b.step == rfi_size_of(spec->b) && rfi_tma_can_map(&b) &&
            (spec->epilogue != GEMM_EPILOGUE_GATE || can_map_gates(problem));
 }
 
@@ -150,11 +167,12 @@ static bool folds(const planner *self, bulk_shape shape) {
 }
 
 /* A consumer's registers limit its rows. It has fewer of them if there are three, and needs twice
- * as many if it must hold the sum of its chunks. */
+ * as many if it must hold the sum of its chunks. Decoding takes some too. */
 static int64_t most_rows(const planner *self, bulk_shape shape) {
+    bool decodes = gemm_decodes(self->problem->spec);
     if (shape.columns > WIDE)
-        return folds(self, shape) ? 96 : 192;
-    return folds(self, shape) ? 192 : GEMM_BULK_MOST_ROWS;
+        return folds(self, shape) ? (decodes ? 64 : 96) : (decodes ? 144 : 192);
+    return folds(self, shape) ? (decodes ? 144 : 192) : GEMM_BULK_MOST_ROWS;
 }
 
 /* A pipeline across blocks needs the fences of NVRTC 12.8, and only TMA can multicast. */
@@ -172,16 +190,23 @@ static int64_t count_items(const planner *self, bulk_shape shape, int64_t cluste
     return shape.split_k * rfi_count_gemm_tiles(self->problem, shape.rows, cluster * shape.columns);
 }
 
-/* A K block takes as long as the slower of its loads and its products. The weight's rows cost a
- * little more than x's, since fewer blocks share them. */
+static int64_t decode_time(gemm_spec spec, bulk_shape shape) {
+    int64_t each = spec.packed.format == PACKED_INT4 ? policy.nibbles_time : policy.bytes_time;
+    return gemm_decodes(spec) ? policy.decode_latency + each * shape.columns / GEMM_BULK_COLUMNS
+                              : 0;
+}
+
+/* A K block takes as long as the slowest of its loads, its decoding and its products. The weight's
+ * rows cost a little more than x's, since fewer blocks share them. */
 static int64_t k_block_time(const planner *self, bulk_shape shape, int64_t cluster) {
     const gemm_group *whole = &self->problem->whole;
     int64_t rows = shape.columns + shape.columns / 4 + shape.rows;
     if ((whole->a.row_stride | whole->b.row_stride) % 32)
         rows = (shape.columns + shape.rows / cluster) * policy.off_sector_tenths / 10;
     int64_t rate = shape.columns > WIDE ? policy.wider_results_rate : policy.results_rate;
-    return rfi_max(policy.stage_time + rows * 2 * GEMM_BULK_BLOCK_K / policy.load_rate,
-                   shape.rows * shape.columns / rate);
+    return rfi_max(
+        policy.stage_time + rows * 2 * GEMM_BULK_BLOCK_K / policy.load_rate,
+        rfi_max(decode_time(self->problem->spec, shape), shape.rows * shape.columns / rate));
 }
 
 static int64_t estimate_time(const planner *self, bulk_shape shape) {
@@ -193,7 +218,8 @@ static int64_t estimate_time(const planner *self, bulk_shape shape) {
                    shape.rows * shape.columns / policy.store_rate;
     int64_t busy = each * rfi_divide_up(count_items(self, shape, cluster),
                                         self->gpu->multiprocessors / cluster);
-    int64_t memory = 2 * whole->columns * whole->k / policy.memory_rate;
+    int64_t memory =
+        whole->columns * gemm_weight_bytes(self->problem->spec, whole->k) / policy.memory_rate;
     int64_t join =
         policy.join_time + 4 * shape.split_k * whole->rows * whole->columns / policy.join_rate;
     /* The two overlap, but not quite. */
@@ -276,10 +302,12 @@ static void add_main_loop(const planner *self, const rfi_kernel *kernel, constan
                           bulk_shape shape, int32_t scratch_bytes, gemm_settings settings) {
     const gemm_problem *problem = self->problem;
     int64_t cluster = choose_cluster(self, shape), tiles = count_items(self, shape, cluster);
-    int32_t stage_bytes = gemm_bulk_stage_bytes((int32_t)shape.rows, (int32_t)shape.columns);
+    int32_t stage_bytes =
+        gemm_bulk_stage_bytes(problem->spec, (int32_t)shape.rows, (int32_t)shape.columns);
     int32_t room = self->gpu->shared_bytes - scratch_bytes - RFI_STATIC_SHARED_BYTES;
-    int64_t most_stages =
-        problem->spec.form == GEMM_LISTS ? GEMM_BULK_MAP_SLOTS / 2 : GEMM_BULK_MOST_STAGES;
+    int64_t most_stages = problem->spec.form == GEMM_LISTS
+                              ? GEMM_BULK_MAP_SLOTS / 2
+                              : policy.most_stages << gemm_decodes(problem->spec);
     settings.stages = (int32_t)rfi_min(room / stage_bytes, most_stages);
     rfi_step *step = rfi_add_gemm_step(
         self, kernel, own, cluster * rfi_min(tiles, self->gpu->multiprocessors / cluster),
@@ -288,12 +316,12 @@ static void add_main_loop(const planner *self, const rfi_kernel *kernel, constan
     step->shared_bytes = scratch_bytes + settings.stages * stage_bytes;
     rfi_set_tensor_map(self->plan, GEMM_A, map_of_a(problem), GEMM_BULK_BLOCK_K,
                        (int32_t)(shape.rows / cluster));
+    int32_t words = gemm_bulk_weight_bytes(problem->spec) / 2;
     if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
-        rfi_set_tensor_map(self->plan, GEMM_B, gated_map_of_b(problem, shape.columns),
-                           GEMM_BULK_BLOCK_K, GEMM_GATE_RUN);
+        rfi_set_tensor_map(self->plan, GEMM_B, gated_map_of_b(problem, shape.columns), words,
+                           GEMM_GATE_RUN);
     else
-        rfi_set_tensor_map(self->plan, GEMM_B, map_of_b(problem), GEMM_BULK_BLOCK_K,
-                           (int32_t)shape.columns);
+        rfi_set_tensor_map(self->plan, GEMM_B, map_of_b(problem), words, (int32_t)shape.columns);
 }
 
 void rfi_plan_bulk(const planner *self) {

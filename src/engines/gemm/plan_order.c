@@ -6,11 +6,13 @@
 #include "engines/gemm/planner.h"
 
 static const struct {
-    int64_t warps, unaligned_warps, least_chunk_k;
+    int64_t warps, packed_warps, unaligned_warps, least_chunk_k;
 } policy = {
     /* One row should give `stream` up to this many warps. Half as many read at 90% of an H100's
        rate. */
     .warps = 512,
+    /* A warp that decodes its weight reads more slowly. */
+    .packed_warps = 1024,
     /* It needs more if the weight's rows cannot all be aligned, since then its loads wait. */
     .unaligned_warps = 2048,
     .least_chunk_k = 256,
@@ -20,8 +22,10 @@ static int64_t choose_chunks(const gemm_problem *problem) {
     const gemm_group *whole = &problem->whole;
     bool is_aligned = whole->k * rfi_size_of(problem->spec.b) % 16 == 0;
     int64_t fragments = rfi_max(rfi_divide_up(whole->columns, GEMM_FRAGMENT_COLUMNS), 1);
-    return rfi_min((is_aligned ? policy.warps : policy.unaligned_warps) / fragments,
-                   whole->k / policy.least_chunk_k);
+    int64_t warps = problem->spec.packed.format ? policy.packed_warps
+                    : is_aligned                ? policy.warps
+                                                : policy.unaligned_warps;
+    return rfi_min(warps / fragments, whole->k / policy.least_chunk_k);
 }
 
 /* Groups and filters never take `stream`, and a token has several experts to give it warps, so all

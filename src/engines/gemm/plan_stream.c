@@ -39,7 +39,8 @@ static int64_t aligned_sides(const gemm_problem *problem) {
     const gemm_group *whole = &problem->whole;
     bool a = gemm_is_aligned(spec->a, whole->a) && whole->k * rfi_size_of(spec->a) % 16 == 0 &&
              rfi_offsets_of(&problem->batch, &problem->a_batch) % 16 == 0;
-    bool b = gemm_is_aligned(spec->b, whole->b) && whole->k * rfi_size_of(spec->b) % 16 == 0;
+    bool b = spec->packed.format ||
+             (gemm_is_aligned(spec->b, whole->b) && whole->k * rfi_size_of(spec->b) % 16 == 0);
     return a << GEMM_A | b << GEMM_B;
 }
 
@@ -71,8 +72,9 @@ static int64_t choose_columns(const planner *self, int64_t blocks_down) {
 static int64_t stage_bytes(const planner *self, stream_shape shape) {
     const gemm_problem *problem = self->problem;
     int64_t rows = rfi_min(shape.rows, problem->whole.rows);
-    return rfi_max(shape.columns * gemm_stream_stride(problem->spec.b, (int32_t)shape.block_k) +
-                       rows * gemm_stream_stride(problem->spec.a, (int32_t)shape.block_k),
+    return rfi_max(shape.columns *
+                           gemm_stream_stride(gemm_weight_bytes(problem->spec, shape.block_k)) +
+                       rows * gemm_stream_stride(shape.block_k * rfi_size_of(problem->spec.a)),
                    GEMM_FRAGMENT_BYTES);
 }
 
@@ -109,8 +111,9 @@ void rfi_plan_stream(const planner *self) {
                 GEMM_STREAM_LEAST_RING_BYTES);
     shape.block_k = choose_block_k(self, shape, ring_bytes);
     int64_t rows_at_once = resident * warps * shape.columns;
-    int64_t wanted = 1 + rfi_divide_up(policy.bytes_in_flight,
-                                       rows_at_once * shape.block_k * rfi_size_of(problem->spec.b));
+    int64_t wanted =
+        1 + rfi_divide_up(policy.bytes_in_flight,
+                          rows_at_once * gemm_weight_bytes(problem->spec, shape.block_k));
     wanted = rfi_or_else(self->forced.stages,
                          rfi_clamp(wanted, policy.least_stages, GEMM_STREAM_MOST_STAGES));
     int64_t stages = rfi_min(wanted, ring_bytes / stage_bytes(self, shape));

@@ -4,7 +4,8 @@
 #include "engines/gemm/gemm.h"
 
 #define GEMM_CONSTANTS                                                                             \
-    "SPEC_FORM", "SPEC_EPILOGUE", "SPEC_A", "SPEC_B", "SPEC_BIAS", "SPEC_WORK", "SPEC_OUT"
+    "SPEC_FORM", "SPEC_EPILOGUE", "SPEC_A", "SPEC_B", "SPEC_BIAS", "SPEC_WORK", "SPEC_OUT",        \
+        PACKED_CONSTANTS
 
 /* A 0 leaves the policy's value. */
 typedef struct overrides {

@@ -108,7 +108,7 @@ rf_status rfi_match_weight(const char *name, const rf_tensor *plain, const char 
     weight->tensor = plain;
     weight->packed.spec = (packed_spec){0};
     if (!quantized->packed)
-        return plain ? RF_OK : RFI_FAIL(RF_ERROR_TYPE, "%s must be given, got NULL", name);
+        return plain ? RF_OK : RFI_FAIL(RF_ERROR_TYPE, "%s must be given, got none", name);
     if (plain)
         return RFI_FAIL(RF_ERROR_VALUE, "%s must be NULL if %s.packed is given, got a tensor", name,
                         quantized_name);

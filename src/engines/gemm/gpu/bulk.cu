@@ -1,5 +1,6 @@
-/* bulk.cuh's main loop for 16-bit matrices, with the epilogues that store or rank its results, and
- * with chunks or split-K. */
+/* bulk.cuh's main loops for 16-bit rows of a, with the epilogues that store or rank their results,
+ * and with chunks or split-K. */
+#include "engines/gemm/gpu/bulk_decode.cuh"
 #include "engines/gemm/gpu/bulk_gather.cuh"
 #include "engines/gemm/gpu/epilogue.cuh"
 #include "engines/gemm/gpu/epilogues/argmax_rows.cuh"
@@ -36,13 +37,23 @@ RFI_INLINE void finish_work_item(const bulk_block *self, const work_item *item, 
             run_epilogue(spec, &to, down, fragment_of(accumulators + down / 2));
 }
 
+/* Adds the K blocks from `first` up to `end`, for the tile's first `rows`, a constant. */
+RFI_INLINE void multiply(bulk_block *self, uint32_t consumer, const tile *part, int32_t rows,
+                         int32_t first, int32_t end, float *accumulators) {
+    if (gemm_decodes(self->spec))
+        decoding_loop(self, part, rows, first, end, accumulators);
+    else
+        main_loop(self, consumer, rows, end - first, true, accumulators);
+}
+
 /* While one warpgroup adds a chunk to its totals, the other keeps the tensor cores busy. */
-RFI_INLINE void add_chunks(bulk_block *self, uint32_t consumer, int32_t k_blocks, float *totals) {
+RFI_INLINE void add_chunks(bulk_block *self, uint32_t consumer, const work_item *item,
+                           float *totals) {
     RFI_ROLLED
-    for (; k_blocks > 0; k_blocks -= chunk_blocks(self)) {
+    for (int32_t first = 0; first < item->end_k_block; first += chunk_blocks(self)) {
         float accumulators[GEMM_BULK_MOST_ROWS / 2] = {};
-        main_loop(self, consumer, self->rows, min(k_blocks, chunk_blocks(self)), true,
-                  accumulators);
+        multiply(self, consumer, &item->part, self->rows, first,
+                 min(first + chunk_blocks(self), item->end_k_block), accumulators);
 #pragma unroll
         for (int32_t i = 0; i < self->rows / 2; i++)
             totals[i] += accumulators[i];
@@ -58,20 +69,20 @@ RFI_INLINE void multiply_own_rows(bulk_block *self, uint32_t consumer, const wor
 #pragma unroll
     for (int32_t fewer = 0; fewer < self->rows; fewer += STEP)
         if (agreed(needed > fewer && needed <= fewer + STEP))
-            main_loop(self, consumer, rfi_min(fewer + STEP, self->rows), k_blocks, true,
-                      accumulators);
+            multiply(self, consumer, &item->part, rfi_min(fewer + STEP, self->rows), 0, k_blocks,
+                     accumulators);
 }
 
 RFI_INLINE void consume(bulk_block *self, uint32_t consumer) {
     for (work_item item; next_work_item(self, &item);) {
         float accumulators[GEMM_BULK_MOST_ROWS / 2] = {};
         if (self->folds)
-            add_chunks(self, consumer, item.end_k_block, accumulators);
+            add_chunks(self, consumer, &item, accumulators);
         else if (gemm_has_experts(self->spec))
             multiply_own_rows(self, consumer, &item, accumulators);
         else
-            main_loop(self, consumer, self->rows, item.end_k_block - item.first_k_block, true,
-                      accumulators);
+            multiply(self, consumer, &item.part, self->rows, item.first_k_block, item.end_k_block,
+                     accumulators);
         finish_work_item(self, &item, consumer, accumulators);
     }
 }

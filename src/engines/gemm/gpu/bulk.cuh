@@ -76,7 +76,12 @@ RFI_INLINE bool next_work_item(bulk_block *self, work_item *item) {
 
 /* A stage holds a K block of b's rows, and then of a's. */
 RFI_INLINE char *current_stage(const bulk_block *self) {
-    return self->stages + self->place.stage * gemm_bulk_stage_bytes(self->rows, self->columns);
+    return self->stages +
+           self->place.stage * gemm_bulk_stage_bytes(self->spec, self->rows, self->columns);
+}
+
+RFI_INLINE uint32_t weight_tile_bytes(const bulk_block *self) {
+    return self->columns * gemm_bulk_weight_bytes(self->spec);
 }
 
 /* A listed group has its own tensor maps, which a block makes in its next slot of the workspace. */
@@ -100,7 +105,8 @@ RFI_INLINE const rfi_encoded_tensor_maps *make_tensor_maps(const bulk_block *sel
 RFI_INLINE void load_weights(const bulk_block *self, const rfi_encoded_tensor_maps *maps,
                              const tile *part, int32_t k_block, uint64_t *full) {
     const gemm_spec spec = self->spec;
-    int32_t at = k_block * GEMM_BULK_BLOCK_K, column = (int32_t)part->column, matrix = 0;
+    int32_t at = k_block * (gemm_bulk_weight_bytes(spec) / 2), column = (int32_t)part->column,
+            matrix = 0;
     if (spec.form == GEMM_OFFSETS || gemm_has_experts(spec))
         matrix = (int32_t)part->group_number - (spec.form == GEMM_OFFSETS);
     if (spec.epilogue == GEMM_EPILOGUE_GATE)
@@ -127,9 +133,9 @@ RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) 
                 char *stage = current_stage(self);
                 int32_t at = k_block * GEMM_BULK_BLOCK_K;
                 uint64_t *full = producer_expect_bytes(
-                    &self->place, gemm_bulk_stage_bytes(self->rows, self->columns));
+                    &self->place, gemm_bulk_stage_bytes(self->spec, self->rows, self->columns));
                 load_weights(self, maps, part, k_block, full);
-                tma_load(stage + (self->columns + skipped) * ROW_BYTES, &maps->of[GEMM_A],
+                tma_load(stage + weight_tile_bytes(self) + skipped * ROW_BYTES, &maps->of[GEMM_A],
                          {at, row, 0}, full, self->blocks);
             }
             __syncwarp();
@@ -149,7 +155,7 @@ RFI_INLINE void main_loop(bulk_block *self, uint32_t consumer, int32_t rows, int
     for (int32_t k_block = 0; k_block < k_blocks; k_block++) {
         uint32_t stage = shared_address(current_stage(self));
         uint64_t b = matrix_descriptor(stage + consumer * GEMM_BULK_COLUMNS * ROW_BYTES);
-        uint64_t a = matrix_descriptor(stage + self->columns * ROW_BYTES);
+        uint64_t a = matrix_descriptor(stage + weight_tile_bytes(self));
         consumer_wait(&self->place);
         if (self->spec.form == GEMM_TO_EXPERTS)
             fence_async_proxy(); /* cp.async, unlike TMA, writes as ordinary stores do. */

@@ -23,12 +23,12 @@ RFI_INLINE void produce_by_gathering(bulk_block *self, const rfi_encoded_tensor_
             producer_acquire(&self->place);
             if (threadIdx.x == 0)
                 load_weights(self, maps, part, k_block,
-                             producer_expect_bytes(&self->place, self->columns * ROW_BYTES));
+                             producer_expect_bytes(&self->place, weight_tile_bytes(self)));
             int32_t at = k_block * GEMM_BULK_BLOCK_K + 8 * vector;
             const gemm_group *whole = &self->problem->whole;
             const char *from = pinned(whole->a.first + 2 * (int64_t)at);
             uint32_t to = pinned_word(shared_address(current_stage(self)) +
-                                      self->columns * ROW_BYTES + swizzled_offset(row, vector));
+                                      weight_tile_bytes(self) + swizzled_offset(row, vector));
             uint32_t stride = pinned_word(whole->a.row_stride);
             bool is_present = at < whole->k;
 #pragma unroll

@@ -29,4 +29,5 @@ typedef struct epilogue {
     uint64_t to_lead[GEMM_BULK_MOST_ROWS / WARP_SIZE];
 } epilogue;
 
-#define GEMM_SPEC {SPEC_FORM, SPEC_EPILOGUE, SPEC_A, SPEC_B, SPEC_BIAS, SPEC_WORK, SPEC_OUT}
+#define GEMM_SPEC                                                                                  \
+    {SPEC_FORM, SPEC_EPILOGUE, SPEC_A, SPEC_B, SPEC_BIAS, SPEC_WORK, SPEC_OUT, PACKED_SPEC}

@@ -5,7 +5,7 @@
 #include "cuda/device/cp_async.cuh"
 #include "cuda/device/unaligned.cuh"
 #include "engines/gemm/gpu/epilogue.cuh"
-#include "engines/gemm/gpu/formats/plain.cuh"
+#include "engines/gemm/gpu/formats/units.cuh"
 #include "engines/gemm/gpu/stream_pairs.cuh"
 
 /* All of this is constant. */
@@ -17,7 +17,8 @@ typedef struct stream_form {
 /* An operand is the rows that a warp takes of a or b. A stage holds a K block of b's, and then of
  * a's. */
 typedef struct operand {
-    rfi_type type; /* This and the next two are constants. */
+    rfi_type type; /* This and the next three are constants. */
+    int32_t shift; /* It is 1 for int4, of which a byte has two columns. */
     bool is_aligned;
     int32_t most_rows, rows;
     gemm_matrix
@@ -29,10 +30,12 @@ typedef struct operand {
     uint32_t place;
 } operand;
 
-RFI_INLINE operand operand_of(rfi_type type, bool is_aligned, gemm_matrix matrix, int64_t row,
-                              int64_t rows, int32_t most_rows, int64_t start, uint32_t offset) {
-    matrix.first = gemm_row(type, matrix, row, start).first;
-    return {type, is_aligned, most_rows, (int32_t)rfi_min(rows - row, most_rows), matrix, offset};
+RFI_INLINE operand operand_of(rfi_type type, int32_t shift, bool is_aligned, gemm_matrix matrix,
+                              int64_t row, int64_t rows, int32_t most_rows, int64_t start,
+                              uint32_t offset) {
+    matrix.first = gemm_row(type, matrix, row, start >> shift).first;
+    return {type,   shift, is_aligned, most_rows, (int32_t)rfi_min(rows - row, most_rows),
+            matrix, offset};
 }
 
 RFI_INLINE void map_rows(operand *of, int64_t first, int64_t own) {
@@ -46,16 +49,16 @@ RFI_INLINE rfi_line row_of(const operand *of, uint32_t row, int64_t start) {
                     of->is_mapped ? __shfl_sync(ALL_LANES, of->place, row) : row, start);
 }
 
-RFI_INLINE uint32_t stride_of(stream_form form, rfi_type type) {
-    return gemm_stream_stride(type, form.block_k);
+RFI_INLINE uint32_t stride_of(stream_form form, const operand *of) {
+    return gemm_stream_stride((form.block_k >> of->shift) * rfi_size_of(of->type));
 }
 
 /* Asks L2 for `bytes` of each of b's rows from `start` on, if they are contiguous. */
 RFI_INLINE void prefetch_rows(const operand *b, int64_t start, int64_t length, int32_t bytes) {
     const int32_t size = rfi_size_of(b->type);
-    const char *row = row_of(b, lane_index() / 2, start).first;
+    const char *row = row_of(b, lane_index() / 2, start >> b->shift).first;
     bytes = lane_index() / 2 < b->rows && b->matrix.step == size
-                ? (int32_t)rfi_clamp((length - start) * size, 0, bytes)
+                ? (int32_t)rfi_clamp((length - start >> b->shift) * size, 0, bytes)
                 : 0;
     RFI_ROLLED
     for (int32_t at = lane_index() % 2 * LINE_BYTES; at < bytes; at += 2 * LINE_BYTES)
@@ -68,11 +71,11 @@ RFI_INLINE void prefetch_rows(const operand *b, int64_t start, int64_t length, i
 RFI_INLINE void copy_k_block(stream_form form, const operand *from, bool is_shared, int64_t start,
                              int64_t length, char *stage) {
     const int32_t size = rfi_size_of(from->type), per = per_vector(size),
-                  across = form.block_k / per, at_once = WARP_SIZE / across,
+                  across = (form.block_k >> from->shift) / per, at_once = WARP_SIZE / across,
                   turns = rfi_divide_up(from->most_rows, at_once);
     uint32_t row = lane_index() / across, vector = lane_index() % across;
-    int64_t at = start + vector * per;
-    char *to = stage + from->offset + row * stride_of(form, from->type) + vector * VECTOR_BYTES;
+    int64_t at = (start >> from->shift) + vector * per;
+    char *to = stage + from->offset + row * stride_of(form, from) + vector * VECTOR_BYTES;
     const char *global = from->matrix.first + row * from->matrix.row_stride + at * size;
     int32_t rows = start < length ? from->rows : 0;
     if (from->is_aligned) {
@@ -81,8 +84,8 @@ RFI_INLINE void copy_k_block(stream_form form, const operand *from, bool is_shar
             if (from->is_mapped)
                 global = row_of(from, row + i * at_once, 0).first + at * size;
             if (row + i * at_once < rows)
-                cp_async_or_zeros(to + i * at_once * stride_of(form, from->type), global,
-                                  at < length, is_shared);
+                cp_async_or_zeros(to + i * at_once * stride_of(form, from), global,
+                                  at << from->shift < length, is_shared);
         }
         return;
     }
@@ -99,7 +102,7 @@ RFI_INLINE void copy_k_block(stream_form form, const operand *from, bool is_shar
         }
 #pragma unroll
         for (int32_t i = 0; i < rfi_min(turns, MOST_UNALIGNED);
-             i++, to += at_once * stride_of(form, from->type)) {
+             i++, to += at_once * stride_of(form, from)) {
             pack loaded = finish_unaligned(size, per, &sources[i], &loads[i]);
             if (row + i * at_once < rows)
                 store_pack(size, per, to, &loaded);
@@ -110,45 +113,50 @@ RFI_INLINE void copy_k_block(stream_form form, const operand *from, bool is_shar
 /* Past an operand's end its last row is read again, and not used. */
 RFI_INLINE const char *staged_row(stream_form form, const operand *of, const char *stage,
                                   int32_t row) {
-    return stage + of->offset + min(row, of->rows - 1) * stride_of(form, of->type);
+    return stage + of->offset + min(row, of->rows - 1) * stride_of(form, of);
 }
 
-/* Returns 16 elements of each of b's rows, as the tensor cores take them. */
-RFI_INLINE uint4 load_weights(stream_form form, const operand *b, const char *stage, int32_t at) {
-    if (rfi_size_of(b->type) == 2)
-        return ldmatrix(staged_row(form, b, stage, lane_index() % 16) +
-                            lane_index() / 16 * VECTOR_BYTES + 2 * at,
-                        false);
-    uint32_t blocks[4];
-#pragma unroll
-    for (int32_t i = 0; i < 4; i++) {
-        const char *row = staged_row(form, b, stage, row_in_block() + i % 2 * 8);
-        pack pair = {{*(const uint16_t *)(row + at + i / 2 * 8 + 2 * pair_in_row())}};
-        blocks[i] = weight_pair(form.spec, &pair, 0);
+/* A packed weight's K block has scales for each span. */
+enum { MOST_SPANS = 8 };
+
+RFI_INLINE int32_t span_of(stream_form form) {
+    return form.spec.packed.format ? rfi_min(scale_span(form.spec), form.block_k) : form.block_k;
+}
+
+RFI_INLINE unit_weights load_weights(stream_form form, const operand *b, const char *stage,
+                                     int32_t at, lane_scales scales) {
+    if (rfi_size_of(b->type) == 2) {
+        const char *row = staged_row(form, b, stage, lane_index() % 16) +
+                          lane_index() / 16 * VECTOR_BYTES + 2 * at;
+        return {{ldmatrix(row, false), ldmatrix(row + 2 * VECTOR_BYTES, false)}};
     }
-    return {blocks[0], blocks[1], blocks[2], blocks[3]};
+    const char *upper = staged_row(form, b, stage, row_in_block()) + held_offset(form.spec, at),
+               *lower = staged_row(form, b, stage, row_in_block() + 8) + held_offset(form.spec, at);
+    return load_unit(form.spec, {{upper, upper + VECTOR_BYTES}}, {{lower, lower + VECTOR_BYTES}},
+                     scales);
 }
 
 RFI_INLINE void multiply_on_tensor_cores(stream_form form, const operand *a, const operand *b,
-                                         const char *stage, float (*accumulators)[4]) {
+                                         const char *stage, const lane_scales *scales,
+                                         float (*accumulators)[4]) {
 #pragma unroll
-    for (int32_t at = 0; at < form.block_k; at += 32) {
-        uint4 first = load_weights(form, b, stage, at),
-              second = load_weights(form, b, stage, at + 16);
+    for (int32_t at = 0; at < form.block_k; at += PACKED_UNIT) {
+        unit_weights weights = load_weights(form, b, stage, at, scales[at / span_of(form)]);
 #pragma unroll
         for (int32_t down = 0; down < form.rows; down += GEMM_FRAGMENT_ROWS) {
             uint4 rows = ldmatrix(staged_row(form, a, stage, down + lane_index() % 8) +
                                       lane_index() / 8 * VECTOR_BYTES + 2 * at,
                                   false);
-            mma(a->type, first, {rows.x, rows.y}, accumulators[down / GEMM_FRAGMENT_ROWS]);
-            mma(a->type, second, {rows.z, rows.w}, accumulators[down / GEMM_FRAGMENT_ROWS]);
+            mma(a->type, weights.steps[0], {rows.x, rows.y},
+                accumulators[down / GEMM_FRAGMENT_ROWS]);
+            mma(a->type, weights.steps[1], {rows.z, rows.w},
+                accumulators[down / GEMM_FRAGMENT_ROWS]);
         }
     }
 }
 
-RFI_INLINE pack load_run(rfi_type type, int32_t run, const char *row, int32_t at) {
+RFI_INLINE pack load_run(rfi_type type, int32_t run, const char *first) {
     const int32_t bytes = run * rfi_size_of(type);
-    const char *first = row + at * rfi_size_of(type);
     if (bytes == VECTOR_BYTES) {
         uint4 words = *(const uint4 *)first;
         return {{words.x, words.y, words.z, words.w}};
@@ -157,27 +165,31 @@ RFI_INLINE pack load_run(rfi_type type, int32_t run, const char *row, int32_t at
     return {{(uint32_t)bits, (uint32_t)(bits >> 32)}};
 }
 
-/* Each lane makes its own accumulators of the fragment. With one row, half the lanes make one each
- * instead, for the first lane of their quad. */
+/* Each lane makes its own accumulators of the fragment, over one span. With one row, half the lanes
+ * make one each instead, for the first lane of their quad. */
 RFI_INLINE void multiply_in_lanes(stream_form form, const operand *a, const operand *b,
-                                  const char *stage, fragment *sums) {
+                                  const char *stage, int32_t start, lane_scales scales,
+                                  fragment *sums) {
     const gemm_spec spec = form.spec;
     const int32_t run =
         VECTOR_BYTES / rfi_max(rfi_max(rfi_size_of(spec.a), rfi_size_of(spec.b)), 2);
 #pragma unroll 8
-    for (int32_t at = 0; at < form.block_k; at += run) {
+    for (int32_t at = start; at < start + span_of(form); at += run) {
 #pragma unroll
         for (int32_t i = 0; i < (form.rows > 1 ? 4 : 1); i++) {
             int32_t half = form.rows > 1 ? i / 2 : pair_in_row() / 2;
-            pack row =
-                load_run(spec.a, run, staged_row(form, a, stage, 2 * pair_in_row() + i % 2), at);
-            pack column =
-                load_run(spec.b, run, staged_row(form, b, stage, row_in_block() + half * 8), at);
+            pack row = load_run(spec.a, run,
+                                staged_row(form, a, stage, 2 * pair_in_row() + i % 2) +
+                                    at * rfi_size_of(spec.a));
+            pack column = load_run(held_type(spec), run,
+                                   staged_row(form, b, stage, row_in_block() + half * 8) +
+                                       held_offset(spec, at));
+            block_scale scale = half ? scales.of[1] : scales.of[0];
 #pragma unroll
             for (int32_t j = 0; j < run; j++)
-                sums->accumulators[i] =
-                    rfi_multiply_add(spec.work, real_in(spec.a, spec.work, &row, j),
-                                     weight_real(spec, &column, j), sums->accumulators[i]);
+                sums->accumulators[i] = rfi_multiply_add(
+                    spec.work, real_in(spec.a, spec.work, &row, j),
+                    weight_real(spec, &column, j, at, scale), sums->accumulators[i]);
         }
     }
 }
@@ -191,10 +203,25 @@ RFI_INLINE void fill_stage(stream_form form, const operand *a, const operand *b,
     cp_async_commit();
 }
 
+/* These are the scales of the warp's chunk, which lies from `start` up to `end` in K. */
+typedef struct chunk_scales {
+    lane_scale_rows rows;
+    uint32_t start, end;
+} chunk_scales;
+
+RFI_INLINE void load_k_block_scales(stream_form form, const chunk_scales *of, int64_t start,
+                                    lane_scales *scales) {
+#pragma unroll
+    for (int32_t at = 0; at < form.block_k; at += span_of(form))
+        scales[at / span_of(form)] =
+            load_scales(form.spec, &of->rows, of->start + (uint32_t)start + at, of->end);
+}
+
 /* Each turn multiplies the ring's oldest stage, and refills the one before. With no branch between
  * the two, the copies are issued while the chain of products waits. */
 RFI_INLINE void main_loop(stream_form form, const gemm_settings *settings, const operand *a,
-                          const operand *b, int64_t length, char *ring, fragment *results) {
+                          const operand *b, const chunk_scales *chunk, int64_t length, char *ring,
+                          fragment *results) {
     const bool on_tensor_cores = gemm_fits_tensor_cores(form.spec, RFI_ARCH);
     float accumulators[2][4] = {};
     uint32_t last = (settings->stages - 1) * settings->stage_bytes, stage = 0, free = 0;
@@ -202,15 +229,18 @@ RFI_INLINE void main_loop(stream_form form, const gemm_settings *settings, const
     RFI_ROLLED
     for (; free < last; free += settings->stage_bytes, start += form.block_k)
         fill_stage(form, a, b, start, length, ring + free);
+    lane_scales scales[MOST_SPANS];
+    load_k_block_scales(form, chunk, 0, scales);
     RFI_ROLLED
-    for (int64_t end = start + length; start < end; start += form.block_k) {
-
+    for (int64_t done = 0; done < length; done += form.block_k, start += form.block_k) {
         cp_async_wait(settings->stages - 2);
         __syncwarp(); /* Every lane's copies have landed, and every lane has read the free stage. */
         if (on_tensor_cores)
-            multiply_on_tensor_cores(form, a, b, ring + stage, accumulators);
-        else
-            multiply_in_lanes(form, a, b, ring + stage, results);
+            multiply_on_tensor_cores(form, a, b, ring + stage, scales, accumulators);
+#pragma unroll
+        for (int32_t at = 0; !on_tensor_cores && at < form.block_k; at += span_of(form))
+            multiply_in_lanes(form, a, b, ring + stage, at, scales[at / span_of(form)], results);
+        load_k_block_scales(form, chunk, done + form.block_k, scales);
         fill_stage(form, a, b, start, length, ring + free);
         free = stage, stage = stage == last ? 0 : stage + settings->stage_bytes;
     }
@@ -246,8 +276,9 @@ RFI_INLINE void add_chunks(rfi_type work, int32_t count, char *ring, uint32_t ri
 /* Returns the warp's rows of a. They follow b's in a stage. */
 RFI_INLINE operand rows_of_a(stream_form form, const gemm_settings *settings, bool is_aligned,
                              const gemm_group *group, int64_t row, int64_t start) {
-    operand a = operand_of(form.spec.a, is_aligned, group->a, row, group->rows, form.rows, start,
-                           settings->columns * stride_of(form, form.spec.b));
+    operand a = operand_of(form.spec.a, 0, is_aligned, group->a, row, group->rows, form.rows, start,
+                           settings->columns *
+                               gemm_stream_stride(gemm_weight_bytes(form.spec, form.block_k)));
     if (gemm_has_experts(form.spec))
         map_rows(&a, row, gemm_a_index(form.spec, group, rfi_min(lane_index(), group->rows - 1)));
     return a;
@@ -255,8 +286,8 @@ RFI_INLINE operand rows_of_a(stream_form form, const gemm_settings *settings, bo
 
 RFI_INLINE operand rows_of_b(gemm_spec spec, bool is_aligned, const gemm_group *group,
                              int64_t column, int64_t start) {
-    operand b = operand_of(spec.b, is_aligned, group->b, column, group->columns,
-                           GEMM_FRAGMENT_COLUMNS, start, 0);
+    operand b = operand_of(spec.b, spec.packed.format == PACKED_INT4, is_aligned, group->b, column,
+                           group->columns, GEMM_FRAGMENT_COLUMNS, start, 0);
     if (spec.epilogue == GEMM_EPILOGUE_GATE)
         map_rows(&b, column, gemm_weight_row(spec, group, GEMM_GATE_RUN, column + lane_index()));
     return b;
@@ -287,6 +318,8 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
             length = rfi_min(group.k - start, settings.order.chunk_k);
     operand b = rows_of_b(spec, SPEC_ALIGNED >> GEMM_B & 1, &group, column, start);
     operand a = rows_of_a(form, &settings, SPEC_ALIGNED >> GEMM_A & 1, &group, row, start);
+    chunk_scales scales = {open_scales(spec, &problem, &group, column, start), (uint32_t)start,
+                           (uint32_t)(start + length)};
     uint32_t ring_bytes = settings.stages * settings.stage_bytes;
     char *ring = pinned_shared(rings + warp_index() * ring_bytes);
     /* This keeps memory busy between two kernels, which saves a tenth of the time. L2 is coherent,
@@ -300,7 +333,7 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
 
     epilogue to = begin_epilogue(spec, &problem, &context, &group, row, SPEC_ROWS, column);
     fragment fragments[2] = {};
-    main_loop(form, &settings, &a, &b, length, ring, fragments);
+    main_loop(form, &settings, &a, &b, &scales, length, ring, fragments);
     if (warp_count() > 1)
         add_chunks(spec.work, count, ring, ring_bytes, fragments);
 #pragma unroll

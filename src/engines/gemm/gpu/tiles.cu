@@ -4,7 +4,7 @@
 #include "cuda/device/unaligned.cuh"
 #include "engines/gemm/gpu/epilogue.cuh"
 #include "engines/gemm/gpu/epilogues/filter.cuh"
-#include "engines/gemm/gpu/formats/plain.cuh"
+#include "engines/gemm/gpu/formats/weights.cuh"
 #include "engines/gemm/gpu/tile_scheduler.cuh"
 
 enum {
@@ -76,9 +76,34 @@ RFI_INLINE void load_k_block(rfi_type type, int32_t count, const source *from, i
                               i * ROWS_AT_ONCE < from->rows ? present : 0);
 }
 
-/* Converts what was loaded of a, or of the weight, and stores it in shared memory. */
-RFI_INLINE void stage_k_block(gemm_spec spec, bool is_weight, rfi_type staged, int32_t loads,
-                              const pack *from, char *rows) {
+/* A packed weight's rows are aligned, and padded. */
+RFI_INLINE void load_weights(gemm_spec spec, int32_t count, const source *from, int64_t at,
+                             int64_t k, pack *into) {
+    if (!spec.packed.format)
+        return load_k_block(spec.b, count, from, at, k, B_LOADS, into);
+    const char *first = from->first + held_offset(spec, (uint32_t)at);
+#pragma unroll
+    for (int32_t i = 0; i < B_LOADS; i++) {
+        into[i] = {};
+        load_pack_if(at < k && i * ROWS_AT_ONCE < from->rows, rfi_size_of(held_type(spec)), count,
+                     first + i * from->apart * from->matrix->row_stride, &into[i]);
+    }
+}
+
+RFI_INLINE void load_tile_scales(gemm_spec spec, const gemm_problem *problem, const tile *part,
+                                 int64_t at, block_scale *scales) {
+#pragma unroll
+    for (int32_t i = 0; i < B_LOADS; i++) {
+        int64_t column = part->column + threadIdx.x / K_VECTORS + i * ROWS_AT_ONCE;
+        scales[i] = load_scale(spec, scales_of_column(spec, problem, &part->group, column),
+                               (uint32_t)at, (uint32_t)part->group.k);
+    }
+}
+
+/* Converts what was loaded of a, or with their `scales` of the weight's columns from `column` on,
+ * and stores it in shared memory. */
+RFI_INLINE void stage_k_block(gemm_spec spec, const block_scale *scales, uint32_t column,
+                              rfi_type staged, int32_t loads, const pack *from, char *rows) {
     int32_t size = rfi_size_of(staged), count = per_vector(size);
     rows += threadIdx.x / K_VECTORS * GEMM_TILE_STRIDE + threadIdx.x % K_VECTORS * VECTOR_BYTES;
 #pragma unroll
@@ -87,11 +112,12 @@ RFI_INLINE void stage_k_block(gemm_spec spec, bool is_weight, rfi_type staged, i
 #pragma unroll
         for (int32_t at = 0; at < (size == 2 ? count / 2 : count); at++) {
             if (size == 2)
-                cast.words[at] = is_weight ? weight_pair(spec, &from[i], at) : from[i].words[at];
+                cast.words[at] =
+                    scales ? weight_pair(spec, &from[i], at, column, scales[i]) : from[i].words[at];
             else
                 put_in_words(size, cast.words, at,
-                             is_weight ? weight_real(spec, &from[i], at)
-                                       : real_in(spec.a, spec.work, &from[i], at));
+                             scales ? weight_real(spec, &from[i], at, column, scales[i])
+                                    : real_in(spec.a, spec.work, &from[i], at));
         }
         store_pack(size, count, rows + i * ROWS_AT_ONCE * GEMM_TILE_STRIDE, &cast);
     }
@@ -222,7 +248,7 @@ RFI_INLINE void multiply_tile(gemm_spec spec, const gemm_problem *problem,
         pack a_loaded[A_LOADS], b_loaded[B_LOADS];
         int64_t at = start + threadIdx.x % K_VECTORS * count;
         load_k_block(spec.a, count, &a, at, group->k, A_LOADS, a_loaded);
-        load_k_block(spec.b, count, &b, at, group->k, B_LOADS, b_loaded);
+        load_weights(spec, count, &b, at, group->k, b_loaded);
         __syncthreads();
         if (start > 0 && on_tensor_cores)
             multiply_on_tensor_cores(staged, my_a, my_b, chunk.of_cores);
@@ -237,9 +263,11 @@ RFI_INLINE void multiply_tile(gemm_spec spec, const gemm_problem *problem,
             end_chunk(spec, has_room, room, start == chunk_k, &chunk, totals);
             chunk_end += chunk_k;
         }
+        block_scale scales[B_LOADS];
+        load_tile_scales(spec, problem, part, at, scales);
         __syncthreads();
-        stage_k_block(spec, false, staged, A_LOADS, a_loaded, a_rows);
-        stage_k_block(spec, true, staged, B_LOADS, b_loaded, b_rows);
+        stage_k_block(spec, NULL, 0, staged, A_LOADS, a_loaded, a_rows);
+        stage_k_block(spec, scales, (uint32_t)at, staged, B_LOADS, b_loaded, b_rows);
     }
     if (filters)
         return filter_tile(spec, &((const gemm_job *)problem)->filter, part, row, column, squares,
