@@ -31,6 +31,19 @@ RFI_INLINE lanes lanes_load_widened(rfi_type type, const char *address) {
     return rfi_size_of(type) == 2 ? (lanes){simd_widen(type, address)} : lanes_load(address);
 }
 
+/* fp8 is widened two vectors at a time, and the types above one at a time. */
+RFI_INLINE int32_t lanes_per_load(rfi_type type) {
+    return rfi_size_of(type) == 1 ? 2 : 1;
+}
+
+/* This loads lanes_per_load vectors. */
+RFI_INLINE void lanes_load_several(rfi_type type, const char *address, lanes *vectors) {
+    if (rfi_size_of(type) == 1)
+        simd_widen_fp8(type, address, &vectors->whole);
+    else
+        *vectors = lanes_load_widened(type, address);
+}
+
 RFI_INLINE uint64_t lanes_first(rfi_type work, lanes values) {
     return rfi_size_of(work) == 4 ? values.u32[0] : values.u64[0];
 }

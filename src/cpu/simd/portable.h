@@ -126,6 +126,27 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
     return widened;
 }
 
+RFI_INLINE void simd_widen_fp8(rfi_type type, const void *address, simd *pair) {
+    float widened[8];
+    for (int32_t lane = 0; lane < 8; lane++)
+        widened[lane] = rfi_widen_short(type, ((const uint8_t *)address)[lane]);
+    memcpy(pair, widened, sizeof widened);
+}
+
+RFI_INLINE simd simd_widen_bytes(const void *address) {
+    simd widened;
+    for (int32_t lane = 0; lane < 4; lane++)
+        widened.narrow[lane] = ((const uint8_t *)address)[lane];
+    return widened;
+}
+
+RFI_INLINE simd simd_widen_eight(const void *address, int32_t first) {
+    simd widened;
+    for (int32_t lane = 0; lane < 4; lane++)
+        widened.narrow[lane] = ((const uint16_t *)address)[first % 8 + lane];
+    return widened;
+}
+
 /* The constant is a table of sixteen nibbles, since a baseline x86-64 has no popcount. */
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return (int32_t)(0x4332322132212110 >> (4 * lanes) & 0xf);

@@ -21,6 +21,12 @@ typedef struct dot_operands {
     int64_t onward; /* the bytes from each of b's rows to its place in the next call */
 } dot_operands;
 
+RFI_INLINE void end_run(rfi_type work, accumulator dots, char *sum) {
+    int32_t size = rfi_size_of(work);
+    uint64_t dot = lanes_first(work, lanes_fold(RFI_OP_SUM, work, (lanes){.f32 = dots}));
+    rfi_store_bits(size, sum, rfi_combine(RFI_OP_SUM, work, rfi_load_bits(size, sum), dot));
+}
+
 /* Adds one run, [begin, end), to `rows` x DOT_COLUMNS accumulators in rows `stride` bytes apart. */
 RFI_INLINE void add_run(rfi_type work, rfi_type b_type, int32_t rows, const dot_operands *from,
                         int64_t begin, int64_t end, char *accumulators, int64_t stride) {
@@ -56,10 +62,7 @@ RFI_INLINE void add_run(rfi_type work, rfi_type b_type, int32_t rows, const dot_
 #pragma GCC unroll 24
     for (int32_t i = 0; i < rows * DOT_COLUMNS; i++) {
         int32_t row = i / DOT_COLUMNS, column = i % DOT_COLUMNS;
-        uint64_t dot =
-            lanes_first(work, lanes_fold(RFI_OP_SUM, work, (lanes){.f32 = dots[row][column]}));
-        char *sum = accumulators + row * stride + column * size;
-        rfi_store_bits(size, sum, rfi_combine(RFI_OP_SUM, work, rfi_load_bits(size, sum), dot));
+        end_run(work, dots[row][column], accumulators + row * stride + column * size);
     }
 }
 

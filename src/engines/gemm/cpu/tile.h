@@ -27,6 +27,12 @@ typedef struct tile {
     int32_t rows, columns;
 } tile;
 
+/* These are `count` elements along K. */
+typedef struct k_block {
+    int64_t start;
+    int32_t count;
+} k_block;
+
 static bool has_few_rows(const gemm_group *group) {
     return group->rows <= FEW_ROWS;
 }
@@ -39,9 +45,13 @@ static int64_t tiles_across(const gemm_group *group) {
     return rfi_divide_up(group->columns, tile_columns(group));
 }
 
-/* Casts a row to the working type, and pads it with zeros to whole vectors. */
-static const char *widen_row(rfi_type type, rfi_line row, rfi_type work, int32_t count, char *to) {
-    simd_store(to + count * rfi_size_of(work) / sizeof(simd) * sizeof(simd), simd_splat(4, 0));
+/* Call it before a row is written: it leaves zeros from there to the end of the last vector. */
+static void pad_row(rfi_type work, int32_t count, char *row) {
+    simd_store(row + count * rfi_size_of(work) / sizeof(simd) * sizeof(simd), simd_splat(4, 0));
+}
+
+/* Casts a row to the working type, and pads it. */
+static void widen_row(rfi_type type, rfi_line row, rfi_type work, int32_t count, char *to) {
+    pad_row(work, count, to);
     rfi_cast_chunk(type, row, work, rfi_chunk_line(work, to), count);
-    return to;
 }

@@ -7,6 +7,8 @@
 #include "engines/gemm/cpu/epilogues/argmax.h"
 #include "engines/gemm/cpu/epilogues/gate.h"
 #include "engines/gemm/cpu/epilogues/store.h"
+#include "engines/gemm/cpu/formats/codes.h"
+#include "engines/gemm/cpu/formats/packed.h"
 #include "engines/gemm/cpu/formats/plain.h"
 
 typedef struct job {
@@ -34,56 +36,107 @@ static tile find_tile(const job *work, int64_t task) {
 }
 
 /* Past the tile's edges the last row is repeated, and its accumulators are not used. */
-static void add_k_block(gemm_spec spec, const tile *part, int64_t start, int32_t count,
-                        bool widens_b, buffers *memory) {
+static int64_t weight_row(gemm_spec spec, const tile *part, int32_t column) {
+    return gemm_weight_row(spec, &part->group, 1,
+                           part->column + rfi_min(column, part->columns - 1));
+}
+
+/* Returns the bytes from a row of b to the one DOT_COLUMNS later. Where no rows follow, their
+ * stride may be anything. */
+static int64_t bytes_onward(gemm_spec spec, const tile *part) {
+    return part->columns > DOT_COLUMNS
+               ? gemm_weight_row(spec, &part->group, 1, DOT_COLUMNS) * part->group.b.row_stride
+               : 0;
+}
+
+/* A tile of one row uses each element of b once, so it decodes them in registers. */
+static void add_coded_block(const gemm_problem *problem, const tile *part, k_block block,
+                            buffers *memory) {
+    code_kind kind = kind_of_codes(problem->spec, &part->group);
+    int64_t onward = bytes_onward(problem->spec, part);
+    coded_row rows[DOT_COLUMNS];
+    for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
+        for (int32_t i = 0; i < DOT_COLUMNS; i++)
+            find_codes(problem, &part->group, weight_row(problem->spec, part, column + i), block,
+                       onward, &rows[i]);
+        add_coded_dots(kind, memory->a, rows, block.count,
+                       memory->accumulators[0] + column * sizeof(float));
+    }
+}
+
+static const char *widen_weights(const gemm_problem *problem, const gemm_group *group, int64_t row,
+                                 k_block block, int64_t onward, char *to) {
+    gemm_spec spec = problem->spec;
+    code_kind kind = kind_of_codes(spec, group);
+    int32_t decoded = kind == CODES_NONE ? 0 : block.count - block.count % PACKED_UNIT;
+    if (decoded) {
+        coded_row codes;
+        find_codes(problem, group, row, block, onward, &codes);
+        decode_row(kind, &codes, decoded, to);
+    }
+    k_block rest = {block.start + decoded, block.count - decoded};
+    if (rest.count && spec.packed.format != PACKED_NONE)
+        widen_packed(problem, group, row, rest, to + decoded * sizeof(float));
+    else if (rest.count)
+        widen_plain(spec, group, row, rest, to + decoded * sizeof(float));
+    return to;
+}
+
+static void add_block(const gemm_problem *problem, const tile *part, k_block block, int64_t stride,
+                      buffers *memory) {
+    gemm_spec spec = problem->spec;
     const gemm_group *group = &part->group;
-    int32_t size = rfi_size_of(spec.work);
-    int64_t stride = rfi_round_up(count * size, PADDING) + PADDING;
-    for (int32_t row = 0; row < part->rows; row++)
-        widen_row(spec.a,
-                  gemm_row(spec.a, group->a, gemm_a_index(spec, group, part->row + row), start),
-                  spec.work, count, memory->a + row * stride);
+    bool in_place = has_few_rows(group) && can_read_weights_in_place(spec, group);
+    int32_t size = rfi_size_of(spec.work), tail = in_place ? block.count % simd_lanes(size) : 0;
     lanes tails[DOT_COLUMNS];
-    int32_t tail = widens_b ? 0 : count % simd_lanes(size);
-    dot_operands operands = {.tails = tail ? tails : NULL, .length = count};
-    /* Where no rows follow, their stride may be anything. */
-    operands.onward = part->columns > DOT_COLUMNS
-                          ? gemm_weight_row(spec, group, 1, DOT_COLUMNS) * group->b.row_stride
-                          : 0;
+    dot_operands operands = {
+        .tails = tail ? tails : NULL, .length = block.count, .onward = bytes_onward(spec, part)};
     for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
         for (int32_t i = 0; i < DOT_COLUMNS; i++) {
-            int64_t number = gemm_weight_row(spec, group, 1,
-                                             part->column + rfi_min(column + i, part->columns - 1));
-            operands.b[i] = read_weights(spec, group, number, start, count,
-                                         widens_b ? memory->b + i * stride : NULL);
+            int64_t number = weight_row(spec, part, column + i);
+            operands.b[i] = in_place ? gemm_row(spec.b, group->b, number, block.start).first
+                                     : widen_weights(problem, group, number, block, operands.onward,
+                                                     memory->b + i * stride);
             if (tail)
-                read_weights(spec, group, number, start + count - tail, tail, (char *)&tails[i]);
+                widen_plain(spec, group, number, (k_block){block.start + block.count - tail, tail},
+                            (char *)&tails[i]);
         }
         for (int32_t row = 0; row < part->rows; row += DOT_ROWS) {
             for (int32_t i = 0; i < DOT_ROWS; i++)
                 operands.a[i] = memory->a + rfi_min(row + i, part->rows - 1) * stride;
-            add_dots(widens_b ? spec.work : spec.b, row + 1 == part->rows, &operands,
+            add_dots(in_place ? spec.b : spec.work, row + 1 == part->rows, &operands,
                      memory->accumulators[row] + column * size, ACCUMULATORS_STRIDE);
         }
     }
 }
 
-static void main_loop(gemm_spec spec, const tile *part, buffers *memory) {
+static void main_loop(const gemm_problem *problem, const tile *part, buffers *memory) {
+    gemm_spec spec = problem->spec;
     const gemm_group *group = &part->group;
     int32_t size = rfi_size_of(spec.work);
     for (int32_t row = 0; row < rfi_round_up(part->rows, DOT_ROWS); row++)
         memset(memory->accumulators[row], 0, (size_t)tile_columns(group) * (size_t)size);
-    bool in_place = has_few_rows(group) && can_read_weights_in_place(spec, group);
+    bool decodes_in_place = part->rows == 1 && kind_of_codes(spec, group) != CODES_NONE;
     int32_t most = (has_few_rows(group) ? FEW_ROWS_BLOCK_K_BYTES : BLOCK_K_BYTES) / size;
-    for (int64_t start = 0; start < group->k; start += most)
-        add_k_block(spec, part, start, (int32_t)rfi_min(most, group->k - start), !in_place, memory);
+    for (int64_t start = 0; start < group->k; start += most) {
+        k_block block = {start, (int32_t)rfi_min(most, group->k - start)};
+        int64_t stride = rfi_round_up(block.count * size, PADDING) + PADDING;
+        for (int32_t row = 0; row < part->rows; row++)
+            widen_row(spec.a,
+                      gemm_row(spec.a, group->a, gemm_a_index(spec, group, part->row + row), start),
+                      spec.work, block.count, memory->a + row * stride);
+        if (decodes_in_place && block.count % PACKED_UNIT == 0)
+            add_coded_block(problem, part, block, memory);
+        else
+            add_block(problem, part, block, stride, memory);
+    }
 }
 
 static void multiply_tile(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const gemm_problem *problem = &work->given->problem;
     tile part = find_tile(work, task);
-    main_loop(problem->spec, &part, (buffers *)scratch);
+    main_loop(problem, &part, (buffers *)scratch);
     if (problem->spec.epilogue == GEMM_EPILOGUE_ARGMAX)
         argmax_of_tile(problem->spec.work, &part, (buffers *)scratch, work->winners);
     else if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
