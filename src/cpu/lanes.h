@@ -12,6 +12,7 @@ typedef union lanes {
     simd whole;
     RFI_LANES_OF(float) f32;
     RFI_LANES_OF(double) f64;
+    RFI_LANES_OF(uint16_t) u16;
     RFI_LANES_OF(int32_t) i32;
     RFI_LANES_OF(uint32_t) u32;
     RFI_LANES_OF(int64_t) i64;
@@ -31,17 +32,27 @@ RFI_INLINE lanes lanes_load_widened(rfi_type type, const char *address) {
     return rfi_size_of(type) == 2 ? (lanes){simd_widen(type, address)} : lanes_load(address);
 }
 
-/* fp8 is widened two vectors at a time, and the types above one at a time. */
-RFI_INLINE int32_t lanes_per_load(rfi_type type) {
-    return rfi_size_of(type) == 1 ? 2 : 1;
+/* fp8 is widened by way of float16. An e4m3 is this many times the float16 that stands for it. */
+enum { E4M3_PER_HALF = 256 };
+
+/* Returns a vector of float16 from as many fp8. An e5m2 is the high byte of one. An e4m3 lies one bit
+ * lower, under a copy of its sign that must be cleared. Only a NaN carries into that bit, and so
+ * gets it set. */
+RFI_INLINE lanes lanes_halves_of_fp8(rfi_type type, bool are_finite, const char *address) {
+    lanes halves = {simd_widen_signed_bytes(address)};
+    if (type == RFI_FLOAT8_E5M2)
+        return (lanes){.u16 = halves.u16 << 8};
+    halves.u16 <<= 7;
+    if (are_finite)
+        return (lanes){.u16 = halves.u16 & 0xbfff};
+    return (lanes){.u16 = halves.u16 ^ ((halves.u16 + 0x80) & 0x4000)};
 }
 
-/* This loads lanes_per_load vectors. */
-RFI_INLINE void lanes_load_several(rfi_type type, const char *address, lanes *vectors) {
-    if (rfi_size_of(type) == 1)
-        simd_widen_fp8(type, address, &vectors->whole);
-    else
-        *vectors = lanes_load_widened(type, address);
+/* `count` makes whole vectors of float16. */
+RFI_INLINE void halves_of_fp8(rfi_type type, bool are_finite, const char *codes, int64_t count,
+                              lanes *halves) {
+    for (int64_t at = 0; at < count; at += simd_lanes(2))
+        *halves++ = lanes_halves_of_fp8(type, are_finite, codes + at);
 }
 
 RFI_INLINE uint64_t lanes_first(rfi_type work, lanes values) {

@@ -13,7 +13,7 @@
  *   simd_pick_real(width, greater, a, b)  the greater or lesser floats; either, where one is a NaN
  *   simd_multiply_add(width, a, b, c)  of floats, fused where the instruction set can
  *   simd_widen(type, address)         a vector of float32 from as many float16 or bfloat16
- *   simd_widen_fp8(type, address, pair)  two vectors of float32 from as many fp8
+ *   simd_widen_signed_bytes(address)  a vector of int16 from as many int8
  *   simd_widen_bytes(address)         a vector of uint32 from as many uint8
  *   simd_widen_eight(address, first)  the same from eight uint16: lane i has (first + i) % 8, where
  *                                     `first` is a multiple of the lanes

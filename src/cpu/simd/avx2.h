@@ -102,19 +102,8 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
                                : _mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
 }
 
-/* An e5m2 is the high byte of a float16. An e4m3 that lies one bit lower is a float16 of 1/256 its
- * value, once the exponent's top bit, a copy of the sign, is cleared. Only a NaN carries into that
- * bit, and so gets it set. */
-RFI_INLINE void simd_widen_fp8(rfi_type type, const void *address, simd *pair) {
-    simd codes = _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)address));
-    simd halves = _mm256_slli_epi16(codes, type == RFI_FLOAT8_E5M2 ? 8 : 7);
-    if (type == RFI_FLOAT8_E4M3FN)
-        halves ^= _mm256_add_epi16(halves, _mm256_set1_epi16(0x80)) & _mm256_set1_epi16(0x4000);
-    __m256 low = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
-    __m256 high = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
-    if (type == RFI_FLOAT8_E4M3FN)
-        low *= 256, high *= 256;
-    pair[0] = (simd)low, pair[1] = (simd)high;
+RFI_INLINE simd simd_widen_signed_bytes(const void *address) {
+    return _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)address));
 }
 
 RFI_INLINE simd simd_widen_bytes(const void *address) {

@@ -104,17 +104,8 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
                                : _mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
 }
 
-/* avx2.h explains the way through float16. */
-RFI_INLINE void simd_widen_fp8(rfi_type type, const void *address, simd *pair) {
-    simd codes = _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)address));
-    simd halves = _mm512_slli_epi16(codes, type == RFI_FLOAT8_E5M2 ? 8 : 7);
-    if (type == RFI_FLOAT8_E4M3FN)
-        halves ^= _mm512_add_epi16(halves, _mm512_set1_epi16(0x80)) & _mm512_set1_epi16(0x4000);
-    __m512 low = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
-    __m512 high = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
-    if (type == RFI_FLOAT8_E4M3FN)
-        low *= 256, high *= 256;
-    pair[0] = (simd)low, pair[1] = (simd)high;
+RFI_INLINE simd simd_widen_signed_bytes(const void *address) {
+    return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)address));
 }
 
 RFI_INLINE simd simd_widen_bytes(const void *address) {

@@ -126,11 +126,11 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
     return widened;
 }
 
-RFI_INLINE void simd_widen_fp8(rfi_type type, const void *address, simd *pair) {
-    float widened[8];
+RFI_INLINE simd simd_widen_signed_bytes(const void *address) {
+    int16_t widened[8];
     for (int32_t lane = 0; lane < 8; lane++)
-        widened[lane] = rfi_widen_short(type, ((const uint8_t *)address)[lane]);
-    memcpy(pair, widened, sizeof widened);
+        widened[lane] = (int16_t)((const int8_t *)address)[lane];
+    return simd_load(widened);
 }
 
 RFI_INLINE simd simd_widen_bytes(const void *address) {

@@ -37,8 +37,9 @@ static bool has_few_rows(const gemm_group *group) {
     return group->rows <= FEW_ROWS;
 }
 
+/* A weight of bytes is so quick to read that it takes twice the columns to repay widening a. */
 static int32_t tile_columns(const gemm_group *group) {
-    return has_few_rows(group) ? FEW_ROWS_COLUMNS : TILE_COLUMNS;
+    return has_few_rows(group) ? FEW_ROWS_COLUMNS * (group->b.step == 1 ? 2 : 1) : TILE_COLUMNS;
 }
 
 static int64_t tiles_across(const gemm_group *group) {

@@ -1,6 +1,7 @@
 /* Matrix products on the CPU, with a tile of the result to a task. For each K block, the tile's
  * rows of a are widened once, and meet b's a few at a time. A few rows of a have no use for a copy
  * of b, and read it as it is. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "cpu/pool.h"
@@ -49,19 +50,33 @@ static int64_t bytes_onward(gemm_spec spec, const tile *part) {
                : 0;
 }
 
-/* A tile of one row uses each element of b once, so it decodes them in registers. */
-static void add_coded_block(const gemm_problem *problem, const tile *part, k_block block,
+/* A tile of one row uses each element of b once, so it has no use for a copy. With e4m3, a factor
+ * moves to a or to the scales, which is exact unless they overflow. So if a sum is then not finite,
+ * this returns false and has added nothing. */
+static bool add_coded_block(const gemm_problem *problem, const tile *part, k_block block,
                             buffers *memory) {
     code_kind kind = kind_of_codes(problem->spec, &part->group);
+    if (part->rows != 1 || kind == CODES_NONE || block.count % PACKED_UNIT)
+        return false;
+    const char *a = kind == CODES_E4M3 ? memory->b : memory->a;
+    if (kind == CODES_E4M3)
+        rfi_scale_chunk(RFI_FLOAT32, memory->a, rfi_float_bits(E4M3_PER_HALF), memory->b, block.count);
     int64_t onward = bytes_onward(problem->spec, part);
+    float sums[TILE_COLUMNS];
+    size_t bytes = (size_t)tile_columns(&part->group) * sizeof(float);
+    memcpy(sums, memory->accumulators[0], bytes);
     coded_row rows[DOT_COLUMNS];
     for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
         for (int32_t i = 0; i < DOT_COLUMNS; i++)
             find_codes(problem, &part->group, weight_row(problem->spec, part, column + i), block,
-                       onward, &rows[i]);
-        add_coded_dots(kind, memory->a, rows, block.count,
-                       memory->accumulators[0] + column * sizeof(float));
+                       onward, kind == CODES_SCALED_E4M3 ? E4M3_PER_HALF : 1, &rows[i]);
+        add_coded_dots(kind, a, rows, block.count, &sums[column]);
     }
+    for (int32_t column = 0; is_e4m3(kind) && column < part->columns; column++)
+        if (!isfinite(sums[column]))
+            return false;
+    memcpy(memory->accumulators[0], sums, bytes);
+    return true;
 }
 
 static const char *widen_weights(const gemm_problem *problem, const gemm_group *group, int64_t row,
@@ -71,7 +86,7 @@ static const char *widen_weights(const gemm_problem *problem, const gemm_group *
     int32_t decoded = kind == CODES_NONE ? 0 : block.count - block.count % PACKED_UNIT;
     if (decoded) {
         coded_row codes;
-        find_codes(problem, group, row, block, onward, &codes);
+        find_codes(problem, group, row, block, onward, 1, &codes);
         decode_row(kind, &codes, decoded, to);
     }
     k_block rest = {block.start + decoded, block.count - decoded};
@@ -116,7 +131,6 @@ static void main_loop(const gemm_problem *problem, const tile *part, buffers *me
     int32_t size = rfi_size_of(spec.work);
     for (int32_t row = 0; row < rfi_round_up(part->rows, DOT_ROWS); row++)
         memset(memory->accumulators[row], 0, (size_t)tile_columns(group) * (size_t)size);
-    bool decodes_in_place = part->rows == 1 && kind_of_codes(spec, group) != CODES_NONE;
     int32_t most = (has_few_rows(group) ? FEW_ROWS_BLOCK_K_BYTES : BLOCK_K_BYTES) / size;
     for (int64_t start = 0; start < group->k; start += most) {
         k_block block = {start, (int32_t)rfi_min(most, group->k - start)};
@@ -125,9 +139,7 @@ static void main_loop(const gemm_problem *problem, const tile *part, buffers *me
             widen_row(spec.a,
                       gemm_row(spec.a, group->a, gemm_a_index(spec, group, part->row + row), start),
                       spec.work, block.count, memory->a + row * stride);
-        if (decodes_in_place && block.count % PACKED_UNIT == 0)
-            add_coded_block(problem, part, block, memory);
-        else
+        if (!add_coded_block(problem, part, block, memory))
             add_block(problem, part, block, stride, memory);
     }
 }

@@ -16,12 +16,8 @@ typedef struct panel {
 } panel;
 
 static lanes value_vector(const narrow_operand *values, int32_t key, int32_t at) {
-    int32_t place = at % lanes_per_load(values->type);
-    lanes loaded[2];
-    lanes_load_several(values->type,
-                       head_of(values->now, key) + (at - place) * vector_bytes(values->type),
-                       loaded);
-    return loaded[place];
+    return lanes_load_widened(values->type,
+                              head_of(values->now, key) + at * vector_bytes(values->type));
 }
 
 /* The values are those of the keys from `first` on. */

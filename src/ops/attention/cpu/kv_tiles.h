@@ -55,18 +55,6 @@ static void locate_kv_tile(const attention_problem *problem, const sequence *own
     }
 }
 
-/* Tells whether lanes_load_several can read a whole head as it lies. */
-static bool can_load_head(const attention_problem *problem, rfi_type type, int64_t step) {
-    rfi_type work = problem->spec.work;
-    return (type == work || (rfi_size_of(type) < 4 && work == RFI_FLOAT32)) &&
-           step == rfi_size_of(type) && problem->dim % (lanes_per_load(type) * simd_lanes(4)) == 0;
-}
-
-RFI_INLINE void widen_fp8_head(rfi_type type, const char *head, int32_t vectors, lanes *row) {
-    for (int32_t at = 0; at < vectors; at += lanes_per_load(type))
-        lanes_load_several(type, head + at * vector_bytes(type), &row[at]);
-}
-
 static void widen_head(const attention_problem *problem, rfi_type type, rfi_line head,
                        int32_t vectors, lanes *row) {
     rfi_type work = problem->spec.work;
@@ -90,19 +78,12 @@ static void copy_heads(const attention_problem *problem, rfi_type type, int64_t 
                        head_list heads, int32_t count, row_buffer copy) {
     enum { KEYS_AHEAD = 4 };
     int32_t size = rfi_size_of(type);
-    bool can_load = can_load_head(problem, type, step);
     prefetch_queue later = queue_heads(problem, type, step, heads, count);
     prefetch_heads(&later, KEYS_AHEAD);
     for (int32_t key = 0; key < count; key++) {
         prefetch_heads(&later, 1);
         rfi_line head = {(char *)heads.tokens[key] + heads.offset, step, size};
-        lanes *row = copy.first + key * copy.stride;
-        if (can_load && type == RFI_FLOAT8_E4M3FN)
-            widen_fp8_head(RFI_FLOAT8_E4M3FN, head.first, copy.vectors, row);
-        else if (can_load && type == RFI_FLOAT8_E5M2)
-            widen_fp8_head(RFI_FLOAT8_E5M2, head.first, copy.vectors, row);
-        else
-            widen_head(problem, type, head, copy.vectors, row);
+        widen_head(problem, type, head, copy.vectors, copy.first + key * copy.stride);
     }
     clear_rows(copy, count, rfi_round_up(count, STRIP));
 }
@@ -110,9 +91,11 @@ static void copy_heads(const attention_problem *problem, rfi_type type, int64_t 
 /* Points `operand` at a copy, listed in `copied`, unless the narrow loops can read it as it is. */
 static void make_readable(const attention_problem *problem, int64_t step, row_buffer copy,
                           const char *const *copied, narrow_operand *operand) {
-    if (can_load_head(problem, operand->type, step))
+    rfi_type type = operand->type, work = problem->spec.work;
+    bool widens = type == work || (rfi_size_of(type) == 2 && work == RFI_FLOAT32);
+    if (widens && step == rfi_size_of(type) && problem->dim == padded_dim(problem))
         return;
-    copy_heads(problem, operand->type, step, operand->now, operand->count, copy);
-    operand->type = problem->spec.work;
+    copy_heads(problem, type, step, operand->now, operand->count, copy);
+    operand->type = work;
     operand->now = (head_list){copied, 0};
 }

@@ -11,14 +11,14 @@ enum { NARROW_ROWS = 4, SPAN = sizeof(simd) == 64 ? 4 : 2 };
 
 /* Both lists are padded to whole spans. */
 typedef struct narrow_operand {
-    rfi_type type; /* It is the working type, or a shorter one with float32 accumulators. */
+    rfi_type type; /* It is the working type, or a 16-bit type with float32 accumulators. */
     head_list now, next;
     int32_t count, vectors; /* There are `count` keys, and each widens to `vectors` vectors. */
 } narrow_operand;
 
 /* Returns how many bytes of the type widen to one vector. */
 RFI_INLINE int64_t vector_bytes(rfi_type type) {
-    return simd_lanes(rfi_size_of(rfi_work_type_of(type))) * rfi_size_of(type);
+    return rfi_size_of(type) == 2 ? sizeof(simd) / 2 : sizeof(simd);
 }
 
 RFI_INLINE const char *head_of(head_list heads, int32_t key) {
@@ -44,7 +44,7 @@ RFI_INLINE void sum_each(rfi_type work, accumulator *vectors, int32_t count) {
 RFI_INLINE void multiply_qk_narrow_as(rfi_type type, const narrow_operand *keys,
                                       const lanes *queries, lanes scale, lanes *scores) {
     rfi_type work = rfi_work_type_of(type);
-    int64_t vectors = keys->vectors, bytes = vector_bytes(type), loaded = lanes_per_load(type);
+    int64_t vectors = keys->vectors;
     int32_t results = SPAN * NARROW_ROWS / simd_lanes(rfi_size_of(work));
     for (int32_t first = 0; first < keys->count; first += SPAN) {
         accumulator dots[SPAN * NARROW_ROWS];
@@ -58,18 +58,14 @@ RFI_INLINE void multiply_qk_narrow_as(rfi_type type, const narrow_operand *keys,
             next[i] = head_of(keys->next, first + i);
         }
         const lanes *query = queries;
-        for (int64_t at = 0; at < vectors * bytes; at += loaded * bytes, query += loaded) {
+        for (int64_t at = 0; at < vectors * vector_bytes(type); at += vector_bytes(type), query++) {
             UNROLLED
             for (int32_t i = 0; i < SPAN; i++) {
                 rfi_prefetch_to_l2(next[i], at);
-                lanes key[2];
-                lanes_load_several(type, now[i] + at, key);
+                lanes key = lanes_load_widened(type, now[i] + at);
                 UNROLLED
-                for (int32_t j = 0; j < loaded * NARROW_ROWS; j++) {
-                    int32_t row = j % NARROW_ROWS, vector = j / NARROW_ROWS;
-                    accumulate(work, &dots[i * NARROW_ROWS + row], key[vector],
-                               query[row * vectors + vector]);
-                }
+                for (int32_t row = 0; row < NARROW_ROWS; row++)
+                    accumulate(work, &dots[i * NARROW_ROWS + row], key, query[row * vectors]);
             }
         }
         sum_each(work, dots, SPAN * NARROW_ROWS);
@@ -89,10 +85,6 @@ static void multiply_qk_narrow(const narrow_operand *keys, const lanes *queries,
         multiply_qk_narrow_as(RFI_BFLOAT16, keys, queries, scale, scores);
     else if (keys->type == RFI_FLOAT16)
         multiply_qk_narrow_as(RFI_FLOAT16, keys, queries, scale, scores);
-    else if (keys->type == RFI_FLOAT8_E4M3FN)
-        multiply_qk_narrow_as(RFI_FLOAT8_E4M3FN, keys, queries, scale, scores);
-    else if (keys->type == RFI_FLOAT8_E5M2)
-        multiply_qk_narrow_as(RFI_FLOAT8_E5M2, keys, queries, scale, scores);
     else
         multiply_qk_narrow_as(RFI_FLOAT64, keys, queries, scale, scores);
 }
@@ -110,16 +102,14 @@ RFI_INLINE void accumulate_pv_span(rfi_type type, int32_t span, int32_t at,
     for (int32_t key = 0; key < values->count; key++, weights += NARROW_ROWS * size) {
         const char *now = head_of(values->now, key) + at * bytes;
         const char *next = head_of(values->next, key) + at * bytes;
-        lanes value[SPAN];
         UNROLLED
         for (int32_t i = 0; i < span; i++) {
             if (i * bytes % RFI_CACHE_LINE == 0)
                 rfi_prefetch_to_l2(next, i * bytes);
-            if (i % lanes_per_load(type) == 0)
-                lanes_load_several(type, now + i * bytes, &value[i]);
+            lanes value = lanes_load_widened(type, now + i * bytes);
             UNROLLED
             for (int32_t row = 0; row < NARROW_ROWS; row++)
-                accumulate(work, &added[i * NARROW_ROWS + row], value[i],
+                accumulate(work, &added[i * NARROW_ROWS + row], value,
                            lanes_of_element(work, weights + row * size));
         }
     }
@@ -139,9 +129,9 @@ RFI_INLINE void accumulate_pv_narrow_as(rfi_type type, const narrow_operand *val
     for (; at + SPAN <= values->vectors; at += SPAN)
         accumulate_pv_span(type, SPAN, at, values, (const char *)weights, (const char *)factors,
                            accumulators);
-    for (; at < values->vectors; at += lanes_per_load(type))
-        accumulate_pv_span(type, lanes_per_load(type), at, values, (const char *)weights,
-                           (const char *)factors, accumulators);
+    for (; at < values->vectors; at++)
+        accumulate_pv_span(type, 1, at, values, (const char *)weights, (const char *)factors,
+                           accumulators);
 }
 
 /* Computes O = O * factors + P V, with one factor for each row. */
@@ -153,10 +143,6 @@ static void accumulate_pv_narrow(const narrow_operand *values, const lanes *weig
         accumulate_pv_narrow_as(RFI_BFLOAT16, values, weights, factors, accumulators);
     else if (values->type == RFI_FLOAT16)
         accumulate_pv_narrow_as(RFI_FLOAT16, values, weights, factors, accumulators);
-    else if (values->type == RFI_FLOAT8_E4M3FN)
-        accumulate_pv_narrow_as(RFI_FLOAT8_E4M3FN, values, weights, factors, accumulators);
-    else if (values->type == RFI_FLOAT8_E5M2)
-        accumulate_pv_narrow_as(RFI_FLOAT8_E5M2, values, weights, factors, accumulators);
     else
         accumulate_pv_narrow_as(RFI_FLOAT64, values, weights, factors, accumulators);
 }

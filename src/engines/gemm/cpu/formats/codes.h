@@ -18,7 +18,8 @@ typedef enum code_kind {
 } code_kind;
 
 enum {
-    UNIT_VECTORS = PACKED_UNIT * sizeof(float) / sizeof(simd),
+    STAGED_CODES = 128,
+    STAGED_VECTORS = STAGED_CODES * sizeof(uint16_t) / sizeof(simd),
     MOST_SCALES = FEW_ROWS_BLOCK_K_BYTES / sizeof(float) / PACKED_UNIT,
     ALL_EXPONENT = 0x7f800000,
 };
@@ -50,8 +51,21 @@ RFI_INLINE uint32_t zero_slot(uint32_t zero) {
     return zero * 0x1111 | ALL_EXPONENT;
 }
 
+/* The last vector overlaps the one before, so that nothing is read past the end. */
+RFI_INLINE void widen_scales(rfi_type type, const char *scales, int32_t count, float factor,
+                             float *to) {
+    int32_t size = rfi_size_of(type), per = simd_lanes(4);
+    for (int32_t i = 0; count < per && i < count; i++)
+        to[i] = factor * rfi_as_float((uint32_t)rfi_cast(type, RFI_FLOAT32, rfi_load_bits(size, scales + i * size)));
+    for (int32_t i = 0; count >= per && i < count; i += per) {
+        int64_t at = rfi_min(i, count - per);
+        simd_store(to + at, (lanes){.f32 = lanes_load_widened(type, scales + at * size).f32 * factor}.whole);
+    }
+}
+
+/* The scales are multiplied by `factor`. */
 static void find_codes(const gemm_problem *problem, const gemm_group *group, int64_t row,
-                       k_block block, int64_t onward, coded_row *found) {
+                       k_block block, int64_t onward, float factor, coded_row *found) {
     packed_spec spec = problem->spec.packed;
     found->codes =
         group->b.first + row * group->b.row_stride + packed_code_bytes(spec, block.start);
@@ -62,8 +76,13 @@ static void find_codes(const gemm_problem *problem, const gemm_group *group, int
     scale_row all = packed_scale_row(spec, &problem->scales, group->matrix, row);
     int64_t first = block.start >> spec.block_shift;
     int32_t count = ((block.count - 1) >> spec.block_shift) + 1;
-    rfi_cast_chunk(spec.scale, rfi_line_from(rfi_chunk_line(spec.scale, all.scales), first),
-                   RFI_FLOAT32, rfi_chunk_line(RFI_FLOAT32, found->scales), count);
+    const char *scales = all.scales + first * rfi_size_of(spec.scale);
+    if (spec.scale == RFI_FLOAT32)
+        widen_scales(RFI_FLOAT32, scales, count, factor, found->scales);
+    else if (spec.scale == RFI_BFLOAT16)
+        widen_scales(RFI_BFLOAT16, scales, count, factor, found->scales);
+    else
+        widen_scales(RFI_FLOAT16, scales, count, factor, found->scales);
     for (int32_t i = 0; spec.has_zeros && i < count; i++)
         found->zeros[i] =
             zero_slot(packed_scale(spec, all, (uint32_t)(first + i) << spec.block_shift).zero);
@@ -83,28 +102,44 @@ RFI_INLINE lanes integer_steps(code_kind kind, const char *unit, uint32_t zeros,
         lanes codes = {simd_widen_bytes(unit + first)};
         return (lanes){.f32 = __builtin_convertvector(codes.i32 - 128, accumulator)};
     }
-    lanes slots = {.u32 = (lanes){simd_widen_eight(unit, first)}.u32 | ALL_EXPONENT};
+    lanes slots = {.u32 = (lanes){simd_widen_eight(unit, first)}.u32 + ALL_EXPONENT};
     return lanes_subtract(RFI_FLOAT32, int4_floats(slots, first),
                           int4_floats(lanes_splat(RFI_FLOAT32, zeros), first));
 }
 
-/* Decodes the unit that starts at element `at`, and has the scale `block`. */
-RFI_INLINE void decode_unit(code_kind kind, const coded_row *row, int64_t at, int64_t block,
-                            lanes *unit) {
-    bool is_int4 = kind == CODES_INT4 || kind == CODES_INT4_WITH_ZEROS;
-    const char *codes = row->codes + (is_int4 ? at >> 1 : at);
-    rfi_prefetch_to_l2(codes, row->onward);
-    uint32_t zeros = kind == CODES_INT4_WITH_ZEROS ? row->zeros[block] : zero_slot(8);
-    UNROLLED
-    for (int32_t i = 0; i < UNIT_VECTORS; i++) {
-        if (is_int4 || kind == CODES_INT8)
-            unit[i] = integer_steps(kind, codes, zeros, i * simd_lanes(4));
-        else if (i % 2 == 0)
-            simd_widen_fp8(kind == CODES_E5M2 ? RFI_FLOAT8_E5M2 : RFI_FLOAT8_E4M3FN,
-                           codes + i * simd_lanes(4), &unit[i].whole);
-        if (kind >= CODES_INT4)
-            unit[i].f32 *= row->scales[block];
+RFI_INLINE bool is_fp8(code_kind kind) {
+    return kind == CODES_E4M3 || kind == CODES_E5M2 || kind == CODES_SCALED_E4M3;
+}
+
+RFI_INLINE bool is_e4m3(code_kind kind) {
+    return kind == CODES_E4M3 || kind == CODES_SCALED_E4M3;
+}
+
+RFI_INLINE const char *unit_at(code_kind kind, const coded_row *row, int64_t at) {
+    return row->codes + (kind == CODES_INT4 || kind == CODES_INT4_WITH_ZEROS ? at >> 1 : at);
+}
+
+/* Prepares [begin, end) of a row. fp8 is staged as float16, because two short chains of instructions
+ * run half as fast again as one long one. Packed codes are finite. */
+RFI_INLINE void stage_codes(code_kind kind, const coded_row *row, int64_t begin, int64_t end,
+                            lanes *halves) {
+    for (int64_t at = begin; at < end; at += PACKED_UNIT, halves += PACKED_UNIT / simd_lanes(2)) {
+        rfi_prefetch_to_l2(unit_at(kind, row, at), row->onward);
+        halves_of_fp8(is_e4m3(kind) ? RFI_FLOAT8_E4M3FN : RFI_FLOAT8_E5M2, kind == CODES_SCALED_E4M3,
+                      unit_at(kind, row, at), PACKED_UNIT, halves);
     }
+}
+
+/* Returns one vector of the unit at element `at`, before its scale, and before E4M3_PER_HALF. */
+RFI_INLINE lanes decode_steps(code_kind kind, const coded_row *row, const lanes *halves, int64_t at,
+                              int64_t block, int32_t first) {
+    if (is_fp8(kind))
+        return lanes_load_widened(RFI_FLOAT16, (const char *)halves + (at % STAGED_CODES + first) * 2);
+    const char *unit = unit_at(kind, row, at);
+    if (first == 0)
+        rfi_prefetch_to_l2(unit, row->onward);
+    return integer_steps(kind, unit, kind == CODES_INT4_WITH_ZEROS ? row->zeros[block] : zero_slot(8),
+                         first);
 }
 
 RFI_INLINE int64_t block_of(code_kind kind, const coded_row *row, int64_t at) {
@@ -113,35 +148,56 @@ RFI_INLINE int64_t block_of(code_kind kind, const coded_row *row, int64_t at) {
 
 RFI_INLINE void decode_row_as(code_kind kind, const coded_row *row, int32_t count,
                               char *restrict to) {
+    lanes halves[STAGED_VECTORS];
     for (int64_t at = 0; at < count; at += PACKED_UNIT) {
-        lanes unit[UNIT_VECTORS];
-        decode_unit(kind, row, at, block_of(kind, row, at), unit);
+        if (is_fp8(kind) && at % STAGED_CODES == 0)
+            stage_codes(kind, row, at, rfi_min(at + STAGED_CODES, count), halves);
+        int64_t block = block_of(kind, row, at);
         UNROLLED
-        for (int32_t i = 0; i < UNIT_VECTORS; i++, to += sizeof(simd))
-            simd_store(to, unit[i].whole);
+        for (int32_t first = 0; first < PACKED_UNIT; first += simd_lanes(4), to += sizeof(simd)) {
+            lanes elements = decode_steps(kind, row, halves, at, block, first);
+            if (is_e4m3(kind))
+                elements.f32 *= (float)E4M3_PER_HALF;
+            if (kind >= CODES_INT4)
+                elements.f32 *= row->scales[block];
+            simd_store(to, elements.whole);
+        }
     }
 }
 
-RFI_INLINE void add_coded_dots_as(code_kind kind, const char *a, const coded_row *rows,
-                                  int32_t count, char *accumulators) {
-    const int32_t run = RUN_BYTES / sizeof(float);
-    for (int64_t begin = 0; begin < count; begin += run) {
-        accumulator dots[DOT_COLUMNS] = {0};
-        for (int64_t at = begin; at < rfi_min(begin + run, count); at += PACKED_UNIT) {
+RFI_INLINE void add_coded_run(code_kind kind, const char *a, const coded_row *rows, int64_t begin,
+                              int64_t end, float *sums) {
+    accumulator dots[DOT_COLUMNS] = {0};
+    lanes halves[DOT_COLUMNS][STAGED_VECTORS];
+    for (int64_t at = begin; at < end; at += PACKED_UNIT) {
+        if (is_fp8(kind) && at % STAGED_CODES == 0) {
+            UNROLLED
+            for (int32_t column = 0; column < DOT_COLUMNS; column++)
+                stage_codes(kind, &rows[column], at, rfi_min(at + STAGED_CODES, end), halves[column]);
+        }
+        int64_t block = block_of(kind, rows, at);
+        UNROLLED
+        for (int32_t first = 0; first < PACKED_UNIT; first += simd_lanes(4)) {
+            lanes factors = lanes_load(a + (at + first) * sizeof(float));
             UNROLLED
             for (int32_t column = 0; column < DOT_COLUMNS; column++) {
-                lanes unit[UNIT_VECTORS];
-                decode_unit(kind, &rows[column], at, block_of(kind, rows, at), unit);
-                UNROLLED
-                for (int32_t i = 0; i < UNIT_VECTORS; i++)
-                    accumulate(RFI_FLOAT32, &dots[column],
-                               lanes_load(a + at * sizeof(float) + i * sizeof(simd)), unit[i]);
+                lanes elements = decode_steps(kind, &rows[column], halves[column], at, block, first);
+                if (kind >= CODES_INT4)
+                    elements.f32 *= rows[column].scales[block];
+                accumulate(RFI_FLOAT32, &dots[column], factors, elements);
             }
         }
-        UNROLLED
-        for (int32_t column = 0; column < DOT_COLUMNS; column++)
-            end_run(RFI_FLOAT32, dots[column], accumulators + column * sizeof(float));
     }
+    UNROLLED
+    for (int32_t column = 0; column < DOT_COLUMNS; column++)
+        end_run(RFI_FLOAT32, dots[column], (char *)&sums[column]);
+}
+
+RFI_INLINE void add_coded_dots_as(code_kind kind, const char *a, const coded_row *rows,
+                                  int32_t count, float *sums) {
+    const int32_t run = RUN_BYTES / sizeof(float);
+    for (int64_t begin = 0; begin < count; begin += run)
+        add_coded_run(kind, a, rows, begin, rfi_min(begin + run, count), sums);
 }
 
 #define WITH_CONSTANT_KIND(function, kind, ...)                                                    \
@@ -157,8 +213,9 @@ static void decode_row(code_kind kind, const coded_row *row, int32_t count, char
     WITH_CONSTANT_KIND(decode_row_as, kind, row, count, to);
 }
 
-/* Adds the products of one row of a with DOT_COLUMNS rows of the weight. */
+/* Adds the products of one row of a with DOT_COLUMNS rows of the weight. An e4m3 counts as its
+ * float16, so the caller puts E4M3_PER_HALF in the scales, or without scales in a. */
 static void add_coded_dots(code_kind kind, const char *a, const coded_row *rows, int32_t count,
-                           char *accumulators) {
-    WITH_CONSTANT_KIND(add_coded_dots_as, kind, a, rows, count, accumulators);
+                           float *sums) {
+    WITH_CONSTANT_KIND(add_coded_dots_as, kind, a, rows, count, sums);
 }
