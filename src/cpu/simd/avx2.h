@@ -102,6 +102,19 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
                                : _mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
 }
 
+RFI_INLINE simd simd_widen_signed_bytes(const void *address) {
+    return _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)address));
+}
+
+RFI_INLINE simd simd_widen_bytes(const void *address) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)address));
+}
+
+RFI_INLINE simd simd_widen_eight(const void *address, int32_t first) {
+    (void)first;
+    return _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)address));
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }

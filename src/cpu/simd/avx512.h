@@ -104,6 +104,20 @@ RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
                                : _mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
 }
 
+RFI_INLINE simd simd_widen_signed_bytes(const void *address) {
+    return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)address));
+}
+
+RFI_INLINE simd simd_widen_bytes(const void *address) {
+    return _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)address));
+}
+
+RFI_INLINE simd simd_widen_eight(const void *address, int32_t first) {
+    (void)first;
+    __m128i eight = _mm_loadu_si128((const __m128i *)address);
+    return _mm512_cvtepu16_epi32(_mm256_broadcastsi128_si256(eight));
+}
+
 RFI_INLINE int32_t simd_count(uint32_t lanes) {
     return __builtin_popcount(lanes);
 }

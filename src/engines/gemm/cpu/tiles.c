@@ -1,12 +1,15 @@
 /* Matrix products on the CPU, with a tile of the result to a task. For each K block, the tile's
  * rows of a are widened once, and meet b's a few at a time. A few rows of a have no use for a copy
  * of b, and read it as it is. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "cpu/pool.h"
 #include "engines/gemm/cpu/epilogues/argmax.h"
 #include "engines/gemm/cpu/epilogues/gate.h"
 #include "engines/gemm/cpu/epilogues/store.h"
+#include "engines/gemm/cpu/formats/codes.h"
+#include "engines/gemm/cpu/formats/packed.h"
 #include "engines/gemm/cpu/formats/plain.h"
 
 typedef struct job {
@@ -34,56 +37,118 @@ static tile find_tile(const job *work, int64_t task) {
 }
 
 /* Past the tile's edges the last row is repeated, and its accumulators are not used. */
-static void add_k_block(gemm_spec spec, const tile *part, int64_t start, int32_t count,
-                        bool widens_b, buffers *memory) {
+static int64_t weight_row(gemm_spec spec, const tile *part, int32_t column) {
+    return gemm_weight_row(spec, &part->group, 1,
+                           part->column + rfi_min(column, part->columns - 1));
+}
+
+/* Returns the bytes from a row of b to the one DOT_COLUMNS later. Where no rows follow, their
+ * stride may be anything. */
+static int64_t bytes_onward(gemm_spec spec, const tile *part) {
+    return part->columns > DOT_COLUMNS
+               ? gemm_weight_row(spec, &part->group, 1, DOT_COLUMNS) * part->group.b.row_stride
+               : 0;
+}
+
+/* A tile of one row uses each element of b once, so it has no use for a copy. With e4m3, a factor
+ * moves to a or to the scales, which is exact unless they overflow. So if a sum is then not finite,
+ * this returns false and has added nothing. */
+static bool add_coded_block(const gemm_problem *problem, const tile *part, k_block block,
+                            buffers *memory) {
+    code_kind kind = kind_of_codes(problem->spec, &part->group);
+    if (part->rows != 1 || kind == CODES_NONE || block.count % PACKED_UNIT)
+        return false;
+    const char *a = kind == CODES_E4M3 ? memory->b : memory->a;
+    if (kind == CODES_E4M3)
+        rfi_scale_chunk(RFI_FLOAT32, memory->a, rfi_float_bits(E4M3_PER_HALF), memory->b, block.count);
+    int64_t onward = bytes_onward(problem->spec, part);
+    float sums[TILE_COLUMNS];
+    size_t bytes = (size_t)tile_columns(&part->group) * sizeof(float);
+    memcpy(sums, memory->accumulators[0], bytes);
+    coded_row rows[DOT_COLUMNS];
+    for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
+        for (int32_t i = 0; i < DOT_COLUMNS; i++)
+            find_codes(problem, &part->group, weight_row(problem->spec, part, column + i), block,
+                       onward, kind == CODES_SCALED_E4M3 ? E4M3_PER_HALF : 1, &rows[i]);
+        add_coded_dots(kind, a, rows, block.count, &sums[column]);
+    }
+    for (int32_t column = 0; is_e4m3(kind) && column < part->columns; column++)
+        if (!isfinite(sums[column]))
+            return false;
+    memcpy(memory->accumulators[0], sums, bytes);
+    return true;
+}
+
+static const char *widen_weights(const gemm_problem *problem, const gemm_group *group, int64_t row,
+                                 k_block block, int64_t onward, char *to) {
+    gemm_spec spec = problem->spec;
+    code_kind kind = kind_of_codes(spec, group);
+    int32_t decoded = kind == CODES_NONE ? 0 : block.count - block.count % PACKED_UNIT;
+    if (decoded) {
+        coded_row codes;
+        find_codes(problem, group, row, block, onward, 1, &codes);
+        decode_row(kind, &codes, decoded, to);
+    }
+    k_block rest = {block.start + decoded, block.count - decoded};
+    if (rest.count && spec.packed.format != PACKED_NONE)
+        widen_packed(problem, group, row, rest, to + decoded * sizeof(float));
+    else if (rest.count)
+        widen_plain(spec, group, row, rest, to + decoded * sizeof(float));
+    return to;
+}
+
+static void add_block(const gemm_problem *problem, const tile *part, k_block block, int64_t stride,
+                      buffers *memory) {
+    gemm_spec spec = problem->spec;
     const gemm_group *group = &part->group;
-    int32_t size = rfi_size_of(spec.work);
-    int64_t stride = rfi_round_up(count * size, PADDING) + PADDING;
-    for (int32_t row = 0; row < part->rows; row++)
-        widen_row(spec.a,
-                  gemm_row(spec.a, group->a, gemm_a_index(spec, group, part->row + row), start),
-                  spec.work, count, memory->a + row * stride);
+    bool in_place = has_few_rows(group) && can_read_weights_in_place(spec, group);
+    int32_t size = rfi_size_of(spec.work), tail = in_place ? block.count % simd_lanes(size) : 0;
     lanes tails[DOT_COLUMNS];
-    int32_t tail = widens_b ? 0 : count % simd_lanes(size);
-    dot_operands operands = {.tails = tail ? tails : NULL, .length = count};
-    /* Where no rows follow, their stride may be anything. */
-    operands.onward = part->columns > DOT_COLUMNS
-                          ? gemm_weight_row(spec, group, 1, DOT_COLUMNS) * group->b.row_stride
-                          : 0;
+    dot_operands operands = {
+        .tails = tail ? tails : NULL, .length = block.count, .onward = bytes_onward(spec, part)};
     for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
         for (int32_t i = 0; i < DOT_COLUMNS; i++) {
-            int64_t number = gemm_weight_row(spec, group, 1,
-                                             part->column + rfi_min(column + i, part->columns - 1));
-            operands.b[i] = read_weights(spec, group, number, start, count,
-                                         widens_b ? memory->b + i * stride : NULL);
+            int64_t number = weight_row(spec, part, column + i);
+            operands.b[i] = in_place ? gemm_row(spec.b, group->b, number, block.start).first
+                                     : widen_weights(problem, group, number, block, operands.onward,
+                                                     memory->b + i * stride);
             if (tail)
-                read_weights(spec, group, number, start + count - tail, tail, (char *)&tails[i]);
+                widen_plain(spec, group, number, (k_block){block.start + block.count - tail, tail},
+                            (char *)&tails[i]);
         }
         for (int32_t row = 0; row < part->rows; row += DOT_ROWS) {
             for (int32_t i = 0; i < DOT_ROWS; i++)
                 operands.a[i] = memory->a + rfi_min(row + i, part->rows - 1) * stride;
-            add_dots(widens_b ? spec.work : spec.b, row + 1 == part->rows, &operands,
+            add_dots(in_place ? spec.b : spec.work, row + 1 == part->rows, &operands,
                      memory->accumulators[row] + column * size, ACCUMULATORS_STRIDE);
         }
     }
 }
 
-static void main_loop(gemm_spec spec, const tile *part, buffers *memory) {
+static void main_loop(const gemm_problem *problem, const tile *part, buffers *memory) {
+    gemm_spec spec = problem->spec;
     const gemm_group *group = &part->group;
     int32_t size = rfi_size_of(spec.work);
     for (int32_t row = 0; row < rfi_round_up(part->rows, DOT_ROWS); row++)
         memset(memory->accumulators[row], 0, (size_t)tile_columns(group) * (size_t)size);
-    bool in_place = has_few_rows(group) && can_read_weights_in_place(spec, group);
     int32_t most = (has_few_rows(group) ? FEW_ROWS_BLOCK_K_BYTES : BLOCK_K_BYTES) / size;
-    for (int64_t start = 0; start < group->k; start += most)
-        add_k_block(spec, part, start, (int32_t)rfi_min(most, group->k - start), !in_place, memory);
+    for (int64_t start = 0; start < group->k; start += most) {
+        k_block block = {start, (int32_t)rfi_min(most, group->k - start)};
+        int64_t stride = rfi_round_up(block.count * size, PADDING) + PADDING;
+        for (int32_t row = 0; row < part->rows; row++)
+            widen_row(spec.a,
+                      gemm_row(spec.a, group->a, gemm_a_index(spec, group, part->row + row), start),
+                      spec.work, block.count, memory->a + row * stride);
+        if (!add_coded_block(problem, part, block, memory))
+            add_block(problem, part, block, stride, memory);
+    }
 }
 
 static void multiply_tile(const void *context, int64_t task, char *scratch) {
     const job *work = context;
     const gemm_problem *problem = &work->given->problem;
     tile part = find_tile(work, task);
-    main_loop(problem->spec, &part, (buffers *)scratch);
+    main_loop(problem, &part, (buffers *)scratch);
     if (problem->spec.epilogue == GEMM_EPILOGUE_ARGMAX)
         argmax_of_tile(problem->spec.work, &part, (buffers *)scratch, work->winners);
     else if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
