@@ -62,7 +62,7 @@ static bool names_an_argument(const rf_operation *operation, const char *message
         !strstr(message, ", got "))
         return false;
     for (int32_t i = 0; i < RFI_COUNT(common); i++)
-        if (strcmp(name, common[i]) == 0)
+        if (strcspn(name, ".") == strlen(common[i]) && strstr(name, common[i]) == name)
             return true;
     return field_named(operation, name, strlen(name)) >= 0;
 }

@@ -46,9 +46,6 @@ RFI_INLINE void decoding_loop(bulk_block *self, const tile *part, int32_t rows, 
             fence_async_proxy();
 #pragma unroll
         for (int32_t unit = 0; unit < K_BLOCK_UNITS; unit++) {
-            wgmma_wait(1); /* The product that read these registers last has ended. */
-            if (unit == 1 && k_block > first)
-                consumer_release(&self->place, previous);
             weights[unit] = load_unit(spec, find_unit(spec, stage, row, unit),
                                       find_unit(spec, stage, row + 8, unit),
                                       scales[unit - unit % units_in_span]);
@@ -60,6 +57,9 @@ RFI_INLINE void decoding_loop(bulk_block *self, const tile *part, int32_t rows, 
                 wgmma_with_fragment(spec.a, rows, weights[unit].steps[step],
                                     a + 4 * unit + 2 * step, accumulators);
             wgmma_commit();
+            wgmma_wait(1); /* The other unit's registers are then free. */
+            if (unit == 0 && k_block > first)
+                consumer_release(&self->place, previous);
         }
 #pragma unroll
         for (int32_t unit = 0; unit < K_BLOCK_UNITS; unit += units_in_span)
