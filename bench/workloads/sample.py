@@ -49,7 +49,10 @@ class Case:
 
 
 # Microseconds on an H100, by the number of rows.
-H100_TARGETS = {"k50": {1: 7.5, 64: 20, 256: 70}, "p": {1: 13, 64: 35, 256: 160}}
+H100_TARGETS: dict[str, dict[int, float]] = {
+    "k50": {1: 7.5, 64: 20, 256: 70},
+    "p": {1: 13, 64: 35, 256: 160},
+}
 SERVER_TARGET, LOGPROBS_TARGET = 28, 31
 BIASES, HISTORY, TOP = 16, 2048, 5
 

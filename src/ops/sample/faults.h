@@ -23,7 +23,7 @@ RFI_INLINE bool is_bad_token(int64_t token, uint32_t length) {
 }
 
 #ifndef __CUDACC_RTC__
-#define TOKEN_RULE(name) name " must be -1, or at least 0 and under the length of a row of logits"
+#define TOKEN_RULE(name) (name " must be -1, or at least 0 and under the length of a row of logits")
 __attribute__((unused)) static const rfi_fault_rules sample_faults = {
     .words =
         {

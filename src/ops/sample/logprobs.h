@@ -56,7 +56,7 @@ RFI_INLINE void write_logprobs(rfi_type type, const logprobs_problem *problem, i
         token < 0 ? 0 : logit_at(type, logprobs_line(problem, &problem->best.x, row), token);
     double log_total = log_of_total(totals.weight);
     if (lane == 0) {
-        *(float *)logprobs_line(problem, &problem->logprobs, row).first =
+        *(float *)rfi_row_address(&problem->best.segments.rows, &problem->logprobs, row) =
             token < 0 ? rfi_as_float(NO_LOGPROB) : log_probability(work, logit, best, log_total);
         rfi_set_index(logprobs_line(problem, &problem->ranks, row), 0,
                       token < 0 ? 0 : totals.better + 1);

@@ -144,7 +144,7 @@ static rf_status match_biases(const rf_sample_args *args, sample_edits *edits) {
 
 static rf_status match_penalty(int32_t setting, rf_scalar given, sample_job *job) {
     row_setting *penalty = &job->settings[JOB_REPETITION + setting - SAMPLE_REPETITION];
-    float number = setting == SAMPLE_REPETITION;
+    float number = setting == SAMPLE_REPETITION ? 1 : 0;
     *penalty = (row_setting){.type = rfi_type_in(rfi_tensor_of_scalar(given))};
     if (given.kind == RF_SCALAR_TENSOR)
         return match_tensor(real_names[setting], given.tensor, &job->problem.rows,
