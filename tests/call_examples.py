@@ -10,6 +10,7 @@ from tests.groups import calls as groups
 from tests.move import calls as move
 from tests.norm import calls as norm
 from tests.quantile import calls as quantile
+from tests.quantized import calls as quantized
 from tests.reduce import calls as reduce
 from tests.rope import calls as rope
 from tests.sample import calls as sample
@@ -45,6 +46,8 @@ CALLS = {
     "linear": gemm.LINEAR,
     "linear_argmax": gemm.LINEAR_ARGMAX,
     "grouped_gemm": gemm.GROUPED_GEMM,
+    "quantize": quantized.QUANTIZE,
+    "Quantized": quantized.QUANTIZED,
     "route": experts.ROUTE,
     "mixture_of_experts": experts.MIXTURE_OF_EXPERTS,
     "attention": attention.ATTENTION,

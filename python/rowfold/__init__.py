@@ -29,6 +29,7 @@ from ._ops.softmax import softmax
 from ._ops.sort import sort
 from ._ops.topk import topk
 from ._options import Plan, options, plan
+from ._quantized import Quantized, quantize
 from ._rope import Prepared
 from ._sample import Logprobs, Sampled
 from ._sort import Sorted
@@ -43,6 +44,7 @@ __all__ = [
     "Normed",
     "Plan",
     "Prepared",
+    "Quantized",
     "Reduced",
     "Routed",
     "Sampled",
@@ -74,6 +76,7 @@ __all__ = [
     "popcount",
     "qkv_prepare",
     "quantile",
+    "quantize",
     "reduce",
     "rms_norm",
     "rope",

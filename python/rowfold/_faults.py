@@ -31,6 +31,12 @@ def check() -> None:
         raise BadIndexData(message)
 
 
+def check_unless_recording() -> None:
+    """This is `check`, except in a trace or a capture, where nothing may wait."""
+    if not is_compiling() and not _is_capturing():
+        check()
+
+
 def raise_pending() -> None:
     """Raise a fault that has arrived, unless that would spoil a capture or a call under way."""
     if is_compiling():

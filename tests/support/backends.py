@@ -67,6 +67,8 @@ def each_of(out):
 def arrays_in(value):
     if isinstance(value, list | tuple):
         return [array for item in value for array in arrays_in(item)]
+    if isinstance(value, rowfold.Quantized):
+        return [value._packed]
     return [value] if isinstance(value, np.ndarray) else []
 
 
@@ -163,6 +165,8 @@ class Backend:
         def moved(value):
             if isinstance(value, list | tuple):
                 return type(value)(map(moved, value))
+            if isinstance(value, rowfold.Quantized):
+                return value._of(value._description, moved(value._packed))
             return mirrors[id(value)].view if isinstance(value, np.ndarray) else value
 
         args = moved(args)

@@ -68,6 +68,8 @@ def _pool(device, *, rows, length, edges, heads, dim, pages, page):
         "weight": normal(dim, length),
         "experts": normal(heads, dim, length),
         "down": normal(heads, length, dim // 2),
+        "quantized": lambda: rf.quantize(normal(dim, length)(), "int4", block=(1, 32)),
+        "quantized_experts": lambda: rf.quantize(normal(heads, dim, length)(), "fp8"),
         "choices": below(heads, rows, 3),
         "groups": cuts(heads, rows),
         "per_feature": normal(dim),

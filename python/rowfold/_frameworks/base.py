@@ -63,6 +63,9 @@ class Framework(ABC):
     def dtype_name(self, dtype: object) -> str:
         return str(dtype)
 
+    def is_on_gpu(self, array: Array) -> bool:
+        return False
+
     def stream(self, device_id: int) -> int:
         """The handle of a GPU's current stream."""
         raise NotImplementedError

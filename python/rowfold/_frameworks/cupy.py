@@ -31,6 +31,9 @@ class CuPy(Framework):
     def dtype_from(self, spelling: Any) -> object | None:
         return numpy_dtype(spelling)
 
+    def is_on_gpu(self, array: Array) -> bool:
+        return True
+
     def stream(self, device_id: int) -> int:
         return int(cupy.cuda.get_current_stream(device_id).ptr)
 

@@ -97,6 +97,9 @@ class Torch(Framework):
         kind, index = (CUDA, array.device.index) if array.is_cuda else (CPU, 0)
         return array.data_ptr(), kind, index, array.shape, strides
 
+    def is_on_gpu(self, array: Array) -> bool:
+        return bool(array.is_cuda)
+
     def stream(self, device_id: int) -> int:
         return int(torch.cuda.current_stream(device_id).cuda_stream)
 

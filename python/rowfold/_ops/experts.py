@@ -2,7 +2,9 @@
 
 from .._arrays import Array, Outputs, Shaped
 from .._experts import Routed
+from .._frameworks.base import Fields, Framework
 from .._frameworks.lookup import framework_of
+from .._quantized import Quantized, fields_of, run_quantized
 from .arguments import (
     as_count,
     as_flag,
@@ -80,12 +82,18 @@ def route(
     return arrays.named(Routed, (weights, experts))
 
 
+def _weight_fields(name: str, weight: Array | Quantized, arrays: Framework) -> Fields:
+    if isinstance(weight, Quantized):
+        return fields_of("mixture_of_experts", name, weight, 3, arrays, f"quantized_{name}")
+    return name, weight
+
+
 def mixture_of_experts(
     x: Array,
     experts: Array,
     weights: Array,
-    gate_up: Array,
-    down: Array,
+    gate_up: Array | Quantized,
+    down: Array | Quantized,
     *,
     out: Array | None = None,
 ) -> Array:
@@ -97,13 +105,20 @@ def mixture_of_experts(
     x: [tokens, width].
     experts, weights: [tokens, k], as `route` gives them. The expert -1 is skipped.
     gate_up: [E, 2 * inner, width], with the gate's rows first.
-    down: [E, width, inner].
+    down: [E, width, inner]. Either weight, or both, may be `Quantized`.
     out: an array for the result.
     """
     name = "mixture_of_experts"
     arrays = framework_of(name, "x", x)
     arrays.refuse_gradient(name, x=x, weights=weights, gate_up=gate_up, down=down)
     result = output_like(name, x, None, out, arrays)
+    if isinstance(gate_up, Quantized) or isinstance(down, Quantized):
+        named = (
+            "x", x, "experts", experts, "weights", weights, "out", result,
+            *_weight_fields("gate_up", gate_up, arrays), *_weight_fields("down", down, arrays),
+        )  # fmt: skip
+        run_quantized(name, named, out, arrays, quantized_gate_up="gate_up", quantized_down="down")
+        return result
     fields = (
         "x", x, "experts", experts, "weights", weights, "gate_up", gate_up, "down", down,
         "out", result,

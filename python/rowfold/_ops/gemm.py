@@ -6,6 +6,7 @@ from .._arrays import Array, Outputs, Shaped
 from .._fold import Reduced
 from .._frameworks.lookup import framework_of
 from .._options import plan_no_work
+from .._quantized import Quantized, fields_of, run_quantized
 from .arguments import index_type, output_like, reworded, run_into, values_and_indices
 
 
@@ -16,7 +17,7 @@ def product_outputs(left: Shaped, right: Shaped) -> Outputs:
 
 def linear(
     x: Array,
-    weight: Array,
+    weight: Array | Quantized,
     bias: Array | None = None,
     *,
     dtype: object = None,
@@ -27,10 +28,17 @@ def linear(
     Each array has its own float type. Sums are float32, or float64 if x, weight or the result is.
 
     x: [..., K].
-    weight: [N, K].
+    weight: [N, K], plain or `Quantized`.
     bias: [N].
     """
     arrays = framework_of("linear", "x", x)
+    if isinstance(weight, Quantized):
+        packed = fields_of("linear", "weight", weight, 2, arrays)
+        arrays.refuse_gradient("linear", x=x, bias=bias)
+        product = output_like("linear", x, dtype, out, arrays, product_outputs(x, weight))
+        fields = ("x", x, "bias", bias, "out", product, *packed)
+        run_quantized("linear", fields, out, arrays, quantized="weight")
+        return product
     arrays.require_array("linear", "weight", weight)
     arrays.refuse_gradient("linear", x=x, weight=weight, bias=bias)
     product = output_like("linear", x, dtype, out, arrays, product_outputs(x, weight))
@@ -45,7 +53,7 @@ def linear_argmax_outputs(x: Shaped, weight: Shaped, index_dtype: object) -> Out
 
 def linear_argmax(
     x: Array,
-    weight: Array,
+    weight: Array | Quantized,
     *,
     index_dtype: object = None,
     out: tuple[Array, Array] | None = None,
@@ -56,26 +64,34 @@ def linear_argmax(
     The values are float32, or float64 if x or weight is. With N of 0 they are -inf, at -1.
 
     x: [..., K].
-    weight: [N, K], of any float type.
+    weight: [N, K], of any float type, or `Quantized`.
     index_dtype: "int64", the default, or "int32".
     out: a pair of values and indices.
     """
     arrays = framework_of("linear_argmax", "x", x)
-    arrays.require_array("linear_argmax", "weight", weight)
+    packed = None
+    if isinstance(weight, Quantized):
+        packed = fields_of("linear_argmax", "weight", weight, 2, arrays)
+    else:
+        arrays.require_array("linear_argmax", "weight", weight)
     arrays.refuse_gradient("linear_argmax", x=x, weight=weight)
     if out is None:
         indices_type = index_type("linear_argmax", index_dtype, arrays)
         values, indices = arrays.empty(x, linear_argmax_outputs(x, weight, indices_type))
     else:
         values, indices = values_and_indices("linear_argmax", out, index_dtype, arrays)
-    fields = ("x", x, "weight", weight, "values", values, "indices", indices)
-    run_into("linear_argmax", fields, out, arrays)
+    if packed is None:
+        fields = ("x", x, "weight", weight, "values", values, "indices", indices)
+        run_into("linear_argmax", fields, out, arrays)
+    else:
+        packed += ("x", x, "values", values, "indices", indices)
+        run_quantized("linear_argmax", packed, out, arrays, quantized="weight")
     return Reduced(values, indices)
 
 
 def grouped_gemm(
     a: Array | Sequence[Array],
-    b: Array | Sequence[Array],
+    b: Array | Quantized | Sequence[Array],
     offsets: Array | None = None,
     *,
     dtype: object = None,
@@ -84,7 +100,8 @@ def grouped_gemm(
     """Multiply each group of rows by its own matrix. The result is by default in a's type.
 
     With a [M, K], b [G, N, K] and G + 1 offsets, the rows from offsets[g] up to offsets[g + 1] of
-    the [M, N] result are those of a @ b[g].T. Rows outside every group are zero.
+    the [M, N] result are those of a @ b[g].T. Rows outside every group are zero. b may be
+    `Quantized`.
 
     With two lists and no offsets, returns the list of each a[g] @ b[g].T, and `out` is a list. Each
     pair, [M, K] and [N, K], has its own sizes and strides. A list's matrices share one type.
@@ -100,11 +117,19 @@ def grouped_gemm(
 
 def _multiply_groups(a: Array, b: Array, offsets: Array, dtype: object, out: Array) -> Array:
     arrays = framework_of("grouped_gemm", "a", a)
-    arrays.require_array("grouped_gemm", "b", b)
+    packed = None
+    if isinstance(b, Quantized):
+        packed = fields_of("grouped_gemm", "b", b, 3, arrays)
+    else:
+        arrays.require_array("grouped_gemm", "b", b)
     arrays.require_array("grouped_gemm", "offsets", offsets)
     arrays.refuse_gradient("grouped_gemm", a=a, b=b)
     product = output_like("grouped_gemm", a, dtype, out, arrays, product_outputs(a, b))
-    run_into("grouped_gemm", ("a", a, "b", b, "offsets", offsets, "out", product), out, arrays)
+    if packed is None:
+        run_into("grouped_gemm", ("a", a, "b", b, "offsets", offsets, "out", product), out, arrays)
+    else:
+        packed += ("a", a, "offsets", offsets, "out", product)
+        run_quantized("grouped_gemm", packed, out, arrays, quantized="b")
     return product
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .._arrays import Array, Outputs, Shaped
 from .._frameworks.lookup import framework_of
 from .._options import plan_no_work
+from .._quantized import Quantized, fields_of, framework_for, run_quantized
 from .arguments import output_like, run_into
 
 
@@ -13,17 +14,29 @@ def gather_rows_outputs(table: Shaped, ids: Shaped | None) -> Outputs:
     return (([*(() if ids is None else ids.shape), *table.shape[1:]], table.dtype),)
 
 
-def gather_rows(table: Array, ids: int | Array, *, out: Array | None = None) -> Array:
+def gather_rows(table: Array | Quantized, ids: int | Array, *, out: Array | None = None) -> Array:
     """Return table[ids], for a table and ids of any shapes. An id of -1 gives zeros.
 
+    table: may be a `Quantized` matrix. The rows then have its scales' type, or `out`'s float type.
     ids: an int, or an int32 or int64 array.
     """
+    if isinstance(table, Quantized):
+        return _gather_quantized(table, ids, out)
     arrays = framework_of("gather_rows", "table", table)
     arrays.refuse_gradient("gather_rows", table=table)
     array_of_ids: Array = ids if isinstance(ids, arrays.array_type) else None
     outputs = gather_rows_outputs(table, array_of_ids)
     rows = output_like("gather_rows", table, None, out, arrays, outputs)
     run_into("gather_rows", ("table", table, "ids", ids, "out", rows), out, arrays)
+    return rows
+
+
+def _gather_quantized(table: Quantized, ids: Array, out: Array | None) -> Array:
+    arrays = framework_for(table)
+    packed = fields_of("gather_rows", "table", table, 2, arrays)
+    outputs = gather_rows_outputs(table, ids if isinstance(ids, arrays.array_type) else None)
+    rows = output_like("gather_rows", table._packed, None, out, arrays, outputs)
+    run_quantized("gather_rows", ("ids", ids, "out", rows, *packed), out, arrays, quantized="table")
     return rows
 
 
