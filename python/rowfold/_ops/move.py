@@ -34,7 +34,8 @@ def gather_rows(table: Array | Quantized, ids: int | Array, *, out: Array | None
 def _gather_quantized(table: Quantized, ids: Array, out: Array | None) -> Array:
     arrays = framework_for(table)
     packed = fields_of("gather_rows", "table", table, 2, arrays)
-    outputs = gather_rows_outputs(table, ids if isinstance(ids, arrays.array_type) else None)
+    array_of_ids: Array = ids if isinstance(ids, arrays.array_type) else None
+    outputs = gather_rows_outputs(table, array_of_ids)
     rows = output_like("gather_rows", table._packed, None, out, arrays, outputs)
     run_quantized("gather_rows", ("ids", ids, "out", rows, *packed), out, arrays, quantized="table")
     return rows
