@@ -56,7 +56,8 @@ def test_dequantize_rounds_the_float32_element(place, kind, shape):
 @pytest.mark.parametrize("layout", INPUT_LAYOUTS)
 def test_the_plain_arrays_may_have_any_layout(layout):
     weight, lay_out = make(KINDS[0], 9, 300), INPUT_LAYOUTS[layout]
-    weight = Weight(*map(lay_out, weight[:3]), *weight[3:])
+    with np.errstate(invalid="ignore"):  # The layouts pad with NaN, which codes cannot hold.
+        weight = Weight(*map(lay_out, weight[:3]), *weight[3:])
     np.testing.assert_array_equal(elements_of(weight.packed()), weight.exact())
 
 
