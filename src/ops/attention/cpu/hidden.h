@@ -16,8 +16,7 @@ typedef struct panel {
 } panel;
 
 static lanes value_vector(const narrow_operand *values, int32_t key, int32_t at) {
-    return lanes_load_widened(values->type,
-                              head_of(values->now, key) + at * vector_bytes(values->type));
+    return load_vector(values->type, head_of(values->now, key) + at * vector_bytes(values->type));
 }
 
 /* The values are those of the keys from `first` on. */

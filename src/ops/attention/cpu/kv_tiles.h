@@ -55,6 +55,27 @@ static void locate_kv_tile(const attention_problem *problem, const sequence *own
     }
 }
 
+/* Tells whether a head is fp8 that makes whole vectors of float16. */
+static bool can_stage(const attention_problem *problem, rfi_type type, int64_t step) {
+    return is_staged(type) && step == 1 && problem->spec.work == RFI_FLOAT32 &&
+           problem->dim % simd_lanes(2) == 0;
+}
+
+RFI_INLINE void stage_head(rfi_type type, const char *head, int32_t dim, lanes *halves) {
+    if (type == RFI_FLOAT8_E4M3FN)
+        halves_of_fp8(RFI_FLOAT8_E4M3FN, false, head, dim, halves);
+    else
+        halves_of_fp8(RFI_FLOAT8_E5M2, false, head, dim, halves);
+}
+
+static void widen_fp8_head(rfi_type type, const char *head, int32_t dim, lanes *row) {
+    lanes halves[ATTENTION_MOST_DIM * sizeof(uint16_t) / sizeof(simd)];
+    stage_head(type, head, dim, halves);
+    for (int32_t at = 0; at < dim / simd_lanes(4); at++)
+        row[at] = load_vector(type == RFI_FLOAT8_E4M3FN ? type : RFI_FLOAT16,
+                              (const char *)halves + at * vector_bytes(RFI_FLOAT16));
+}
+
 static void widen_head(const attention_problem *problem, rfi_type type, rfi_line head,
                        int32_t vectors, lanes *row) {
     rfi_type work = problem->spec.work;
@@ -83,9 +104,18 @@ static void copy_heads(const attention_problem *problem, rfi_type type, int64_t 
     for (int32_t key = 0; key < count; key++) {
         prefetch_heads(&later, 1);
         rfi_line head = {(char *)heads.tokens[key] + heads.offset, step, size};
-        widen_head(problem, type, head, copy.vectors, copy.first + key * copy.stride);
+        if (can_stage(problem, type, step))
+            widen_fp8_head(type, head.first, problem->dim, copy.first + key * copy.stride);
+        else
+            widen_head(problem, type, head, copy.vectors, copy.first + key * copy.stride);
     }
     clear_rows(copy, count, rfi_round_up(count, STRIP));
+}
+
+static void stage_heads(rfi_type type, head_list heads, int32_t count, int32_t dim,
+                        row_buffer copy) {
+    for (int32_t key = 0; key < count; key++)
+        stage_head(type, head_of(heads, key), dim, copy.first + key * copy.stride);
 }
 
 /* Points `operand` at a copy, listed in `copied`, unless the narrow loops can read it as it is. */
@@ -95,7 +125,12 @@ static void make_readable(const attention_problem *problem, int64_t step, row_bu
     bool widens = type == work || (rfi_size_of(type) == 2 && work == RFI_FLOAT32);
     if (widens && step == rfi_size_of(type) && problem->dim == padded_dim(problem))
         return;
-    copy_heads(problem, type, step, operand->now, operand->count, copy);
-    operand->type = work;
+    if (can_stage(problem, type, step)) {
+        stage_heads(type, operand->now, (int32_t)rfi_round_up(operand->count, SPAN), problem->dim,
+                    copy);
+    } else {
+        copy_heads(problem, type, step, operand->now, operand->count, copy);
+        operand->type = work;
+    }
     operand->now = (head_list){copied, 0};
 }

@@ -1,6 +1,6 @@
 /* These are the inner loops for a few query rows, whose features lie across the lanes. The loops
  * are bound by memory, so they read keys and values in place, and prefetch the next ones as they
- * go. */
+ * go. fp8 alone is first staged as float16, which is quicker than to widen it in the loops. */
 #pragma once
 
 #include "cpu/reals.h"
@@ -11,14 +11,29 @@ enum { NARROW_ROWS = 4, SPAN = sizeof(simd) == 64 ? 4 : 2 };
 
 /* Both lists are padded to whole spans. */
 typedef struct narrow_operand {
-    rfi_type type; /* It is the working type, or a 16-bit type with float32 accumulators. */
+    rfi_type type; /* It is the working type, or a shorter one with float32 accumulators. */
     head_list now, next;
     int32_t count, vectors; /* There are `count` keys, and each widens to `vectors` vectors. */
 } narrow_operand;
 
+/* An fp8 operand's `now` holds what lanes_halves_of_fp8 gives, and its `next` holds codes. */
+RFI_INLINE bool is_staged(rfi_type type) {
+    return rfi_size_of(type) == 1;
+}
+
 /* Returns how many bytes of the type widen to one vector. */
 RFI_INLINE int64_t vector_bytes(rfi_type type) {
-    return rfi_size_of(type) == 2 ? sizeof(simd) / 2 : sizeof(simd);
+    return rfi_size_of(type) <= 2 ? sizeof(simd) / 2 : sizeof(simd);
+}
+
+RFI_INLINE lanes load_vector(rfi_type type, const char *address) {
+    lanes loaded = lanes_load_widened(is_staged(type) ? RFI_FLOAT16 : type, address);
+    return type == RFI_FLOAT8_E4M3FN ? (lanes){.f32 = loaded.f32 * (float)E4M3_PER_HALF} : loaded;
+}
+
+/* The loops prefetch other types as they load them. */
+RFI_INLINE prefetch_queue queue_next_codes(const narrow_operand *operand) {
+    return (prefetch_queue){operand->next, operand->count, operand->vectors * simd_lanes(4)};
 }
 
 RFI_INLINE const char *head_of(head_list heads, int32_t key) {
@@ -46,7 +61,10 @@ RFI_INLINE void multiply_qk_narrow_as(rfi_type type, const narrow_operand *keys,
     rfi_type work = rfi_work_type_of(type);
     int64_t vectors = keys->vectors;
     int32_t results = SPAN * NARROW_ROWS / simd_lanes(rfi_size_of(work));
+    prefetch_queue later = queue_next_codes(keys);
     for (int32_t first = 0; first < keys->count; first += SPAN) {
+        if (is_staged(type))
+            prefetch_heads(&later, SPAN);
         accumulator dots[SPAN * NARROW_ROWS];
         UNROLLED
         for (int32_t i = 0; i < SPAN * NARROW_ROWS; i++)
@@ -61,8 +79,9 @@ RFI_INLINE void multiply_qk_narrow_as(rfi_type type, const narrow_operand *keys,
         for (int64_t at = 0; at < vectors * vector_bytes(type); at += vector_bytes(type), query++) {
             UNROLLED
             for (int32_t i = 0; i < SPAN; i++) {
-                rfi_prefetch_to_l2(next[i], at);
-                lanes key = lanes_load_widened(type, now[i] + at);
+                if (!is_staged(type))
+                    rfi_prefetch_to_l2(next[i], at);
+                lanes key = load_vector(type, now[i] + at);
                 UNROLLED
                 for (int32_t row = 0; row < NARROW_ROWS; row++)
                     accumulate(work, &dots[i * NARROW_ROWS + row], key, query[row * vectors]);
@@ -85,6 +104,10 @@ static void multiply_qk_narrow(const narrow_operand *keys, const lanes *queries,
         multiply_qk_narrow_as(RFI_BFLOAT16, keys, queries, scale, scores);
     else if (keys->type == RFI_FLOAT16)
         multiply_qk_narrow_as(RFI_FLOAT16, keys, queries, scale, scores);
+    else if (keys->type == RFI_FLOAT8_E4M3FN)
+        multiply_qk_narrow_as(RFI_FLOAT8_E4M3FN, keys, queries, scale, scores);
+    else if (keys->type == RFI_FLOAT8_E5M2)
+        multiply_qk_narrow_as(RFI_FLOAT8_E5M2, keys, queries, scale, scores);
     else
         multiply_qk_narrow_as(RFI_FLOAT64, keys, queries, scale, scores);
 }
@@ -104,9 +127,9 @@ RFI_INLINE void accumulate_pv_span(rfi_type type, int32_t span, int32_t at,
         const char *next = head_of(values->next, key) + at * bytes;
         UNROLLED
         for (int32_t i = 0; i < span; i++) {
-            if (i * bytes % RFI_CACHE_LINE == 0)
+            if (!is_staged(type) && i * bytes % RFI_CACHE_LINE == 0)
                 rfi_prefetch_to_l2(next, i * bytes);
-            lanes value = lanes_load_widened(type, now + i * bytes);
+            lanes value = load_vector(type, now + i * bytes);
             UNROLLED
             for (int32_t row = 0; row < NARROW_ROWS; row++)
                 accumulate(work, &added[i * NARROW_ROWS + row], value,
@@ -126,23 +149,33 @@ RFI_INLINE void accumulate_pv_narrow_as(rfi_type type, const narrow_operand *val
                                         const lanes *weights, const lanes *factors,
                                         lanes *accumulators) {
     int32_t at = 0;
-    for (; at + SPAN <= values->vectors; at += SPAN)
+    prefetch_queue later = queue_next_codes(values);
+    for (; at + SPAN <= values->vectors; at += SPAN) {
+        if (is_staged(type))
+            prefetch_heads(&later, (int32_t)rfi_divide_up(values->count, values->vectors / SPAN));
         accumulate_pv_span(type, SPAN, at, values, (const char *)weights, (const char *)factors,
                            accumulators);
+    }
     for (; at < values->vectors; at++)
         accumulate_pv_span(type, 1, at, values, (const char *)weights, (const char *)factors,
                            accumulators);
 }
 
-/* Computes O = O * factors + P V, with one factor for each row. */
-static void accumulate_pv_narrow(const narrow_operand *values, const lanes *weights,
-                                 const lanes *factors, lanes *accumulators) {
+/* Computes O = O * factors + P V, with one factor for each row. The weights are fewer than the
+ * values, so they take an e4m3's factor, in place. They are at most 1, so no product changes. */
+static void accumulate_pv_narrow(const narrow_operand *values, lanes *weights, const lanes *factors,
+                                 lanes *accumulators) {
+    if (values->type == RFI_FLOAT8_E4M3FN)
+        for (int32_t i = 0; i * simd_lanes(4) < values->count * NARROW_ROWS; i++)
+            weights[i].f32 *= (float)E4M3_PER_HALF;
     if (values->type == RFI_FLOAT32)
         accumulate_pv_narrow_as(RFI_FLOAT32, values, weights, factors, accumulators);
     else if (values->type == RFI_BFLOAT16)
         accumulate_pv_narrow_as(RFI_BFLOAT16, values, weights, factors, accumulators);
     else if (values->type == RFI_FLOAT16)
         accumulate_pv_narrow_as(RFI_FLOAT16, values, weights, factors, accumulators);
+    else if (is_staged(values->type)) /* Both types are now plain float16, as e5m2 is. */
+        accumulate_pv_narrow_as(RFI_FLOAT8_E5M2, values, weights, factors, accumulators);
     else
         accumulate_pv_narrow_as(RFI_FLOAT64, values, weights, factors, accumulators);
 }
