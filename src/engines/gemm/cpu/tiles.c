@@ -50,32 +50,40 @@ static int64_t bytes_onward(gemm_spec spec, const tile *part) {
                : 0;
 }
 
-/* A tile of one row uses each element of b once, so it has no use for a copy. With e4m3, a factor
- * moves to a or to the scales, which is exact unless they overflow. So if a sum is then not finite,
- * this returns false and has added nothing. */
+/* Up to DOT_ROWS rows use each element of b once, so they have no use for a copy. With e4m3, a
+ * factor moves to a or to the scales, which is exact unless they overflow. So if a sum is then not
+ * finite, this returns false, as it does for a block that is not of its kind, and has added
+ * nothing. */
 static bool add_coded_block(const gemm_problem *problem, const tile *part, k_block block,
-                            buffers *memory) {
+                            int64_t stride, buffers *memory) {
     code_kind kind = kind_of_codes(problem->spec, &part->group);
-    if (part->rows != 1 || kind == CODES_NONE || block.count % PACKED_UNIT)
+    if (part->rows > DOT_ROWS || kind == CODES_NONE || block.count % PACKED_UNIT)
         return false;
-    const char *a = kind == CODES_E4M3 ? memory->b : memory->a;
-    if (kind == CODES_E4M3)
-        rfi_scale_chunk(RFI_FLOAT32, memory->a, rfi_float_bits(E4M3_PER_HALF), memory->b, block.count);
-    int64_t onward = bytes_onward(problem->spec, part);
-    float sums[TILE_COLUMNS];
+    const char *a[DOT_ROWS];
+    float sums[DOT_ROWS][TILE_COLUMNS];
     size_t bytes = (size_t)tile_columns(&part->group) * sizeof(float);
-    memcpy(sums, memory->accumulators[0], bytes);
-    coded_row rows[DOT_COLUMNS];
+    for (int32_t row = 0; row < DOT_ROWS; row++) {
+        a[row] =
+            (kind == CODES_E4M3 ? memory->b : memory->a) + rfi_min(row, part->rows - 1) * stride;
+        memcpy(sums[row], memory->accumulators[row], bytes);
+    }
+    for (int32_t row = 0; kind == CODES_E4M3 && row < part->rows; row++)
+        rfi_scale_chunk(RFI_FLOAT32, memory->a + row * stride, rfi_float_bits(E4M3_PER_HALF),
+                        memory->b + row * stride, block.count);
+    int64_t onward = bytes_onward(problem->spec, part);
+    coded_row b[DOT_COLUMNS];
     for (int32_t column = 0; column < part->columns; column += DOT_COLUMNS) {
         for (int32_t i = 0; i < DOT_COLUMNS; i++)
             find_codes(problem, &part->group, weight_row(problem->spec, part, column + i), block,
-                       onward, kind == CODES_SCALED_E4M3 ? E4M3_PER_HALF : 1, &rows[i]);
-        add_coded_dots(kind, a, rows, block.count, &sums[column]);
+                       onward, kind == CODES_SCALED_E4M3 ? E4M3_PER_HALF : 1, &b[i]);
+        add_coded_dots(kind, part->rows, a, b, block.count, &sums[0][column]);
     }
-    for (int32_t column = 0; is_e4m3(kind) && column < part->columns; column++)
-        if (!isfinite(sums[column]))
-            return false;
-    memcpy(memory->accumulators[0], sums, bytes);
+    for (int32_t row = 0; is_e4m3(kind) && row < part->rows; row++)
+        for (int32_t column = 0; column < part->columns; column++)
+            if (!isfinite(sums[row][column]))
+                return false;
+    for (int32_t row = 0; row < part->rows; row++)
+        memcpy(memory->accumulators[row], sums[row], bytes);
     return true;
 }
 
@@ -139,7 +147,7 @@ static void main_loop(const gemm_problem *problem, const tile *part, buffers *me
             widen_row(spec.a,
                       gemm_row(spec.a, group->a, gemm_a_index(spec, group, part->row + row), start),
                       spec.work, block.count, memory->a + row * stride);
-        if (!add_coded_block(problem, part, block, memory))
+        if (!add_coded_block(problem, part, block, stride, memory))
             add_block(problem, part, block, stride, memory);
     }
 }

@@ -5,6 +5,9 @@
 #include "cpu/chunks.h"
 #include "ops/attention/cpu/tasks.h"
 
+/* A copy prefetches this far. */
+enum { KEYS_AHEAD = 4 };
+
 /* These pointers address the first head of each key and of its value. The last key is repeated to
  * fill the tile. */
 typedef struct kv_tile {
@@ -97,7 +100,6 @@ static prefetch_queue queue_heads(const attention_problem *problem, rfi_type typ
 /* Rows of zeros fill the last strip. */
 static void copy_heads(const attention_problem *problem, rfi_type type, int64_t step,
                        head_list heads, int32_t count, row_buffer copy) {
-    enum { KEYS_AHEAD = 4 };
     int32_t size = rfi_size_of(type);
     prefetch_queue later = queue_heads(problem, type, step, heads, count);
     prefetch_heads(&later, KEYS_AHEAD);
@@ -112,10 +114,20 @@ static void copy_heads(const attention_problem *problem, rfi_type type, int64_t 
     clear_rows(copy, count, rfi_round_up(count, STRIP));
 }
 
-static void stage_heads(rfi_type type, head_list heads, int32_t count, int32_t dim,
-                        row_buffer copy) {
-    for (int32_t key = 0; key < count; key++)
-        stage_head(type, head_of(heads, key), dim, copy.first + key * copy.stride);
+/* The narrow loops have brought the heads as far as L2. */
+RFI_INLINE void stage_heads(rfi_type type, head_list heads, int32_t count, int32_t dim,
+                            row_buffer copy) {
+    for (int32_t key = 0; key < count; key++) {
+        const char *head = head_of(heads, key);
+        const char *later = head_of(heads, (int32_t)rfi_min(key + KEYS_AHEAD, count - 1));
+        lanes *halves = copy.first + key * copy.stride;
+        int32_t at = 0;
+        for (; at + RFI_CACHE_LINE <= dim; at += RFI_CACHE_LINE) {
+            rfi_prefetch_to_l1(later, at);
+            halves_of_fp8(type, false, head + at, RFI_CACHE_LINE, halves + at / simd_lanes(2));
+        }
+        halves_of_fp8(type, false, head + at, dim - at, halves + at / simd_lanes(2));
+    }
 }
 
 /* Points `operand` at a copy, listed in `copied`, unless the narrow loops can read it as it is. */
@@ -126,8 +138,11 @@ static void make_readable(const attention_problem *problem, int64_t step, row_bu
     if (widens && step == rfi_size_of(type) && problem->dim == padded_dim(problem))
         return;
     if (can_stage(problem, type, step)) {
-        stage_heads(type, operand->now, (int32_t)rfi_round_up(operand->count, SPAN), problem->dim,
-                    copy);
+        int32_t count = (int32_t)rfi_round_up(operand->count, SPAN);
+        if (type == RFI_FLOAT8_E4M3FN)
+            stage_heads(RFI_FLOAT8_E4M3FN, operand->now, count, problem->dim, copy);
+        else
+            stage_heads(RFI_FLOAT8_E5M2, operand->now, count, problem->dim, copy);
     } else {
         copy_heads(problem, type, step, operand->now, operand->count, copy);
         operand->type = work;

@@ -5,6 +5,7 @@
 
 #include "cpu/reals.h"
 #include "ops/attention/cpu/prefetch.h"
+#include "ops/attention/params.h"
 
 /* NARROW_ROWS rows meet SPAN keys, or SPAN vectors of a value, at once. */
 enum { NARROW_ROWS = 4, SPAN = sizeof(simd) == 64 ? 4 : 2 };
@@ -29,6 +30,17 @@ RFI_INLINE int64_t vector_bytes(rfi_type type) {
 RFI_INLINE lanes load_vector(rfi_type type, const char *address) {
     lanes loaded = lanes_load_widened(is_staged(type) ? RFI_FLOAT16 : type, address);
     return type == RFI_FLOAT8_E4M3FN ? (lanes){.f32 = loaded.f32 * (float)E4M3_PER_HALF} : loaded;
+}
+
+/* Queries and weights are fewer than keys and values, so they take an e4m3's factor, and the loops
+ * then read it as they do e5m2. No product changes if this returns true, that none overflowed. */
+RFI_INLINE bool take_e4m3_factor(const lanes *from, int32_t vectors, lanes *to) {
+    lanes probe = lanes_of(RFI_FLOAT32, 0);
+    for (int32_t i = 0; i < vectors; i++) {
+        to[i].f32 = from[i].f32 * (float)E4M3_PER_HALF;
+        probe.u64 |= lanes_subtract(RFI_FLOAT32, to[i], to[i]).u64;
+    }
+    return !lanes_have_nan(RFI_FLOAT32, probe);
 }
 
 /* The loops prefetch other types as they load them. */
@@ -98,7 +110,12 @@ RFI_INLINE void multiply_qk_narrow_as(rfi_type type, const narrow_operand *keys,
  * [keys][NARROW_ROWS] elements. */
 static void multiply_qk_narrow(const narrow_operand *keys, const lanes *queries, lanes scale,
                                lanes *scores) {
-    if (keys->type == RFI_FLOAT32)
+    lanes scaled[NARROW_ROWS * ATTENTION_MOST_DIM * sizeof(float) / sizeof(simd)];
+    bool is_scaled = keys->type == RFI_FLOAT8_E4M3FN &&
+                     take_e4m3_factor(queries, NARROW_ROWS * keys->vectors, scaled);
+    if (is_scaled || keys->type == RFI_FLOAT8_E5M2)
+        multiply_qk_narrow_as(RFI_FLOAT8_E5M2, keys, is_scaled ? scaled : queries, scale, scores);
+    else if (keys->type == RFI_FLOAT32)
         multiply_qk_narrow_as(RFI_FLOAT32, keys, queries, scale, scores);
     else if (keys->type == RFI_BFLOAT16)
         multiply_qk_narrow_as(RFI_BFLOAT16, keys, queries, scale, scores);
@@ -106,8 +123,6 @@ static void multiply_qk_narrow(const narrow_operand *keys, const lanes *queries,
         multiply_qk_narrow_as(RFI_FLOAT16, keys, queries, scale, scores);
     else if (keys->type == RFI_FLOAT8_E4M3FN)
         multiply_qk_narrow_as(RFI_FLOAT8_E4M3FN, keys, queries, scale, scores);
-    else if (keys->type == RFI_FLOAT8_E5M2)
-        multiply_qk_narrow_as(RFI_FLOAT8_E5M2, keys, queries, scale, scores);
     else
         multiply_qk_narrow_as(RFI_FLOAT64, keys, queries, scale, scores);
 }
@@ -161,20 +176,19 @@ RFI_INLINE void accumulate_pv_narrow_as(rfi_type type, const narrow_operand *val
                            accumulators);
 }
 
-/* Computes O = O * factors + P V, with one factor for each row. The weights are fewer than the
- * values, so they take an e4m3's factor, in place. They are at most 1, so no product changes. */
+/* Computes O = O * factors + P V, with one factor for each row. It may overwrite the weights. */
 static void accumulate_pv_narrow(const narrow_operand *values, lanes *weights, const lanes *factors,
                                  lanes *accumulators) {
-    if (values->type == RFI_FLOAT8_E4M3FN)
-        for (int32_t i = 0; i * simd_lanes(4) < values->count * NARROW_ROWS; i++)
-            weights[i].f32 *= (float)E4M3_PER_HALF;
+    if (values->type == RFI_FLOAT8_E4M3FN) /* No weight is over 1. */
+        take_e4m3_factor(
+            weights, (int32_t)rfi_divide_up(values->count * NARROW_ROWS, simd_lanes(4)), weights);
     if (values->type == RFI_FLOAT32)
         accumulate_pv_narrow_as(RFI_FLOAT32, values, weights, factors, accumulators);
     else if (values->type == RFI_BFLOAT16)
         accumulate_pv_narrow_as(RFI_BFLOAT16, values, weights, factors, accumulators);
     else if (values->type == RFI_FLOAT16)
         accumulate_pv_narrow_as(RFI_FLOAT16, values, weights, factors, accumulators);
-    else if (is_staged(values->type)) /* Both types are now plain float16, as e5m2 is. */
+    else if (is_staged(values->type))
         accumulate_pv_narrow_as(RFI_FLOAT8_E5M2, values, weights, factors, accumulators);
     else
         accumulate_pv_narrow_as(RFI_FLOAT64, values, weights, factors, accumulators);

@@ -239,13 +239,15 @@ static void attend_narrow(const attention_problem *problem, const work_item *ite
                                  tile->count,
                                  memory->values.vectors};
         make_readable(problem, problem->k.step, memory->keys, memory->copied_keys, &keys);
-        make_readable(problem, problem->v.step, memory->values, memory->copied_values, &values);
-        for (; rows < end && rows->kv_head == head; rows++) {
+        for (const panel *first = rows; rows < end && rows->kv_head == head; rows++) {
             lanes factors[WIDE_VECTORS];
             multiply_qk_narrow(&keys, rows->queries, lanes_of(problem->spec.work, problem->scale),
                                memory->scores);
             update_softmax(problem, &item->split->owner, rows, tile->first, tile->count, room,
                            memory->scores, factors);
+            if (rows == first) /* Any sooner, a copy would push the keys out of L1. */
+                make_readable(problem, problem->v.step, memory->values, memory->copied_values,
+                              &values);
             if (hides_a_non_finite(rows, tile->first, &values))
                 accumulate_seen_values(problem, &item->split->owner, rows, tile->first, &values,
                                        memory->scores, factors);

@@ -56,11 +56,20 @@ RFI_INLINE void widen_scales(rfi_type type, const char *scales, int32_t count, f
                              float *to) {
     int32_t size = rfi_size_of(type), per = simd_lanes(4);
     for (int32_t i = 0; count < per && i < count; i++)
-        to[i] = factor * rfi_as_float((uint32_t)rfi_cast(type, RFI_FLOAT32, rfi_load_bits(size, scales + i * size)));
+        to[i] = factor * rfi_as_float((uint32_t)rfi_cast(type, RFI_FLOAT32,
+                                                         rfi_load_bits(size, scales + i * size)));
     for (int32_t i = 0; count >= per && i < count; i += per) {
         int64_t at = rfi_min(i, count - per);
-        simd_store(to + at, (lanes){.f32 = lanes_load_widened(type, scales + at * size).f32 * factor}.whole);
+        simd_store(to + at,
+                   (lanes){.f32 = lanes_load_widened(type, scales + at * size).f32 * factor}.whole);
     }
+}
+
+/* Only a lone zero can start in the high half of a byte. */
+RFI_INLINE void widen_zeros(const uint8_t *zeros, bool starts_high, int32_t count, uint32_t *to) {
+    for (int32_t i = 0; i < count; i += 2, zeros++)
+        to[i] = zero_slot(starts_high ? *zeros >> 4 : *zeros & 15),
+        to[i + 1] = zero_slot(*zeros >> 4);
 }
 
 /* The scales are multiplied by `factor`. */
@@ -83,9 +92,8 @@ static void find_codes(const gemm_problem *problem, const gemm_group *group, int
         widen_scales(RFI_BFLOAT16, scales, count, factor, found->scales);
     else
         widen_scales(RFI_FLOAT16, scales, count, factor, found->scales);
-    for (int32_t i = 0; spec.has_zeros && i < count; i++)
-        found->zeros[i] =
-            zero_slot(packed_scale(spec, all, (uint32_t)(first + i) << spec.block_shift).zero);
+    if (spec.has_zeros)
+        widen_zeros(all.zeros + first / 2, first % 2, count, found->zeros);
 }
 
 /* Returns the codes from `first` on, each plus a power of two. The slots have every exponent bit
@@ -119,14 +127,14 @@ RFI_INLINE const char *unit_at(code_kind kind, const coded_row *row, int64_t at)
     return row->codes + (kind == CODES_INT4 || kind == CODES_INT4_WITH_ZEROS ? at >> 1 : at);
 }
 
-/* Prepares [begin, end) of a row. fp8 is staged as float16, because two short chains of instructions
- * run half as fast again as one long one. Packed codes are finite. */
+/* Prepares [begin, end) of a row. fp8 is staged as float16, because two short chains of
+ * instructions run half as fast again as one long one. Packed codes are finite. */
 RFI_INLINE void stage_codes(code_kind kind, const coded_row *row, int64_t begin, int64_t end,
                             lanes *halves) {
     for (int64_t at = begin; at < end; at += PACKED_UNIT, halves += PACKED_UNIT / simd_lanes(2)) {
         rfi_prefetch_to_l2(unit_at(kind, row, at), row->onward);
-        halves_of_fp8(is_e4m3(kind) ? RFI_FLOAT8_E4M3FN : RFI_FLOAT8_E5M2, kind == CODES_SCALED_E4M3,
-                      unit_at(kind, row, at), PACKED_UNIT, halves);
+        halves_of_fp8(is_e4m3(kind) ? RFI_FLOAT8_E4M3FN : RFI_FLOAT8_E5M2,
+                      kind == CODES_SCALED_E4M3, unit_at(kind, row, at), PACKED_UNIT, halves);
     }
 }
 
@@ -134,12 +142,13 @@ RFI_INLINE void stage_codes(code_kind kind, const coded_row *row, int64_t begin,
 RFI_INLINE lanes decode_steps(code_kind kind, const coded_row *row, const lanes *halves, int64_t at,
                               int64_t block, int32_t first) {
     if (is_fp8(kind))
-        return lanes_load_widened(RFI_FLOAT16, (const char *)halves + (at % STAGED_CODES + first) * 2);
+        return lanes_load_widened(RFI_FLOAT16,
+                                  (const char *)halves + (at % STAGED_CODES + first) * 2);
     const char *unit = unit_at(kind, row, at);
     if (first == 0)
         rfi_prefetch_to_l2(unit, row->onward);
-    return integer_steps(kind, unit, kind == CODES_INT4_WITH_ZEROS ? row->zeros[block] : zero_slot(8),
-                         first);
+    return integer_steps(kind, unit,
+                         kind == CODES_INT4_WITH_ZEROS ? row->zeros[block] : zero_slot(8), first);
 }
 
 RFI_INLINE int64_t block_of(code_kind kind, const coded_row *row, int64_t at) {
@@ -165,39 +174,53 @@ RFI_INLINE void decode_row_as(code_kind kind, const coded_row *row, int32_t coun
     }
 }
 
-RFI_INLINE void add_coded_run(code_kind kind, const char *a, const coded_row *rows, int64_t begin,
-                              int64_t end, float *sums) {
-    accumulator dots[DOT_COLUMNS] = {0};
+/* This is dots.h's add_run, for coded rows of b. */
+RFI_INLINE void add_coded_run(code_kind kind, int32_t rows, const char *const *a,
+                              const coded_row *b, int64_t begin, int64_t end, float *sums) {
+    accumulator dots[DOT_ROWS * DOT_COLUMNS];
+    UNROLLED
+    for (int32_t i = 0; i < rows * DOT_COLUMNS; i++)
+        dots[i] = (accumulator){0};
     lanes halves[DOT_COLUMNS][STAGED_VECTORS];
     for (int64_t at = begin; at < end; at += PACKED_UNIT) {
         if (is_fp8(kind) && at % STAGED_CODES == 0) {
             UNROLLED
             for (int32_t column = 0; column < DOT_COLUMNS; column++)
-                stage_codes(kind, &rows[column], at, rfi_min(at + STAGED_CODES, end), halves[column]);
+                stage_codes(kind, &b[column], at, rfi_min(at + STAGED_CODES, end), halves[column]);
         }
-        int64_t block = block_of(kind, rows, at);
+        int64_t block = block_of(kind, b, at);
         UNROLLED
         for (int32_t first = 0; first < PACKED_UNIT; first += simd_lanes(4)) {
-            lanes factors = lanes_load(a + (at + first) * sizeof(float));
             UNROLLED
             for (int32_t column = 0; column < DOT_COLUMNS; column++) {
-                lanes elements = decode_steps(kind, &rows[column], halves[column], at, block, first);
+                lanes elements = decode_steps(kind, &b[column], halves[column], at, block, first);
                 if (kind >= CODES_INT4)
-                    elements.f32 *= rows[column].scales[block];
-                accumulate(RFI_FLOAT32, &dots[column], factors, elements);
+                    elements.f32 *= b[column].scales[block];
+                UNROLLED
+                for (int32_t row = 0; row < rows; row++)
+                    accumulate(RFI_FLOAT32, &dots[row * DOT_COLUMNS + column],
+                               lanes_load(a[row] + (at + first) * sizeof(float)), elements);
             }
         }
     }
     UNROLLED
-    for (int32_t column = 0; column < DOT_COLUMNS; column++)
-        end_run(RFI_FLOAT32, dots[column], (char *)&sums[column]);
+    for (int32_t i = 0; i < rows * DOT_COLUMNS; i++)
+        end_run(RFI_FLOAT32, dots[i],
+                (char *)&sums[i / DOT_COLUMNS * TILE_COLUMNS + i % DOT_COLUMNS]);
 }
 
-RFI_INLINE void add_coded_dots_as(code_kind kind, const char *a, const coded_row *rows,
-                                  int32_t count, float *sums) {
+RFI_INLINE void add_coded_dots_as(code_kind kind, int32_t rows, const char *const *a,
+                                  const coded_row *b, int32_t count, float *sums) {
     const int32_t run = RUN_BYTES / sizeof(float);
-    for (int64_t begin = 0; begin < count; begin += run)
-        add_coded_run(kind, a, rows, begin, rfi_min(begin + run, count), sums);
+    for (int64_t begin = 0; begin < count; begin += run) {
+        int64_t end = rfi_min(begin + run, count);
+        if (rows == 1)
+            add_coded_run(kind, 1, a, b, begin, end, sums);
+        else if (rows == 2)
+            add_coded_run(kind, 2, a, b, begin, end, sums);
+        else
+            add_coded_run(kind, DOT_ROWS, a, b, begin, end, sums);
+    }
 }
 
 #define WITH_CONSTANT_KIND(function, kind, ...)                                                    \
@@ -213,9 +236,10 @@ static void decode_row(code_kind kind, const coded_row *row, int32_t count, char
     WITH_CONSTANT_KIND(decode_row_as, kind, row, count, to);
 }
 
-/* Adds the products of one row of a with DOT_COLUMNS rows of the weight. An e4m3 counts as its
- * float16, so the caller puts E4M3_PER_HALF in the scales, or without scales in a. */
-static void add_coded_dots(code_kind kind, const char *a, const coded_row *rows, int32_t count,
-                           float *sums) {
-    WITH_CONSTANT_KIND(add_coded_dots_as, kind, a, rows, count, sums);
+/* Adds the products of up to DOT_ROWS rows of a with DOT_COLUMNS rows of b, to sums whose rows are
+ * TILE_COLUMNS apart. An e4m3 counts as its float16, so the caller puts E4M3_PER_HALF in the
+ * scales, or without scales in a. */
+static void add_coded_dots(code_kind kind, int32_t rows, const char *const *a, const coded_row *b,
+                           int32_t count, float *sums) {
+    WITH_CONSTANT_KIND(add_coded_dots_as, kind, rows, a, b, count, sums);
 }
