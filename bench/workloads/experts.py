@@ -16,7 +16,8 @@ from bench.workload import Call, Settings, Trial, Workload, writing_to
 
 LEGEND = (
     "Experts: route is tokens x experts, with sigmoid scores, a bias, 4 of 8 groups and k=8. layer "
-    "is the router's linear, route and mixture_of_experts in bf16, as tokens x width x inner."
+    "is the router's linear, route and mixture_of_experts in bf16, as tokens x width x inner. "
+    "int4 is the same layer with int4 experts, which torch takes dequantised."
 )
 
 
@@ -25,6 +26,7 @@ class Model(NamedTuple):
     k: int
     width: int
     inner: int
+    int4: bool = False
 
 
 QWEN3_30B, MIXTRAL = Model(128, 8, 2048, 768), Model(8, 2, 4096, 14336)
@@ -32,6 +34,7 @@ QWEN3_30B, MIXTRAL = Model(128, 8, 2048, 768), Model(8, 2, 4096, 14336)
 # Microseconds on an H100, by the number of tokens.
 ROUTE_TARGETS = {64: 1.9, 16384: 11.5}
 LAYER_TARGETS = {1: 38, 16: 280, 256: 440, 8192: 1250}
+INT4_TARGETS = {1: 22, 16: 100, 256: None, 8192: None}
 MIXTRAL_TOKENS = (1, 64, 4096)
 
 BATCHES = 4  # Calls take turns with these, so that L2 does not hold a few tokens' experts.
@@ -42,6 +45,9 @@ def workloads(settings: Settings) -> Iterator[Workload]:
         yield routing(f"route-{tokens}", tokens, 256, at_most(microseconds))
     for tokens, microseconds in LAYER_TARGETS.items():
         yield mixing(f"layer-{tokens}", tokens, QWEN3_30B, at_most(microseconds))
+    for tokens, most in INT4_TARGETS.items():
+        target = None if most is None else at_most(most)
+        yield mixing(f"int4-{tokens}", tokens, QWEN3_30B._replace(int4=True), target)
     yield from (mixing(f"mixtral-{tokens}", tokens, MIXTRAL, None) for tokens in MIXTRAL_TOKENS)
 
 
@@ -92,10 +98,14 @@ def _layer_trial(tokens: int, model: Model, device: str) -> Trial:
     def weight(*shape: int) -> torch.Tensor:
         return data.normal(shape, generator).mul_(shape[-1] ** -0.5).bfloat16()
 
-    experts, k, width, inner = model
+    experts, k, width, inner, int4 = model
     layer = Layer(
         weight(experts, width), weight(experts, 2 * inner, width), weight(experts, width, inner), k
     )
+    stored: list[Any] = [layer.gate_up, layer.down]
+    if int4:
+        stored = [rowfold.quantize(plain, "int4") for plain in stored]
+        layer = layer._replace(gate_up=stored[0].dequantize(), down=stored[1].dequantize())
     batches = data.normal((BATCHES, tokens, width), generator).bfloat16()
     turns, check = itertools.cycle(range(BATCHES)), functools.partial(check_layer, layer)
 
@@ -103,12 +113,10 @@ def _layer_trial(tokens: int, model: Model, device: str) -> Trial:
         x = batches[next(turns)]
         logits = rowfold.linear(x, layer.router, dtype="float32")
         weights, chosen = rowfold.route(logits, k, index_dtype="int32")
-        return Mixed(
-            x, chosen, rowfold.mixture_of_experts(x, chosen, weights, layer.gate_up, layer.down)
-        )
+        return Mixed(x, chosen, rowfold.mixture_of_experts(x, chosen, weights, *stored))
 
     used = sum(len((x.float() @ layer.router.float().T).topk(k).indices.unique()) for x in batches)
-    expert_bytes = layer.gate_up[0].nbytes + layer.down[0].nbytes
+    expert_bytes = sum(weight.nbytes for weight in stored) // experts
     return Trial(
         inputs=(batches,),
         rowfold=lambda: Call(run, check),

@@ -35,9 +35,9 @@ RFI_INLINE lanes lanes_load_widened(rfi_type type, const char *address) {
 /* fp8 is widened by way of float16. An e4m3 is this many times the float16 that stands for it. */
 enum { E4M3_PER_HALF = 256 };
 
-/* Returns a vector of float16 from as many fp8. An e5m2 is the high byte of one. An e4m3 lies one bit
- * lower, under a copy of its sign that must be cleared. Only a NaN carries into that bit, and so
- * gets it set. */
+/* Returns a vector of float16 from as many fp8. An e5m2 is the high byte of one. An e4m3 lies one
+ * bit lower, under a copy of its sign that must be cleared. Only a NaN carries into that bit, and
+ * so gets it set. */
 RFI_INLINE lanes lanes_halves_of_fp8(rfi_type type, bool are_finite, const char *address) {
     lanes halves = {simd_widen_signed_bytes(address)};
     if (type == RFI_FLOAT8_E5M2)
