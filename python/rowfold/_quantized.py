@@ -7,26 +7,18 @@ from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeAlias
 
 from ._arrays import Array
-from ._checkpoints import Plain, read_awq, read_compressed_tensors, read_gptq
-from ._frameworks.base import Fields, Framework
 from ._frameworks.lookup import framework_of
-from ._ops.arguments import element_type, output_like, run_into
-from ._ops.quantized import (
-    SCALE_TYPES,
-    Description,
-    describe,
-    fields_by_struct,
-    pack,
-    renamed,
-    unpack,
-)
+from ._ops.arguments import element_type, output_like
+from ._ops.checkpoints import Plain, read_awq, read_compressed_tensors, read_gptq
+from ._ops.quantized import SCALE_TYPES, describe, pack, renamed, unpack
+from ._packed import Description, Packed, framework_for
 
 Format: TypeAlias = Literal["int4", "int8", "fp8"]
 
 _GROUPED = {"quantized.block_columns": "group_size"}
 
 
-class Quantized:
+class Quantized(Packed):
     """A packed weight, which the matrix products and `gather_rows` take in place of a plain one.
 
     It never changes, and keeps none of the arrays that it is given. Making one waits for the GPU.
@@ -49,10 +41,6 @@ class Quantized:
         block: tuple[int, int],
     ) -> None:
         self._hold(*_packed("Quantized", Plain(codes, scales, zeros, format, block), {}))
-
-    def _hold(self, description: Description, packed: Array) -> None:
-        self._description, self._packed = description, packed
-        self._fields = fields_by_struct(description, packed)
 
     @classmethod
     def _of(cls, description: Description, packed: Array) -> Self:
@@ -120,28 +108,6 @@ class Quantized:
         names = {"codes": "weight_packed", "scales": "weight_scale"}
         names["zeros"] = "weight_zero_point plus 8"
         return cls._of(*_packed(function, plain, _GROUPED | names))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._description.shape
-
-    @property
-    def format(self) -> str:
-        return self._description.format
-
-    @property
-    def block(self) -> tuple[int, int]:
-        return self._description.block
-
-    @property
-    def dtype(self) -> Any:
-        """The scales' type."""
-        return framework_for(self).dtype_from(self._description.scale_type)
-
-    @property
-    def nbytes(self) -> int:
-        size: int = self._packed.shape[0]
-        return size
 
     def dequantize(self, dtype: object = None) -> Array:
         """The plain weight in a float type, by default the scales'."""
@@ -217,32 +183,3 @@ def quantize(weight: Array, format: Format, *, block: tuple[int, int] = (1, 128)
     description = describe("quantize", "weight", weight, format, block, scale_type, False)
     packed = pack("quantize", "quantize", ("weight", weight), description, arrays, {})
     return Quantized._of(description, packed)
-
-
-def framework_for(weight: Quantized) -> Framework:
-    return framework_of("Quantized", "codes", weight._packed)
-
-
-def fields_of(
-    function: str, name: str, weight: Quantized, ndim: int, arrays: Framework,
-    struct: str = "quantized",
-) -> Fields:  # fmt: skip
-    """The fields that take the place of the plain argument `name`, of `ndim` dimensions."""
-    if not isinstance(weight._packed, arrays.array_type):
-        raise TypeError(
-            f"{function}: {name} must hold {arrays.array_name}s like the first argument, "
-            f"got {framework_for(weight).array_name}s"
-        )
-    if len(weight._description.shape) != ndim:
-        raise ValueError(f"{function}: {name} must have {ndim} dimensions, got {len(weight.shape)}")
-    return weight._fields[struct]
-
-
-def run_quantized(
-    operation: str, fields: Fields, out: Array, arrays: Framework, **names: str
-) -> None:
-    """This is `run_into`, where `names` has the argument that each of C's structs stands for."""
-    try:
-        run_into(operation, fields, out, arrays)
-    except (TypeError, ValueError) as error:
-        raise renamed(error, operation, operation, names) from None

@@ -54,7 +54,11 @@ def test_a_cycle_through_a_function_would_be_found(tmp_path, statement):
 
 
 def layer_of(module):
-    if module in PUBLIC or module in ("rowfold._graph", "rowfold._pyg_graphs"):
+    if module in PUBLIC or module in (
+        "rowfold._graph",
+        "rowfold._pyg_graphs",
+        "rowfold._quantized",
+    ):
         return 2
     return 1 if module.startswith("rowfold._ops") else 0
 

@@ -4,7 +4,7 @@ from .._arrays import Array, Outputs, Shaped
 from .._experts import Routed
 from .._frameworks.base import Fields, Framework
 from .._frameworks.lookup import framework_of
-from .._quantized import Quantized, fields_of, run_quantized
+from .._packed import Packed
 from .arguments import (
     as_count,
     as_flag,
@@ -15,6 +15,7 @@ from .arguments import (
     require_type,
     run_into,
 )
+from .quantized import fields_of, run_quantized
 
 
 def route_outputs(logits: Shaped, k: int, index_dtype: object) -> Outputs:
@@ -82,8 +83,8 @@ def route(
     return arrays.named(Routed, (weights, experts))
 
 
-def _weight_fields(name: str, weight: Array | Quantized, arrays: Framework) -> Fields:
-    if isinstance(weight, Quantized):
+def _weight_fields(name: str, weight: Array | Packed, arrays: Framework) -> Fields:
+    if isinstance(weight, Packed):
         return fields_of("mixture_of_experts", name, weight, 3, arrays, f"quantized_{name}")
     return name, weight
 
@@ -92,8 +93,8 @@ def mixture_of_experts(
     x: Array,
     experts: Array,
     weights: Array,
-    gate_up: Array | Quantized,
-    down: Array | Quantized,
+    gate_up: Array | Packed,
+    down: Array | Packed,
     *,
     out: Array | None = None,
 ) -> Array:
@@ -112,7 +113,7 @@ def mixture_of_experts(
     arrays = framework_of(name, "x", x)
     arrays.refuse_gradient(name, x=x, weights=weights, gate_up=gate_up, down=down)
     result = output_like(name, x, None, out, arrays)
-    if isinstance(gate_up, Quantized) or isinstance(down, Quantized):
+    if isinstance(gate_up, Packed) or isinstance(down, Packed):
         named = (
             "x", x, "experts", experts, "weights", weights, "out", result,
             *_weight_fields("gate_up", gate_up, arrays), *_weight_fields("down", down, arrays),

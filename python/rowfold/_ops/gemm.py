@@ -6,8 +6,9 @@ from .._arrays import Array, Outputs, Shaped
 from .._fold import Reduced
 from .._frameworks.lookup import framework_of
 from .._options import plan_no_work
-from .._quantized import Quantized, fields_of, run_quantized
+from .._packed import Packed
 from .arguments import index_type, output_like, reworded, run_into, values_and_indices
+from .quantized import fields_of, run_quantized
 
 
 def product_outputs(left: Shaped, right: Shaped) -> Outputs:
@@ -17,7 +18,7 @@ def product_outputs(left: Shaped, right: Shaped) -> Outputs:
 
 def linear(
     x: Array,
-    weight: Array | Quantized,
+    weight: Array | Packed,
     bias: Array | None = None,
     *,
     dtype: object = None,
@@ -32,7 +33,7 @@ def linear(
     bias: [N].
     """
     arrays = framework_of("linear", "x", x)
-    if isinstance(weight, Quantized):
+    if isinstance(weight, Packed):
         packed = fields_of("linear", "weight", weight, 2, arrays)
         arrays.refuse_gradient("linear", x=x, bias=bias)
         product = output_like("linear", x, dtype, out, arrays, product_outputs(x, weight))
@@ -53,7 +54,7 @@ def linear_argmax_outputs(x: Shaped, weight: Shaped, index_dtype: object) -> Out
 
 def linear_argmax(
     x: Array,
-    weight: Array | Quantized,
+    weight: Array | Packed,
     *,
     index_dtype: object = None,
     out: tuple[Array, Array] | None = None,
@@ -70,7 +71,7 @@ def linear_argmax(
     """
     arrays = framework_of("linear_argmax", "x", x)
     packed = None
-    if isinstance(weight, Quantized):
+    if isinstance(weight, Packed):
         packed = fields_of("linear_argmax", "weight", weight, 2, arrays)
     else:
         arrays.require_array("linear_argmax", "weight", weight)
@@ -91,7 +92,7 @@ def linear_argmax(
 
 def grouped_gemm(
     a: Array | Sequence[Array],
-    b: Array | Quantized | Sequence[Array],
+    b: Array | Packed | Sequence[Array],
     offsets: Array | None = None,
     *,
     dtype: object = None,
@@ -118,7 +119,7 @@ def grouped_gemm(
 def _multiply_groups(a: Array, b: Array, offsets: Array, dtype: object, out: Array) -> Array:
     arrays = framework_of("grouped_gemm", "a", a)
     packed = None
-    if isinstance(b, Quantized):
+    if isinstance(b, Packed):
         packed = fields_of("grouped_gemm", "b", b, 3, arrays)
     else:
         arrays.require_array("grouped_gemm", "b", b)

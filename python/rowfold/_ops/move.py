@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from .._arrays import Array, Outputs, Shaped
 from .._frameworks.lookup import framework_of
 from .._options import plan_no_work
-from .._quantized import Quantized, fields_of, framework_for, run_quantized
+from .._packed import Packed, framework_for
 from .arguments import output_like, run_into
+from .quantized import fields_of, run_quantized
 
 
 def gather_rows_outputs(table: Shaped, ids: Shaped | None) -> Outputs:
@@ -14,13 +15,13 @@ def gather_rows_outputs(table: Shaped, ids: Shaped | None) -> Outputs:
     return (([*(() if ids is None else ids.shape), *table.shape[1:]], table.dtype),)
 
 
-def gather_rows(table: Array | Quantized, ids: int | Array, *, out: Array | None = None) -> Array:
+def gather_rows(table: Array | Packed, ids: int | Array, *, out: Array | None = None) -> Array:
     """Return table[ids], for a table and ids of any shapes. An id of -1 gives zeros.
 
     table: may be a `Quantized` matrix. The rows then have its scales' type, or `out`'s float type.
     ids: an int, or an int32 or int64 array.
     """
-    if isinstance(table, Quantized):
+    if isinstance(table, Packed):
         return _gather_quantized(table, ids, out)
     arrays = framework_of("gather_rows", "table", table)
     arrays.refuse_gradient("gather_rows", table=table)
@@ -31,7 +32,7 @@ def gather_rows(table: Array | Quantized, ids: int | Array, *, out: Array | None
     return rows
 
 
-def _gather_quantized(table: Quantized, ids: Array, out: Array | None) -> Array:
+def _gather_quantized(table: Packed, ids: Array, out: Array | None) -> Array:
     arrays = framework_for(table)
     packed = fields_of("gather_rows", "table", table, 2, arrays)
     array_of_ids: Array = ids if isinstance(ids, arrays.array_type) else None

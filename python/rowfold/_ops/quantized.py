@@ -1,28 +1,16 @@
-"""Packing quantised weights, and describing them to C."""
+"""Packing quantised weights, and passing them to other operations."""
 
 import re
-import sys
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from .._arrays import Array, Outputs
 from .._faults import check_unless_recording
 from .._frameworks.base import Fields, Framework
-from .arguments import as_integer, element_type
+from .._packed import Description, Packed, fields_by_struct, framework_for, matrix_count
+from .arguments import as_integer, element_type, run_into
 
 CODE_TYPES = {"int4": "uint8", "int8": "int8", "fp8": "float8_e4m3fn"}
 SCALE_TYPES = ("float16", "bfloat16", "float32")
-
-_MEMBERS = (
-    "packed", "matrices", "rows", "columns", "block_rows", "block_columns", "format", "scale_type",
-    "has_zeros",
-)  # fmt: skip
-
-#: The fields of each rf_quantized that an operation has. C finds an interned name fastest.
-_FIELD_NAMES = {
-    struct: tuple(sys.intern(f"{struct}.{member}") for member in _MEMBERS)
-    for struct in ("quantized", "quantized_gate_up", "quantized_down")
-}
 
 #: The caller's names for what C refuses while it packs.
 _ARGUMENTS = {
@@ -36,16 +24,6 @@ _ARGUMENTS = {
 
 # The packed layout pads each row to so many codes, and each of its parts to so many bytes.
 _ROW_MULTIPLE, _PART_MULTIPLE = 64, 16
-
-
-class Description(NamedTuple):
-    """This is an rf_quantized without its memory."""
-
-    shape: tuple[int, ...]
-    block: tuple[int, int]
-    format: str
-    scale_type: str
-    has_zeros: bool
 
 
 def describe(
@@ -73,13 +51,6 @@ def pieces(size: int, piece: int) -> int:
     return (size + piece - 1) // piece
 
 
-def _matrices(weight: Description) -> int:
-    count = 1
-    for size in weight.shape[:-2]:
-        count *= size
-    return count
-
-
 def _scales_shape(weight: Description) -> list[int]:
     *leading, rows, columns = weight.shape
     return [*leading, pieces(rows, weight.block[0]), pieces(columns, weight.block[1])]
@@ -97,20 +68,8 @@ def packed_outputs(weight: Description, uint8: object) -> Outputs:
     )
     size = 0
     for part in parts:
-        size += pieces(_matrices(weight) * part, _PART_MULTIPLE) * _PART_MULTIPLE
+        size += pieces(matrix_count(weight) * part, _PART_MULTIPLE) * _PART_MULTIPLE
     return (([size], uint8),)
-
-
-def fields_by_struct(weight: Description, packed: Array) -> dict[str, Fields]:
-    """The weight's fields, under the name of each struct that may carry it."""
-    values = (
-        packed, _matrices(weight), *weight.shape[-2:], *weight.block, weight.format,
-        weight.scale_type, weight.has_zeros,
-    )  # fmt: skip
-    return {
-        struct: tuple(item for pair in zip(names, values, strict=True) for item in pair)
-        for struct, names in _FIELD_NAMES.items()
-    }
 
 
 def renamed(error: Exception, operation: str, function: str, names: Mapping[str, str]) -> Exception:
@@ -158,3 +117,28 @@ def unpack(
     fields = ("codes", codes, "scales", scales, "zeros", zeros)
     arrays.run("unpack_weight", fields + fields_by_struct(weight, packed)["quantized"])
     return codes, scales, zeros
+
+
+def fields_of(
+    function: str, name: str, weight: Packed, ndim: int, arrays: Framework,
+    struct: str = "quantized",
+) -> Fields:  # fmt: skip
+    """The fields that take the place of the plain argument `name`, of `ndim` dimensions."""
+    if not isinstance(weight._packed, arrays.array_type):
+        raise TypeError(
+            f"{function}: {name} must hold {arrays.array_name}s like the first argument, "
+            f"got {framework_for(weight).array_name}s"
+        )
+    if len(weight._description.shape) != ndim:
+        raise ValueError(f"{function}: {name} must have {ndim} dimensions, got {len(weight.shape)}")
+    return weight._fields[struct]
+
+
+def run_quantized(
+    operation: str, fields: Fields, out: Array, arrays: Framework, **names: str
+) -> None:
+    """This is `run_into`, where `names` has the argument that each of C's structs stands for."""
+    try:
+        run_into(operation, fields, out, arrays)
+    except (TypeError, ValueError) as error:
+        raise renamed(error, operation, operation, names) from None

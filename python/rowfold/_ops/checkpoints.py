@@ -7,11 +7,11 @@ as those of stacked experts, are kept.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ._arrays import Array
-from ._frameworks.base import Framework
-from ._frameworks.lookup import framework_of
-from ._ops.arguments import as_count, as_integer
-from ._ops.quantized import pieces
+from .._arrays import Array
+from .._frameworks.base import Framework
+from .._frameworks.lookup import framework_of
+from .arguments import as_count, as_integer
+from .quantized import pieces
 
 #: Each says which element of a word each of its fields holds, from the low bits up.
 _NIBBLES, _AWQ_NIBBLES, _BYTES = (0, 1, 2, 3, 4, 5, 6, 7), (0, 2, 4, 6, 1, 3, 5, 7), (0, 1, 2, 3)
