@@ -244,6 +244,7 @@ enum {
     GEMM_BULK_BLOCK_K = 64, /* 16-bit elements of a stage: 128 bytes, the widest swizzle */
     GEMM_BULK_STEPS = 4,    /* of a stage, each one wgmma */
     GEMM_BULK_MOST_ROWS = 256,
+    GEMM_BULK_WARP_ROWS = 32, /* Up to so many meet a decoded weight by mma.sync. */
     GEMM_BULK_MOST_STAGES = 24,
     /* Lists have tensor maps for this many tiles, and half as many stages, so that no load still
      * uses the next one. */

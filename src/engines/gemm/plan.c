@@ -32,7 +32,7 @@ static const struct {
      */
     .few_tiles_rows = 64,
     /* With this many columns for each multiprocessor, as a vocabulary gives, even one row takes
-       `bulk`. */
+     * `bulk`, unless the weight must be decoded. */
     .many_columns = 512,
     .winners_threads = 128,
 };
@@ -86,7 +86,8 @@ static int32_t choose_strategy(const planner *self) {
         return STREAM;
     bool may_stream =
         problem->spec.form == GEMM_BATCH && problem->spec.epilogue != GEMM_EPILOGUE_FILTER;
-    bool is_wide = problem->whole.columns >= policy.many_columns * self->gpu->multiprocessors;
+    bool is_wide = problem->whole.columns >= policy.many_columns * self->gpu->multiprocessors &&
+                   !gemm_decodes(problem->spec);
     int32_t few = gemm_decodes(problem->spec) ? policy.decoded_stream_rows : policy.stream_rows;
     if (may_stream && problem->whole.rows <= few && !is_wide)
         return STREAM;

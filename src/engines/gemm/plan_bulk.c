@@ -23,15 +23,17 @@ static const rfi_kernel split_k_kernel = {
 static const struct {
     int32_t least_group_rows, unseen_rows, cluster_rows, join_threads, most_stages;
     int32_t load_rate, stage_time, off_sector_tenths, results_rate, wider_results_rate;
-    int32_t decode_latency, nibbles_time, bytes_time;
+    int32_t decode_latency, nibbles_time, bytes_time, decoded_rate, wider_decoded_rate;
     int32_t tile_time, store_rate, memory_rate, join_time, join_rate;
 } policy = {
-    /* A group's tile has at least this many rows, since one group may be far above the mean. */
+    /* A group's tile has at least this many rows, since one group may be far above the mean.
+     * Beside a weight that is decoded, the unused ones would be most of what is loaded. */
     .least_group_rows = 64,
     /* A tile has this many rows where the lists are on the GPU, and their sizes unknown. */
     .unseen_rows = 128,
     /* From tiles of this many rows, two blocks multicast their loads of a. They do so only with
-     * more tiles than multiprocessors: with fewer, clusters are up to 15% slower. */
+     * more tiles than multiprocessors: with fewer, clusters are up to 15% slower. They are
+     * slower for a weight that is decoded too. */
     .cluster_rows = 128,
     .join_threads = 256,
     /* A weight that is decoded has smaller stages, and may have twice as many. */
@@ -45,11 +47,13 @@ static const struct {
     /* Two consumers take this many results through a K block, and three a few less. */
     .results_rate = 50,
     .wider_results_rate = 47,
-    /* A consumer decodes a K block in the first time alone, and adds one of the others to the
-       rest's. */
-    .decode_latency = 100,
-    .nibbles_time = 50,
-    .bytes_time = 90,
+    /* Each consumer adds one of two times to the latency of decoding a K block. */
+    .decode_latency = 200,
+    .nibbles_time = 80,
+    .bytes_time = 110,
+    /* wgmma from registers has these rates instead. */
+    .decoded_rate = 39,
+    .wider_decoded_rate = 31,
     .tile_time = 500,
     .store_rate = 12, /* in results */
     .memory_rate = 2900,
@@ -180,8 +184,8 @@ static int64_t choose_cluster(const planner *self, bulk_shape shape) {
     if (self->problem->spec.form == GEMM_TO_EXPERTS)
         return 1;
     int64_t tiles = rfi_count_gemm_tiles(self->problem, shape.rows, shape.columns);
-    bool multicasts =
-        shape.rows >= policy.cluster_rows && !shape.is_narrow && tiles > self->gpu->multiprocessors;
+    bool multicasts = shape.rows >= policy.cluster_rows && !shape.is_narrow &&
+                      tiles > self->gpu->multiprocessors && !gemm_decodes(self->problem->spec);
     return rfi_min(rfi_or_else(self->forced.cluster, multicasts ? 2 : 1),
                    self->gpu->compiler >= 12080 ? self->gpu->max_cluster : 1);
 }
@@ -190,23 +194,27 @@ static int64_t count_items(const planner *self, bulk_shape shape, int64_t cluste
     return shape.split_k * rfi_count_gemm_tiles(self->problem, shape.rows, cluster * shape.columns);
 }
 
-static int64_t decode_time(gemm_spec spec, bulk_shape shape) {
+static int64_t consumers_time(gemm_spec spec, bulk_shape shape) {
+    bool is_wider = shape.columns > WIDE;
+    int64_t results = shape.rows * shape.columns;
+    if (!gemm_decodes(spec))
+        return results / (is_wider ? policy.wider_results_rate : policy.results_rate);
     int64_t each = spec.packed.format == PACKED_INT4 ? policy.nibbles_time : policy.bytes_time;
-    return gemm_decodes(spec) ? policy.decode_latency + each * shape.columns / GEMM_BULK_COLUMNS
-                              : 0;
+    int64_t latency =
+        shape.rows > GEMM_BULK_WARP_ROWS ? policy.decode_latency : policy.decode_latency / 2;
+    return rfi_max(latency + each * shape.columns / GEMM_BULK_COLUMNS,
+                   results / (is_wider ? policy.wider_decoded_rate : policy.decoded_rate));
 }
 
-/* A K block takes as long as the slowest of its loads, its decoding and its products. The weight's
+/* A K block takes as long as the slower of its loads and its products. The weight's
  * rows cost a little more than x's, since fewer blocks share them. */
 static int64_t k_block_time(const planner *self, bulk_shape shape, int64_t cluster) {
     const gemm_group *whole = &self->problem->whole;
     int64_t rows = shape.columns + shape.columns / 4 + shape.rows;
     if ((whole->a.row_stride | whole->b.row_stride) % 32)
         rows = (shape.columns + shape.rows / cluster) * policy.off_sector_tenths / 10;
-    int64_t rate = shape.columns > WIDE ? policy.wider_results_rate : policy.results_rate;
-    return rfi_max(
-        policy.stage_time + rows * 2 * GEMM_BULK_BLOCK_K / policy.load_rate,
-        rfi_max(decode_time(self->problem->spec, shape), shape.rows * shape.columns / rate));
+    return rfi_max(policy.stage_time + rows * 2 * GEMM_BULK_BLOCK_K / policy.load_rate,
+                   consumers_time(self->problem->spec, shape));
 }
 
 static int64_t estimate_time(const planner *self, bulk_shape shape) {
@@ -249,10 +257,10 @@ static bulk_shape shape_for_one_group(const planner *self) {
     return best;
 }
 
-static int64_t rows_for_groups(int64_t rows, int64_t groups) {
+static int64_t rows_for_groups(gemm_spec spec, int64_t rows, int64_t groups) {
     int64_t mean = rows / groups;
-    return rfi_clamp(rfi_power_of_two_above(mean + mean / 4), policy.least_group_rows,
-                     GEMM_BULK_MOST_ROWS);
+    return rfi_clamp(rfi_power_of_two_above(mean + mean / 4),
+                     gemm_decodes(spec) ? ROW_STEP : policy.least_group_rows, GEMM_BULK_MOST_ROWS);
 }
 
 static bulk_shape shape_for_lists(const gemm_job *job) {
@@ -269,7 +277,7 @@ static bulk_shape shape_for_lists(const gemm_job *job) {
         shape.is_narrow &= group.columns <= WIDE;
         shape.leaves_groups |= !gemm_tma_can_load(&group);
     }
-    shape.rows = rows_for_groups(shape.rows, problem->groups);
+    shape.rows = rows_for_groups(problem->spec, shape.rows, problem->groups);
     return shape;
 }
 
@@ -281,7 +289,10 @@ static bulk_shape choose_bulk_shape(const planner *self) {
     if (problem->spec.form == GEMM_BATCH)
         shape = shape_for_one_group(self);
     else
-        shape.rows = rows_for_groups(problem->whole.rows, count_weights(problem));
+        shape.rows = rows_for_groups(problem->spec, problem->whole.rows, count_weights(problem));
+    if (problem->spec.form != GEMM_BATCH && gemm_decodes(problem->spec) &&
+        shape.rows <= policy.least_group_rows)
+        shape.columns = MOST_CONSUMERS * GEMM_BULK_COLUMNS; /* Decoding needs the warps. */
     shape.is_narrow = problem->whole.columns <= shape.columns;
     return shape;
 }

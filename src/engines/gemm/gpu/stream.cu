@@ -79,13 +79,14 @@ RFI_INLINE void copy_k_block(stream_form form, const operand *from, bool is_shar
     const char *global = from->matrix.first + row * from->matrix.row_stride + at * size;
     int32_t rows = start < length ? from->rows : 0;
     if (from->is_aligned) {
+        bool is_present = at << from->shift < length;
 #pragma unroll
         for (int32_t i = 0; i < turns; i++, global += at_once * from->matrix.row_stride) {
             if (from->is_mapped)
                 global = row_of(from, row + i * at_once, 0).first + at * size;
             if (row + i * at_once < rows)
-                cp_async_or_zeros(to + i * at_once * stride_of(form, from), global,
-                                  at << from->shift < length, is_shared);
+                cp_async_or_zeros(to + i * at_once * stride_of(form, from), global, is_present,
+                                  is_shared);
         }
         return;
     }
@@ -143,15 +144,11 @@ RFI_INLINE void multiply_on_tensor_cores(stream_form form, const operand *a, con
     for (int32_t at = 0; at < form.block_k; at += PACKED_UNIT) {
         unit_weights weights = load_weights(form, b, stage, at, scales[at / span_of(form)]);
 #pragma unroll
-        for (int32_t down = 0; down < form.rows; down += GEMM_FRAGMENT_ROWS) {
-            uint4 rows = ldmatrix(staged_row(form, a, stage, down + lane_index() % 8) +
-                                      lane_index() / 8 * VECTOR_BYTES + 2 * at,
-                                  false);
-            mma(a->type, weights.steps[0], {rows.x, rows.y},
-                accumulators[down / GEMM_FRAGMENT_ROWS]);
-            mma(a->type, weights.steps[1], {rows.z, rows.w},
-                accumulators[down / GEMM_FRAGMENT_ROWS]);
-        }
+        for (int32_t down = 0; down < form.rows; down += GEMM_FRAGMENT_ROWS)
+            multiply_unit(a->type, weights,
+                          staged_row(form, a, stage, down + lane_index() % 8) +
+                              lane_index() / 8 * VECTOR_BYTES + 2 * at,
+                          accumulators[down / GEMM_FRAGMENT_ROWS]);
     }
 }
 
@@ -209,12 +206,28 @@ typedef struct chunk_scales {
     uint32_t start, end;
 } chunk_scales;
 
-RFI_INLINE void load_k_block_scales(stream_form form, const chunk_scales *of, int64_t start,
+/* A chunk starts at a multiple of 128, so two spans in one block need only one load. */
+RFI_INLINE bool repeats_scale(stream_form form, int32_t at) {
+    return form.spec.packed.block_shift >= 7 && at % 128 != 0;
+}
+
+RFI_INLINE void load_k_block_scales(stream_form form, const chunk_scales *of, uint32_t start,
                                     lane_scales *scales) {
 #pragma unroll
     for (int32_t at = 0; at < form.block_k; at += span_of(form))
-        scales[at / span_of(form)] =
-            load_scales(form.spec, &of->rows, of->start + (uint32_t)start + at, of->end);
+        if (!repeats_scale(form, at))
+            scales[at / span_of(form)] =
+                load_scales(form.spec, &of->rows, of->start + start + at, of->end);
+}
+
+/* This waits for those loads. */
+RFI_INLINE void repeat_scales(stream_form form, const chunk_scales *of, uint32_t start,
+                              lane_scales *scales) {
+#pragma unroll
+    for (int32_t at = 0, span = 0; at < form.block_k; at += span_of(form), span++)
+        if (repeats_scale(form, at))
+            scales[span] =
+                of->start + start + at < of->end ? scales[span - 1] : no_scales(form.spec);
 }
 
 /* Each turn multiplies the ring's oldest stage, and refills the one before. With no branch between
@@ -235,6 +248,7 @@ RFI_INLINE void main_loop(stream_form form, const gemm_settings *settings, const
     for (int64_t done = 0; done < length; done += form.block_k, start += form.block_k) {
         cp_async_wait(settings->stages - 2);
         __syncwarp(); /* Every lane's copies have landed, and every lane has read the free stage. */
+        repeat_scales(form, chunk, done, scales);
         if (on_tensor_cores)
             multiply_on_tensor_cores(form, a, b, ring + stage, scales, accumulators);
 #pragma unroll

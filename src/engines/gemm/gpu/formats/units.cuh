@@ -14,7 +14,7 @@ typedef struct lane_scales {
     block_scale of[2];
 } lane_scales;
 
-/* Returns how many columns one load of scales serves. It is never more than a row's padding, since
+/* Returns how many columns one scale serves. It is never more than a row's padding, since
  * codes that were not copied must meet the scale 0. */
 RFI_INLINE int32_t scale_span(gemm_spec spec) {
     return spec.packed.block_shift == 5 ? PACKED_UNIT : PACKED_SPAN;
@@ -33,6 +33,8 @@ RFI_INLINE lane_scale_rows open_scales(gemm_spec spec, const gemm_problem *probl
             prefetch_line(rows.of[half].scales + (uint64_t)block * rfi_size_of(spec.packed.scale));
         if (spec.packed.has_zeros && block < problem->scales.across)
             prefetch_line((const char *)rows.of[half].zeros + block / 2);
+        if (spec.packed.format)
+            rows.of[half].scales = pinned(rows.of[half].scales);
     }
     return rows;
 }
@@ -40,6 +42,10 @@ RFI_INLINE lane_scale_rows open_scales(gemm_spec spec, const gemm_problem *probl
 RFI_INLINE lane_scales load_scales(gemm_spec spec, const lane_scale_rows *rows, uint32_t at,
                                    uint32_t end) {
     return {{load_scale(spec, rows->of[0], at, end), load_scale(spec, rows->of[1], at, end)}};
+}
+
+RFI_INLINE lane_scales no_scales(gemm_spec spec) {
+    return {{no_scale(spec), no_scale(spec)}};
 }
 
 /* A unit of a row lies in two vectors, or for int4 in the first alone. */
@@ -66,4 +72,12 @@ RFI_INLINE unit_weights load_unit(gemm_spec spec, staged_unit upper, staged_unit
     }
     return {{{blocks[0], blocks[1], blocks[2], blocks[3]},
              {blocks[4], blocks[5], blocks[6], blocks[7]}}};
+}
+
+/* Multiplies a unit by eight rows of a. Lane 8 * v + r gives the address of row r's vector v. */
+RFI_INLINE void multiply_unit(rfi_type type, unit_weights weights, const char *a,
+                              float *accumulators) {
+    uint4 rows = ldmatrix(a, false);
+    mma(type, weights.steps[0], {rows.x, rows.y}, accumulators);
+    mma(type, weights.steps[1], {rows.z, rows.w}, accumulators);
 }

@@ -26,12 +26,13 @@ RFI_INLINE scale_row scales_of_column(gemm_spec spec, const gemm_problem *proble
         gemm_weight_row(spec, group, GEMM_GATE_RUN, rfi_min(column, group->columns - 1)));
 }
 
-/* From `end` on the scale is 0, so that whatever is held there adds nothing. */
+/* Under this scale, whatever is held adds nothing. */
+RFI_INLINE block_scale no_scale(gemm_spec spec) {
+    return {0, packed_usual_zero(spec.packed)};
+}
+
 RFI_INLINE block_scale load_scale(gemm_spec spec, scale_row row, uint32_t at, uint32_t end) {
-    block_scale scale = {0, packed_usual_zero(spec.packed)};
-    if (spec.packed.format && at < end)
-        scale = packed_scale(spec.packed, row, at);
-    return scale;
+    return spec.packed.format && at < end ? packed_scale(spec.packed, row, at) : no_scale(spec);
 }
 
 /* Returns held elements 2 * index and the next as an operand of the tensor cores, in a's type. The
