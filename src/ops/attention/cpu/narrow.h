@@ -43,11 +43,6 @@ RFI_INLINE bool take_e4m3_factor(const lanes *from, int32_t vectors, lanes *to) 
     return !lanes_have_nan(RFI_FLOAT32, probe);
 }
 
-/* The loops prefetch other types as they load them. */
-RFI_INLINE prefetch_queue queue_next_codes(const narrow_operand *operand) {
-    return (prefetch_queue){operand->next, operand->count, operand->vectors * simd_lanes(4)};
-}
-
 RFI_INLINE const char *head_of(head_list heads, int32_t key) {
     return heads.tokens[key] + heads.offset;
 }
@@ -73,7 +68,7 @@ RFI_INLINE void multiply_qk_narrow_as(rfi_type type, const narrow_operand *keys,
     rfi_type work = rfi_work_type_of(type);
     int64_t vectors = keys->vectors;
     int32_t results = SPAN * NARROW_ROWS / simd_lanes(rfi_size_of(work));
-    prefetch_queue later = queue_next_codes(keys);
+    prefetch_queue later = {keys->next, keys->count, keys->vectors * simd_lanes(4)};
     for (int32_t first = 0; first < keys->count; first += SPAN) {
         if (is_staged(type))
             prefetch_heads(&later, SPAN);
@@ -139,10 +134,10 @@ RFI_INLINE void accumulate_pv_span(rfi_type type, int32_t span, int32_t at,
         added[i] = (accumulator){0};
     for (int32_t key = 0; key < values->count; key++, weights += NARROW_ROWS * size) {
         const char *now = head_of(values->now, key) + at * bytes;
-        const char *next = head_of(values->next, key) + at * bytes;
+        const char *next = head_of(values->next, key) + at * (is_staged(type) ? bytes / 2 : bytes);
         UNROLLED
         for (int32_t i = 0; i < span; i++) {
-            if (!is_staged(type) && i * bytes % RFI_CACHE_LINE == 0)
+            if (i * bytes % RFI_CACHE_LINE == 0)
                 rfi_prefetch_to_l2(next, i * bytes);
             lanes value = load_vector(type, now + i * bytes);
             UNROLLED
@@ -164,13 +159,9 @@ RFI_INLINE void accumulate_pv_narrow_as(rfi_type type, const narrow_operand *val
                                         const lanes *weights, const lanes *factors,
                                         lanes *accumulators) {
     int32_t at = 0;
-    prefetch_queue later = queue_next_codes(values);
-    for (; at + SPAN <= values->vectors; at += SPAN) {
-        if (is_staged(type))
-            prefetch_heads(&later, (int32_t)rfi_divide_up(values->count, values->vectors / SPAN));
+    for (; at + SPAN <= values->vectors; at += SPAN)
         accumulate_pv_span(type, SPAN, at, values, (const char *)weights, (const char *)factors,
                            accumulators);
-    }
     for (; at < values->vectors; at++)
         accumulate_pv_span(type, 1, at, values, (const char *)weights, (const char *)factors,
                            accumulators);

@@ -21,7 +21,6 @@ enum {
     STAGED_CODES = 128,
     STAGED_VECTORS = STAGED_CODES * sizeof(uint16_t) / sizeof(simd),
     MOST_SCALES = FEW_ROWS_BLOCK_K_BYTES / sizeof(float) / PACKED_UNIT,
-    ALL_EXPONENT = 0x7f800000,
 };
 
 /* This is a K block of one row of the weight. K blocks and scales' blocks are both powers of two,
@@ -31,7 +30,7 @@ typedef struct coded_row {
     int64_t onward; /* the bytes from these codes to those that are worth a prefetch */
     int32_t block_shift;
     float scales[MOST_SCALES];
-    uint32_t zeros[MOST_SCALES]; /* as zero_slot gives them */
+    uint8_t zeros[MOST_SCALES];
 } coded_row;
 
 static code_kind kind_of_codes(gemm_spec spec, const gemm_group *group) {
@@ -44,11 +43,6 @@ static code_kind kind_of_codes(gemm_spec spec, const gemm_group *group) {
     return spec.b == RFI_FLOAT8_E4M3FN ? CODES_E4M3
            : spec.b == RFI_FLOAT8_E5M2 ? CODES_E5M2
                                        : CODES_NONE;
-}
-
-/* Returns a slot whose four codes are the zero, ready for int4_floats. */
-RFI_INLINE uint32_t zero_slot(uint32_t zero) {
-    return zero * 0x1111 | ALL_EXPONENT;
 }
 
 /* The last vector overlaps the one before, so that nothing is read past the end. */
@@ -66,10 +60,9 @@ RFI_INLINE void widen_scales(rfi_type type, const char *scales, int32_t count, f
 }
 
 /* Only a lone zero can start in the high half of a byte. */
-RFI_INLINE void widen_zeros(const uint8_t *zeros, bool starts_high, int32_t count, uint32_t *to) {
+RFI_INLINE void split_zeros(const uint8_t *zeros, bool starts_high, int32_t count, uint8_t *to) {
     for (int32_t i = 0; i < count; i += 2, zeros++)
-        to[i] = zero_slot(starts_high ? *zeros >> 4 : *zeros & 15),
-        to[i + 1] = zero_slot(*zeros >> 4);
+        to[i] = starts_high ? *zeros >> 4 : *zeros & 15, to[i + 1] = *zeros >> 4;
 }
 
 /* The scales are multiplied by `factor`. */
@@ -93,26 +86,35 @@ static void find_codes(const gemm_problem *problem, const gemm_group *group, int
     else
         widen_scales(RFI_FLOAT16, scales, count, factor, found->scales);
     if (spec.has_zeros)
-        widen_zeros(all.zeros + first / 2, first % 2, count, found->zeros);
+        split_zeros(all.zeros + first / 2, first % 2, count, found->zeros);
 }
 
-/* Returns the codes from `first` on, each plus a power of two. The slots have every exponent bit
- * set. One mask keeps a code where it lies, and the exponent that gives its lowest bit the value 1.
+/* An int4 code becomes a float where it lies in its slot, under the exponent that gives its lowest
+ * bit the value 1. That adds a power of two, so this has each zero plus the same, for a whole unit.
  */
-RFI_INLINE lanes int4_floats(lanes slots, int32_t first) {
+#define EIGHT(value) value, value, value, value, value, value, value, value
+#define ZERO(zero)                                                                                 \
+    {EIGHT(0x1p23F + (zero)), EIGHT(0x1p19F + (zero)), EIGHT(0x1p15F + (zero)),                    \
+     EIGHT(0x1p11F + (zero))}
+static _Alignas(RFI_CACHE_LINE) const float int4_zeros[16][PACKED_UNIT] = {
+    ZERO(0), ZERO(1), ZERO(2),  ZERO(3),  ZERO(4),  ZERO(5),  ZERO(6),  ZERO(7),
+    ZERO(8), ZERO(9), ZERO(10), ZERO(11), ZERO(12), ZERO(13), ZERO(14), ZERO(15)};
+#undef ZERO
+#undef EIGHT
+
+/* These two return code - zero, for a vector from a unit's code `first` on. Here the slots get
+ * every exponent bit, so that one mask picks both a code and its exponent. GCC would undo that
+ * saving if it were an OR. */
+RFI_INLINE lanes int4_steps(const char *unit, int32_t first, uint32_t zero) {
+    lanes slots = {.u32 = (lanes){simd_widen_eight(unit, first)}.u32 + 0x7f800000};
     lanes shifts = {.u32 = ((lanes){simd_lane_numbers(4)}.u32 + (uint32_t)first) / 8 * 4};
-    return (lanes){.u32 = slots.u32 & (15 << shifts.u32 | (127 + 23 - shifts.u32) << 23)};
+    lanes codes = {.u32 = slots.u32 & (15 << shifts.u32 | (127 + 23 - shifts.u32) << 23)};
+    return lanes_subtract(RFI_FLOAT32, codes, lanes_load((const char *)&int4_zeros[zero][first]));
 }
 
-/* Returns code - zero for one vector of a unit. */
-RFI_INLINE lanes integer_steps(code_kind kind, const char *unit, uint32_t zeros, int32_t first) {
-    if (kind == CODES_INT8) {
-        lanes codes = {simd_widen_bytes(unit + first)};
-        return (lanes){.f32 = __builtin_convertvector(codes.i32 - 128, accumulator)};
-    }
-    lanes slots = {.u32 = (lanes){simd_widen_eight(unit, first)}.u32 + ALL_EXPONENT};
-    return lanes_subtract(RFI_FLOAT32, int4_floats(slots, first),
-                          int4_floats(lanes_splat(RFI_FLOAT32, zeros), first));
+RFI_INLINE lanes int8_steps(const char *unit, int32_t first) {
+    lanes codes = {simd_widen_bytes(unit + first)};
+    return (lanes){.f32 = __builtin_convertvector(codes.i32 - 128, RFI_LANES_OF(float))};
 }
 
 RFI_INLINE bool is_fp8(code_kind kind) {
@@ -147,8 +149,9 @@ RFI_INLINE lanes decode_steps(code_kind kind, const coded_row *row, const lanes 
     const char *unit = unit_at(kind, row, at);
     if (first == 0)
         rfi_prefetch_to_l2(unit, row->onward);
-    return integer_steps(kind, unit,
-                         kind == CODES_INT4_WITH_ZEROS ? row->zeros[block] : zero_slot(8), first);
+    if (kind == CODES_INT8)
+        return int8_steps(unit, first);
+    return int4_steps(unit, first, kind == CODES_INT4_WITH_ZEROS ? row->zeros[block] : 8);
 }
 
 RFI_INLINE int64_t block_of(code_kind kind, const coded_row *row, int64_t at) {
