@@ -165,3 +165,15 @@ def test_a_batch_stride_of_2_to_the_30_elements(device):
         with rowfold.options(strategy=strategy):
             found = rowfold.attention(**views, kv_lengths=lengths)
         assert_attended(Backend(device, None, strategy), [found.cpu().numpy()], given)
+
+
+@pytest.mark.parametrize("size", [1.0, 2.0**122])
+@pytest.mark.parametrize("dtype", [E4M3, E5M2], ids=str)
+def test_an_fp8_cache_gives_a_cpu_the_bits_of_its_values(cpu_backend, dtype, size):
+    given = problem(BOTH, "paged", types=(F32, dtype, dtype))
+    given |= {"q": given["q"] * np.float32(size), "k": (given["k"].astype(F32) / 64).astype(dtype)}
+    widened = {name: given[name].astype(F32) for name in "kv"}
+    found = attend(cpu_backend, given, causal=True, scale=1 / size)
+    expected = attend(cpu_backend, given | widened, causal=True, scale=1 / size)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -25,6 +25,7 @@ from tests.gemm.checks import (
 from tests.support import libraries
 from tests.support.backends import fixture_over, guarded
 from tests.support.checks import assert_refused, assert_repeats
+from tests.support.data import every_pattern
 
 arrays = libraries.arrays
 backend = fixture_over(LINEAR_BACKENDS)
@@ -355,3 +356,18 @@ def test_an_input_that_records_a_gradient_is_refused(function, position, name):
 def test_an_empty_result_is_planned_as_nothing(rows, columns):
     plan = rowfold.plan(rowfold.linear, np.ones((rows, 4)), np.ones((columns, 4)))
     assert plan.strategy == "none"
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 5])
+@pytest.mark.parametrize("dtype", [E4M3, E5M2], ids=str)
+def test_every_fp8_code_multiplies_as_its_value(kernel, dtype, rows):
+    weight = np.zeros((256, 64), dtype)
+    weight[np.arange(256), np.arange(256) % 64] = every_pattern(dtype)
+    with np.errstate(invalid="ignore"):
+        out = check_linear(kernel, np.ones((rows, 64), BF16), weight, dtype=F32)
+        np.testing.assert_array_equal(out[-1], every_pattern(dtype).astype(F32))
+
+
+def test_the_greatest_x_meets_a_small_fp8_weight_without_overflow(kernel):
+    x, weight = np.full((1, 32), 2.0**127, BF16), np.full((8, 32), 2.0**-9, E4M3)
+    assert (check_linear(kernel, x, weight) == 2.0**123).all()

@@ -1,11 +1,15 @@
 /* This implements simd.h in plain C, on 16 bytes, which a compiler can turn into SSE2 or NEON. */
 #pragma once
 
+typedef uint32_t portable_words __attribute__((vector_size(16)));
+typedef int32_t portable_integers __attribute__((vector_size(16)));
+
 typedef union simd {
     uint32_t narrow[4];
     uint64_t wide[2];
     float singles __attribute__((vector_size(16)));
     double doubles __attribute__((vector_size(16)));
+    portable_words words;
     int64_t bits __attribute__((vector_size(16)));
 } simd;
 
@@ -118,12 +122,22 @@ RFI_INLINE simd simd_multiply_add(int32_t width, simd a, simd b, simd c) {
                       : (simd){.doubles = a.doubles * b.doubles + c.doubles};
 }
 
+/* This is rfi_widen_short in vectors, since GCC leaves a loop of four turns over that scalar. */
 RFI_INLINE simd simd_widen(rfi_type type, const void *address) {
-    simd widened;
-    for (int32_t lane = 0; lane < 4; lane++)
-        widened.narrow[lane] =
-            rfi_float_bits(rfi_widen_short(type, ((const uint16_t *)address)[lane]));
-    return widened;
+    uint16_t halves __attribute__((vector_size(8)));
+    memcpy(&halves, address, sizeof halves);
+    portable_words bits = __builtin_convertvector(halves, portable_words);
+    simd widened = {.words = bits << 16};
+    if (type == RFI_BFLOAT16)
+        return widened;
+    portable_integers magnitude = (portable_integers)(bits & 0x7fff);
+    portable_words is_normal = (portable_words)(magnitude > 0x3ff),
+                   is_special = (portable_words)(magnitude > 0x7bff);
+    portable_words normal = ((portable_words)magnitude << 13) + rfi_exponent_gap(RFI_FLOAT16);
+    simd subnormal = {.singles = __builtin_convertvector(magnitude, __typeof__(widened.singles)) *
+                                 0x1p-24F};
+    return (simd){.words = (is_normal & normal) | (~is_normal & subnormal.words) |
+                           (is_special & 0x7f800000) | (widened.words & 0x80000000)};
 }
 
 RFI_INLINE simd simd_widen_signed_bytes(const void *address) {

@@ -130,7 +130,7 @@ RFI_INLINE const char *unit_at(code_kind kind, const coded_row *row, int64_t at)
 }
 
 /* Prepares [begin, end) of a row. fp8 is staged as float16, because two short chains of
- * instructions run half as fast again as one long one. Packed codes are finite. */
+ * instructions overlap better than one long one. Packed codes are finite. */
 RFI_INLINE void stage_codes(code_kind kind, const coded_row *row, int64_t begin, int64_t end,
                             lanes *halves) {
     for (int64_t at = begin; at < end; at += PACKED_UNIT, halves += PACKED_UNIT / simd_lanes(2)) {
