@@ -245,7 +245,7 @@ enum {
     GEMM_BULK_STEPS = 4,    /* of a stage, each one wgmma */
     GEMM_BULK_MOST_ROWS = 256,
     GEMM_BULK_WARP_ROWS = 32, /* Up to so many meet a decoded weight by mma.sync. */
-    GEMM_BULK_MOST_STAGES = 24,
+    GEMM_BULK_MOST_STAGES = 12,
     /* Lists have tensor maps for this many tiles, and half as many stages, so that no load still
      * uses the next one. */
     GEMM_BULK_MAP_SLOTS = 16,
@@ -256,14 +256,23 @@ RFI_INLINE bool gemm_decodes(gemm_spec spec) {
     return rfi_size_of(spec.a) == 2 && rfi_size_of(spec.b) == 1;
 }
 
+/* Returns the K blocks in a stage, for a tile of so many rows. TMA and the consumers spend time on
+ * each of a stage's rows however short it is, so a decoded weight has several if a's leave room. */
+RFI_INLINE int32_t gemm_bulk_depth(gemm_spec spec, int32_t rows) {
+    if (!gemm_decodes(spec) || rows > 96)
+        return 1;
+    return spec.packed.format == PACKED_INT4 && rows <= GEMM_BULK_WARP_ROWS ? 4 : 2;
+}
+
 /* Returns the bytes of one of b's rows in a stage. */
-RFI_INLINE int32_t gemm_bulk_weight_bytes(gemm_spec spec) {
-    return gemm_decodes(spec) ? (int32_t)gemm_weight_bytes(spec, GEMM_BULK_BLOCK_K)
-                              : 2 * GEMM_BULK_BLOCK_K;
+RFI_INLINE int32_t gemm_bulk_weight_bytes(gemm_spec spec, int32_t rows) {
+    int32_t columns = GEMM_BULK_BLOCK_K * gemm_bulk_depth(spec, rows);
+    return gemm_decodes(spec) ? (int32_t)gemm_weight_bytes(spec, columns) : 2 * columns;
 }
 
 RFI_INLINE int32_t gemm_bulk_stage_bytes(gemm_spec spec, int32_t rows, int32_t columns) {
-    return columns * gemm_bulk_weight_bytes(spec) + rows * GEMM_BULK_BLOCK_K * 2;
+    return columns * gemm_bulk_weight_bytes(spec, rows) +
+           rows * GEMM_BULK_BLOCK_K * 2 * gemm_bulk_depth(spec, rows);
 }
 
 /* The epilogue transposes this many rows of 16-bit results at a time, in shared memory. */

@@ -21,9 +21,9 @@ static const rfi_kernel split_k_kernel = {
 };
 
 static const struct {
-    int32_t least_group_rows, unseen_rows, cluster_rows, join_threads, most_stages;
+    int32_t least_group_rows, unseen_rows, cluster_rows, join_threads;
     int32_t load_rate, stage_time, off_sector_tenths, results_rate, wider_results_rate;
-    int32_t decode_latency, nibbles_time, bytes_time, decoded_rate, wider_decoded_rate;
+    int32_t decode_latency, nibbles_time, bytes_time;
     int32_t tile_time, store_rate, memory_rate, join_time, join_rate;
 } policy = {
     /* A group's tile has at least this many rows, since one group may be far above the mean.
@@ -36,8 +36,6 @@ static const struct {
      * slower for a weight that is decoded too. */
     .cluster_rows = 128,
     .join_threads = 256,
-    /* A weight that is decoded has smaller stages, and may have twice as many. */
-    .most_stages = GEMM_BULK_MOST_STAGES / 2,
 
     /* The rest are an H100's times in nanoseconds, and its rates in bytes a nanosecond. */
     .load_rate = 122, /* into one multiprocessor */
@@ -47,13 +45,11 @@ static const struct {
     /* Two consumers take this many results through a K block, and three a few less. */
     .results_rate = 50,
     .wider_results_rate = 47,
-    /* Each consumer adds one of two times to the latency of decoding a K block. */
-    .decode_latency = 200,
-    .nibbles_time = 80,
-    .bytes_time = 110,
-    /* wgmma from registers has these rates instead. */
-    .decoded_rate = 39,
-    .wider_decoded_rate = 31,
+    /* Each consumer adds one of two times to the latency of decoding a K block, or to its products.
+     */
+    .decode_latency = 100,
+    .nibbles_time = 70,
+    .bytes_time = 100,
     .tile_time = 500,
     .store_rate = 12, /* in results */
     .memory_rate = 2900,
@@ -195,15 +191,12 @@ static int64_t count_items(const planner *self, bulk_shape shape, int64_t cluste
 }
 
 static int64_t consumers_time(gemm_spec spec, bulk_shape shape) {
-    bool is_wider = shape.columns > WIDE;
-    int64_t results = shape.rows * shape.columns;
+    int64_t rate = shape.columns > WIDE ? policy.wider_results_rate : policy.results_rate;
+    int64_t products = shape.rows * shape.columns / rate;
     if (!gemm_decodes(spec))
-        return results / (is_wider ? policy.wider_results_rate : policy.results_rate);
+        return products;
     int64_t each = spec.packed.format == PACKED_INT4 ? policy.nibbles_time : policy.bytes_time;
-    int64_t latency =
-        shape.rows > GEMM_BULK_WARP_ROWS ? policy.decode_latency : policy.decode_latency / 2;
-    return rfi_max(latency + each * shape.columns / GEMM_BULK_COLUMNS,
-                   results / (is_wider ? policy.wider_decoded_rate : policy.decoded_rate));
+    return rfi_max(policy.decode_latency, products) + each * shape.columns / GEMM_BULK_COLUMNS;
 }
 
 /* A K block takes as long as the slower of its loads and its products. The weight's
@@ -316,9 +309,8 @@ static void add_main_loop(const planner *self, const rfi_kernel *kernel, constan
     int32_t stage_bytes =
         gemm_bulk_stage_bytes(problem->spec, (int32_t)shape.rows, (int32_t)shape.columns);
     int32_t room = self->gpu->shared_bytes - scratch_bytes - RFI_STATIC_SHARED_BYTES;
-    int64_t most_stages = problem->spec.form == GEMM_LISTS
-                              ? GEMM_BULK_MAP_SLOTS / 2
-                              : policy.most_stages << gemm_decodes(problem->spec);
+    int64_t most_stages =
+        problem->spec.form == GEMM_LISTS ? GEMM_BULK_MAP_SLOTS / 2 : GEMM_BULK_MOST_STAGES;
     settings.stages = (int32_t)rfi_min(room / stage_bytes, most_stages);
     rfi_step *step = rfi_add_gemm_step(
         self, kernel, own, cluster * rfi_min(tiles, self->gpu->multiprocessors / cluster),
@@ -327,7 +319,7 @@ static void add_main_loop(const planner *self, const rfi_kernel *kernel, constan
     step->shared_bytes = scratch_bytes + settings.stages * stage_bytes;
     rfi_set_tensor_map(self->plan, GEMM_A, map_of_a(problem), GEMM_BULK_BLOCK_K,
                        (int32_t)(shape.rows / cluster));
-    int32_t words = gemm_bulk_weight_bytes(problem->spec) / 2;
+    int32_t words = gemm_bulk_weight_bytes(problem->spec, (int32_t)shape.rows) / 2;
     if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
         rfi_set_tensor_map(self->plan, GEMM_B, gated_map_of_b(problem, shape.columns), words,
                            GEMM_GATE_RUN);

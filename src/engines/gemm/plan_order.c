@@ -38,7 +38,7 @@ gemm_order rfi_gemm_order(const gemm_problem *problem, const rfi_gpu_facts *gpu,
                 GEMM_MOST_CHUNKS);
     int64_t count = rfi_clamp(rfi_or_else(chunks, choose_chunks(problem)), 1, most);
     /* Whole cache lines of b keep each line to one warp. */
-    int64_t granule = rfi_max(GEMM_BULK_BLOCK_K, 128 / rfi_size_of(problem->spec.b));
+    int64_t granule = rfi_max(GEMM_BULK_BLOCK_K, 256 / gemm_weight_bytes(problem->spec, 2));
     int64_t k = rfi_max(problem->whole.k, 1),
             chunk_k = rfi_round_up(rfi_divide_up(k, count), granule);
     return (gemm_order){chunk_k, (int32_t)rfi_divide_up(k, chunk_k)};

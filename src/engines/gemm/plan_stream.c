@@ -82,6 +82,8 @@ static int64_t choose_block_k(const planner *self, stream_shape shape, int64_t r
     int64_t size = rfi_size_of(self->problem->spec.b);
     shape.block_k = rfi_min(policy.most_block_bytes / size,
                             policy.most_block_bytes / rfi_size_of(self->problem->spec.a));
+    if (self->problem->spec.packed.block_shift == 5) /* Registers hold two K blocks' scales. */
+        shape.block_k = rfi_min(shape.block_k, policy.least_block_bytes);
     while (shape.block_k * size > policy.least_block_bytes &&
            (stage_bytes(self, shape) * policy.least_stages > ring_bytes ||
             shape.block_k > self->order.chunk_k))

@@ -42,8 +42,13 @@ RFI_INLINE int32_t split_k_of(const bulk_block *self) {
     return may_split && !self->folds ? self->settings->split_k : 1;
 }
 
+/* Here a K block is what a stage holds, which is so many of GEMM_BULK_BLOCK_K. */
+RFI_INLINE int32_t depth_of(const bulk_block *self) {
+    return gemm_bulk_depth(self->spec, self->rows);
+}
+
 RFI_INLINE int32_t chunk_blocks(const bulk_block *self) {
-    return (int32_t)(self->settings->order.chunk_k / GEMM_BULK_BLOCK_K);
+    return (int32_t)(self->settings->order.chunk_k / (depth_of(self) * GEMM_BULK_BLOCK_K));
 }
 
 RFI_INLINE bool next_work_item(bulk_block *self, work_item *item) {
@@ -66,8 +71,8 @@ RFI_INLINE bool next_work_item(bulk_block *self, work_item *item) {
         part->row = rfi_clamp(part->group.rows - self->rows, 0, part->row);
         part->column = rfi_clamp(part->group.columns - self->columns, 0, part->column);
     }
-    uint32_t k_blocks =
-        (uint32_t)rfi_divide_up(part->group.k, ROW_BYTES / rfi_size_of(self->spec.a));
+    uint32_t k_blocks = (uint32_t)rfi_divide_up(part->group.k, depth_of(self) * ROW_BYTES /
+                                                                   rfi_size_of(self->spec.a));
     item->first_k_block = item->split * chunk_blocks(self);
     item->end_k_block =
         item->split + 1 < split_k ? item->first_k_block + chunk_blocks(self) : k_blocks;
@@ -81,7 +86,12 @@ RFI_INLINE char *current_stage(const bulk_block *self) {
 }
 
 RFI_INLINE uint32_t weight_tile_bytes(const bulk_block *self) {
-    return self->columns * gemm_bulk_weight_bytes(self->spec);
+    return self->columns * gemm_bulk_weight_bytes(self->spec, self->rows);
+}
+
+/* Returns where a stage has a's rows, for one of its depth. */
+RFI_INLINE uint32_t rows_offset(const bulk_block *self, int32_t layer) {
+    return weight_tile_bytes(self) + layer * self->rows * ROW_BYTES;
 }
 
 /* A listed group has its own tensor maps, which a block makes in its next slot of the workspace. */
@@ -105,8 +115,8 @@ RFI_INLINE const rfi_encoded_tensor_maps *make_tensor_maps(const bulk_block *sel
 RFI_INLINE void load_weights(const bulk_block *self, const rfi_encoded_tensor_maps *maps,
                              const tile *part, int32_t k_block, uint64_t *full) {
     const gemm_spec spec = self->spec;
-    int32_t at = k_block * (gemm_bulk_weight_bytes(spec) / 2), column = (int32_t)part->column,
-            matrix = 0;
+    int32_t at = k_block * (gemm_bulk_weight_bytes(spec, self->rows) / 2),
+            column = (int32_t)part->column, matrix = 0;
     if (spec.form == GEMM_OFFSETS || gemm_has_experts(spec))
         matrix = (int32_t)part->group_number - (spec.form == GEMM_OFFSETS);
     if (spec.epilogue == GEMM_EPILOGUE_GATE)
@@ -131,12 +141,15 @@ RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) 
             producer_acquire(&self->place);
             if (lane_index() == 0) {
                 char *stage = current_stage(self);
-                int32_t at = k_block * GEMM_BULK_BLOCK_K;
+                int32_t at = k_block * depth_of(self) * GEMM_BULK_BLOCK_K;
                 uint64_t *full = producer_expect_bytes(
                     &self->place, gemm_bulk_stage_bytes(self->spec, self->rows, self->columns));
                 load_weights(self, maps, part, k_block, full);
-                tma_load(stage + weight_tile_bytes(self) + skipped * ROW_BYTES, &maps->of[GEMM_A],
-                         {at, row, 0}, full, self->blocks);
+#pragma unroll
+                for (int32_t layer = 0; layer < depth_of(self); layer++)
+                    tma_load(stage + rows_offset(self, layer) + skipped * ROW_BYTES,
+                             &maps->of[GEMM_A], {at + layer * GEMM_BULK_BLOCK_K, row, 0}, full,
+                             self->blocks);
             }
             __syncwarp();
             next_stage(&self->place);

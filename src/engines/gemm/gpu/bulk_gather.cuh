@@ -8,8 +8,25 @@
 
 enum { ROWS_AT_ONCE = WARPGROUP / 8 };
 
-RFI_INLINE void produce_by_gathering(bulk_block *self, const rfi_encoded_tensor_maps *maps) {
+/* The thread copies from every ROWS_AT_ONCE-th of the `rows` that start with its own. */
+RFI_INLINE void gather_layer(const bulk_block *self, const uint32_t *sources, int32_t rows,
+                             int32_t k_block, int32_t layer) {
     uint32_t row = threadIdx.x / 8, vector = threadIdx.x % 8;
+    int32_t at = (k_block * depth_of(self) + layer) * GEMM_BULK_BLOCK_K + 8 * vector;
+    const gemm_group *whole = &self->problem->whole;
+    const char *from = pinned(whole->a.first + 2 * (int64_t)at);
+    uint32_t to = pinned_word(shared_address(current_stage(self)) + rows_offset(self, layer) +
+                              swizzled_offset(row, vector));
+    uint32_t stride = pinned_word(whole->a.row_stride);
+    bool is_present = at < whole->k;
+#pragma unroll
+    for (int32_t i = 0; i < self->rows; i += ROWS_AT_ONCE)
+        cp_async_or_zeros_if(i < rows, to + i * ROW_BYTES,
+                             from + (uint64_t)sources[i / ROWS_AT_ONCE] * stride, is_present);
+}
+
+RFI_INLINE void produce_by_gathering(bulk_block *self, const rfi_encoded_tensor_maps *maps) {
+    uint32_t row = threadIdx.x / 8;
     for (work_item item; next_work_item(self, &item);) {
         const tile *part = &item.part;
         int32_t rows = (int32_t)rfi_min(part->group.rows - part->row, self->rows) - row;
@@ -24,18 +41,9 @@ RFI_INLINE void produce_by_gathering(bulk_block *self, const rfi_encoded_tensor_
             if (threadIdx.x == 0)
                 load_weights(self, maps, part, k_block,
                              producer_expect_bytes(&self->place, weight_tile_bytes(self)));
-            int32_t at = k_block * GEMM_BULK_BLOCK_K + 8 * vector;
-            const gemm_group *whole = &self->problem->whole;
-            const char *from = pinned(whole->a.first + 2 * (int64_t)at);
-            uint32_t to = pinned_word(shared_address(current_stage(self)) +
-                                      weight_tile_bytes(self) + swizzled_offset(row, vector));
-            uint32_t stride = pinned_word(whole->a.row_stride);
-            bool is_present = at < whole->k;
 #pragma unroll
-            for (int32_t i = 0; i < self->rows; i += ROWS_AT_ONCE)
-                cp_async_or_zeros_if(i < rows, to + i * ROW_BYTES,
-                                     from + (uint64_t)sources[i / ROWS_AT_ONCE] * stride,
-                                     is_present);
+            for (int32_t layer = 0; layer < depth_of(self); layer++)
+                gather_layer(self, sources, rows, k_block, layer);
             cp_async_arrive(full_barrier(&self->place));
         }
     }

@@ -117,13 +117,6 @@ RFI_INLINE const char *staged_row(stream_form form, const operand *of, const cha
     return stage + of->offset + min(row, of->rows - 1) * stride_of(form, of);
 }
 
-/* A packed weight's K block has scales for each span. */
-enum { MOST_SPANS = 8 };
-
-RFI_INLINE int32_t span_of(stream_form form) {
-    return form.spec.packed.format ? rfi_min(scale_span(form.spec), form.block_k) : form.block_k;
-}
-
 RFI_INLINE unit_weights load_weights(stream_form form, const operand *b, const char *stage,
                                      int32_t at, lane_scales scales) {
     if (rfi_size_of(b->type) == 2) {
@@ -142,7 +135,8 @@ RFI_INLINE void multiply_on_tensor_cores(stream_form form, const operand *a, con
                                          float (*accumulators)[4]) {
 #pragma unroll
     for (int32_t at = 0; at < form.block_k; at += PACKED_UNIT) {
-        unit_weights weights = load_weights(form, b, stage, at, scales[at / span_of(form)]);
+        unit_weights weights =
+            load_weights(form, b, stage, at, scales[at / scale_span(form.spec, form.block_k)]);
 #pragma unroll
         for (int32_t down = 0; down < form.rows; down += GEMM_FRAGMENT_ROWS)
             multiply_unit(a->type, weights,
@@ -171,7 +165,7 @@ RFI_INLINE void multiply_in_lanes(stream_form form, const operand *a, const oper
     const int32_t run =
         VECTOR_BYTES / rfi_max(rfi_max(rfi_size_of(spec.a), rfi_size_of(spec.b)), 2);
 #pragma unroll 8
-    for (int32_t at = start; at < start + span_of(form); at += run) {
+    for (int32_t at = start; at < start + scale_span(form.spec, form.block_k); at += run) {
 #pragma unroll
         for (int32_t i = 0; i < (form.rows > 1 ? 4 : 1); i++) {
             int32_t half = form.rows > 1 ? i / 2 : pair_in_row() / 2;
@@ -200,40 +194,10 @@ RFI_INLINE void fill_stage(stream_form form, const operand *a, const operand *b,
     cp_async_commit();
 }
 
-/* These are the scales of the warp's chunk, which lies from `start` up to `end` in K. */
-typedef struct chunk_scales {
-    lane_scale_rows rows;
-    uint32_t start, end;
-} chunk_scales;
-
-/* A chunk starts at a multiple of 128, so two spans in one block need only one load. */
-RFI_INLINE bool repeats_scale(stream_form form, int32_t at) {
-    return form.spec.packed.block_shift >= 7 && at % 128 != 0;
-}
-
-RFI_INLINE void load_k_block_scales(stream_form form, const chunk_scales *of, uint32_t start,
-                                    lane_scales *scales) {
-#pragma unroll
-    for (int32_t at = 0; at < form.block_k; at += span_of(form))
-        if (!repeats_scale(form, at))
-            scales[at / span_of(form)] =
-                load_scales(form.spec, &of->rows, of->start + start + at, of->end);
-}
-
-/* This waits for those loads. */
-RFI_INLINE void repeat_scales(stream_form form, const chunk_scales *of, uint32_t start,
-                              lane_scales *scales) {
-#pragma unroll
-    for (int32_t at = 0, span = 0; at < form.block_k; at += span_of(form), span++)
-        if (repeats_scale(form, at))
-            scales[span] =
-                of->start + start + at < of->end ? scales[span - 1] : no_scales(form.spec);
-}
-
 /* Each turn multiplies the ring's oldest stage, and refills the one before. With no branch between
  * the two, the copies are issued while the chain of products waits. */
 RFI_INLINE void main_loop(stream_form form, const gemm_settings *settings, const operand *a,
-                          const operand *b, const chunk_scales *chunk, int64_t length, char *ring,
+                          const operand *b, scale_reader *reader, int64_t length, char *ring,
                           fragment *results) {
     const bool on_tensor_cores = gemm_fits_tensor_cores(form.spec, RFI_ARCH);
     float accumulators[2][4] = {};
@@ -242,19 +206,20 @@ RFI_INLINE void main_loop(stream_form form, const gemm_settings *settings, const
     RFI_ROLLED
     for (; free < last; free += settings->stage_bytes, start += form.block_k)
         fill_stage(form, a, b, start, length, ring + free);
-    lane_scales scales[MOST_SPANS];
-    load_k_block_scales(form, chunk, 0, scales);
+    request_scales(form.spec, form.block_k, reader);
     RFI_ROLLED
-    for (int64_t done = 0; done < length; done += form.block_k, start += form.block_k) {
+    for (int64_t end = start + length; start < end; start += form.block_k) {
         cp_async_wait(settings->stages - 2);
         __syncwarp(); /* Every lane's copies have landed, and every lane has read the free stage. */
-        repeat_scales(form, chunk, done, scales);
+        lane_scales scales[MOST_SPANS];
+        take_scales(form.spec, form.block_k, reader, scales);
         if (on_tensor_cores)
             multiply_on_tensor_cores(form, a, b, ring + stage, scales, accumulators);
 #pragma unroll
-        for (int32_t at = 0; !on_tensor_cores && at < form.block_k; at += span_of(form))
-            multiply_in_lanes(form, a, b, ring + stage, at, scales[at / span_of(form)], results);
-        load_k_block_scales(form, chunk, done + form.block_k, scales);
+        for (int32_t at = 0; !on_tensor_cores && at < form.block_k;
+             at += scale_span(form.spec, form.block_k))
+            multiply_in_lanes(form, a, b, ring + stage, at,
+                              scales[at / scale_span(form.spec, form.block_k)], results);
         fill_stage(form, a, b, start, length, ring + free);
         free = stage, stage = stage == last ? 0 : stage + settings->stage_bytes;
     }
@@ -332,8 +297,7 @@ gemm_stream(PARAMETER gemm_problem problem, PARAMETER gemm_settings settings,
             length = rfi_min(group.k - start, settings.order.chunk_k);
     operand b = rows_of_b(spec, SPEC_ALIGNED >> GEMM_B & 1, &group, column, start);
     operand a = rows_of_a(form, &settings, SPEC_ALIGNED >> GEMM_A & 1, &group, row, start);
-    chunk_scales scales = {open_scales(spec, &problem, &group, column, start), (uint32_t)start,
-                           (uint32_t)(start + length)};
+    scale_reader scales = open_scales(spec, &problem, &group, column, start, start + length);
     uint32_t ring_bytes = settings.stages * settings.stage_bytes;
     char *ring = pinned_shared(rings + warp_index() * ring_bytes);
     /* This keeps memory busy between two kernels, which saves a tenth of the time. L2 is coherent,

@@ -2,51 +2,7 @@
  * a unit of a warp's 16 rows at a time, of which a lane reads two. */
 #pragma once
 
-#include "cuda/device/vector.cuh"
-#include "engines/gemm/gpu/formats/weights.cuh"
-
-/* These are for a lane's upper and lower row. */
-typedef struct lane_scale_rows {
-    scale_row of[2];
-} lane_scale_rows;
-
-typedef struct lane_scales {
-    block_scale of[2];
-} lane_scales;
-
-/* Returns how many columns one scale serves. It is never more than a row's padding, since
- * codes that were not copied must meet the scale 0. */
-RFI_INLINE int32_t scale_span(gemm_spec spec) {
-    return spec.packed.block_shift == 5 ? PACKED_UNIT : PACKED_SPAN;
-}
-
-/* `column` is the warp's first. This also asks L2 for the first of the scales from `start` on. */
-RFI_INLINE lane_scale_rows open_scales(gemm_spec spec, const gemm_problem *problem,
-                                       const gemm_group *group, int64_t column, uint32_t start) {
-    lane_scale_rows rows;
-    uint32_t block = start >> spec.packed.block_shift;
-    block += pair_in_row() * LINE_BYTES / 2 / rfi_size_of(spec.packed.scale);
-#pragma unroll
-    for (int32_t half = 0; half < 2; half++) {
-        rows.of[half] = scales_of_column(spec, problem, group, column + row_in_block() + 8 * half);
-        if (spec.packed.format && block < problem->scales.across)
-            prefetch_line(rows.of[half].scales + (uint64_t)block * rfi_size_of(spec.packed.scale));
-        if (spec.packed.has_zeros && block < problem->scales.across)
-            prefetch_line((const char *)rows.of[half].zeros + block / 2);
-        if (spec.packed.format)
-            rows.of[half].scales = pinned(rows.of[half].scales);
-    }
-    return rows;
-}
-
-RFI_INLINE lane_scales load_scales(gemm_spec spec, const lane_scale_rows *rows, uint32_t at,
-                                   uint32_t end) {
-    return {{load_scale(spec, rows->of[0], at, end), load_scale(spec, rows->of[1], at, end)}};
-}
-
-RFI_INLINE lane_scales no_scales(gemm_spec spec) {
-    return {{no_scale(spec), no_scale(spec)}};
-}
+#include "engines/gemm/gpu/formats/scales.cuh"
 
 /* A unit of a row lies in two vectors, or for int4 in the first alone. */
 typedef struct staged_unit {
