@@ -312,8 +312,8 @@ static bool compiles_cleanly(const rfi_variant *variant, const rfi_gpu_facts *gp
     const char *undefined = undefined_symbol(cubin.bytes);
     if (undefined)
         printf("%s: %s is undefined\n", label.chars, undefined);
-    bool clean =
-        !undefined && !strstr(report.bytes, "warning") && (in_registers || gpu->arch != 90);
+    bool clean = !undefined && !strstr(report.bytes, "warning") &&
+                 !strstr(report.bytes, "Performance Loss") && (in_registers || gpu->arch != 90);
     printf("%s: %.*s\n%s", label.chars, (int)strcspn(used, "\n"), used, clean ? "" : report.bytes);
     if (folder)
         save_cubin(folder, label.chars, cubin);

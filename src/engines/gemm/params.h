@@ -261,7 +261,9 @@ RFI_INLINE bool gemm_decodes(gemm_spec spec) {
 RFI_INLINE int32_t gemm_bulk_depth(gemm_spec spec, int32_t rows) {
     if (!gemm_decodes(spec) || rows > 96)
         return 1;
-    return spec.packed.format == PACKED_INT4 && rows <= GEMM_BULK_WARP_ROWS ? 4 : 2;
+    bool has_few_scales = spec.packed.block_shift > 5; /* Registers hold two stages of them. */
+    return spec.packed.format == PACKED_INT4 && has_few_scales && rows <= GEMM_BULK_WARP_ROWS ? 4
+                                                                                              : 2;
 }
 
 /* Returns the bytes of one of b's rows in a stage. */

@@ -48,6 +48,8 @@ RFI_INLINE void multiply_by_warpgroup(bulk_block *self, int32_t rows, uint32_t f
                                       const lane_scales *scales, int32_t previous,
                                       float *accumulators) {
     uint64_t a = matrix_descriptor(shared_address(current_stage(self)));
+    /* With more than two units, a branch among them makes the assembler wait for every wgmma. */
+    const int32_t releasing = depth_of(self) > 1 ? depth_of(self) * LAYER_UNITS - 1 : 0;
     if (self->spec.form == GEMM_TO_EXPERTS)
         fence_async_proxy();
 #pragma unroll
@@ -64,7 +66,7 @@ RFI_INLINE void multiply_by_warpgroup(bulk_block *self, int32_t rows, uint32_t f
                                 accumulators);
         wgmma_commit();
         wgmma_wait(1); /* The registers of the unit before are then free. */
-        if (unit == 0 && previous >= 0)
+        if (unit == releasing && previous >= 0)
             consumer_release(&self->place, previous);
     }
 }
