@@ -23,7 +23,7 @@
 #include "sort_problems.h"
 #include "summary_problems.h"
 
-enum { MAX_VARIANTS = 1024 };
+enum { MAX_VARIANTS = 2048 };
 enum {
     FOLD_PROBLEMS = 150,
     LAYER_PROBLEMS = 100,

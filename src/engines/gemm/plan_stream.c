@@ -20,7 +20,7 @@ static const struct {
     .most_block_bytes = 512,
     .least_stages = 3,
     /* A multiprocessor reads fastest with about this much of b in flight. Twice as much is 4%
-       slower. */
+     * slower. int4 is best with half of it, so its codes count as bytes. */
     .bytes_in_flight = 48 << 10,
     /* A multiprocessor asks L2 for this much of b while the previous kernel ends. */
     .prefetched_bytes = 72 << 10,
@@ -82,7 +82,8 @@ static int64_t choose_block_k(const planner *self, stream_shape shape, int64_t r
     int64_t size = rfi_size_of(self->problem->spec.b);
     shape.block_k = rfi_min(policy.most_block_bytes / size,
                             policy.most_block_bytes / rfi_size_of(self->problem->spec.a));
-    if (self->problem->spec.packed.block_shift == 5) /* Registers hold two K blocks' scales. */
+    packed_spec packed = self->problem->spec.packed;
+    if (packed.block_shift == 5 && packed.has_zeros) /* Registers hold two K blocks of both. */
         shape.block_k = rfi_min(shape.block_k, policy.least_block_bytes);
     while (shape.block_k * size > policy.least_block_bytes &&
            (stage_bytes(self, shape) * policy.least_stages > ring_bytes ||
@@ -113,9 +114,8 @@ void rfi_plan_stream(const planner *self) {
                 GEMM_STREAM_LEAST_RING_BYTES);
     shape.block_k = choose_block_k(self, shape, ring_bytes);
     int64_t rows_at_once = resident * warps * shape.columns;
-    int64_t wanted =
-        1 + rfi_divide_up(policy.bytes_in_flight,
-                          rows_at_once * gemm_weight_bytes(problem->spec, shape.block_k));
+    int64_t wanted = 1 + rfi_divide_up(policy.bytes_in_flight,
+                                       rows_at_once * shape.block_k * rfi_size_of(problem->spec.b));
     wanted = rfi_or_else(self->forced.stages,
                          rfi_clamp(wanted, policy.least_stages, GEMM_STREAM_MOST_STAGES));
     int64_t stages = rfi_min(wanted, ring_bytes / stage_bytes(self, shape));
