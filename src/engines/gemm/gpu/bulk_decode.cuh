@@ -77,7 +77,7 @@ RFI_INLINE void decoding_loop(bulk_block *self, const tile *part, int32_t rows, 
                               int32_t end, float *accumulators) {
     const gemm_spec spec = self->spec;
     const int32_t depth = depth_of(self) * GEMM_BULK_BLOCK_K;
-    const bool by_warps = rows <= GEMM_BULK_WARP_ROWS;
+    const bool by_warps = self->rows <= GEMM_BULK_WARP_ROWS;
     scale_reader reader = open_scales(spec, self->problem, &part->group, warp_column(part),
                                       start * depth, part->group.k);
     request_scales(spec, depth, &reader);
