@@ -93,18 +93,21 @@ class Quantized(Packed):
         weight_scale: Array,
         weight_shape: Array,
         weight_zero_point: Array | None = None,
+        weight_g_idx: Array | None = None,
         *,
         group_size: int | None,
     ) -> Self:
         """The weight of a "pack-quantized" layer: of 4 bits, or of 8 without a zero point.
 
         weight_shape: an array or a list. With the number of words in a row, it gives the bits.
+        weight_g_idx: if the checkpoint has one, pass it, so that activation order is refused.
         group_size: None or -1 stands for all of K, as the strategy "channel" has it.
         """
         function = "Quantized.from_compressed_tensors"
         plain = read_compressed_tensors(
-            function, weight_packed, weight_scale, weight_shape, weight_zero_point, group_size
-        )
+            function, weight_packed, weight_scale, weight_shape, weight_zero_point, weight_g_idx,
+            group_size,
+        )  # fmt: skip
         names = {"codes": "weight_packed", "scales": "weight_scale"}
         names["zeros"] = "weight_zero_point plus 8"
         return cls._of(*_packed(function, plain, _GROUPED | names))

@@ -167,3 +167,10 @@ ARGUMENTS = {"gptq": GPTQ, "awq": AWQ, "compressed_tensors": COMPRESSED}
 def test_a_loader_refuses_in_its_own_words(loader, changes, error, message):
     with pytest.raises(error, match=rf"^Quantized\.from_{loader}: {message}"):
         getattr(Quantized, f"from_{loader}")(**ARGUMENTS[loader] | changes)
+
+
+def test_compressed_tensors_in_activation_order_are_refused():
+    natural = np.arange(96, dtype=np.int32) // 32
+    assert Quantized.from_compressed_tensors(**COMPRESSED, weight_g_idx=natural).shape == (24, 96)
+    with pytest.raises(ValueError, match=r"weight_g_idx must be arange.* activation order"):
+        Quantized.from_compressed_tensors(**COMPRESSED, weight_g_idx=natural[::-1])

@@ -44,7 +44,7 @@ def read_gptq(
     _require_shape(function, "qzeros", qzeros, shape, _FOUR_BITS)
     _require_groups(function, qzeros, scales, [*leading, pieces(columns, group), rows], arrays)
     if g_idx is not None:
-        _require_natural_order(function, g_idx, columns, group, arrays)
+        _require_natural_order(function, "g_idx", g_idx, columns, group, arrays)
     zeros = _elements(qzeros, _NIBBLES, rows, arrays)
     if version == 1:
         zeros = (zeros + 1) & 15
@@ -70,13 +70,15 @@ def read_awq(
 
 def read_compressed_tensors(
     function: str, packed: Array, scales: Array, weight_shape: Any, zero_point: Array | None,
-    group_size: object,
+    g_idx: Array | None, group_size: object,
 ) -> Plain:  # fmt: skip
     """The format keeps signed values, raised by half their range to make them unsigned."""
     arrays = _framework_of_words(function, "weight_packed", packed)
     *leading, words = packed.shape
     columns = _columns_in(function, weight_shape, leading)
     group = _group_of(function, group_size, columns)
+    if g_idx is not None:
+        _require_natural_order(function, "weight_g_idx", g_idx, columns, group, arrays)
     if words not in (pieces(columns, 8), pieces(columns, 4)):
         raise ValueError(
             f"{function}: weight_packed must have 4 or 8 bits for each of a row's {columns} "
@@ -176,13 +178,13 @@ def _require_groups(
 
 
 def _require_natural_order(
-    function: str, g_idx: Array, columns: int, group: int, arrays: Framework
+    function: str, name: str, g_idx: Array, columns: int, group: int, arrays: Framework
 ) -> None:
-    arrays.require_array(function, "g_idx", g_idx)
-    _require_shape(function, "g_idx", g_idx, [*g_idx.shape[:-1], columns], "one for each of K")
+    arrays.require_array(function, name, g_idx)
+    _require_shape(function, name, g_idx, [*g_idx.shape[:-1], columns], "one for each of K")
     for position, found in enumerate(g_idx.reshape(-1).tolist()):
         if found != position % columns // group:
             raise ValueError(
-                f"{function}: g_idx must be arange(K) // group_size, since activation order "
+                f"{function}: {name} must be arange(K) // group_size, since activation order "
                 f"(desc_act) is not supported, got {found} at position {position}"
             )
