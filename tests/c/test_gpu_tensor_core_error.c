@@ -68,21 +68,21 @@ static void fill_pair(const rf_tensor *host, rfi_type type, uint32_t pair) {
 
 static void run_filter(const rf_tensor *tensors, rfi_type type, const char *instruction_set) {
     int64_t dim = tensors[A].shape[1], size = rfi_size_of(type);
-    gemm_job job = {
-        .problem = {.spec = {GEMM_BATCH, GEMM_EPILOGUE_FILTER, type, type, -1, RFI_FLOAT32, -1},
-                    .groups = 1,
-                    .whole = {.a = {tensors[A].data, dim * size, size},
-                              .b = {tensors[B].data, dim * size, size},
-                              .rows = PAIRS,
-                              .columns = COLUMNS,
-                              .k = dim},
-                    .a_batch = {.data = tensors[A].data}},
-        .filter = {.gates = tensors[GATES].data,
-                   .lists = tensors[LISTS].data,
-                   .list_stride = 1,
-                   .capacity = 1,
-                   .measure = GEMM_MEASURE_NORM,
-                   .trusts_small_rows = true}};
+    gemm_job job = {.problem = {.spec = {GEMM_BATCH, GEMM_EPILOGUE_FILTER, type, type, -1,
+                                         RFI_FLOAT32, .out = -1},
+                                .groups = 1,
+                                .whole = {.a = {tensors[A].data, dim * size, size},
+                                          .b = {tensors[B].data, dim * size, size},
+                                          .rows = PAIRS,
+                                          .columns = COLUMNS,
+                                          .k = dim},
+                                .a_batch = {.data = tensors[A].data}},
+                    .filter = {.gates = tensors[GATES].data,
+                               .lists = tensors[LISTS].data,
+                               .list_stride = 1,
+                               .capacity = 1,
+                               .measure = GEMM_MEASURE_NORM,
+                               .trusts_small_rows = true}};
     rf_exec exec = {.instruction_set = instruction_set};
     rfi_call call = {.operation = &rfi_search_operation,
                      .args = &(rf_search_args){0},
