@@ -196,7 +196,9 @@ static int64_t consumers_time(gemm_spec spec, bulk_shape shape) {
     if (!gemm_decodes(spec))
         return products;
     int64_t each = spec.packed.format == PACKED_INT4 ? policy.nibbles_time : policy.bytes_time;
-    return rfi_max(policy.decode_latency, products) + each * shape.columns / GEMM_BULK_COLUMNS;
+    /* A lone consumer has no other to multiply while it decodes. */
+    int64_t consumers = rfi_max(shape.columns / GEMM_BULK_COLUMNS, 2);
+    return rfi_max(policy.decode_latency, products) + each * consumers;
 }
 
 /* A K block takes as long as the slower of its loads and its products. The weight's
