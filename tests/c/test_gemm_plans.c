@@ -47,6 +47,8 @@ int main(void) {
     test_every_plan_fits_its_chip();
     expect_strategy(1, 4096, 90, "stream");
     expect_strategy(1000, 4096, 90, "bulk");
+    expect_strategy(1 << 28, 64, 90, "bulk");
+    expect_strategy(1 << 29, 64, 90, "tiles"); /* It may have 2^31 tiles. */
     expect_strategy(1000, 4097, 90, "tiles");
     expect_strategy(1000, 4096, 80, "tiles");
     expect_strategy(1000, 4096, 100, "tiles");

@@ -36,6 +36,17 @@ def assert_winners(found, logits):
     assert torch.equal(found.indices, logits.argmax(-1))
 
 
+@pytest.mark.parametrize("strategy", [None, *(s for s in LINEAR_STRATEGIES if "bulk" in s)])
+@pytest.mark.parametrize("rows", [2048, 4096, 4097, 7000])
+def test_every_band_of_rows_is_made_once_and_the_last_may_be_short(strategy, rows):
+    x, weight = whole(rows, 520), whole(600, 520)
+    out = whole(rows, 600)
+    expected = out + product(x, weight).bfloat16()
+    with forcing(strategy):
+        rowfold.linear(x, weight, residual=out, out=out)
+    assert torch.equal(out, expected)
+
+
 @pytest.mark.parametrize("strategy", [None, *LINEAR_STRATEGIES])
 @pytest.mark.parametrize(
     ("rows", "columns", "depth"), [(1, 151936, 72), (17, 70001, 136), (2100, 8200, 328)]

@@ -45,9 +45,13 @@ RFI_INLINE void mbarrier_wait(uint64_t *barrier, uint32_t parity) {
 /* The arrivals and the wait above order memory within a block only. These order shared memory
  * across a cluster, and need NVRTC 12.8. A release of all memory at that scope would wait for the
  * GPU's L2. */
+RFI_INLINE void fence_release_in_cluster(void) {
+    SM90_ASM("fence.release.sync_restrict::shared::cta.cluster;" ::);
+}
+
+/* It orders only what that fence has. */
 RFI_INLINE void mbarrier_arrive_in_block(uint64_t *barrier, uint32_t block) {
     SM90_ASM("{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %0, %1;\n"
-             "  fence.release.sync_restrict::shared::cta.cluster;\n"
              "  mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [theirs]; }" ::"r"(
                  shared_address(barrier)),
              "r"(block));

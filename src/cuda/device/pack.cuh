@@ -82,6 +82,13 @@ RFI_INLINE void store_vector(char *address, uint4 words) {
                  "r"(words.y), "r"(words.z), "r"(words.w));
 }
 
+/* As in load_pack_if, the condition is a predicate and not a branch. */
+RFI_INLINE void store_vector_if(bool is_wanted, char *address, uint4 words) {
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0;\n"
+                 "  @wanted st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(address),
+                 "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"((uint32_t)is_wanted));
+}
+
 /* Returns a pack whose every element is `bits`. */
 RFI_INLINE pack filled_pack(int32_t size, uint64_t bits) {
     uint32_t word = (uint32_t)bits * (size == 1 ? 0x01010101 : size == 2 ? 0x10001 : 1);

@@ -89,11 +89,19 @@ RFI_INLINE void consumer_release_alone(const pipeline *place) {
     mbarrier_arrive(&place->barriers[place->stage].empty);
 }
 
-/* A warp that counts as one consumer releases a stage. */
-RFI_INLINE void consumer_release(const pipeline *place, uint32_t stage) {
-    __syncwarp(); /* Every lane's reads come before the arrival. */
+/* A warp that counts as one consumer releases a stage that it has read only by wgmma. Those reads
+ * have ended, so it needs no fence, which would wait for its stores and its later wgmma. */
+RFI_INLINE void consumer_release_after_wgmma(const pipeline *place, uint32_t stage) {
     if (place->blocks == 1 && lane_index() == 0)
         mbarrier_arrive(&place->barriers[stage].empty);
     if (place->blocks > 1 && lane_index() < place->blocks)
         mbarrier_arrive_in_block(&place->barriers[stage].empty, lane_index());
+}
+
+/* Does the same however it has read the stage. */
+RFI_INLINE void consumer_release(const pipeline *place, uint32_t stage) {
+    __syncwarp(); /* Every lane's reads come before the arrival. */
+    if (place->blocks > 1)
+        fence_release_in_cluster();
+    consumer_release_after_wgmma(place, stage);
 }

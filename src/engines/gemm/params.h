@@ -298,15 +298,31 @@ RFI_INLINE int32_t gemm_bulk_scratch_rows(int32_t rows) {
 /* A kernel takes all the listed groups, those that TMA can load, or the rest. */
 enum { GEMM_TAKES_ALL, GEMM_TAKES_TMA, GEMM_TAKES_REST };
 
+/* Tiles go down a band of so many rows and then across, so that those in progress reuse what L2
+ * holds. */
+enum { GEMM_BAND_ROWS = 2048 };
+
+/* These place the work items of a lone group. The tensor cores idle while `bulk` finds its next
+ * one, so it is spared the divisions. */
+typedef struct gemm_bands {
+    uint32_t items, band_tiles, last_band, last_height;
+    rfi_reciprocal per_split, per_band, per_last_height;
+} gemm_bands;
+
 typedef struct gemm_settings {
     gemm_order order;
 
-    /* These are for `stream`, whose kernel would take longer over the quotients than its launch. */
-    int64_t down, across; /* strips in a group, or for a filter's `bulk` its clusters' tiles */
-    int32_t columns;      /* of a strip */
-    int32_t normed_bytes; /* of a in shared memory, before the rings */
-    int32_t stage_bytes;
-    int32_t prefetched_lines; /* of each row of a chunk */
+    union {
+        /* These are for `stream`, which would take longer over the quotients than its launch. */
+        struct {
+            int64_t down, across; /* strips in a group, or for a filter its clusters' tiles */
+            int32_t columns;      /* of a strip */
+            int32_t normed_bytes; /* of a in shared memory, before the rings */
+            int32_t stage_bytes;
+            int32_t prefetched_lines; /* of each row of a chunk */
+        };
+        gemm_bands bands;
+    };
 
     int32_t takes;                       /* GEMM_TAKES_ */
     int32_t stages, prefetched_k_blocks; /* of `bulk` */

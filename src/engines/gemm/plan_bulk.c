@@ -139,6 +139,14 @@ static bool can_load_a(const gemm_problem *problem) {
     return whole->a.step == rfi_size_of(problem->spec.a) && rfi_tma_can_map(&a);
 }
 
+enum { WIDE = 2 * GEMM_BULK_COLUMNS, MOST_CONSUMERS = 3, ROW_STEP = 16 };
+
+/* gemm_bands counts in 31 bits. */
+static bool can_number_tiles(const gemm_problem *problem) {
+    return problem->spec.form != GEMM_BATCH || problem->spec.epilogue == GEMM_EPILOGUE_FILTER ||
+           rfi_count_gemm_tiles(problem, ROW_STEP, GEMM_BULK_COLUMNS) <= INT32_MAX;
+}
+
 bool rfi_gemm_suits_bulk(const gemm_problem *problem, const rfi_gpu_facts *gpu) {
     const gemm_spec *spec = &problem->spec;
     int32_t size = rfi_size_of(spec->a);
@@ -154,10 +162,9 @@ bool rfi_gemm_suits_bulk(const gemm_problem *problem, const rfi_gpu_facts *gpu) 
     rfi_tensor_map b = map_of_b(problem);
     return (spec->form != GEMM_BATCH || problem->groups == 1) && can_load_a(problem) &&
            problem->whole.b.step == rfi_size_of(spec->b) && rfi_tma_can_map(&b) &&
-           (spec->epilogue != GEMM_EPILOGUE_GATE || can_map_gates(problem));
+           (spec->epilogue != GEMM_EPILOGUE_GATE || can_map_gates(problem)) &&
+           can_number_tiles(problem);
 }
-
-enum { WIDE = 2 * GEMM_BULK_COLUMNS, MOST_CONSUMERS = 3, ROW_STEP = 16 };
 
 typedef struct bulk_shape {
     int64_t rows, columns, split_k;
@@ -344,10 +351,26 @@ static int32_t count_prefetched_k_blocks(const gemm_problem *problem, bulk_shape
                : 0;
 }
 
+static gemm_bands bands_of(const planner *self, bulk_shape shape) {
+    int64_t items = count_items(self, shape, choose_cluster(self, shape));
+    int64_t down = rfi_divide_up(self->problem->whole.rows, shape.rows);
+    int64_t height = rfi_min(GEMM_BAND_ROWS / shape.rows, down), last_band = (down - 1) / height;
+    gemm_bands bands = {.items = (uint32_t)items,
+                        .band_tiles = (uint32_t)(items / shape.split_k / down * height),
+                        .last_band = (uint32_t)last_band,
+                        .last_height = (uint32_t)(down - last_band * height),
+                        .per_split = rfi_reciprocal_of((uint32_t)shape.split_k)};
+    bands.per_band = rfi_reciprocal_of(bands.band_tiles);
+    bands.per_last_height = rfi_reciprocal_of(bands.last_height);
+    return bands;
+}
+
 void rfi_plan_bulk(const planner *self) {
     const gemm_problem *problem = self->problem;
     bulk_shape shape = with_overrides(self, choose_bulk_shape(self));
     gemm_settings settings = {.split_k = (int32_t)shape.split_k};
+    if (problem->spec.form == GEMM_BATCH)
+        settings.bands = bands_of(self, shape);
     if (problem->spec.epilogue == GEMM_EPILOGUE_GATE)
         settings.runs_apart = (int32_t)runs_apart(problem);
     settings.prefetched_k_blocks = count_prefetched_k_blocks(problem, shape);

@@ -38,13 +38,25 @@ RFI_INLINE void finish_work_item(const bulk_block *self, const work_item *item, 
             run_epilogue(spec, &to, down, fragment_of(accumulators + down / 2));
 }
 
-/* Adds the K blocks from `first` up to `end`, for the tile's first `rows`, a constant. */
+/* Zeroing them takes time in which the tensor cores idle. A lone group's plain product is spared
+ * it, since it always has a first wgmma that can overwrite them. */
+RFI_INLINE bool starts_from_zeros(gemm_spec spec) {
+    return spec.form != GEMM_BATCH || gemm_decodes(spec);
+}
+
+RFI_INLINE void zero_if(bool is_needed, int32_t rows, float *accumulators) {
+#pragma unroll
+    for (int32_t i = 0; is_needed && i < rows / 2; i++)
+        accumulators[i] = 0;
+}
+
+/* Sums the K blocks from `first` up to `end`, for the tile's first `rows`, a constant. */
 RFI_INLINE void multiply(bulk_block *self, uint32_t consumer, const tile *part, int32_t rows,
                          int32_t first, int32_t end, float *accumulators) {
     if (gemm_decodes(self->spec))
         decoding_loop(self, part, rows, first, end, accumulators);
     else
-        main_loop(self, consumer, rows, end - first, true, accumulators);
+        main_loop(self, consumer, rows, end - first, starts_from_zeros(self->spec), accumulators);
 }
 
 /* While one warpgroup adds a chunk to its totals, the other keeps the tensor cores busy. */
@@ -52,7 +64,8 @@ RFI_INLINE void add_chunks(bulk_block *self, uint32_t consumer, const work_item 
                            float *totals) {
     RFI_ROLLED
     for (int32_t first = 0; first < item->end_k_block; first += chunk_blocks(self)) {
-        float accumulators[GEMM_BULK_MOST_ROWS / 2] = {};
+        float accumulators[GEMM_BULK_MOST_ROWS / 2];
+        zero_if(starts_from_zeros(self->spec), self->rows, accumulators);
         multiply(self, consumer, &item->part, self->rows, first,
                  min(first + chunk_blocks(self), item->end_k_block), accumulators);
 #pragma unroll
@@ -77,7 +90,8 @@ RFI_INLINE void multiply_own_rows(bulk_block *self, uint32_t consumer, const wor
 
 RFI_INLINE void consume(bulk_block *self, uint32_t consumer) {
     for (work_item item; next_work_item(self, &item);) {
-        float accumulators[GEMM_BULK_MOST_ROWS / 2] = {};
+        float accumulators[GEMM_BULK_MOST_ROWS / 2];
+        zero_if(starts_from_zeros(self->spec) || self->folds, self->rows, accumulators);
         if (self->folds)
             add_chunks(self, consumer, &item, accumulators);
         else if (gemm_has_experts(self->spec))
@@ -86,6 +100,7 @@ RFI_INLINE void consume(bulk_block *self, uint32_t consumer) {
             multiply(self, consumer, &item.part, self->rows, item.first_k_block, item.end_k_block,
                      accumulators);
         finish_work_item(self, &item, consumer, accumulators);
+        __syncwarp(); /* This lets the assembler keep the loops' state in uniform registers. */
     }
 }
 

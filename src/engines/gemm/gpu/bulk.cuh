@@ -51,17 +51,24 @@ RFI_INLINE int32_t chunk_blocks(const bulk_block *self) {
     return (int32_t)(self->settings->order.chunk_k / (layers_of(self) * GEMM_BULK_LAYER_K));
 }
 
-RFI_INLINE bool next_work_item(bulk_block *self, work_item *item) {
+RFI_INLINE bool next_tile(bulk_block *self, tile *part, int32_t *split) {
     int64_t number = self->next_item;
     self->next_item += gridDim.x / self->blocks;
-    int32_t split_k = split_k_of(self);
-    item->split = (int32_t)divmod(&number, split_k);
     tile_shape shape = {self->rows, self->blocks * self->columns, GEMM_TAKES_TMA};
+    *split = 0;
+    if (self->spec.epilogue == GEMM_EPILOGUE_FILTER)
+        return next_in_run(self->problem, self->settings, shape, &self->run, part);
+    if (self->spec.form == GEMM_BATCH)
+        return place_in_bands(self->problem, &self->settings->bands, shape, split_k_of(self),
+                              (uint32_t)number, part, split);
+    return find_tile(self->spec, self->problem, shape, number, &self->scheduler, part,
+                     self->context);
+}
+
+RFI_INLINE bool next_work_item(bulk_block *self, work_item *item) {
+    int32_t split_k = split_k_of(self);
     tile *part = &item->part;
-    if (self->spec.epilogue == GEMM_EPILOGUE_FILTER
-            ? !next_in_run(self->problem, self->settings, shape, &self->run, part)
-            : !find_tile(self->spec, self->problem, shape, number, &self->scheduler, part,
-                         self->context))
+    if (!next_tile(self, part, &item->split))
         return false;
     part->column += blockIdx.x % self->blocks * self->columns;
     /* TMA is several times slower over rows that do not exist. So a last tile moves back over its
@@ -172,11 +179,13 @@ RFI_INLINE void produce(bulk_block *self, const rfi_encoded_tensor_maps *given) 
     producer_tail(&self->place);
 }
 
-/* Computes C += A B^T over `k_blocks` stages, or unless it `adds`, C = A B^T, for the tile's first
- * `rows`, a constant. A stage is released once the wgmma of the next have been started. */
+/* Computes C += A B^T over `k_blocks` stages, or unless it `adds`, C = A B^T over at least one, for
+ * the tile's first `rows`, a constant. A stage is released once the wgmma of the next have been
+ * started. */
 RFI_INLINE void main_loop(bulk_block *self, uint32_t consumer, int32_t rows, int32_t k_blocks,
                           bool adds, float *accumulators) {
     uint32_t previous = 0;
+    __builtin_assume(adds || k_blocks > 0);
     fence_accumulators(rows, accumulators);
     RFI_ROLLED
     for (int32_t k_block = 0; k_block < k_blocks; k_block++) {
@@ -199,14 +208,14 @@ RFI_INLINE void main_loop(bulk_block *self, uint32_t consumer, int32_t rows, int
         wgmma_commit();
         wgmma_wait(1);
         if (k_block > 0)
-            consumer_release(&self->place, previous);
+            consumer_release_after_wgmma(&self->place, previous);
         previous = self->place.stage;
         next_stage(&self->place);
     }
     wgmma_wait(0);
     fence_accumulators(rows, accumulators);
     if (k_blocks > 0)
-        consumer_release(&self->place, previous);
+        consumer_release_after_wgmma(&self->place, previous);
 }
 
 /* Returns the first of a consumer warp's columns. */

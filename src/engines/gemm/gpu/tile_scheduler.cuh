@@ -48,14 +48,28 @@ RFI_INLINE void count_more_groups(gemm_spec spec, const gemm_problem *problem, t
     scheduler->groups_counted += WARP_SIZE;
 }
 
-/* Tiles go down a band of rows and then across, so that those in progress reuse what L2 holds. */
 RFI_INLINE void place_tile(tile_shape shape, int64_t number, tile *found) {
-    enum { BAND_ROWS = 2048 };
-    const int64_t band = BAND_ROWS / shape.rows;
+    const int64_t band = GEMM_BAND_ROWS / shape.rows;
     int64_t within = divmod(&number, band * rfi_divide_up(found->group.columns, shape.columns));
     int64_t height = rfi_min(band, rfi_divide_up(found->group.rows, shape.rows) - number * band);
     found->row = (number * band + divmod(&within, height)) * shape.rows;
     found->column = within * shape.columns;
+}
+
+/* Does the same for a problem of one group, and returns whether the work item exists. */
+RFI_INLINE bool place_in_bands(const gemm_problem *problem, const gemm_bands *bands,
+                               tile_shape shape, int32_t split_k, uint32_t item, tile *found,
+                               int32_t *split) {
+    const uint32_t height = GEMM_BAND_ROWS / shape.rows;
+    uint32_t number = split_k > 1 ? rfi_divide_by(item, bands->per_split) : item;
+    uint32_t band = rfi_divide_by(number, bands->per_band),
+             within = number - band * bands->band_tiles;
+    bool is_last = band == bands->last_band;
+    uint32_t across = is_last ? rfi_divide_by(within, bands->per_last_height) : within / height;
+    uint32_t down = band * height + within - across * (is_last ? bands->last_height : height);
+    *found = {problem->whole, 0, down * shape.rows, across * shape.columns};
+    *split = (int32_t)(item - number * split_k);
+    return item < bands->items;
 }
 
 /* The warp finds out whether a good segment has any of these rows. */
@@ -121,9 +135,9 @@ RFI_INLINE bool find_tile(gemm_spec spec, const gemm_problem *problem, tile_shap
     return true;
 }
 
-/* A filter has one group, whose b stays in L2, and often tiles too short to hide the divisions
- * above. Its tiles go across and then down, and each cluster takes one run of them. So it meets the
- * same rows of a several times running. */
+/* A filter has one group, whose b stays in L2, and often very short tiles. Its tiles go across and
+ * then down, and each cluster takes one run of them. So it meets the same rows of a several times
+ * running. */
 typedef struct tile_run {
     uint32_t down, across, left;
 } tile_run;

@@ -39,10 +39,12 @@ RFI_INLINE void gate_rows(gemm_spec spec, const tile *part, int32_t tile_rows, u
     sync_warpgroup(consumer + 1);
     uint32_t vector = threadIdx.x % 4;
     int64_t column = (part->column + consumer * GEMM_BULK_COLUMNS) / 2 + 8 * vector;
+    int32_t row = threadIdx.x % WARPGROUP / 4;
+    /* The gate's results are never scattered. */
+    char *out = pinned(gemm_row(spec.out, part->group.out, part->row + row, column).first);
 #pragma unroll
-    for (int32_t first = 0, row = threadIdx.x % WARPGROUP / 4; first < tile_rows;
-         first += 32, row += 32)
-        if (row < rows && column < part->group.gates)
-            *(uint4 *)gemm_out_row(spec, &part->group, part->row + row, column).first =
-                *(const uint4 *)(transposed + gated_offset(row, vector));
+    for (int32_t first = 0; first < tile_rows; first += 32)
+        store_vector_if(first + row < rows && column < part->group.gates,
+                        out + first * part->group.out.row_stride,
+                        *(const uint4 *)(transposed + gated_offset(first + row, vector)));
 }

@@ -48,7 +48,8 @@ RFI_INLINE void store_rows(gemm_spec spec, const tile *part, int32_t tile_rows, 
                        ? (int32_t)rfi_min(part->group.rows - part->row, tile_rows)
                        : 0;
     const bool scatters = spec.form == GEMM_FROM_EXPERTS;
-    char *out = gemm_row(spec.out, part->group.out, scatters ? 0 : part->row + row, column).first;
+    char *out =
+        pinned(gemm_row(spec.out, part->group.out, scatters ? 0 : part->row + row, column).first);
 #pragma unroll
     for (int32_t first = 0; first < tile_rows; first += at_once) {
         /* Scattered rows' places are asked for now, so that they arrive during the transposition.
@@ -83,11 +84,10 @@ RFI_INLINE void store_rows(gemm_spec spec, const tile *part, int32_t tile_rows, 
             pack results = {{words.x, words.y, words.z, words.w}};
             if (adds)
                 results = plus_residuals(spec, &results, &residuals[i / 16]);
-            if (first + i + (int32_t)row < rows && (!adds || first + i + (int32_t)row >= stale))
-                store_pack(2, 8,
-                           out +
-                               (scatters ? places[i / 16] : first + i) * part->group.out.row_stride,
-                           &results);
+            store_vector_if(
+                first + i + (int32_t)row < rows && first + i + (int32_t)row >= stale,
+                out + (scatters ? places[i / 16] : first + i) * part->group.out.row_stride,
+                {results.words[0], results.words[1], results.words[2], results.words[3]});
         }
     }
 }
