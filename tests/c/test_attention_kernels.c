@@ -220,6 +220,7 @@ static void test_kernels(void) {
         {RFI_FLOAT16, RFI_FLOAT16, 64, 0, {2, 45, 1}, "warps"},
         {RFI_FLOAT16, RFI_FLOAT8_E4M3FN, 128, 0, {1, 1, 1}, "warps,cluster=4"},
         {RFI_FLOAT32, RFI_FLOAT16, 77, 0, {40, 40, 40}, "general"},
+        {RFI_BFLOAT16, RFI_BFLOAT16, 256, 16, {9, 9, 9}, "warps"},
     };
     /* A case that is skipped still checks the kernel that this GPU chooses for it. */
     for (int32_t i = 0; i < RFI_COUNT(cases); i++) {

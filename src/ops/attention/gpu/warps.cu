@@ -47,6 +47,11 @@ RFI_INLINE int32_t own_features(const warps_block *self) {
     return self->spec.dim / team_size(self);
 }
 
+/* The sums of two bands of the widest heads take half of all the registers. */
+RFI_INLINE bool is_short_of_registers(const warps_block *self) {
+    return count_bands(self) > 1 && self->spec.dim == ATTENTION_MOST_DIM;
+}
+
 /* Shared memory holds the query tile, the ring, and what the warps pass each other. */
 RFI_INLINE strip queries_of(const warps_block *self, uint32_t band) {
     return strip_of(self->memory, self->spec.q, self->rows, self->spec.dim, band * BAND_ROWS);
@@ -108,10 +113,10 @@ RFI_INLINE void copy_quarter(const warps_block *self, int32_t side, uint32_t key
 
 /* Returns 16 features of a band's queries from 16 * step on, in the order that the keys' registers
  * have. */
-RFI_INLINE uint4 load_queries(const warps_block *self, int32_t band, int32_t step) {
+RFI_INLINE uint4 load_queries(const warps_block *self, uint32_t lane, int32_t band, int32_t step) {
     strip queries = queries_of(self, own_band(self, band));
     if (!is_fp8(self->spec))
-        return ldmatrix(blocks_in(queries, lane_index(), 0, step), false);
+        return ldmatrix(blocks_in(queries, lane, 0, step), false);
     char *four = vector_in(queries, row_in_block(), step / 4, step % 4 * 2 + pair_in_row() / 2) +
                  pair_in_row() % 2 * 8;
     uint2 upper = *(const uint2 *)four, lower = *(const uint2 *)(four + 8 * ATTENTION_COLUMN_BYTES);
@@ -136,19 +141,19 @@ RFI_INLINE void multiply_qk_blocks(tile_spec spec, const uint4 *queries, uint4 b
 RFI_INLINE void multiply_qk(const warps_block *self, strip keys,
                             float (*scores)[MOST_OWN_KEYS / 2]) {
     const int32_t steps = is_fp8(self->spec) ? 2 : 1;
-    uint32_t lane =
-        lane_index() % 8 + lane_index() / 16 * 8 + lane_index() / 8 % 2 * 16; /* across first */
+    uint32_t lane = is_short_of_registers(self) ? lane_index_here() : lane_index();
+    uint32_t across_first = lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16;
 #pragma unroll
     for (int32_t pair = 0; pair < self->spec.dim / 16 / steps; pair++) {
         uint4 blocks[MOST_OWN_KEYS / 16], queries[2];
 #pragma unroll
         for (int32_t key = 0; key < own_keys(self); key += 16)
-            blocks[key / 16] = ldmatrix(blocks_in(keys, lane, key, pair), false);
+            blocks[key / 16] = ldmatrix(blocks_in(keys, across_first, key, pair), false);
 #pragma unroll
         for (int32_t band = 0; band < count_bands(self); band++) {
 #pragma unroll
             for (int32_t i = 0; i < steps; i++)
-                queries[i] = load_queries(self, band, steps * pair + i);
+                queries[i] = load_queries(self, lane, band, steps * pair + i);
 #pragma unroll
             for (int32_t key = 0; key < own_keys(self); key += 16)
                 multiply_qk_blocks(self->spec, queries, blocks[key / 16], scores[band] + key / 2);
@@ -212,31 +217,39 @@ RFI_INLINE void accumulate_pv_vector(tile_spec spec, uint4 weights, uint2 values
     mma(spec.q, weights, {upper.y, lower.y}, accumulators + 4);
 }
 
-RFI_INLINE void accumulate_pv(const warps_block *self, strip values, band_state *bands) {
+/* Adds P V for 32 keys. */
+RFI_INLINE void accumulate_pv_from(const warps_block *self, strip values, int32_t key,
+                                   band_state *bands) {
     const int32_t features = per_vector(rfi_size_of(self->spec.kv)),
                   vectors = own_features(self) / features;
+    uint4 weights[MOST_BANDS][2];
 #pragma unroll
-    for (int32_t key = 0; key < self->spec.keys; key += 32) {
-        uint4 weights[MOST_BANDS][2];
+    for (int32_t i = 0; i < 2 * count_bands(self); i++)
+        weights[i / 2][i % 2] = exchange_of(self, i / 2)->weights[key / 16 + i % 2][lane_index()];
 #pragma unroll
-        for (int32_t i = 0; i < 2 * count_bands(self); i++)
-            weights[i / 2][i % 2] =
-                exchange_of(self, i / 2)->weights[key / 16 + i % 2][lane_index()];
+    for (uint32_t i = 0, vector = member_index(self) * vectors; i < vectors; i++, vector++) {
+        char *first =
+            vector_in(values, lane_index(), vector / COLUMN_VECTORS, vector % COLUMN_VECTORS);
+        uint4 blocks = ldmatrix(first + key * ATTENTION_COLUMN_BYTES, true);
 #pragma unroll
-        for (uint32_t i = 0, vector = member_index(self) * vectors; i < vectors; i++, vector++) {
-            char *first =
-                vector_in(values, lane_index(), vector / COLUMN_VECTORS, vector % COLUMN_VECTORS);
-            uint4 blocks = ldmatrix(first + key * ATTENTION_COLUMN_BYTES, true);
-#pragma unroll
-            for (int32_t band = 0; band < count_bands(self); band++) {
-                float *accumulators = bands[band].accumulators + i * features / 2;
-                accumulate_pv_vector(self->spec, weights[band][0], {blocks.x, blocks.y},
-                                     accumulators);
-                accumulate_pv_vector(self->spec, weights[band][1], {blocks.z, blocks.w},
-                                     accumulators);
-            }
+        for (int32_t band = 0; band < count_bands(self); band++) {
+            float *accumulators = bands[band].accumulators + i * features / 2;
+            accumulate_pv_vector(self->spec, weights[band][0], {blocks.x, blocks.y}, accumulators);
+            accumulate_pv_vector(self->spec, weights[band][1], {blocks.z, blocks.w}, accumulators);
         }
     }
+}
+
+RFI_INLINE void accumulate_pv(const warps_block *self, strip values, band_state *bands) {
+    if (is_short_of_registers(self)) { /* Unrolled, it would hold the loads of later keys too. */
+        RFI_ROLLED
+        for (int32_t key = 0; key < self->spec.keys; key += 32)
+            accumulate_pv_from(self, values, key, bands);
+        return;
+    }
+#pragma unroll
+    for (int32_t key = 0; key < self->spec.keys; key += 32)
+        accumulate_pv_from(self, values, key, bands);
 }
 
 /* The first barrier passes P and all warps' copies of the values, and the second frees both. */
