@@ -99,10 +99,13 @@ def require_type(
         )
 
 
-def require_shape(function: str, name: str, array: Array, shape: Sequence[int]) -> None:
-    """Check an array in `out=` here, where C would see it with its axes moved."""
+def require_shape(
+    function: str, name: str, array: Array, shape: Sequence[int], why: str = ""
+) -> None:
+    """Check an array that C would not see as it was given, such as one whose axes are moved."""
     if [*array.shape] != [*shape]:
-        raise ValueError(f"{function}: {name} must have shape {[*shape]}, got {[*array.shape]}")
+        wanted = f"{[*shape]}, {why}" if why else [*shape]
+        raise ValueError(f"{function}: {name} must have shape {wanted}, got {[*array.shape]}")
 
 
 def refuse_out(function: str, out: object, arrays: Framework, **inputs: Array | None) -> None:

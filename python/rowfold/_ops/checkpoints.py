@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._arrays import Array
 from .._frameworks.base import Framework
 from .._frameworks.inputs import as_array
-from .arguments import as_count, as_integer
+from .arguments import as_count, as_integer, require_shape
 from .leading import leading as leading_array
 from .quantized import pieces
 
@@ -44,7 +44,7 @@ def read_gptq(
     group = _group_of(function, group_size, columns)
     _require_words(function, "qzeros", qzeros, arrays)
     shape = [*leading, qzeros.shape[-2], pieces(rows, 8)]
-    _require_shape(function, "qzeros", qzeros, shape, _FOUR_BITS)
+    require_shape(function, "qzeros", qzeros, shape, _FOUR_BITS)
     _require_groups(function, qzeros, scales, [*leading, pieces(columns, group), rows])
     if g_idx is not None:
         g_idx = as_array(function, "g_idx", g_idx, qweight, arrays)
@@ -66,7 +66,7 @@ def read_awq(
     group = _group_of(function, group_size, columns)
     _require_words(function, "qzeros", qzeros, arrays)
     rows = scales.shape[-1] if scales.ndim else 8 * words
-    _require_shape(function, "qweight", qweight, [*leading, columns, pieces(rows, 8)], _FOUR_BITS)
+    require_shape(function, "qweight", qweight, [*leading, columns, pieces(rows, 8)], _FOUR_BITS)
     _require_groups(function, qzeros, scales, [*leading, pieces(columns, group), rows])
     codes = _elements(qweight, _AWQ_NIBBLES, rows, arrays)
     zeros = _elements(qzeros, _AWQ_NIBBLES, rows, arrays)
@@ -92,7 +92,7 @@ def read_compressed_tensors(
         )
     shape = [*leading, pieces(columns, group)]
     scales = as_array(function, "weight_scale", scales, packed, arrays)
-    _require_shape(function, "weight_scale", scales, shape, "by group_size")
+    require_shape(function, "weight_scale", scales, shape, "by group_size")
     if zero_point is not None:
         zero_point = as_array(function, "weight_zero_point", zero_point, packed, arrays)
     if words == pieces(columns, 8):
@@ -128,11 +128,11 @@ def _zeros_of(function: str, zero_point: Array, shape: list[int], arrays: Framew
     """Zero points are packed along N, except in older files, which keep each in an int8."""
     name = "weight_zero_point"
     if _is_int8(zero_point, arrays):
-        _require_shape(function, name, zero_point, shape, "like weight_scale")
+        require_shape(function, name, zero_point, shape, "like weight_scale")
         return (zero_point + 8).view(arrays.dtype_from("uint8"))
     *leading, rows, groups = shape
     _require_words(function, name, zero_point, arrays)
-    _require_shape(function, name, zero_point, [*leading, pieces(rows, 8), groups], _FOUR_BITS)
+    require_shape(function, name, zero_point, [*leading, pieces(rows, 8), groups], _FOUR_BITS)
     return _transposed(_elements(_transposed(zero_point), _NIBBLES, rows, arrays))
 
 
@@ -168,21 +168,16 @@ def _require_words(function: str, name: str, words: Array, arrays: Framework) ->
         raise ValueError(f"{function}: {name} must have at least 2 dimensions, got {words.ndim}")
 
 
-def _require_shape(function: str, name: str, array: Array, shape: list[int], why: str) -> None:
-    if [*array.shape] != shape:
-        raise ValueError(f"{function}: {name} must have shape {shape}, {why}, got {[*array.shape]}")
-
-
 def _require_groups(function: str, qzeros: Array, scales: Array, shape: list[int]) -> None:
     """`shape` is [..., groups, N]."""
-    _require_shape(function, "scales", scales, shape, "by group_size")
-    _require_shape(function, "qzeros", qzeros, [*shape[:-1], pieces(shape[-1], 8)], _FOUR_BITS)
+    require_shape(function, "scales", scales, shape, "by group_size")
+    require_shape(function, "qzeros", qzeros, [*shape[:-1], pieces(shape[-1], 8)], _FOUR_BITS)
 
 
 def _require_natural_order(
     function: str, name: str, g_idx: Array, columns: int, group: int
 ) -> None:
-    _require_shape(function, name, g_idx, [*g_idx.shape[:-1], columns], "one for each of K")
+    require_shape(function, name, g_idx, [*g_idx.shape[:-1], columns], "one for each of K")
     for position, found in enumerate(g_idx.reshape(-1).tolist()):
         if found != position % columns // group:
             raise ValueError(
