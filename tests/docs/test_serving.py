@@ -23,7 +23,11 @@ def blocks(root):
     text = (root / "docs" / "serving.md").read_text()
     found = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     return dict(
-        zip(["decoder", "capture", "warming", "speculation", "experts"], found, strict=True)
+        zip(
+            ["decoder", "capture", "warming", "replay", "speculation", "experts"],
+            found,
+            strict=True,
+        )
     )
 
 
@@ -69,6 +73,17 @@ def test_replays_decode_as_plain_steps_do(page, blocks, gpu):
         assert all(map(torch.equal, state, replayed))
     assert len(draws) == 4
     rowfold.check()
+
+
+def test_a_cpus_replays_do_too(page, blocks):
+    exec(blocks["replay"], page)
+    torch.manual_seed(0)
+    plain, replayed = page["Decoder"](torch.tensor([5, 17, 42])), page["decoder"]
+    for _ in range(16):
+        plain.step()
+    assert replayed.counters.tolist() == [[16] * 3, [16, 272, 528], [17] * 3]
+    assert torch.equal(replayed.tokens, plain.tokens)
+    assert torch.equal(replayed.caches, plain.caches)
 
 
 def test_no_call_loads_a_kernel_after_warming(blocks, device):

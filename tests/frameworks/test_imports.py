@@ -12,7 +12,9 @@ import pytest
 import rowfold
 
 PACKAGE = Path(__file__).resolve().parents[2] / "python" / "rowfold"
-PUBLIC = {"rowfold", "rowfold.__main__", "rowfold.distributed", "rowfold.operators", "rowfold.pyg"}
+PUBLIC = {"rowfold"} | {
+    f"rowfold.{name}" for name in ("__main__", "capture", "distributed", "operators", "pyg")
+}
 
 
 def imports_in(folder):

@@ -22,7 +22,8 @@ from .retry import retried, run_converting
 from .torch_algebra import TorchAlgebra
 from .torch_internals import (
     FunctionalTensorMode,
-    allocate_directly,
+    allocate_on_cpu,
+    allocate_on_gpu,
     compiler,
     current_gpu,
     dispatch_modes,
@@ -282,13 +283,11 @@ class EagerTorch(Torch):
     named: Any = staticmethod(tuple.__new__)  # this skips the class's constructor, in Python
 
     def empty(self, like: Array, outputs: Outputs) -> list[Array]:
-        if (
-            type(like) is Tensor
-            and like.is_cuda
-            and allocate_directly is not None
-            and like.get_device() == current_gpu()
-        ):
-            return _native.allocate(outputs, allocate_directly, torch)
+        if type(like) is Tensor:
+            if like.is_cuda and allocate_on_gpu and like.get_device() == current_gpu():
+                return _native.allocate(outputs, allocate_on_gpu, torch)
+            if like.is_cpu and allocate_on_cpu:
+                return _native.allocate(outputs, allocate_on_cpu, torch)
         return _new_empty(like, outputs)
 
     def records_gradient(self, array: Array) -> bool:
@@ -369,7 +368,7 @@ def current_framework() -> Torch:
     return EAGER
 
 
-def _run_operator(
+def operator_fields(
     operation: str,
     inputs: list[Tensor],
     outputs: list[Tensor],
@@ -377,7 +376,8 @@ def _run_operator(
     scalars: list[float] | None = None,
     *,
     views: list[int] | None = None,
-) -> None:
+) -> Fields:
+    """The fields that `Torch._pack` made the operator's arguments of."""
     next_input, next_scalar = iter(inputs), iter(scalars or ())
     next_output = iter(outputs) if views is None else rebuilt(outputs, views)
     named: list[object] = []
@@ -396,8 +396,11 @@ def _run_operator(
             named += name, tensor
         elif number != _ABSENT:
             named += name, next(next_scalar if number == _IN_SCALARS else next_number)
-    fields = tuple(named)
-    _BELOW.run(operation, fields)
+    return tuple(named)
+
+
+def _run_operator(operation: str, *arguments: Any, views: list[int] | None = None) -> None:
+    _BELOW.run(operation, operator_fields(operation, *arguments, views=views))
 
 
 def _tensor_fields(operation: str, numbers: list[int]) -> tuple[list[str], list[str]]:

@@ -52,9 +52,10 @@ dual_levels: Any = (
     else SimpleNamespace(_current_level=0)
 )
 
-#: What PyTorch's compiled code allocates with: the same cache, on the current device, without the
-#: dispatcher. That saves a microsecond a call.
-allocate_directly = _look_up("torch._C._dynamo.guards", "_empty_strided_cuda", None)
+#: What PyTorch's compiled code allocates with: the same allocators, for a GPU the current one's,
+#: without the dispatcher. That saves a microsecond a call, and several when the caches are cold.
+allocate_on_cpu = _look_up("torch._C._dynamo.guards", "_empty_strided_cpu", None)
+allocate_on_gpu = _look_up("torch._C._dynamo.guards", "_empty_strided_cuda", None)
 
 # Only compiled code needs these two, and is refused without them.
 FunctionalTensorMode = _look_up("torch._subclasses.functional_tensor", "FunctionalTensorMode", None)
