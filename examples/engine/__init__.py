@@ -3,7 +3,7 @@
 request.py      what a user asks for
 scheduler.py    which tokens each step computes, and which pages each sequence has
 batch.py        a step as the arrays that the kernels read
-runner.py       the cache, the model's step and its CUDA graphs
+runner.py       the cache, the model's step and its graphs
 engine.py       the loop that joins them
 
 The kernels give a token the same bits whatever else is in its step, and a seed and a position fix

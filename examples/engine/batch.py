@@ -12,7 +12,7 @@ from .scheduler import Chunk
 
 
 class Shape(NamedTuple):
-    """All that the host must know of a step, and so all that a CUDA graph fixes."""
+    """All that the host must know of a step, and so all that a graph fixes."""
 
     tokens: int
     rows: int  # one for each chunk, and then idle ones of one token

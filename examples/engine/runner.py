@@ -1,9 +1,10 @@
-"""The device's side of the engine: the cache, the model's step, and its CUDA graphs.
+"""The device's side of the engine: the cache, the model's step, and its graphs.
 
 Nothing here makes the host wait, except a capture. Each token is kept on the device, in the same
 slot as its keys and values, so a step reads what the last one sampled without the host's help.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 import rowfold
+from rowfold.capture import Captured
 
 from .batch import Batch, Shape, pack, unpack
 from .request import Sequence
@@ -18,6 +20,9 @@ from .scheduler import PAGE_SIZE, Chunk, Limits
 
 if TYPE_CHECKING:
     from rowfold.transformers import Model
+
+#: A CPU's graph keeps all its activations, and with more rows Python's share of a step is small.
+MOST_CPU_GRAPH_ROWS = 4
 
 
 class Step(NamedTuple):
@@ -30,7 +35,7 @@ class Step(NamedTuple):
 
 
 class Graph(NamedTuple):
-    graph: torch.cuda.CUDAGraph
+    replay: Callable[[], None]
     buffer: Tensor  # its input
     results: tuple[Tensor, Tensor]
 
@@ -55,8 +60,8 @@ class Runner:
             if start == 0:
                 self._store_prompt(sequence)
         tokens, rows = sum(end - start for _, start, end in chunks), len(chunks)
-        is_replayed = self.is_on_gpu and tokens == rows
-        if is_replayed:  # Idle rows pad it to a power of two, so that a few graphs serve.
+        is_replayed = tokens == rows and (self.is_on_gpu or rows <= MOST_CPU_GRAPH_ROWS)
+        if is_replayed and self.is_on_gpu:  # Idle rows pad it, so that a few graphs serve.
             tokens = rows = min(1 << (rows - 1).bit_length(), self.limits.batch)
         has_penalties = any(chunk.sequence.request.sampling.has_penalties for chunk in chunks)
         shape = Shape(tokens, rows, width, has_penalties)
@@ -66,7 +71,7 @@ class Runner:
         else:
             logits, sampled = self._compute(self._upload(buffer), shape)
         done = torch.get_device_module(self.device).Event()
-        step = Step(chunks, logits, sampled.to("cpu", non_blocking=True), done)
+        step = Step(chunks, logits, sampled.to("cpu", non_blocking=True, copy=True), done)
         done.record()
         return step
 
@@ -82,15 +87,22 @@ class Runner:
         self.tokens.index_copy_(0, pages, self._upload(padded).view(-1, PAGE_SIZE))
 
     def _replay(self, buffer: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
-        if shape not in self.graphs:  # Capturing runs nothing.
-            graph, on_device = torch.cuda.CUDAGraph(), torch.empty_like(buffer, device=self.device)
-            with torch.cuda.graph(graph, self.graph_memory):
-                results = self._compute(on_device, shape)
-            self.graphs[shape] = Graph(graph, on_device, results)
-        graph, on_device, results = self.graphs[shape]
-        on_device.copy_(buffer.pin_memory(), non_blocking=True)
-        graph.replay()
+        if shape not in self.graphs:
+            self.graphs[shape] = self._capture(torch.empty_like(buffer, device=self.device), shape)
+        replay, on_device, results = self.graphs[shape]
+        on_device.copy_(buffer.pin_memory() if self.is_on_gpu else buffer, non_blocking=True)
+        replay()
         return results
+
+    def _capture(self, buffer: Tensor, shape: Shape) -> Graph:
+        """Capturing runs nothing."""
+        if not self.is_on_gpu:
+            captured = Captured(lambda: self._compute(buffer, shape))
+            return Graph(captured.replay, buffer, captured.result)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self.graph_memory):
+            results = self._compute(buffer, shape)
+        return Graph(graph.replay, buffer, results)
 
     def _compute(self, buffer: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
         """Return each row's logits, and the token sampled from them."""
@@ -105,10 +117,9 @@ class Runner:
         return logits, sampled
 
     def _forward(self, batch: Batch, shape: Shape) -> Any:
-        # Offsets cost attention a second launch, so rows of one length go without them.
-        is_ragged = 1 < shape.rows < shape.tokens
-
         def attend(cache: tuple[Tensor, ...], q: Tensor, *_: Tensor, **settings: Any) -> Any:
+            # Offsets cost attention a second launch, so rows of one length go without them.
+            is_ragged = 1 < shape.rows < len(q)
             return rowfold.attention(
                 q if is_ragged else q.view(shape.rows, -1, *q.shape[1:]),
                 *cache,
@@ -118,13 +129,13 @@ class Runner:
                 **settings,
             )
 
-        model = self.model
+        model, last_layer = self.model, self.model.layers[-1]
         x = model.embed(rowfold.gather_rows(self.tokens.view(-1), batch.slots), self.dtype)
         for layer, cache in zip(model.layers, self.caches, strict=True):
+            is_cut = layer is last_layer and shape.tokens > shape.rows
             x = layer(
                 x, batch.positions, model.inv_freq, partial(attend, cache),
                 k_cache=cache[0], v_cache=cache[1], slots=batch.slots,
+                wanted=batch.last_tokens if is_cut else None,
             )  # fmt: skip
-        if shape.tokens > shape.rows:
-            x = rowfold.gather_rows(x, batch.last_tokens)
         return model.logits(x)

@@ -241,11 +241,12 @@ def test_idle_rows_change_nothing(device):
     torch.testing.assert_close(state_after_a_decode(8), state_after_a_decode(3), atol=0, rtol=0)
 
 
-def test_a_gpu_replays_a_few_graphs(gpu):
-    engine = Engine(ours_from(random_model("qwen3"), gpu), torch.float32, Limits(6, batch=6))
+def test_a_few_graphs_serve_every_batch(device):
+    engine = Engine(ours_from(random_model("qwen3"), device), torch.float32, Limits(6, batch=6))
     sequences = [engine.submit(Request([5, 6], count)) for count in range(2, 8)]
     assert len(list(engine.stream(sequences[-1]))) == 7
-    assert [shape.rows for shape in engine.runner.graphs] == [6, 4, 2, 1]
+    expected = [4, 3, 2, 1] if device == "cpu" else [6, 4, 2, 1]
+    assert [shape.rows for shape in engine.runner.graphs] == expected
 
 
 @pytest.mark.parametrize(

@@ -152,6 +152,7 @@ class Layer(nn.Module):
         k_cache: Tensor | None = None,
         v_cache: Tensor | None = None,
         slots: Tensor | int | None = None,
+        wanted: Tensor | None = None,
     ) -> Any:
         """Return the next residual stream, a new [tokens, width] of the same type.
 
@@ -159,6 +160,8 @@ class Layer(nn.Module):
         attend: is called as `attend(q, k, v, causal=True, window=..., scale=...)` with these
             tokens' heads, [tokens, heads, dim], once they are in the caches. It returns
             `rowfold.attention` over all their sequences' keys, with those settings.
+        wanted: the only tokens whose queries `attend` gets, and whose rows are returned. A last
+            layer needs no more of a prompt's other tokens than their keys and values.
         """
         qkv = self.qkv.forward(residual, norm_weight=self.attention_norm, eps=self.eps)
         heads = self.heads, self.kv_heads, self.kv_heads
@@ -167,6 +170,8 @@ class Layer(nn.Module):
             q, k, v, positions, inv_freq, q_weight=self.q_norm, k_weight=self.k_norm, eps=self.eps,
             k_cache=k_cache, v_cache=v_cache, slots=slots,
         )  # fmt: skip
+        if wanted is not None:
+            q, residual = rowfold.gather_rows(q, wanted), rowfold.gather_rows(residual, wanted)
         attended = attend(q, k, v, causal=True, window=self.window, scale=self.scale)
         attended = attended.reshape(-1, self.heads * self.dim)
         residual = self.output.forward(attended, residual=residual)
