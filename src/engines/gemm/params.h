@@ -257,7 +257,7 @@ enum {
     GEMM_BULK_LAYER_K = 64, /* 16-bit elements of a layer: 128 bytes, the widest swizzle */
     GEMM_BULK_STEPS = 4,    /* of a layer, each one wgmma */
     GEMM_BULK_MOST_ROWS = 256,
-    GEMM_BULK_WARP_ROWS = 32, /* Up to so many meet a decoded weight by mma.sync. */
+    GEMM_BULK_WARP_ROWS = 16, /* Up to so many meet a decoded weight by mma.sync. */
     GEMM_BULK_MOST_STAGES = 12,
     /* Lists have tensor maps for this many tiles, and half as many stages, so that no load still
      * uses the next one. */
@@ -275,8 +275,7 @@ RFI_INLINE int32_t gemm_bulk_layers(gemm_spec spec, int32_t rows) {
     if (!gemm_decodes(spec) || rows > 96)
         return 1;
     bool has_few_scales = spec.packed.block_shift > 5; /* Registers hold two stages of them. */
-    return spec.packed.format == PACKED_INT4 && has_few_scales && rows <= GEMM_BULK_WARP_ROWS ? 4
-                                                                                              : 2;
+    return spec.packed.format == PACKED_INT4 && has_few_scales && rows <= 32 ? 4 : 2;
 }
 
 /* Returns the bytes of one of b's rows in a stage. */
