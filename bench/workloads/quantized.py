@@ -42,7 +42,7 @@ H100_TARGETS: dict[Case, dict[int, Any]] = {
 }
 DOWN = INT4._replace(columns=2560, depth=9728)
 WITHOUT_TARGETS = {
-    **{f"int4-{rows}": INT4._replace(rows=rows) for rows in (4, 8, 1024)},
+    **{f"int4-{rows}": INT4._replace(rows=rows) for rows in (4, 8, 32, 1024)},
     **{f"int4-narrow-{rows}": DOWN._replace(rows=rows) for rows in (1, 16, 256)},
     **{f"int4-by-32-{rows}": INT4._replace(block=(1, 32), rows=rows) for rows in (1, 64)},
     "int4-odd-1": INT4._replace(columns=6151, depth=2568),
@@ -53,10 +53,15 @@ COPIES = 6  # Calls take turns with these, so that no cache holds the weight.
 
 
 def workloads(settings: Settings) -> Iterator[Workload]:
-    for case, targets in H100_TARGETS.items():
-        for rows, microseconds in targets.items():
-            yield workload(f"{case.format}-{rows}", case._replace(rows=rows), at_most(microseconds))
-    yield from (workload(name, case, None) for name, case in WITHOUT_TARGETS.items())
+    on_gpu = [
+        (f"{case.format}-{rows}", case._replace(rows=rows), at_most(microseconds))
+        for case, targets in H100_TARGETS.items()
+        for rows, microseconds in targets.items()
+    ]
+    untargeted = [(name, case, None) for name, case in WITHOUT_TARGETS.items()]
+    # Many rows slow the chip's clock for a while, which would cost the next row up to a quarter.
+    for name, case, target in sorted([*on_gpu, *untargeted], key=lambda each: each[1].rows):
+        yield workload(name, case, target)
     yield workload("cpu-bf16-1", INT8._replace(format="bf16", device="cpu"), None)
     for case, speedup in CPU_SPEEDUPS.items():
         target = times_workload(1 / speedup, "quantized/cpu-bf16-1")
