@@ -72,7 +72,7 @@ test-torch-%: build
 	test -x $(BUILD)/torch-$*/bin/python || $(PYTHON) -m venv $(BUILD)/torch-$*
 	$(BUILD)/torch-$*/bin/python -m pip install --quiet -r requirements/torch-$*.txt
 	ROWFOLD_BUILD_DIR=$(BUILD) $(BUILD)/torch-$*/bin/python -m pytest -q tests/frameworks/test_torch*.py \
-		tests/frameworks/test_flags.py $(ARGS)
+		tests/frameworks/test_flags.py tests/frameworks/test_capture.py $(ARGS)
 
 test-transformers: test-transformers-oldest test-transformers-newest
 test-transformers-%: build
