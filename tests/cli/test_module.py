@@ -21,7 +21,11 @@ def test_it_prints_and_exits_as_the_command_does(run, arguments, status):
 
 def test_an_interrupt_ends_it_at_once():
     words = [sys.executable, "-m", "rowfold", "topk", "-", "-k", "1"]
-    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # A shell's background job ignores interrupts, and its children would too.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, inherited)
+    with process:
         np.lib.format.write_array_header_1_0(
             process.stdin, {"descr": "<f4", "fortran_order": False, "shape": (2**24,)}
         )
