@@ -6,6 +6,7 @@ the caller has allocated and returns nothing, so no operation needs a fake kerne
 """
 
 import sys
+from abc import abstractmethod
 from itertools import islice
 from typing import Any
 
@@ -277,7 +278,25 @@ class Torch(Framework):
         return value
 
 
-class EagerTorch(Torch):
+class _DirectTorch(Torch):
+    """The same for real tensors, which go straight to C if PyTorch's exchange can describe them."""
+
+    def run(self, operation: str, fields: Fields) -> None:
+        try:
+            if _FAST and _native.call(operation, fields, self, _FAST, current_options.get()):
+                return
+        except TypeError:
+            if retried(self, operation, fields):
+                return
+            raise
+        self._run_slowly(operation, fields)
+
+    @abstractmethod
+    def _run_slowly(self, operation: str, fields: Fields) -> None:
+        """Run a call that the exchange cannot take."""
+
+
+class EagerTorch(_DirectTorch):
     """The same for a call that no tracer, mode or transform watches, without asking again."""
 
     named: Any = staticmethod(tuple.__new__)  # this skips the class's constructor, in Python
@@ -310,14 +329,7 @@ class EagerTorch(Torch):
     def mark_written(self, arrays: tuple[Array, ...]) -> None:
         increment_version(arrays)
 
-    def run(self, operation: str, fields: Fields) -> None:
-        try:
-            if _FAST and _native.call(operation, fields, self, _FAST, current_options.get()):
-                return
-        except TypeError:
-            if retried(self, operation, fields):
-                return
-            raise
+    def _run_slowly(self, operation: str, fields: Fields) -> None:
         torch.ops.rowfold.run(operation, *self._pack(operation, fields))
 
 
@@ -333,20 +345,13 @@ class MappedTorch(Torch):
         return _new_empty(mapped_as_any(like, self._inputs), outputs)
 
 
-class _BelowOperator(Torch):
+class _BelowOperator(_DirectTorch):
     """The same within the operator, whose tensors are real whatever is watching."""
 
     def can_read(self, array: Array) -> bool:
         return bool(array.is_cpu)
 
-    def run(self, operation: str, fields: Fields) -> None:
-        try:
-            if _FAST and _native.call(operation, fields, self, _FAST, current_options.get()):
-                return
-        except TypeError:
-            if retried(self, operation, fields):
-                return
-            raise
+    def _run_slowly(self, operation: str, fields: Fields) -> None:
         run_converting(self, operation, fields)
 
 
