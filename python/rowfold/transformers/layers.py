@@ -161,7 +161,8 @@ class Layer(nn.Module):
             tokens' heads, [tokens, heads, dim], once they are in the caches. It returns
             `rowfold.attention` over all their sequences' keys, with those settings.
         wanted: the only tokens whose queries `attend` gets, and whose rows are returned. A last
-            layer needs no more of a prompt's other tokens than their keys and values.
+            layer needs only the keys and values of the rest. A causal `attention` takes its
+            queries for each sequence's last tokens, so those are the ones to name.
         """
         qkv = self.qkv.forward(residual, norm_weight=self.attention_norm, eps=self.eps)
         heads = self.heads, self.kv_heads, self.kv_heads
