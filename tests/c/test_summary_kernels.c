@@ -23,6 +23,7 @@ static const summary_case cases[] = {
     {RESULT, RF_OP_LOGSUMEXP, RFI_FLOAT32, BETWEEN_OFFSETS, 2, 9001, 6, .strategy = NULL},
     {RESULT, RF_OP_STD, RFI_FLOAT32, UNCUT, 132, 700, 1, .across = true},
     {RESULT, RF_OP_VAR, RFI_FLOAT64, BY_GROUPS, 1, 700, 300, .masked = true},
+    {RESULT, RF_OP_STD, RFI_FLOAT64, BETWEEN_OFFSETS, 6, 900, 20, true, .strategy = PIECES},
     {RESULT, RF_OP_MAX, RFI_INT8, BETWEEN_OFFSETS, 12, 400, 9, true, true, true, PIECES},
     {RESULT, RF_OP_MIN, RFI_FLOAT32, BY_GROUPS, 20, 300, 40, .across = true, .indexed = true},
     {RESULT, RF_OP_MEAN, RFI_FLOAT32, BY_GROUPS, 1, 90000, 3000, .strategy = "atomic,parts=2"},

@@ -66,6 +66,16 @@ def test_equal_elements_give_their_std_no_gradient(device):
     assert x.grad.tolist() == [0, 0, 0, 0]
 
 
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(1e37, torch.float32), (1e-200, torch.float64), (1e306, torch.float64)]
+)
+def test_the_gradient_of_a_std_does_not_depend_on_its_size(device, size, dtype):
+    signs = torch.tensor([-1, 1] * 10 + [1, -1] * 10, dtype=dtype, device=device)
+    x = (size * signs).requires_grad_()
+    rowfold.reduce(x, "std").backward()
+    torch.testing.assert_close(x.grad, signs / len(signs), rtol=1e-5, atol=0)
+
+
 def test_selections_from_groups(device):
     options = segments("groups", device)
     x = normal(9, dtype=torch.float64).to(device).requires_grad_()

@@ -126,11 +126,26 @@ def test_a_variance_does_not_cancel_far_from_zero(backend, dtype, centre):
     np.testing.assert_allclose(found, x.astype(np.float64).var(-1), rtol=1e-6)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
-def test_a_std_outlives_squares_that_float32_cannot_hold(backend, scale):
-    np.testing.assert_allclose(
-        check_reduce(backend, floats(-1, 1) * F32(scale), "std"), scale, 1e-6
-    )
+@pytest.mark.parametrize("size", [F32(1e-30), F32(1e30), 5e-324, 1e-200, 1e200, 1.7e308])
+def test_a_std_outlives_squares_that_its_type_cannot_hold(backend, size):
+    assert check_reduce(backend, np.array([-size, size]), "std") == size
+
+
+def test_a_variance_outlives_a_sum_of_squares_that_overflows(backend):
+    x = np.array([-(2.0**511), 2.0**511] * 50)
+    np.testing.assert_allclose(check_reduce(backend, x, "var"), 2.0**1022, rtol=1e-14)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_std_joins_parts_of_any_two_magnitudes(backend, axis, masked):
+    rng = np.random.default_rng(7)
+    sizes = [0, 1e-300, 2.0**-403, 2.0**-399, 1, 2.0**475, 2.0**481, 1e300]
+    parts = np.array([(first, second) for first in sizes for second in sizes])
+    x = parts.repeat(1100, axis=1) * rng.standard_normal((len(parts), 2200))
+    x = np.ascontiguousarray(np.moveaxis(x, 1, axis))
+    mask = rng.random(x.shape) < 0.5 if masked else None
+    check_reduce(backend, np.where(mask, x, NAN) if masked else x, "std", axis=axis, mask=mask)
 
 
 def test_equal_elements_have_no_variance_and_huge_ones_an_infinite_one(backend):

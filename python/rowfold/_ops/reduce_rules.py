@@ -139,7 +139,7 @@ class Folds(ABC):
         else:
             halves = self.algebra.constant(0.5, x, x.dtype)
         is_sloped = ~((freedom <= 0) | (halves == 0))
-        scales = 1 / where(is_sloped, freedom * halves, 1)
+        scales = 1 / where(is_sloped, halves, 1) / where(is_sloped, freedom, 1)
         centred = self._only(self._presence(segments, x.shape, x), centred)
         return centred * self.spread(where(is_sloped, scales, 0), segments, x.shape)
 

@@ -57,11 +57,10 @@ RFI_INLINE uint64_t summary_result(summary_spec spec, const summary_problem *pro
                                    int64_t length) {
     fold_spec fold = spec.fold;
     if (spec.kind == SUMMARY_SQUARES) {
-        double variance = variance_of(whole, problem->correction);
-        uint64_t bits = rfi_double_bits(problem->takes_root ? sqrt(variance) : variance);
-        return (int64_t)whole.first.tag > problem->correction
-                   ? rfi_cast(RFI_FLOAT64, fold.out, bits)
-                   : problem->epilogue.empty;
+        moments of = moments_in(fold.work, whole);
+        uint64_t bits = rfi_double_bits(variance_of(of, problem->correction, problem->takes_root));
+        return of.count > problem->correction ? rfi_cast(RFI_FLOAT64, fold.out, bits)
+                                              : problem->epilogue.empty;
     }
     int64_t count = count_present(fold, whole.first, length);
     if (spec.kind == SUMMARY_FOLD)

@@ -4,6 +4,7 @@
 
 #include "core/real.h"
 #include "engines/fold/partial.h"
+#include "engines/fold/summary/moments.h"
 
 /* `kind` says what a summary's numbers are.
  *
@@ -11,9 +12,8 @@
  *   SUMMARY_EXPONENTIALS  `first.value` is m, the greatest element clamped to the finite numbers,
  *                         and `sum` is that of e^(x - m). So the sum is 0 if every element is -inf,
  *                         inf if one is +inf, and NaN if one is. With a mask, the tag counts them.
- *   SUMMARY_SQUARES       `first.value` is an origin among the elements, and the tag counts them.
- *                         `sum` and `squares` are those of x - origin. All three are float64, where
- *                         no narrower type can overflow, underflow or cancel. */
+ *   SUMMARY_SQUARES       They are moments, with the origin in `first.value`. The tag is the count,
+ *                         with the range in its top bits. */
 enum { SUMMARY_FOLD, SUMMARY_EXPONENTIALS, SUMMARY_SQUARES };
 
 typedef struct summary_spec {
@@ -64,56 +64,37 @@ RFI_INLINE summary join_exponentials(rfi_type work, summary a, summary b) {
     return both;
 }
 
-RFI_INLINE summary move_origin(summary of, double origin) {
-    double by = rfi_as_double(of.first.value) - origin, sum = rfi_as_double(of.sum);
-    double moved = sum + (double)(int64_t)of.first.tag * by;
-    summary there = {partial_of(rfi_double_bits(origin), of.first.tag), rfi_double_bits(moved),
-                     rfi_double_bits(rfi_as_double(of.squares) + by * (sum + moved))};
-    return there;
-}
+enum { COUNT_BITS = 62 };
 
-RFI_INLINE double mean_of(summary of) {
-    return rfi_as_double(of.first.value) + rfi_as_double(of.sum) / (double)(int64_t)of.first.tag;
-}
-
-/* An origin that is one of n elements costs the variance up to log2(n) bits. Only float64 elements
- * cannot spare those, so for them the origin keeps moving to the mean. */
-RFI_INLINE summary join_squares(rfi_type work, summary a, summary b) {
-    if (a.first.tag == 0 || b.first.tag == 0)
-        return a.first.tag ? a : b;
-    uint64_t count = a.first.tag + b.first.tag;
-    double origin = rfi_as_double(a.first.value);
+RFI_INLINE moments moments_in(rfi_type work, summary of) {
+    moments found = {(int64_t)of.first.tag, RANGE_USUAL, rfi_as_double(of.first.value),
+                     rfi_as_double(of.sum), rfi_as_double(of.squares)};
     if (work == RFI_FLOAT64) {
-        origin += (rfi_as_double(a.sum) + rfi_as_double(move_origin(b, origin).sum)) /
-                  (double)(int64_t)count;
-        a = move_origin(a, origin);
+        found.range = (int32_t)(found.count >> COUNT_BITS);
+        found.count &= ((int64_t)1 << COUNT_BITS) - 1;
     }
-    b = move_origin(b, origin);
-    summary both = {partial_of(a.first.value, count), rfi_add(RFI_FLOAT64, a.sum, b.sum),
-                    rfi_add(RFI_FLOAT64, a.squares, b.squares)};
-    return both;
+    return found;
+}
+
+RFI_INLINE summary summary_of_moments(moments of) {
+    uint64_t tag = (uint64_t)of.range << COUNT_BITS | (uint64_t)of.count;
+    summary packed = {partial_of(rfi_double_bits(of.origin), tag), rfi_double_bits(of.sum),
+                      rfi_double_bits(of.squares)};
+    return packed;
 }
 
 RFI_INLINE summary join_summaries(summary_spec spec, summary a, summary b) {
+    rfi_type work = spec.fold.work;
     if (spec.kind == SUMMARY_EXPONENTIALS)
-        return join_exponentials(spec.fold.work, a, b);
+        return join_exponentials(work, a, b);
     if (spec.kind == SUMMARY_SQUARES)
-        return join_squares(spec.fold.work, a, b);
+        return summary_of_moments(join_moments(work, moments_in(work, a), moments_in(work, b)));
     a.first = join_partials(spec.fold, a.first, b.first);
     return a;
 }
 
 RFI_INLINE uint64_t logsumexp_of(rfi_type work, summary of) {
     return rfi_add(work, of.first.value, log_of_real(work, of.sum));
-}
-
-/* If the squares of finite elements have overflowed, so has the variance. */
-RFI_INLINE double variance_of(summary of, int64_t correction) {
-    double sum = rfi_as_double(of.sum), count = (double)(int64_t)of.first.tag;
-    double spread = rfi_as_double(of.squares) - sum * (sum / count);
-    if (spread != spread && sum - sum == 0)
-        return rfi_as_double(rfi_types[RFI_FLOAT64].highest);
-    return (spread < 0 ? 0 : spread) / (count - (double)correction);
 }
 
 /* A softmax is e^(x - m) times this, and its logarithm x - m plus this. */

@@ -95,14 +95,14 @@ RFI_INLINE void summarise_exponentials(rfi_type work, summary_tile *tile, summar
     }
 }
 
-/* The tile is of float64, and each column's summary has its origin. */
-RFI_INLINE void sum_about_origins(summary_tile *tile, summary *columns) {
+/* The tile is of float64, and each column's moments have their origin. */
+RFI_INLINE void sum_about_origins(summary_tile *tile, moments *columns) {
     const rfi_type work = RFI_FLOAT64;
-    lanes origins = lanes_splat(work, columns->first.value), sums = lanes_of(work, 0),
+    lanes origins = lanes_splat(work, rfi_double_bits(columns->origin)), sums = lanes_of(work, 0),
           squares = sums;
     for (int32_t column = 0; column < tile->columns; column++) {
-        uint64_t origin = origins.u64[column] = columns[column].first.value;
-        columns[column].first.tag = (uint64_t)pad_column(work, tile, column, origin);
+        origins.u64[column] = rfi_double_bits(columns[column].origin);
+        columns[column].count = pad_column(work, tile, column, origins.u64[column]);
     }
     for (int32_t i = 0, count = vector_count(work, tile); i < count; i++) {
         lanes apart = lanes_subtract(work, tile->values[i], origins);
@@ -110,24 +110,50 @@ RFI_INLINE void sum_about_origins(summary_tile *tile, summary *columns) {
         squares = lanes_add(work, squares, lanes_multiply(work, apart, apart));
     }
     sums = sum_of_columns(work, tile, sums), squares = sum_of_columns(work, tile, squares);
-    for (int32_t column = 0; column < tile->columns; column++)
-        columns[column].sum = sums.u64[column], columns[column].squares = squares.u64[column];
+    for (int32_t column = 0; column < tile->columns; column++) {
+        columns[column].sum = rfi_as_double(sums.u64[column]);
+        columns[column].squares = rfi_as_double(squares.u64[column]);
+    }
+}
+
+/* Scales each column into the range that its plain moments call for, and says if any needed it. */
+static bool scale_into_range(summary_tile *tile, moments *columns) {
+    lanes scales = lanes_of(RFI_FLOAT64, 1);
+    bool is_needed = false;
+    for (int32_t column = 0; column < tile->columns; column++) {
+        moments *of = &columns[column];
+        of->range = range_of(of->origin * of->origin + of->squares);
+        of->origin *= scale_of(of->range);
+        scales.u64[column] = rfi_double_bits(scale_of(of->range));
+        is_needed |= of->range != RANGE_USUAL;
+    }
+    if (tile->pitch == 1)
+        scales = lanes_splat(RFI_FLOAT64, scales.u64[0]);
+    for (int32_t i = 0; is_needed && i < vector_count(RFI_FLOAT64, tile); i++)
+        tile->values[i] = lanes_multiply(RFI_FLOAT64, tile->values[i], scales);
+    return is_needed;
 }
 
 /* A column's origin is its first element that is present, or if `work` is float64 its mean. */
-static void summarise_squares(rfi_type work, summary_tile *tile, summary *columns) {
+static void summarise_squares(rfi_type work, summary_tile *tile, summary *summaries) {
+    moments columns[sizeof(simd) / sizeof(double)] = {0};
     for (int32_t column = 0; column < tile->columns; column++) {
         int32_t slot = column;
         while (tile->has_mask && slot < (tile->length - 1) * tile->pitch && !tile->present[slot])
             slot += tile->pitch;
-        columns[column].first.value = lane_of(RFI_FLOAT64, tile->values, slot);
+        columns[column] =
+            (moments){.origin = rfi_as_double(lane_of(RFI_FLOAT64, tile->values, slot))};
     }
     sum_about_origins(tile, columns);
-    if (work != RFI_FLOAT64)
-        return;
+    if (work == RFI_FLOAT64) {
+        if (scale_into_range(tile, columns))
+            sum_about_origins(tile, columns);
+        for (int32_t column = 0; column < tile->columns; column++)
+            columns[column].origin = mean_of(columns[column]);
+        sum_about_origins(tile, columns);
+    }
     for (int32_t column = 0; column < tile->columns; column++)
-        columns[column].first.value = rfi_double_bits(mean_of(columns[column]));
-    sum_about_origins(tile, columns);
+        summaries[column] = summary_of_moments(columns[column]);
 }
 
 /* Leaves the softmax in the values. `whole` summarises each column's segment, and `is_whole` says

@@ -121,27 +121,41 @@ RFI_INLINE void take_exponentials(team_form form, const batch *from, int32_t col
     into->first.value = m;
 }
 
+/* The items are float64. */
+RFI_INLINE int32_t range_in_batch(team_form form, const batch *from, int32_t column) {
+    double squares = 0;
+    FOR_ITEMS_OF(form, column, pack, item) {
+        double x = rfi_as_double(item_of(form, from, pack, item));
+        squares = is_present(form, from, pack, item) ? fma(x, x, squares) : squares;
+    }
+    return range_of(squares);
+}
+
 /* Without a mask, a batch's first item is present, so only that can become the origin. */
 RFI_INLINE void take_squares(team_form form, const batch *from, int32_t column, summary *into) {
-    double origin = rfi_as_double(into->first.value), sum = rfi_as_double(into->sum),
-           squares = rfi_as_double(into->squares);
-    bool has_origin = into->first.tag != 0;
+    const rfi_type work = form.spec.fold.work;
+    moments of = moments_in(work, *into);
+    bool has_origin = of.count != 0;
+    if (work == RFI_FLOAT64) {
+        of.range = has_origin ? of.range : RANGE_TINY;
+        of = widen_range(of, range_in_batch(form, from, column));
+    }
     uint32_t taken = 0;
     FOR_ITEMS_OF(form, column, pack, item) {
         if (!is_present(form, from, pack, item))
             continue;
-        double x = rfi_to_double(form.spec.fold.work, item_of(form, from, pack, item));
+        double x = rfi_to_double(work, item_of(form, from, pack, item));
+        x = work == RFI_FLOAT64 ? x * scale_of(of.range) : x;
         if (form.spec.fold.masked || (pack == 0 && item == column))
-            origin = has_origin ? origin : x, has_origin = true;
-        sum += x - origin;
-        squares = fma(x - origin, x - origin, squares);
+            of.origin = has_origin ? of.origin : x, has_origin = true;
+        of.sum += x - of.origin;
+        of.squares = fma(x - of.origin, x - of.origin, of.squares);
         taken++;
     }
-    *into = {{rfi_double_bits(origin), into->first.tag + taken},
-             rfi_double_bits(sum),
-             rfi_double_bits(squares)};
-    if (form.spec.fold.work == RFI_FLOAT64 && has_origin)
-        *into = move_origin(*into, mean_of(*into));
+    of.count += taken;
+    if (work == RFI_FLOAT64 && has_origin)
+        of = move_origin(of, mean_of(of));
+    *into = summary_of_moments(of);
 }
 
 /* The run starts at `position` in its segment. */
