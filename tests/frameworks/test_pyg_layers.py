@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import rowfold
 import rowfold.pyg as fused
-from tests.frameworks.test_pyg import (
+from tests.frameworks.pyg_checks import (
     NODES,
     WIDTH,
     as_kind,
